@@ -1,0 +1,31 @@
+"""What the benchmarks share: the data folder, paired timing, and Markdown tables."""
+
+import os
+import statistics
+import time
+from pathlib import Path
+
+
+def data_folder():
+    """The folder named by MIXTURA_DATA; docs/benchmarks.md describes its layout."""
+    if "MIXTURA_DATA" not in os.environ:
+        raise SystemExit("set MIXTURA_DATA to the folder of benchmark data")
+    return Path(os.environ["MIXTURA_DATA"])
+
+
+def median_times(contenders, repeats=3):
+    """Median seconds of each named callable. They are warmed up, and then take turns."""
+    times = {name: [] for name in contenders}
+    for _ in range(repeats + 1):
+        for name, run in contenders.items():
+            start = time.perf_counter()
+            run()
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+
+
+def print_table(header, rows):
+    """Print a Markdown table, each row as soon as it is ready."""
+    print("| " + " | ".join(header) + " |\n|" + " --- |" * len(header), flush=True)
+    for row in rows:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)

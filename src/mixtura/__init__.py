@@ -1,0 +1,29 @@
+"""Gaussian mixtures, fast at any scale, and image restoration with them.
+
+The names here are the whole public interface. Each is imported when it is first used.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from mixtura._version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from mixtura._loading import load as load
+
+_PUBLIC = {
+    "load": "_loading",
+}
+
+__all__ = sorted(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module 'mixtura' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"mixtura.{_PUBLIC[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,180 @@
+"""Ordered map-reduce over chunks, on threads or a Dask client.
+
+Results come back in the order of the input, so a sum does not depend on the number of workers.
+"""
+
+import functools
+import operator
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from itertools import chain, islice, pairwise
+from numbers import Integral
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class _State:
+    """What the threads of one process share. A forked child starts afresh."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.local = threading.local()
+        self.pools: dict[int, ThreadPoolExecutor] = {}
+        self.blas: Any = None
+        self.blas_limit: Any = None
+        self.blas_users = 0
+        self.modules_seen = 0
+
+
+@functools.cache
+def _state_of(pid: int) -> _State:
+    return _State()
+
+
+def _state() -> _State:
+    return _state_of(os.getpid())
+
+
+def thread_count(n_jobs: int | None = None) -> int:
+    """The threads to use: None is every core, and -2 all but one. Nested work gets one.
+
+    With None, ``OMP_NUM_THREADS`` caps the count, which is how joblib shares out the cores.
+    """
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}")
+    if getattr(_state().local, "nested", False):
+        return 1
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    if n_jobs is None:
+        cap = os.environ.get("OMP_NUM_THREADS", "")
+        return max(1, min(cores, int(cap))) if cap.isdecimal() else cores
+    return int(n_jobs) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs))
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread until the last concurrent caller leaves."""
+    state = _state()
+    with state.lock:
+        if state.blas_users == 0:
+            # Finding the libraries takes milliseconds, and only an import can add one.
+            if state.modules_seen != len(sys.modules):
+                state.blas = ThreadpoolController().select(user_api="blas")
+                state.modules_seen = len(sys.modules)
+            state.blas_limit = state.blas.limit(limits=1)
+        state.blas_users += 1
+    try:
+        yield
+    finally:
+        with state.lock:
+            state.blas_users -= 1
+            if state.blas_users == 0:
+                state.blas_limit.restore_original_limits()
+
+
+def run_serially(function: Callable[..., R], *args: Any) -> R:
+    """Call `function` as one worker's task: whatever it maps stays on this thread."""
+    local = _state().local
+    outer, local.nested = getattr(local, "nested", False), True
+    try:
+        return function(*args)
+    finally:
+        local.nested = outer
+
+
+def ordered_map(
+    function: Callable[[T], R],
+    items: Iterable[T],
+    *,
+    n_jobs: int | None = None,
+    client: Any = None,
+) -> Iterator[R]:
+    """Yield ``function(item)`` in order, reading only a few items ahead.
+
+    With a Dask `client`, `function` must pickle, and an item may be a future or a delayed value.
+    """
+    if client is not None:
+        window = 2 * max(1, sum(client.nthreads().values()))
+        yield from _windowed(functools.partial(_submit_to, client, function), items, window)
+        return
+    threads = thread_count(n_jobs)
+    rest = iter(items)
+    head = list(islice(rest, 2 if threads > 1 else 0))
+    with serial_blas():
+        if len(head) < 2:
+            yield from map(function, chain(head, rest))
+        else:
+            submit = functools.partial(_pool(threads).submit, run_serially, function)
+            yield from _windowed(submit, chain(head, rest), 2 * threads)
+
+
+def map_reduce(
+    function: Callable[[T], R],
+    items: Iterable[T],
+    combine: Callable[[R, R], R] = operator.add,
+    *,
+    n_jobs: int | None = None,
+    client: Any = None,
+) -> R:
+    """Combine ``function(item)`` from left to right. There must be at least one item."""
+    return functools.reduce(combine, ordered_map(function, items, n_jobs=n_jobs, client=client))
+
+
+def split_range(kernel: Callable[..., None], count: int, *args: Any, grain: int = 1) -> None:
+    """Run ``kernel(start, stop, *args)`` on parts of ``range(count)`` of at least `grain`.
+
+    The parts follow the thread count, so the kernel must treat each index on its own.
+    """
+    threads = thread_count()
+    parts = max(1, min(threads, count // grain))
+    first, *others = pairwise(count * part // parts for part in range(parts + 1))
+    futures = [_pool(threads).submit(run_serially, kernel, *span, *args) for span in others]
+    try:
+        run_serially(kernel, *first, *args)
+    finally:
+        wait(futures)
+    for future in futures:
+        future.result()
+
+
+def _pool(threads: int) -> ThreadPoolExecutor:
+    state = _state()
+    with state.lock:
+        if threads not in state.pools:
+            state.pools[threads] = ThreadPoolExecutor(threads, thread_name_prefix="mixtura")
+        return state.pools[threads]
+
+
+def _on_worker(function: Callable[[T], R], item: T) -> R:
+    with serial_blas():
+        return run_serially(function, item)
+
+
+def _submit_to(client: Any, function: Callable[[T], R], item: Any) -> Any:
+    if hasattr(item, "__dask_graph__"):
+        item = client.compute(item)
+    return client.submit(_on_worker, function, item, pure=False)
+
+
+def _windowed(submit: Callable[[T], Future[R]], items: Iterable[T], window: int) -> Iterator[R]:
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(submit(item))
+            if len(pending) >= window:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()

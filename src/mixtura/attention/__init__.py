@@ -1,0 +1,1 @@
+"""Wake-sleep recurrent attention."""

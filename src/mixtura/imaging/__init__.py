@@ -1,0 +1,1 @@
+"""Image restoration with a patch prior."""

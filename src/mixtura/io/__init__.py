@@ -1,0 +1,1 @@
+"""Tables as re-readable chunks, and images as pixels plus metadata."""

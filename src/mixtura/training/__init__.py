@@ -1,0 +1,1 @@
+"""What learns a patch prior."""

@@ -1,0 +1,29 @@
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+from mixtura.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def saved():
+    """The folder of model files that earlier releases wrote."""
+    return Path(__file__).parent / "saved"
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command in this process; the result has `status`, `out` and `err`."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    return run
