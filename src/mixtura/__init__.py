@@ -10,8 +10,14 @@ from mixtura._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from mixtura._loading import load as load
+    from mixtura.core.mixture import Mixture as Mixture
+    from mixtura.imaging.prior import PatchPrior as PatchPrior
+    from mixtura.training.learn import learn_prior as learn_prior
 
 _PUBLIC = {
+    "Mixture": "core.mixture",
+    "PatchPrior": "imaging.prior",
+    "learn_prior": "training.learn",
     "load": "_loading",
 }
 

@@ -1,0 +1,166 @@
+"""Sums of rows and of their products, weighted by responsibility. There are two ways.
+
+*Queues* take only the rows that matter to a component, centre them on its anchor and sum in
+float64, so nothing cancels. The tuple `queues` is (rows (K, C), shares (K, C), lengths (K,),
+anchors (K, d), panel (C, D), grams), where D is d + 1 rounded up to `PANEL`. With v = (x - anchor,
+1), ``grams[k]`` is the lower triangle of the sum of v v', (D, D); or its diagonal and its row d,
+(2, D), for diagonal covariances.
+
+*Monomials* suit broad components in few dimensions, which share most rows: one product of all the
+responsibilities with 1, u_i and u_i u_j of the standardised rows u.
+"""
+
+import math
+from typing import Any
+
+from mixtura._kernels.jit import helper, kernel
+from mixtura._kernels.simd import VECTOR_BYTES, fma, lanes, load, splat, store
+from mixtura._kernels.strips import height, item, put, read, write
+
+#: The float64 columns of one block of a Gram matrix.
+PANEL = VECTOR_BYTES // 4
+
+
+@helper
+def _add(array: Any, offset: int, vector: Any) -> None:
+    store(array, offset, load(array, offset) + vector)
+
+
+@helper
+def _add_gram(panel: Any, length: int, d: int, grams: Any, at: int) -> None:
+    width, half = panel.shape[1], lanes(panel)
+    for j in range(0, d + 1, PANEL):
+        for i in range(j, d + 1, 4):
+            a0 = a1 = b0 = b1 = c0 = c1 = e0 = e1 = splat(0.0)
+            for row in range(length):
+                left, right = load(panel, row * width + j), load(panel, row * width + j + half)
+                a, b = item(panel, row * width + i), item(panel, row * width + i + 1)
+                c, e = item(panel, row * width + i + 2), item(panel, row * width + i + 3)
+                a0, a1 = fma(left, a, a0), fma(right, a, a1)
+                b0, b1 = fma(left, b, b0), fma(right, b, b1)
+                c0, c1 = fma(left, c, c0), fma(right, c, c1)
+                e0, e1 = fma(left, e, e0), fma(right, e, e1)
+            out = at + i * width + j
+            _add(grams, out, a0)
+            _add(grams, out + half, a1)
+            _add(grams, out + width, b0)
+            _add(grams, out + width + half, b1)
+            _add(grams, out + 2 * width, c0)
+            _add(grams, out + 2 * width + half, c1)
+            _add(grams, out + 3 * width, e0)
+            _add(grams, out + 3 * width + half, e1)
+
+
+@helper
+def _add_diagonal(panel: Any, length: int, d: int, grams: Any, at: int) -> None:
+    width = panel.shape[1]
+    for j in range(0, d + 1, lanes(panel)):
+        squares = sums = splat(0.0)
+        for row in range(length):
+            values = load(panel, row * width + j)
+            squares = fma(values, values, squares)
+            sums = fma(values, item(panel, row * width + d), sums)
+        _add(grams, at + j, squares)
+        _add(grams, at + width + j, sums)
+
+
+@kernel
+def flush(X: Any, queues: Any, k: int) -> None:
+    """Add the rows that wait for component k to its Gram matrix."""
+    rows, shares, lengths, anchors, panel, grams = queues
+    d, width, length = X.shape[1], panel.shape[1], lengths[k]
+    for place in range(length):
+        row, root = rows[k, place] * d, math.sqrt(shares[k, place])
+        for j in range(d):
+            put(panel, place * width + j, root * (item(X, row + j) - item(anchors, k * d + j)))
+        put(panel, place * width + d, root)
+    if grams.shape[1] == width:
+        _add_gram(panel, length, d, grams, k * width * width)
+    else:
+        _add_diagonal(panel, length, d, grams, k * 2 * width)
+    lengths[k] = 0
+
+
+@helper
+def enqueue(rows: Any, shares: Any, lengths: Any, k: int, row: int, share: float) -> bool:
+    """Queue a row for component k. Return whether the queue is now full."""
+    length = item(lengths, k)
+    put(rows, k * rows.shape[1] + length, row)
+    put(shares, k * rows.shape[1] + length, share)
+    put(lengths, k, length + 1)
+    return length + 1 == rows.shape[1]
+
+
+@kernel
+def add_assigned(X: Any, components: Any, weights: Any, queues: Any) -> None:
+    """Add row i to each of ``components[i]`` with ``weights[i]``; both are (n, c)."""
+    rows, shares, lengths = queues[0], queues[1], queues[2]
+    for row in range(len(X)):
+        for slot in range(components.shape[1]):
+            k, share = components[row, slot], weights[row, slot]
+            if share > 0 and enqueue(rows, shares, lengths, k, row, share):
+                flush(X, queues, k)
+    for k in range(len(lengths)):
+        flush(X, queues, k)
+
+
+@helper
+def write_monomials(strips: Any, frame: Any, full: bool, weight: Any, out: Any, at: int) -> None:
+    """Write weight times 1, u_i, then u_i u_j (j <= i, or j = i), for u = (x - centre) * scale.
+
+    `frame` is (2, d): the centre and the scale. The strips of x are overwritten.
+    """
+    d, size = frame.shape[1], height(strips)
+    write(out, at, weight)
+    product = at + (d + 1) * size
+    for i in range(d):
+        u = (read(strips, i * size) - item(frame, i)) * item(frame, d + i)
+        write(strips, i * size, u)
+        u *= weight
+        write(out, at + (i + 1) * size, u)
+        for j in range(0 if full else i, i + 1):
+            write(out, product, u * read(strips, j * size))
+            product += size
+
+
+@helper
+def add_monomials(shares: Any, monomials: Any, depth: int, chosen: Any, sums: Any) -> None:
+    """Add the products of `depth` strips of shares and of monomials to `sums`, lane by lane.
+
+    `shares` is (strips, K, height) and `monomials` (strips, P, height), P a multiple of 3.
+    `chosen` lists components, a multiple of 4 of them, and `sums` is (len(chosen), P, lanes).
+    """
+    size, step = height(shares), lanes(shares)
+    count, terms = shares.shape[1], monomials.shape[1]
+    for block in range(0, len(chosen), 4):
+        ka, kb = item(chosen, block) * size, item(chosen, block + 1) * size
+        kc, ke = item(chosen, block + 2) * size, item(chosen, block + 3) * size
+        for p in range(0, terms, 3):
+            a0 = a1 = a2 = b0 = b1 = b2 = splat(shares.dtype.type(0))
+            c0 = c1 = c2 = e0 = e1 = e2 = a0
+            for strip in range(depth):
+                for part in range(size // step):
+                    r = strip * count * size + part * step
+                    m = (strip * terms + p) * size + part * step
+                    m0, m1 = load(monomials, m), load(monomials, m + size)
+                    m2 = load(monomials, m + 2 * size)
+                    share = load(shares, r + ka)
+                    a0, a1, a2 = fma(share, m0, a0), fma(share, m1, a1), fma(share, m2, a2)
+                    share = load(shares, r + kb)
+                    b0, b1, b2 = fma(share, m0, b0), fma(share, m1, b1), fma(share, m2, b2)
+                    share = load(shares, r + kc)
+                    c0, c1, c2 = fma(share, m0, c0), fma(share, m1, c1), fma(share, m2, c2)
+                    share = load(shares, r + ke)
+                    e0, e1, e2 = fma(share, m0, e0), fma(share, m1, e1), fma(share, m2, e2)
+            out = (block * terms + p) * step
+            _add_three(sums, out, a0, a1, a2)
+            _add_three(sums, out + terms * step, b0, b1, b2)
+            _add_three(sums, out + 2 * terms * step, c0, c1, c2)
+            _add_three(sums, out + 3 * terms * step, e0, e1, e2)
+
+
+@helper
+def _add_three(sums: Any, offset: int, first: Any, second: Any, third: Any) -> None:
+    _add(sums, offset, first)
+    _add(sums, offset + lanes(sums), second)
+    _add(sums, offset + 2 * lanes(sums), third)

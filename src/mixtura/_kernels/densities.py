@@ -1,0 +1,150 @@
+"""Weighted log-densities of a strip of rows under each component.
+
+A `model` is the tuple (factors, biases, constants, anchors, far). Component k scores a row x as
+``constants[k] - |factors[k] @ u + biases[k]|^2``, where u is x, or ``x - anchors[k]`` if
+``far[k]``. `factors` is (K, d, d) and lower triangular, or (K, d, 1) for diagonal covariances.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from mixtura._kernels.jit import helper, kernel
+from mixtura._kernels.simd import fma, maximum, where_greater
+from mixtura._kernels.simd_math import exp, log
+from mixtura._kernels.strips import filled, height, item, read, transpose, write
+
+
+@helper
+def _diagonal_distance(strips: Any, at: int, factors: Any, biases: Any, k: int) -> Any:
+    d, size = biases.shape[1], height(strips)
+    distance = filled(strips, 0.0)
+    for j in range(d):
+        z = fma(read(strips, at + j * size), item(factors, k * d + j), item(biases, k * d + j))
+        distance = fma(z, z, distance)
+    return distance
+
+
+@helper
+def _triangular_distance(strips: Any, at: int, factors: Any, biases: Any, k: int) -> Any:
+    d, size = biases.shape[1], height(strips)
+    distance = filled(strips, 0.0)
+    # The rows left over from blocks of four come first, where the triangle is narrow.
+    head, a = d & 3, k * d * d
+    if head > 0:
+        x0 = read(strips, at)
+        z = fma(x0, item(factors, a), item(biases, k * d))
+        distance = z * z
+        if head > 1:
+            x1 = read(strips, at + size)
+            z = fma(x0, item(factors, a + d), item(biases, k * d + 1))
+            z = fma(x1, item(factors, a + d + 1), z)
+            distance = fma(z, z, distance)
+            if head > 2:
+                z = fma(x0, item(factors, a + 2 * d), item(biases, k * d + 2))
+                z = fma(x1, item(factors, a + 2 * d + 1), z)
+                z = fma(read(strips, at + 2 * size), item(factors, a + 2 * d + 2), z)
+                distance = fma(z, z, distance)
+    for block in range(d >> 2):
+        i = head + 4 * block
+        a = (k * d + i) * d
+        b, c, e = a + d, a + 2 * d, a + 3 * d
+        z0 = filled(strips, item(biases, k * d + i))
+        z1 = filled(strips, item(biases, k * d + i + 1))
+        z2 = filled(strips, item(biases, k * d + i + 2))
+        z3 = filled(strips, item(biases, k * d + i + 3))
+        for j in range(i + 1):
+            x = read(strips, at + j * size)
+            z0 = fma(x, item(factors, a + j), z0)
+            z1 = fma(x, item(factors, b + j), z1)
+            z2 = fma(x, item(factors, c + j), z2)
+            z3 = fma(x, item(factors, e + j), z3)
+        x = read(strips, at + (i + 1) * size)
+        z1 = fma(x, item(factors, b + i + 1), z1)
+        z2 = fma(x, item(factors, c + i + 1), z2)
+        z3 = fma(x, item(factors, e + i + 1), z3)
+        x = read(strips, at + (i + 2) * size)
+        z2 = fma(x, item(factors, c + i + 2), z2)
+        z3 = fma(x, item(factors, e + i + 2), z3)
+        z3 = fma(read(strips, at + (i + 3) * size), item(factors, e + i + 3), z3)
+        distance = fma(z3, z3, fma(z2, z2, fma(z1, z1, fma(z0, z0, distance))))
+    return distance
+
+
+@kernel
+def score_strip(strips: Any, model: Any, first: int, last: int, scores: Any, at: int) -> None:
+    """Write the scores of components `first` to `last` to ``scores[at:]``, a strip each.
+
+    `strips` holds the d columns and has room for d + 1 more. The last gets the best score.
+    """
+    factors, biases, constants, anchors, far = model
+    d, size = biases.shape[1], height(strips)
+    best = filled(strips, -np.inf)
+    for k in range(first, last):
+        source = 0
+        if far[k]:
+            source = d * size
+            for j in range(d):
+                write(strips, source + j * size, read(strips, j * size) - item(anchors, k * d + j))
+        if factors.shape[2] == d:
+            distance = _triangular_distance(strips, source, factors, biases, k)
+        else:
+            distance = _diagonal_distance(strips, source, factors, biases, k)
+        score = item(constants, k) - distance
+        write(scores, at + (k - first) * size, score)
+        best = maximum(score, best)
+    write(strips, 2 * d * size, best)
+
+
+@helper
+def exponentiate(scores: Any, at: int, count: int, best: Any, cut: float) -> Any:
+    """Replace scores by exp(score - best), or 0 below `cut`. Return their sum and log-sum-exp."""
+    size = height(scores)
+    total = filled(scores, 0.0)
+    for k in range(count):
+        share = exp(read(scores, at + k * size) - best)
+        total += share
+        write(scores, at + k * size, where_greater(share, cut, share, 0.0))
+    # The logarithm does not pass a NaN on, and the callers look for one.
+    return total, fma(total, 0.0, best + log(total))
+
+
+@kernel
+def posterior(
+    X: Any, model: Any, strips: Any, scores: Any, densities: Any, labels: Any, shares: Any
+) -> None:
+    """Fill each row's log-density and best component, and `shares` (n, K) unless it is empty."""
+    n, d = X.shape
+    count, size = len(model[2]), height(X)
+    for first in range(0, n, size):
+        transpose(X, first, strips, 0)
+        score_strip(strips, model, 0, count, scores, 0)
+        best = read(strips, 2 * d * size)
+        label = filled(X, 0.0)
+        for k in range(count - 1, -1, -1):
+            label = where_greater(best, read(scores, k * size), label, k)
+        total, density = exponentiate(scores, 0, count, best, 0.0)
+        write(strips, 0, density)
+        write(strips, size, label)
+        write(strips, 2 * size, 1.0 / total)
+        for lane in range(min(size, n - first)):
+            densities[first + lane] = item(strips, lane)
+            labels[first + lane] = item(strips, size + lane)
+            for k in range(shares.shape[1]):
+                share = item(scores, k * size + lane)
+                shares[first + lane, k] = share * item(strips, 2 * size + lane)
+
+
+@kernel
+def invert_lower(lower: Any, inverse: Any) -> None:
+    """Invert lower triangular matrices (K, d, d) into `inverse`, which starts as zeros."""
+    for k in range(len(lower)):
+        for i in range(lower.shape[1]):
+            for p in range(i):
+                factor = lower[k, i, p]
+                for j in range(p + 1):
+                    inverse[k, i, j] -= factor * inverse[k, p, j]
+            inverse[k, i, i] = 1.0
+            scale = 1.0 / lower[k, i, i]
+            for j in range(i + 1):
+                inverse[k, i, j] *= scale

@@ -1,0 +1,129 @@
+"""Strips: one column of several registers' worth of rows, handled as a single value.
+
+With a row in each lane, a kernel reads like scalar code for one row, whatever the dimension, and
+still has enough independent sums in flight. Everything in `simd` that maps vectors takes strips.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, register_model
+
+from mixtura._kernels.jit import helper
+from mixtura._kernels.simd import VECTOR_BYTES, Vector, _VectorModel, broadcast
+
+# Four strips of sums take half of the registers: 32 with AVX-512, and otherwise 16.
+STRIP_BYTES = 256 if VECTOR_BYTES == 64 else 64
+
+
+class Strip(Vector):
+    """The Numba type of a strip of float32 or float64."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        self.count = 8 * STRIP_BYTES // dtype.bitwidth
+        types.Type.__init__(self, f"Strip({dtype}x{self.count})")
+
+
+register_model(Strip)(_VectorModel)
+
+
+def _element(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    return builder.gep(data, [context.cast(builder, args[1], signature.args[1], types.intp)])
+
+
+@intrinsic
+def height(_: Any, array: Any) -> Any:
+    """How many elements of `array` fill one strip."""
+    count = Strip(array.dtype).count
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
+
+
+@intrinsic
+def item(_: Any, array: Any, offset: Any) -> Any:
+    """Element `offset` of a C-contiguous array, whatever its shape."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_element(context, builder, signature, args))
+
+    return array.dtype(array, offset), emit
+
+
+@intrinsic
+def put(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    """Set element `offset` of a C-contiguous array, whatever its shape."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        element = context.cast(builder, args[2], value, array.dtype)
+        builder.store(element, _element(context, builder, signature, args))
+
+    return types.none(array, offset, value), emit
+
+
+@intrinsic
+def filled(_: Any, array: Any, value: Any) -> Any:
+    """A strip of copies of `value`, in the type of `array`."""
+    strip = Strip(array.dtype)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return broadcast(builder, context.cast(builder, args[1], value, array.dtype), strip.count)
+
+    return strip(array, value), emit
+
+
+@intrinsic
+def read(_: Any, array: Any, offset: Any) -> Any:
+    """The strip that starts at element `offset` of `array`."""
+    strip = Strip(array.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = context.get_value_type(strip).as_pointer()
+        address = builder.bitcast(_element(context, builder, signature, args), pointer)
+        return builder.load(address, align=1)
+
+    return strip(array, offset), emit
+
+
+@intrinsic
+def write(_: Any, array: Any, offset: Any, strip: Any) -> Any:
+    """Write `strip` from element `offset` of `array`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _element(context, builder, signature, args)
+        builder.store(args[2], builder.bitcast(address, args[2].type.as_pointer()), align=1)
+
+    return types.none(array, offset, Strip(array.dtype)), emit
+
+
+@intrinsic
+def above(_: Any, strip: Any, bound: Any) -> Any:
+    """A bit mask of the lanes where `strip` exceeds the strip `bound`."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">", *args), ir.IntType(strip.count))
+        return bits if strip.count == 64 else builder.zext(bits, ir.IntType(64))
+
+    return types.int64(strip, strip), emit
+
+
+@intrinsic
+def first_lane(_: Any, mask: Any) -> Any:
+    """The lowest set bit of a mask that is not zero."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), emit
+
+
+@helper
+def transpose(X: Any, first: int, strips: Any, at: int) -> None:
+    """Copy a strip of rows of X, from row `first`, to ``strips[at:]``. The last row is repeated."""
+    n, d = X.shape
+    size = height(strips)
+    for lane in range(size):
+        row = min(first + lane, n - 1) * d
+        for j in range(d):
+            put(strips, at + j * size + lane, item(X, row + j))

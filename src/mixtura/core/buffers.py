@@ -1,0 +1,41 @@
+"""Arrays as the kernels want them, and the division of rows among tasks."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+_CACHE_LINE = 64
+# A task is worth a thread from about this many multiply-adds.
+_TASK_WORK = 30_000_000
+_TASKS = 16
+_MAX_ROWS = 1 << 16
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -raw.__array_interface__["data"][0] % _CACHE_LINE
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def frozen(array: np.ndarray, dtype: DTypeLike = None) -> np.ndarray:
+    """A C-contiguous, read-only view or copy. Numba compiles anew for each other kind of array."""
+    result = np.ascontiguousarray(array, dtype)
+    result = result.view() if result.flags.aligned else result.copy()
+    result.flags.writeable = False
+    return result
+
+
+def working_type(X: np.ndarray) -> np.dtype:
+    """float32 for float32 data, and otherwise float64."""
+    return np.dtype(np.float32 if X.dtype == np.float32 else np.float64)
+
+
+def row_blocks(n: int, work_per_row: int, min_rows: int = 256) -> list[slice]:
+    """Divide n rows evenly. The thread count has no say, so sums over blocks are reproducible."""
+    worthwhile = max(1, min(n * work_per_row // _TASK_WORK, n // min_rows, _TASKS))
+    count = max(1 << worthwhile.bit_length() - 1, -(-n // _MAX_ROWS))
+    return [slice(*span) for span in pairwise(n * part // count for part in range(count + 1))]

@@ -1,0 +1,93 @@
+"""The four covariance types. Other modules see them as a *stack*, which has only two forms.
+
+A stack is matrices, (K, d, d) or (1, d, d) when they are tied, or else diagonals, (K, d).
+"""
+
+import numpy as np
+
+TYPES = ("full", "tied", "diag", "spherical")
+
+
+def is_diagonal(kind: str) -> bool:
+    """Whether covariances of this type are diagonal."""
+    return kind in ("diag", "spherical")
+
+
+def check(
+    values: np.ndarray, kind: str | None, count: int, d: int, name: str = "covariances"
+) -> str:
+    """Check the shape and symmetry of covariances or precisions, and return their type."""
+    shapes = {"full": (count, d, d), "tied": (d, d), "diag": (count, d), "spherical": (count,)}
+    if kind is not None and kind not in TYPES:
+        raise ValueError(f"covariance_type must be one of {TYPES}, not {kind!r}")
+    allowed = TYPES if kind is None else (kind,)
+    fitting = [each for each in allowed if shapes[each] == values.shape]
+    if not fitting:
+        expected = " or ".join(f"{shapes[each]} if {each}" for each in allowed)
+        raise ValueError(f"{name} must have the shape {expected}, not {values.shape}")
+    if len(fitting) > 1 and d > 1:
+        raise ValueError(f"{name} of shape {values.shape} need a covariance_type: tied or diag")
+    kind = fitting[0]
+    if not is_diagonal(kind):
+        deviations = np.sqrt(np.abs(np.diagonal(values, axis1=-2, axis2=-1)))
+        tolerance = 1e-4 * deviations[..., None] * deviations[..., None, :]
+        if (np.abs(values - values.mT) > tolerance).any():
+            raise ValueError(f"{name} must be symmetric")
+    return kind
+
+
+def stacked(values: np.ndarray, kind: str, d: int) -> np.ndarray:
+    """The stack of covariances that have their type's own shape."""
+    if kind == "spherical":
+        return np.repeat(values[:, None], d, axis=1)
+    return values[None] if kind == "tied" else values
+
+
+def unstacked(stack: np.ndarray, kind: str) -> np.ndarray:
+    """The inverse of `stacked`."""
+    if kind == "spherical":
+        return stack[:, 0]
+    return stack[0] if kind == "tied" else stack
+
+
+def constrained(stack: np.ndarray, weights: np.ndarray, kind: str) -> np.ndarray:
+    """The most likely stack of a type, given each component's own covariance and weight."""
+    if kind == "tied":
+        return np.tensordot(weights, stack, 1)[None]
+    if kind == "spherical":
+        return np.repeat(diagonals(stack).mean(1, keepdims=True), stack.shape[1], axis=1)
+    return diagonals(stack) if kind == "diag" else stack
+
+
+def diagonals(stack: np.ndarray) -> np.ndarray:
+    """A view of the diagonal of each entry, writeable if the stack is."""
+    return stack if stack.ndim == 2 else np.einsum("kii->ki", stack)
+
+
+def roots(stack: np.ndarray, name: str = "covariances") -> np.ndarray:
+    """Lower Cholesky factors, or standard deviations."""
+    try:
+        if stack.ndim == 3:
+            return np.linalg.cholesky(stack)
+        if stack.min() > 0:
+            return np.sqrt(stack)
+    except np.linalg.LinAlgError:
+        pass
+    raise ValueError(f"{name} must be positive definite")
+
+
+def inverse_roots(factors: np.ndarray) -> np.ndarray:
+    """The inverse of each entry of what `roots` gave."""
+    if factors.ndim == 2:
+        return 1 / factors
+    # Imported here so that opening a model does not load the compiler.
+    from mixtura._kernels.densities import invert_lower
+
+    inverse = np.zeros(factors.shape)
+    invert_lower(factors, inverse)
+    return inverse
+
+
+def inverses(whiteners: np.ndarray) -> np.ndarray:
+    """The inverse of a stack, from its `inverse_roots`."""
+    return whiteners**2 if whiteners.ndim == 2 else whiteners.mT @ whiteners

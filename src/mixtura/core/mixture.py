@@ -1,0 +1,291 @@
+"""A Gaussian mixture as an immutable value."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mixtura._archive import Archive
+from mixtura._files import PathLike
+from mixtura.core import covariance
+from mixtura.core.buffers import frozen
+from mixtura.core.columns import as_rows
+
+
+class Mixture:
+    """The density ``p(x) = sum_k weights[k] N(x; means[k], covariances[k])``.
+
+    The parameters are copied as float64 and are read-only. In rows passed to a method, a NaN or
+    masked cell is a missing value, and is integrated out.
+
+    Parameters
+    ----------
+    weights : array of shape (K,)
+        Non-negative, with a sum of 1.
+    means : array of shape (K, d)
+    covariances : array
+        (K, d, d) if full, (d, d) if tied, (K, d) if diagonal and (K,) if spherical.
+    covariance_type : {"full", "tied", "diag", "spherical"}, optional
+        Needed only where the shape does not tell, which is for a square matrix when K = d.
+
+    Examples
+    --------
+    >>> from mixtura import Mixture
+    >>> mixture = Mixture([0.5, 0.5], [[0, 0], [8, 8]], [1.0, 1.0])
+    >>> mixture.predict([[7.0, 9.0]])
+    array([1])
+    >>> mixture.condition([0], [8.0]).weights.round(3)
+    array([0., 1.])
+    """
+
+    _FORMAT_VERSION = 1
+
+    def __init__(
+        self,
+        weights: ArrayLike,
+        means: ArrayLike,
+        covariances: ArrayLike,
+        covariance_type: str | None = None,
+    ) -> None:
+        weights, means, covariances = (
+            _finite(weights, "weights"),
+            _finite(means, "means"),
+            _finite(covariances, "covariances"),
+        )
+        if means.ndim != 2 or means.size == 0:
+            raise ValueError(f"means must have the shape (K, d), not {means.shape}")
+        if weights.shape != means.shape[:1]:
+            raise ValueError(f"weights must have the shape {means.shape[:1]}, not {weights.shape}")
+        if weights.min() < 0:
+            raise ValueError("weights must not be negative")
+        total = weights.sum()
+        if abs(total - 1) > 1e-5:
+            raise ValueError(f"weights must sum to 1, not {total:.6g}")
+        if abs(total - 1) > 1e-12:
+            weights /= total
+        kind = covariance.check(covariances, covariance_type, *means.shape)
+        roots = covariance.roots(covariance.stacked(covariances, kind, means.shape[1]))
+        self._set(weights, means, covariances, kind, roots)
+
+    def _set(
+        self,
+        weights: np.ndarray,
+        means: np.ndarray,
+        covariances: np.ndarray,
+        kind: str,
+        roots: np.ndarray,
+    ) -> "Mixture":
+        self._weights, self._means, self._covariances = map(frozen, (weights, means, covariances))
+        self._kind, self._roots = kind, frozen(roots)
+        return self
+
+    @classmethod
+    def _unchecked(cls, *parts: Any) -> "Mixture":
+        """A mixture from `_set`'s arguments, for EM, whose results are valid by construction."""
+        return cls.__new__(cls)._set(*parts)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The components' probabilities, (K,)."""
+        return self._weights
+
+    @property
+    def means(self) -> np.ndarray:
+        """The components' means, (K, d)."""
+        return self._means
+
+    @property
+    def covariances(self) -> np.ndarray:
+        """The covariances, in the shape that `covariance_type` gives them."""
+        return self._covariances
+
+    @property
+    def covariance_type(self) -> str:
+        """One of "full", "tied", "diag" and "spherical"."""
+        return self._kind
+
+    @property
+    def full_covariances(self) -> np.ndarray:
+        """The covariances as (K, d, d), whatever their type."""
+        stack = self._stack
+        matrices = stack if stack.ndim == 3 else stack[:, :, None] * np.eye(self.n_features)
+        return np.broadcast_to(matrices, (self.n_components, *matrices.shape[1:]))
+
+    @property
+    def n_components(self) -> int:
+        """K."""
+        return self._means.shape[0]
+
+    @property
+    def n_features(self) -> int:
+        """d."""
+        return self._means.shape[1]
+
+    @property
+    def n_parameters(self) -> int:
+        """The number of free parameters."""
+        count, d = self._means.shape
+        size = self._covariances.size
+        return count - 1 + count * d + (size if self._diagonal else size // d * (d + 1) // 2)
+
+    def log_density(self, X: ArrayLike, *, n_jobs: int | None = None) -> np.ndarray:
+        """log p(x) for each row of X (n, d), as (n,)."""
+        return self._infer(X, "densities", n_jobs)
+
+    def responsibilities(self, X: ArrayLike, *, n_jobs: int | None = None) -> np.ndarray:
+        """Each component's posterior probability for each row of X (n, d), as (n, K)."""
+        return self._infer(X, "shares", n_jobs)
+
+    def predict(self, X: ArrayLike, *, n_jobs: int | None = None) -> np.ndarray:
+        """The most probable component for each row of X (n, d), as (n,)."""
+        return self._infer(X, "labels", n_jobs)
+
+    def impute(self, X: ArrayLike, *, n_jobs: int | None = None) -> np.ndarray:
+        """A copy of X (n, d) with each missing cell replaced by its mean given the row's others."""
+        return self._infer(X, "completed", n_jobs)
+
+    def sample(self, n: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """Draw n independent rows. Return them, (n, d), and their components, (n,).
+
+        `random_state` is a seed, a NumPy generator or None.
+        """
+        if not isinstance(n, Integral) or n < 0:
+            raise ValueError(f"the number of rows must be a non-negative integer, not {n!r}")
+        rng = np.random.default_rng(random_state)
+        labels = rng.choice(self.n_components, n, p=self._weights)
+        X = rng.standard_normal((n, self.n_features))
+        roots = self._each(self._roots)
+        ends = np.bincount(labels, minlength=self.n_components).cumsum()
+        for k, rows in enumerate(np.split(np.argsort(labels, kind="stable"), ends[:-1])):
+            spread = X[rows] * roots[k] if self._diagonal else X[rows] @ roots[k].T
+            X[rows] = self._means[k] + spread
+        return X, labels
+
+    def marginal(self, columns: Sequence[int]) -> "Mixture":
+        """The mixture of the given columns alone, in the given order."""
+        kept = self._positions(columns)
+        stack = self._stack[:, kept] if self._diagonal else self._stack[:, kept[:, None], kept]
+        return self._like(self._weights, self._means[:, kept], stack)
+
+    def condition(self, columns: Sequence[int], values: ArrayLike) -> "Mixture":
+        """The mixture of the other columns, given that `columns` take `values`."""
+        given = self._positions(columns)
+        rest = np.setdiff1d(np.arange(self.n_features), given)
+        point = np.atleast_1d(_finite(values, "values"))
+        if point.shape != given.shape:
+            raise ValueError(f"values must have the shape {given.shape}, not {point.shape}")
+        if rest.size == 0:
+            raise ValueError("conditioning on every column leaves none")
+        # With the given columns first, the Cholesky factor's blocks are the regression on them.
+        m, ordered = len(given), self.marginal([*given, *rest])
+        roots, offsets, means = ordered._roots, point - self._means[:, given], self._means[:, rest]
+        if self._diagonal:
+            z, stack = offsets / roots[:, :m], ordered._stack[:, m:]
+        else:
+            z = np.linalg.solve(roots[:, :m, :m], offsets[:, :, None])[:, :, 0]
+            means = means + (roots[:, m:, :m] @ z[:, :, None])[:, :, 0]
+            stack = roots[:, m:, m:] @ roots[:, m:, m:].mT
+        scores = self._log_weights - np.log(covariance.diagonals(roots)[:, :m]).sum(1)
+        scores -= 0.5 * (z * z).sum(1)
+        weights = np.exp(scores - scores.max())
+        return self._like(weights / weights.sum(), means, stack)
+
+    def save(self, path: PathLike) -> None:
+        """Write a file that `mixtura.load` opens."""
+        meta = {"covariance_type": self._kind}
+        Archive("Mixture", self._FORMAT_VERSION, meta, self._arrays()).write(path)
+
+    def __repr__(self) -> str:
+        count, d = self._means.shape
+        return f"<Mixture of {count} components in {d} dimensions, {self._kind} covariances>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Mixture, (self._weights, self._means, self._covariances, self._kind)
+
+    @property
+    def _diagonal(self) -> bool:
+        return self._roots.ndim == 2
+
+    @property
+    def _stack(self) -> np.ndarray:
+        return covariance.stacked(self._covariances, self._kind, self.n_features)
+
+    @property
+    def _log_weights(self) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(self._weights)
+
+    @cached_property
+    def _whiteners(self) -> np.ndarray:
+        """The inverses of `_roots`."""
+        return frozen(covariance.inverse_roots(self._roots))
+
+    @cached_property
+    def _constants(self) -> np.ndarray:
+        """Each component's weighted log-density at its own mean."""
+        half_log_determinants = np.log(covariance.diagonals(self._roots)).sum(1)
+        normaliser = 0.5 * self.n_features * math.log(2 * math.pi)
+        return self._log_weights - half_log_determinants - normaliser
+
+    def _each(self, stack: np.ndarray) -> np.ndarray:
+        """A stack with an entry for every component, even if they are tied."""
+        count = self.n_components
+        return stack if len(stack) == count else np.broadcast_to(stack, (count, *stack.shape[1:]))
+
+    def _like(self, weights: np.ndarray, means: np.ndarray, stack: np.ndarray) -> "Mixture":
+        return Mixture(weights, means, covariance.unstacked(stack, self._kind), self._kind)
+
+    def _infer(self, X: ArrayLike, what: str, n_jobs: int | None) -> np.ndarray:
+        # Imported here so that opening a model does not load the compiler.
+        from mixtura.core.posterior import infer
+
+        return infer(self, as_rows(X, self.n_features), what, n_jobs)
+
+    def _positions(self, columns: Sequence[int]) -> np.ndarray:
+        positions, d = np.atleast_1d(columns), self.n_features
+        if positions.ndim != 1 or positions.size == 0 or positions.dtype.kind not in "iu":
+            raise ValueError(f"columns must be one or more integer positions, not {columns!r}")
+        if positions.min() < -d or positions.max() >= d:
+            raise ValueError(f"columns {positions.tolist()} are not all among the mixture's {d}")
+        if len(np.unique(positions % d)) < len(positions):
+            raise ValueError(f"columns {positions.tolist()} name a column twice")
+        return positions % d
+
+    def _arrays(self, prefix: str = "") -> dict[str, np.ndarray]:
+        parts = {"weights": self._weights, "means": self._means, "covariances": self._covariances}
+        return {prefix + name: array for name, array in parts.items()}
+
+    @classmethod
+    def _from_arrays(
+        cls, arrays: Mapping[str, np.ndarray], covariance_type: str = "full", prefix: str = ""
+    ) -> "Mixture":
+        weights, means, covariances = (
+            arrays[prefix + name] for name in ("weights", "means", "covariances")
+        )
+        return cls(weights, means, covariances, covariance_type)
+
+    @classmethod
+    def _from_archive(cls, archive: Archive) -> "Mixture":
+        return cls._from_arrays(archive.arrays, archive.meta["covariance_type"])
+
+    def _summary(self) -> dict[str, object]:
+        return {
+            "components": self.n_components,
+            "features": self.n_features,
+            "covariance type": self._kind,
+            "parameters": self.n_parameters,
+        }
+
+
+def _finite(values: ArrayLike, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(values).astype(np.float64, casting="same_kind")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of real numbers") from error
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite")
+    return array

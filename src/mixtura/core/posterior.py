@@ -1,0 +1,48 @@
+"""What a mixture says of each row: its density, its components, and its missing cells."""
+
+import numpy as np
+
+from mixtura._kernels.densities import posterior
+from mixtura._parallel import ordered_map
+from mixtura.core.buffers import aligned, frozen, row_blocks, working_type
+from mixtura.core.mixture import Mixture
+from mixtura.core.scorer import Scorer, reject_unscored
+
+
+def infer(mixture: Mixture, X: np.ndarray, what: str, n_jobs: int | None = None) -> np.ndarray:
+    """The rows' "densities" (n,), "labels" (n,), "shares" (n, K) or "completed" cells (n, d)."""
+    dtype, count = working_type(X), mixture.n_components
+    scorer = Scorer(mixture, dtype)
+    if what == "completed":
+        result = np.array(X, dtype)
+    else:
+        shape = (len(X), count) if what == "shares" else (len(X),)
+        result = np.empty(shape, np.intp if what == "labels" else dtype)
+
+    def fill(rows: slice) -> None:
+        block, out = frozen(X[rows], scorer.dtype), result[rows]
+        if what == "completed":
+            left = ~np.isfinite(block).all(1)
+        else:
+            found = _complete_rows(scorer, block, count if what == "shares" else 0)
+            out[:] = found[what]
+            # Missing cells and overflows both show as a density that is not finite.
+            left = ~np.isfinite(found["densities"])
+        for batch in scorer.by_pattern(block, np.flatnonzero(left)) if left.any() else ():
+            densities, shares, completed = scorer.incomplete(block[batch])
+            reject_unscored(block[batch], densities)
+            found = {"densities": densities, "shares": shares, "completed": completed}
+            with np.errstate(over="ignore"):
+                out[batch] = shares.argmax(1) if what == "labels" else found[what]
+
+    for _ in ordered_map(fill, row_blocks(len(X), scorer.work), n_jobs=n_jobs):
+        pass
+    return result
+
+
+def _complete_rows(scorer: Scorer, X: np.ndarray, n_shares: int) -> dict[str, np.ndarray]:
+    densities, labels = np.empty(len(X), X.dtype), np.empty(len(X), np.intp)
+    shares = np.empty((len(X), n_shares), X.dtype)
+    scores = aligned((1, scorer.mixture.n_components, scorer.height), X.dtype)
+    posterior(X, scorer.model, scorer.strips(), scores, densities, labels, shares)
+    return {"densities": densities, "labels": labels, "shares": shares}

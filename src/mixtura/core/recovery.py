@@ -1,0 +1,62 @@
+"""Finding collapsed components, and putting them back to work by splitting sound ones."""
+
+import numpy as np
+
+from mixtura.core.mixture import Mixture
+from mixtura.core.moments import Moments
+
+
+def spikes(moments: Moments, floor: float | np.ndarray) -> np.ndarray:
+    """Which components sit on a single point, so that the floor is all their width, (K,)."""
+    return (moments.variances <= floor).all(1)
+
+
+def needless_spikes(
+    moments: Moments, mixture: Mixture, floor: float | np.ndarray, share: float
+) -> np.ndarray:
+    """Which spikes have less than `share` of the weight, and lie within a sound component.
+
+    A heavy spike is a value that the data repeats, and a distant one holds an outlier that would
+    distort any other component. Both would only form again.
+    """
+    found = spikes(moments, floor)
+    needless = found & (moments.counts < share * moments.weight)
+    for k in np.flatnonzero(needless):
+        whiteners = mixture._each(mixture._whiteners)[~found]
+        gaps = moments.means[k] - mixture.means[~found]
+        z = whiteners * gaps if mixture._diagonal else np.einsum("kij,kj->ki", whiteners, gaps)
+        needless[k] = ((z * z).sum(1) < 2 * mixture.n_features + 30).any()
+    return needless
+
+
+def reseed(moments: Moments, lost: np.ndarray, zero_means: bool = False) -> Moments:
+    """Give each component that `lost` (K,) marks one half of the heaviest that has any width."""
+    counts, means, scatters = moments.counts.copy(), moments.means.copy(), moments.scatters.copy()
+    counts[lost] = 0
+    variances = moments.variances
+    wide = (variances > 0).any(1)
+    pooled = counts @ variances
+    scale = np.sqrt(np.where(pooled > 0, pooled, 1.0))
+    for k in np.flatnonzero(lost):
+        donor = int(np.argmax(counts * wide if (counts * wide).any() else counts))
+        counts[k] = counts[donor] = counts[donor] / 2
+        half, wide[k] = scatters[donor] / 2, wide[donor]
+        # The halves move apart along the longest axis, or differ in size if they cannot move.
+        step = 0.0 if zero_means else 0.7 * _longest_axis(half / counts[k], scale)
+        means[k], means[donor] = means[donor] + step, means[donor] - step
+        if zero_means:
+            scatters[k], scatters[donor] = 1.3 * half, 0.7 * half
+        else:
+            spent = np.square(step) if half.ndim == 1 else np.outer(step, step)
+            scatters[k] = scatters[donor] = half - counts[k] * spent
+    return Moments(counts, means, scatters, moments.log_likelihood)
+
+
+def _longest_axis(spread: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """One standard deviation along the axis that is longest in units of `scale`."""
+    if spread.ndim == 1:
+        longest = np.arange(len(spread)) == np.argmax(spread / scale**2)
+        return np.sqrt(np.maximum(spread, 0)) * longest
+    values, vectors = np.linalg.eigh(spread / np.outer(scale, scale))
+    axis = vectors[:, -1] * np.copysign(1, vectors[:, -1] @ np.arange(1, len(scale) + 1))
+    return np.sqrt(max(values[-1], 0)) * axis * scale

@@ -1,0 +1,96 @@
+"""A mixture laid out for the kernels, in the cheapest form that keeps its digits."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from mixtura._kernels.missing import incomplete_rows
+from mixtura._kernels.strips import STRIP_BYTES
+from mixtura.core import covariance
+from mixtura.core.buffers import aligned, frozen
+from mixtura.core.mixture import Mixture
+
+# Whitening W x - W m errs by about eps |W| |m|. Past this, in units of the component's own width,
+# m is subtracted first.
+_FAR = {4: 256.0, 8: 65536.0}
+# Even then it errs by eps |W| sd, which near-collinear columns make large. Past this, or outside
+# these widths, float32 rows are scored in float64.
+_FLOAT32_CONDITION = 2e4
+_FLOAT32_WIDTHS = (1e-30, 1e30)
+
+
+class Scorer:
+    """What the kernels need to score rows of type `dtype`. `self.dtype` may be wider."""
+
+    def __init__(self, mixture: Mixture, dtype: np.dtype) -> None:
+        self.mixture = mixture
+        count, d = mixture.means.shape
+        #: (K, d, d), or (K, d, 1) for diagonal covariances.
+        self.whiteners = mixture._each(mixture._whiteners).reshape(count, d, -1)
+        self.variances = mixture._each(covariance.diagonals(mixture._stack))
+        magnitudes, deviations = np.abs(self.whiteners), np.sqrt(self.variances)
+        #: The most by which whitening magnifies an error of one standard deviation, (K,).
+        self.conditions = _apply(magnitudes, deviations).max(1)
+        if dtype == np.float32 and not (
+            self.conditions.max() < _FLOAT32_CONDITION
+            and deviations.min() > _FLOAT32_WIDTHS[0]
+            and (deviations + np.abs(mixture.means)).max() < _FLOAT32_WIDTHS[1]
+        ):
+            dtype = np.dtype(np.float64)
+        self.dtype, self.height = dtype, STRIP_BYTES // dtype.itemsize
+        far = _apply(magnitudes, np.abs(mixture.means)).max(1) > _FAR[dtype.itemsize]
+        anchors = (mixture.means * far[:, None]).astype(dtype)
+        biases = math.sqrt(0.5) * _apply(self.whiteners, anchors - mixture.means)
+        factors = np.empty(self.whiteners.shape, dtype)
+        np.multiply(self.whiteners, math.sqrt(0.5), out=factors, casting="same_kind")
+        self.model = (factors, biases.astype(dtype), mixture._constants.astype(dtype), anchors, far)
+        #: Multiply-adds for a row, counting an exponential as 20.
+        self.work = count * (20 + d * (2 if mixture._diagonal else (d + 3) // 2))
+
+    def strips(self) -> np.ndarray:
+        """The working space of `score_strip`."""
+        return aligned((2 * self.mixture.n_features + 1, self.height), self.dtype)
+
+    def incomplete(
+        self, X: np.ndarray, weights: np.ndarray | None = None, grams: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Log-densities, responsibilities and imputed rows of X, whose cells may be NaN.
+
+        With `weights` and `grams`, the rows' expected products are added to the latter.
+        """
+        X = frozen(X, np.float64)
+        densities, shares = np.empty(len(X)), np.empty((len(X), self.mixture.n_components))
+        completed = np.where(np.isnan(X), 0.0, X)
+        weights = frozen(np.empty(0) if weights is None else weights, np.float64)
+        grams = np.empty((0, 0, 0)) if grams is None else grams
+        incomplete_rows(X, weights, self._exact_model, densities, shares, completed, grams)
+        return densities, shares, completed
+
+    def by_pattern(self, X: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+        """`rows` in batches for `incomplete`, with those that lack the same columns together."""
+        patterns = np.packbits(np.isnan(X[rows]), axis=1)
+        rows = rows[np.lexsort(patterns.T)]
+        size = max(64, (1 << 18) // self.mixture.n_components)
+        return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+    @cached_property
+    def _exact_model(self) -> tuple[np.ndarray, ...]:
+        mixture = self.mixture
+        precisions = mixture._each(covariance.inverses(mixture._whiteners))
+        precisions = precisions.reshape(self.whiteners.shape)
+        return tuple(map(frozen, (mixture._constants, mixture.means, self.whiteners, precisions)))
+
+
+def reject_unscored(X: np.ndarray, densities: np.ndarray) -> None:
+    """Raise if even float64 gave some row no finite log-density."""
+    if np.isinf(X).any():
+        raise ValueError("X contains infinity; mark a missing value with NaN")
+    if not np.isfinite(densities).all():
+        raise ValueError("X has a row too far from every component for float64 to hold its density")
+
+
+def _apply(factors: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    if factors.shape[2] == 1:
+        return factors[:, :, 0] * vectors
+    return np.einsum("kij,kj->ki", factors, vectors)
