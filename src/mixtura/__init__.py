@@ -10,15 +10,19 @@ from mixtura._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from mixtura._loading import load as load
+    from mixtura.core.coreset import Coreset as Coreset
     from mixtura.core.mixture import Mixture as Mixture
     from mixtura.imaging.prior import PatchPrior as PatchPrior
+    from mixtura.io.tables import open_table as open_table
     from mixtura.training.learn import learn_prior as learn_prior
 
 _PUBLIC = {
+    "Coreset": "core.coreset",
     "Mixture": "core.mixture",
     "PatchPrior": "imaging.prior",
     "learn_prior": "training.learn",
     "load": "_loading",
+    "open_table": "io.tables",
 }
 
 __all__ = sorted(_PUBLIC)

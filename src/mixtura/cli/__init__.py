@@ -13,7 +13,9 @@ from mixtura._version import __version__
 from mixtura.cli._console import describe, note
 
 # A command is the function, or App, that has its module's name.
-_COMMANDS: tuple[str, ...] = ()
+_COMMANDS: tuple[str, ...] = (
+    "learn_prior",
+)
 
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141

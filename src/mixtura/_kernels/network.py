@@ -1,0 +1,142 @@
+"""The loops of a gating network: dense layers, mixing with neighbours, and the best components.
+
+`layers` has a row (depth, width, activation, offset) for each layer. From that offset, `weights`
+holds its packed matrix, its bias, and the weights of the patch's log noise level.
+"""
+
+import numpy as np
+
+from mixtura._kernels.jit import helper, kernel
+from mixtura._kernels.product import TILE, multiply, scratch
+from mixtura._kernels.simd import LANES, fma, largest, load, maximum, splat, store, where_greater
+from mixtura._kernels.simd_math import exp, log
+
+LINEAR, RELU, SQUARE, LOG1P = range(4)
+#: The logit of a column that is only padding.
+NEVER = -1e30
+_LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
+
+
+@helper
+def _activate(
+    values: np.ndarray,
+    width: int,
+    activation: int,
+    weights: np.ndarray,
+    bias: int,
+    levels: np.ndarray,
+) -> None:
+    for row in range(levels.size):
+        level = splat(levels[row])
+        for j in range(0, width, LANES):
+            shift = fma(load(weights, bias + width + j), level, load(weights, bias + j))
+            value = load(values, row * width + j) + shift
+            if activation == RELU:
+                value = maximum(value, 0)
+            elif activation == SQUARE:
+                value = value * value
+            elif activation == LOG1P:
+                value = log(value + 1)
+            store(values, row * width + j, value)
+
+
+@helper
+def _mix_neighbours(
+    inputs: np.ndarray, first: int, rows: int, columns: int, taps: np.ndarray, out: np.ndarray
+) -> None:
+    """A 3x3 convolution of each feature over the grid of patches, with zeros beyond it."""
+    count, width = inputs.shape
+    for row in range(rows):
+        patch = first + row
+        column = patch % columns
+        top, bottom = -1 if patch >= columns else 0, 2 if patch + columns < count else 1
+        left, right = -1 if column > 0 else 0, 2 if column + 1 < columns else 1
+        for j in range(0, width, 4 * LANES):
+            s0 = s1 = s2 = s3 = splat(np.float32(0))
+            for dy in range(top, bottom):
+                for dx in range(left, right):
+                    at, tap = (patch + dy * columns + dx) * width + j, (3 * dy + dx + 4) * width + j
+                    s0 = fma(load(inputs, at), load(taps, tap), s0)
+                    s1 = fma(load(inputs, at + LANES), load(taps, tap + LANES), s1)
+                    s2 = fma(load(inputs, at + 2 * LANES), load(taps, tap + 2 * LANES), s2)
+                    s3 = fma(load(inputs, at + 3 * LANES), load(taps, tap + 3 * LANES), s3)
+            at = row * width + j
+            store(out, at, s0)
+            store(out, at + LANES, s1)
+            store(out, at + 2 * LANES, s2)
+            store(out, at + 3 * LANES, s3)
+
+
+@helper
+def _take_best(
+    logits: np.ndarray, start: int, count: int, components: np.ndarray, shares: np.ndarray
+) -> None:
+    """The largest of `count` logits from `start`, and their softmax. It overwrites them."""
+    peak = mass = np.float32(0)
+    for rank in range(components.size):
+        best, where = splat(np.float32(NEVER)), splat(np.float32(0))
+        for j in range(0, count, LANES):
+            value = load(logits, start + j)
+            where = where_greater(value, best, load(_LANE_NUMBERS, 0) + j, where)
+            best = maximum(value, best)
+        logit = largest(best)
+        component = np.int64(largest(where_greater(logit, best, 0, where)))
+        logits[start + component] = NEVER
+        if rank == 0:
+            peak = logit
+        components[rank] = component
+        shares[rank] = largest(exp(splat(logit - peak)))
+        mass += shares[rank]
+    for rank in range(components.size):
+        shares[rank] /= mass
+
+
+@kernel
+def run_network(
+    start: int,
+    stop: int,
+    inputs: np.ndarray,
+    levels: np.ndarray,
+    columns: int,
+    taps: np.ndarray,
+    layers: np.ndarray,
+    weights: np.ndarray,
+    residual: np.ndarray,
+    out: np.ndarray,
+    components: np.ndarray,
+    shares: np.ndarray,
+) -> None:
+    """Apply the layers to patches `start` to `stop`, after mixing by `taps` if there are any.
+
+    The leading outputs, plus `residual` if there is one, fill `out`. The rest are logits, from
+    which `components` and `shares` are filled.
+    """
+    width = widest = inputs.shape[1]
+    for layer in range(len(layers)):
+        widest = max(widest, layers[layer, 1])
+    values, spare = scratch(TILE * widest), scratch(TILE * widest)
+    kept = out.shape[1]
+    for first in range(start, stop, TILE):
+        rows = min(TILE, stop - first)
+        if taps.size:
+            _mix_neighbours(inputs, first, rows, columns, taps, values)
+        else:
+            for j in range(0, rows * inputs.shape[1], LANES):
+                store(values, j, load(inputs, first * inputs.shape[1] + j))
+        for layer in range(len(layers)):
+            depth, width, offset = layers[layer, 0], layers[layer, 1], layers[layer, 3]
+            multiply(values, rows, depth, weights, offset, width, spare)
+            bias = offset + depth * width
+            _activate(spare, width, layers[layer, 2], weights, bias, levels[first : first + rows])
+            values, spare = spare, values
+        for row in range(rows):
+            patch = first + row
+            for j in range(0, kept, LANES):
+                value = load(values, row * width + j)
+                if residual.size:
+                    value += load(residual, patch * kept + j)
+                store(out, patch * kept + j, value)
+            if components.size:
+                _take_best(
+                    values, row * width + kept, width - kept, components[patch], shares[patch]
+                )

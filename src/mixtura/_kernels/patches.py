@@ -1,0 +1,131 @@
+"""Cutting patches out of planes (channels, height, width), and averaging them back in.
+
+Patch (i, j) has its corner at (tops[i], lefts[j]), and is a row of (channel, y, x) values.
+"""
+
+import numpy as np
+
+from mixtura._kernels.jit import kernel
+from mixtura._kernels.product import scratch
+from mixtura._kernels.simd import LANES, fma, load, maximum, splat, store
+from mixtura._kernels.simd_math import exp
+
+SIDE = 8
+AREA = SIDE * SIDE
+#: Keeps every pixel's total weight away from zero.
+MIN_WEIGHT = 1e-3
+
+
+@kernel
+def patch_means(
+    start: int, stop: int, planes: np.ndarray, tops: np.ndarray, lefts: np.ndarray, out: np.ndarray
+) -> None:
+    """Fill grid rows `start` to `stop` of `out` (rows, columns, channels)."""
+    channels, _, width = planes.shape
+    sums = scratch(width)
+    for i in range(start, stop):
+        for c in range(channels):
+            for x in range(width):
+                sums[x] = 0
+            for y in range(tops[i], tops[i] + SIDE):
+                line = planes[c, y]
+                for x in range(width):
+                    sums[x] += line[x]
+            for j in range(lefts.size):
+                mass = np.float32(0)
+                for x in range(SIDE):
+                    mass += sums[np.uint64(lefts[j] + x)]
+                out[i, j, c] = mass / np.float32(AREA)
+
+
+@kernel
+def cut_patches(
+    start: int,
+    stop: int,
+    planes: np.ndarray,
+    tops: np.ndarray,
+    lefts: np.ndarray,
+    means: np.ndarray,
+    reach: int,
+    sigmas: np.ndarray,
+    bases: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Write (patch - base) / sigma, where a base averages 3x3 means, `reach` grid steps apart."""
+    rows, columns, channels = means.shape
+    _, height, width = planes.shape
+    pixels, values = planes.reshape(planes.size), out.reshape(out.size)
+    for i in range(start, stop):
+        up, down = max(i - reach, 0), min(i + reach, rows - 1)
+        for j in range(columns):
+            patch = i * columns + j
+            scale = np.float32(1) / sigmas[patch]
+            for c in range(channels):
+                base = np.float32(0)
+                for x in (max(j - reach, 0), j, min(j + reach, columns - 1)):
+                    base += means[up, x, c] + means[i, x, c] + means[down, x, c]
+                base /= np.float32(9)
+                bases[patch, c] = base
+                source = (c * height + tops[i]) * width + lefts[j]
+                target = (patch * channels + c) * AREA
+                for y in range(SIDE):
+                    for x in range(SIDE):
+                        pixel = pixels[np.uint64(source + y * width + x)]
+                        values[np.uint64(target + y * SIDE + x)] = (pixel - base) * scale
+
+
+@kernel
+def average_patches(
+    start: int,
+    stop: int,
+    filtered: np.ndarray,
+    tops: np.ndarray,
+    lefts: np.ndarray,
+    sigmas: np.ndarray,
+    bases: np.ndarray,
+    codes: np.ndarray,
+    observed: np.ndarray,
+    blend: np.float32,
+    out: np.ndarray,
+) -> None:
+    """Fill pixel rows `start` to `stop` with the patches' average, moved towards `observed`.
+
+    The last AREA of each patch's `codes`, if there are any, are the logits of its pixel weights.
+    """
+    channels, _, width = out.shape
+    blended, code_size = filtered.shape[1], codes.shape[1]
+    # The last plane of the sums, and of the patch, holds the weights.
+    plane = (stop - start) * width
+    sums, patch = scratch((channels + 1) * plane), scratch((channels + 1) * AREA)
+    for i in range(tops.size):
+        first, last = max(start - tops[i], 0), min(stop - tops[i], SIDE)
+        if first >= last:
+            continue
+        for j in range(lefts.size):
+            index = i * lefts.size + j
+            for at in range(0, AREA, LANES):
+                weight = splat(np.float32(1))
+                if code_size:
+                    logit = maximum(load(codes, (index + 1) * code_size - AREA + at), -30)
+                    weight = 1 / (exp(0 - logit) + 1) + MIN_WEIGHT
+                store(patch, channels * AREA + at, weight)
+                for c in range(channels):
+                    value = splat(bases[index, c])
+                    for rank in range(index * blended, (index + 1) * blended):
+                        part = load(filtered, (rank * channels + c) * AREA + at)
+                        value = fma(part, sigmas[index], value)
+                    store(patch, c * AREA + at, value * weight)
+            for c in range(channels + 1):
+                corner = c * plane + (tops[i] - start) * width + lefts[j]
+                for y in range(first, last):
+                    for x in range(SIDE):
+                        source = np.uint64(c * AREA + y * SIDE + x)
+                        sums[np.uint64(corner + y * width + x)] += patch[source]
+    for c in range(channels):
+        for y in range(start, stop):
+            line, seen = out[c, y], observed[c, y]
+            totals = sums[c * plane + (y - start) * width :]
+            weights = sums[channels * plane + (y - start) * width :]
+            for x in range(width):
+                average = totals[x] / weights[x]
+                line[x] = average + blend * (seen[x] - average)

@@ -1,0 +1,122 @@
+"""Scoring and filtering patches in each component's own axes.
+
+Patches are in units of their noise level, `sigmas`; variances and centres are in image units.
+"""
+
+import numpy as np
+
+from mixtura._kernels.jit import helper, kernel
+from mixtura._kernels.product import TILE, multiply, scratch
+from mixtura._kernels.simd import LANES, fma, load, maximum, splat, store, total
+from mixtura._kernels.simd_math import exp
+
+#: A log signal-to-noise ratio beyond this already gives a gain of 1.
+MAX_LOG_RATIO = 30.0
+
+
+@helper
+def _copy_row(source: np.ndarray, row: int, target: np.ndarray, to: int, size: int) -> None:
+    for j in range(0, size, LANES):
+        store(target, to * size + j, load(source, row * size + j))
+
+
+@kernel
+def most_probable(
+    start: int,
+    stop: int,
+    members: np.ndarray,
+    patches: np.ndarray,
+    axes: np.ndarray,
+    centres: np.ndarray,
+    precisions: np.ndarray,
+    constants: np.ndarray,
+    components: np.ndarray,
+) -> None:
+    """Minimise constants[k] + sum(precisions[k] * (coefficients - centres[k])^2) over k."""
+    size = patches.shape[1]
+    batch = 4 * TILE  # Enough rows to pay for fetching a component's axes from memory.
+    tile, projected, best = scratch(batch * size), scratch(batch * size), scratch(batch)
+    for first in range(start, stop, batch):
+        rows = min(batch, stop - first)
+        for row in range(rows):
+            _copy_row(patches, members[first + row], tile, row, size)
+            best[row] = np.inf
+        for k in range(len(constants)):
+            multiply(tile, rows, size, axes, k * size * size, size, projected)
+            for row in range(rows):
+                energy = splat(np.float32(0))
+                for j in range(0, size, LANES):
+                    deviation = load(projected, row * size + j) - load(centres, k * size + j)
+                    energy = fma(deviation * deviation, load(precisions, k * size + j), energy)
+                cost = total(energy) + constants[k]
+                if cost < best[row]:
+                    best[row] = cost
+                    components[members[first + row]] = k
+
+
+@kernel
+def sort_choices(choices: np.ndarray, ends: np.ndarray, order: np.ndarray) -> None:
+    """A counting sort; `ends` starts at zero, and is left with the end of each component's run."""
+    for choice in choices:
+        ends[choice] += 1
+    position = 0
+    for k in range(ends.size):
+        position, ends[k] = position + ends[k], position
+    for slot in range(choices.size):
+        order[ends[choices[slot]]] = slot
+        ends[choices[slot]] += 1
+
+
+@kernel
+def apply_filters(
+    start: int,
+    stop: int,
+    order: np.ndarray,
+    ends: np.ndarray,
+    patches: np.ndarray,
+    sigmas: np.ndarray,
+    shares: np.ndarray,
+    codes: np.ndarray,
+    axes: np.ndarray,
+    inverses: np.ndarray,
+    centres: np.ndarray,
+    spectra: np.ndarray,
+    modes: np.ndarray,
+    boost: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Write each chosen filter's output, times its share, to `out` (patches, blended, size).
+
+    A coefficient c has the gain t / (1 + t), with t = exp(spectrum + code . modes) / sigma^2 +
+    boost c^2. The choices come sorted, so that each component's matrices are fetched once.
+    """
+    size, blended, code_size = patches.shape[1], shares.shape[1], modes.shape[2]
+    tile, projected = scratch(TILE * size), scratch(TILE * size)
+    tile_codes, shifts = scratch(TILE * code_size), scratch(TILE * size)
+    first, k = start, 0
+    while first < stop:
+        while ends[k] <= first:
+            k += 1
+        rows = min(TILE, min(stop, ends[k]) - first)
+        for row in range(rows):
+            patch = order[first + row] // blended
+            _copy_row(patches, patch, tile, row, size)
+            for j in range(0, code_size, LANES):
+                store(tile_codes, row * code_size + j, load(codes, patch * codes.shape[1] + j))
+        multiply(tile, rows, size, axes, k * size * size, size, projected)
+        multiply(tile_codes, rows, code_size, modes, k * code_size * size, size, shifts)
+        for row in range(rows):
+            patch, rank = divmod(order[first + row], blended)
+            scale = np.float32(1) / sigmas[patch]
+            log_noise = np.float32(2) * np.log(sigmas[patch])
+            for j in range(0, size, LANES):
+                centre = load(centres, k * size + j) * scale
+                c = load(projected, row * size + j) - centre
+                deficit = log_noise - load(spectra, k * size + j) - load(shifts, row * size + j)
+                ratio = fma(c * c, load(boost, j), exp(0 - maximum(deficit, -MAX_LOG_RATIO)))
+                filtered = fma(ratio / (ratio + 1), c, centre) * shares[patch, rank]
+                store(projected, row * size + j, filtered)
+        multiply(projected, rows, size, inverses, k * size * size, size, tile)
+        for row in range(rows):
+            _copy_row(tile, row, out, order[first + row], size)
+        first += rows

@@ -1,0 +1,124 @@
+"""The patch step of EPLL, and its unrolled schedule for white Gaussian noise."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from mixtura._kernels.patches import SIDE
+from mixtura.imaging.filters import Choice
+from mixtura.imaging.gates import Gate
+from mixtura.imaging.patches import Patches
+
+# Patches are divided by sigma and then squared, in float32.
+_MIN_SIGMA = 1e-7
+
+
+class Denoiser(Protocol):
+    """What the solver asks of a prior.
+
+    `planes` is finite float32 (channels, height, width) on the prior's scale, and `sigma` is a
+    number or a (height, width) map. Both methods return a new array.
+    """
+
+    @property
+    def margin(self) -> int:
+        """The pixels of overlap that a tile needs."""
+
+    @property
+    def period(self) -> int:
+        """Tiles that start at multiples of this see the same grid of patches."""
+
+    def denoise(self, planes: np.ndarray, sigma: float | np.ndarray) -> np.ndarray:
+        """Remove white Gaussian noise."""
+
+    def step(self, planes: np.ndarray, sigma: float | np.ndarray, turn: int) -> np.ndarray:
+        """The patch step in iteration `turn` of an inverse problem."""
+
+
+class Prior(Protocol):
+    """A model of clean patches, of any kind."""
+
+    @property
+    def channels(self) -> int: ...
+
+    def _denoiser(self, preset: str) -> Denoiser: ...
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Choose and filter at `noise` times sigma, average, and go `blend` back to the input."""
+
+    gate: Gate
+    filters: Callable[[Patches, Choice], np.ndarray]
+    noise: float
+    blend: float
+
+
+def grid_offset(turn: int, stride: int) -> tuple[int, int]:
+    """Where the grid lies on this turn: far from where it has just been, and in time everywhere."""
+    half = (stride + 1) // 2
+    lap, corner = divmod(turn, 4)
+    dy, dx = ((0, 0), (1, 1), (0, 1), (1, 0))[corner]
+    if stride % 2:
+        return turn * half % stride, (turn * half + turn // stride) % stride
+    return (dy * half + lap) % stride, (dx * half + lap + lap // half) % stride
+
+
+@dataclass(frozen=True)
+class PatchDenoiser:
+    """Passes over a sparse grid of patches. If they were `tuned` together, they only run whole."""
+
+    passes: Sequence[Pass]
+    stride: int
+    margin: int
+    tuned: bool = False
+
+    @classmethod
+    def splitting(
+        cls,
+        gate: Gate,
+        filters: Callable[[Patches, Choice], np.ndarray],
+        stride: int,
+        betas: Sequence[float],
+    ) -> "PatchDenoiser":
+        """Half-quadratic splitting, with the penalties `betas` / sigma^2."""
+        passes = [Pass(gate, filters, beta**-0.5, 1 / (1 + beta)) for beta in betas]
+        return cls(passes, stride, margin=3 * SIDE)
+
+    @property
+    def period(self) -> int:
+        return self.stride
+
+    def denoise(self, planes: np.ndarray, sigma: float | np.ndarray) -> np.ndarray:
+        return self._run(self.passes, planes, sigma, 0)
+
+    def step(self, planes: np.ndarray, sigma: float | np.ndarray, turn: int) -> np.ndarray:
+        passes = self.passes if self.tuned else [replace(self.passes[0], noise=1.0, blend=0.0)]
+        return self._run(passes, planes, sigma, turn)
+
+    def _run(
+        self, passes: Sequence[Pass], planes: np.ndarray, sigma: float | np.ndarray, turn: int
+    ) -> np.ndarray:
+        _, height, width = planes.shape
+        if np.ndim(sigma):
+            sigma = np.maximum(np.broadcast_to(sigma, (height, width)), _MIN_SIGMA)
+        else:
+            sigma = max(float(sigma), _MIN_SIGMA)
+        if min(height, width) < SIDE:
+            growth = (0, max(0, SIDE - height)), (0, max(0, SIDE - width))
+            if isinstance(sigma, np.ndarray):
+                sigma = np.pad(sigma, growth, "symmetric")
+            grown = self._run(passes, np.pad(planes, ((0, 0), *growth), "symmetric"), sigma, turn)
+            return grown[:, :height, :width].copy()
+        observed = estimate = np.require(planes, np.float32, "CWE")
+        shift, memory = grid_offset(turn, self.stride), None
+        for index, stage in enumerate(passes):
+            dy, dx = grid_offset(index, self.stride)
+            offset = dy + shift[0], dx + shift[1]
+            patches = Patches.cut(estimate, sigma * stage.noise, self.stride, offset)
+            choice = stage.gate(patches, memory)
+            filtered, memory = stage.filters(patches, choice), choice.memory
+            estimate = patches.average(filtered, choice.codes, observed, stage.blend)
+        return estimate

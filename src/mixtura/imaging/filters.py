@@ -1,0 +1,110 @@
+"""A mixture over patches as a bank of Wiener filters."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mixtura._kernels.patches import AREA, SIDE
+from mixtura._kernels.product import PANEL, aligned, pack
+from mixtura._kernels.wiener import apply_filters, sort_choices
+from mixtura._parallel import split_range
+from mixtura.core.mixture import Mixture
+from mixtura.imaging.patches import Patches, mean_free_basis
+
+# The mixture says nothing of a patch's mean, and this variance lets it through unchanged.
+_MEAN_VARIANCE = 1e6
+_MIN_VARIANCE = 1e-12
+
+
+@dataclass(frozen=True)
+class Components:
+    """A mixture of mean-free patches, with each covariance as its principal axes.
+
+    The axes are in pixels. The first of them, one a channel, are the patch's means; the others
+    follow by falling variance.
+    """
+
+    weights: np.ndarray  # (k,)
+    axes: np.ndarray  # (k, size, size), one axis a column
+    variances: np.ndarray  # (k, size), along the axes
+    centres: np.ndarray  # (k, size), along the axes
+
+    @classmethod
+    def of(cls, mixture: Mixture) -> "Components":
+        """Decompose a mixture over the coefficients of `mean_free_basis`."""
+        count, dimension = mixture.means.shape
+        channels = dimension // (AREA - 1)
+        variances, vectors = np.linalg.eigh(mixture.covariances)
+        variances, vectors = np.maximum(variances[:, ::-1], _MIN_VARIANCE), vectors[:, :, ::-1]
+        flat = np.kron(np.eye(channels), np.full((AREA, 1), 1 / SIDE))
+        axes = np.broadcast_to(flat, (count, *flat.shape)), mean_free_basis(channels).T @ vectors
+        centres = np.einsum("ki,kij->kj", mixture.means, vectors)
+        lead = (0, 0), (channels, 0)
+        return cls(
+            np.array(mixture.weights, np.float64),
+            np.concatenate(axes, axis=2).astype(np.float32),
+            np.pad(variances, lead, constant_values=_MEAN_VARIANCE).astype(np.float32),
+            np.pad(centres, lead).astype(np.float32),
+        )
+
+    @property
+    def channels(self) -> int:
+        return self.axes.shape[1] // AREA
+
+    def mixture(self) -> Mixture:
+        """The inverse of `of`, to float32 precision."""
+        shape = slice(self.channels, None)
+        vectors = mean_free_basis(self.channels) @ self.axes[:, :, shape]
+        covariances = vectors * self.variances[:, None, shape] @ vectors.swapaxes(1, 2)
+        means = np.einsum("kij,kj->ki", vectors, self.centres[:, shape])
+        return Mixture(self.weights, means, (covariances + covariances.swapaxes(1, 2)) / 2)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A gate's answer for each of n patches."""
+
+    components: np.ndarray  # (n, blended)
+    shares: np.ndarray  # (n, blended), summing to 1
+    codes: np.ndarray  # (n, any): changes to the spectrum, then the logits of the pixel weights
+    memory: np.ndarray | None = None  # What the gate hands on to the next pass's.
+
+
+@dataclass(frozen=True)
+class FilterBank:
+    """Every component's Wiener filter, for any noise level, laid out for the kernels."""
+
+    axes: np.ndarray
+    inverses: np.ndarray
+    centres: np.ndarray
+    spectra: np.ndarray  # (k, size) log-variances
+    modes: np.ndarray  # How a gate's code moves the spectra.
+    boost: np.ndarray  # (size,) the part of a coefficient's own square that counts as variance
+
+    @classmethod
+    def of(cls, components: Components) -> "FilterBank":
+        """The mixture's own filters."""
+        count, size = components.variances.shape
+        return cls(
+            pack(components.axes),
+            pack(components.axes.swapaxes(1, 2)),
+            np.array(components.centres, order="C"),
+            np.log(components.variances, order="C"),
+            aligned(count, size // PANEL, 0, PANEL),
+            np.zeros(size, np.float32),
+        )
+
+    def tuned(self, spectra: np.ndarray, modes: np.ndarray) -> "FilterBank":
+        """The same axes, with spectra (k, size) that a code moves along modes (k, code, size)."""
+        return replace(self, spectra=np.array(spectra, np.float32, order="C"), modes=pack(modes))
+
+    def __call__(self, patches: Patches, choice: Choice) -> np.ndarray:
+        """Each chosen filter's estimate, times its share: (n, blended, size)."""
+        choices = choice.components.ravel()
+        ends, order = np.zeros(len(self.spectra), np.int64), np.empty(choices.size, np.int64)
+        sort_choices(choices, ends, order)
+        out = aligned(*choice.components.shape, patches.values.shape[1])
+        data = order, ends, patches.values, patches.sigmas, choice.shares, choice.codes
+        bank = self.axes, self.inverses, self.centres, self.spectra, self.modes, self.boost
+        split_range(apply_filters, choices.size, *data, *bank, out, grain=256)
+        return out

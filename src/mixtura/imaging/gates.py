@@ -1,0 +1,150 @@
+"""Gates: from noisy patches to the components that should filter them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from mixtura._kernels.network import LOG1P, RELU, SQUARE
+from mixtura._kernels.wiener import most_probable
+from mixtura._parallel import split_range
+from mixtura.imaging.filters import Choice, Components, FilterBank
+from mixtura.imaging.network import Layer, Network, noise_levels
+from mixtura.imaging.patches import Patches
+
+Weights = Mapping[str, np.ndarray]
+
+#: How many numbers a context gate has for adjusting a patch's spectrum.
+CODE_SIZE = 16
+
+
+class Gate(Protocol):
+    """Chooses components. `memory` is what the previous pass's gate left in its Choice."""
+
+    def __call__(self, patches: Patches, memory: np.ndarray | None) -> Choice: ...
+
+
+class ExactGate:
+    """argmax_k log pi_k + log N(patch; m_k, S_k + sigma^2 I), by scoring every component."""
+
+    _LEVELS_PER_OCTAVE = 8
+
+    def __init__(self, components: Components, bank: FilterBank) -> None:
+        self._components, self._bank = components, bank
+
+    def __call__(self, patches: Patches, memory: np.ndarray | None) -> Choice:
+        count = len(patches.sigmas)
+        best = np.zeros(count, np.int32)
+        log_weights = np.log(np.maximum(self._components.weights, np.finfo(float).tiny))
+        # Under a noise map, patches of nearly equal level share their determinants.
+        levels = np.round(np.log2(patches.sigmas) * self._LEVELS_PER_OCTAVE)
+        for level in np.unique(levels):
+            members = np.flatnonzero(levels == level)
+            sigma = patches.sigmas[members].mean(dtype=np.float64)
+            spread = 1 + self._components.variances / sigma**2
+            constants = np.log(spread).sum(axis=1) - 2 * log_weights
+            terms = self._bank.centres / sigma, 1 / spread, constants
+            model = self._bank.axes, *(np.ascontiguousarray(term, np.float32) for term in terms)
+            split_range(
+                most_probable, members.size, members, patches.values, *model, best, grain=48
+            )
+        return Choice(best[:, None], np.ones((count, 1), np.float32), np.empty((count, 0), "f"))
+
+
+class IteratedGate:
+    """Rosenbaum and Weiss's network, logits = W2 (W1 x + b1)^2 + b2.
+
+    It knows only clean patches, so it is asked again about the estimate that its answer gives.
+    """
+
+    def __init__(self, weights: Weights, bank: FilterBank, rounds: int = 3) -> None:
+        self._network = Network(
+            Layer(weights["filters"], SQUARE, weights["filter_bias"]),
+            Layer(weights["head"], bias=weights["head_bias"]),
+            logits=len(bank.spectra),
+        )
+        self._bank, self._rounds = bank, rounds
+
+    @staticmethod
+    def shapes(n_components: int, size: int, filters: int) -> dict[str, tuple[int, ...]]:
+        """The weights' shapes."""
+        return {
+            "filters": (size, filters),
+            "filter_bias": (filters,),
+            "head": (filters, n_components),
+            "head_bias": (n_components,),
+        }
+
+    def __call__(self, patches: Patches, memory: np.ndarray | None) -> Choice:
+        sigmas, levels = patches.sigmas[:, None], np.zeros_like(patches.sigmas)
+        choice = self._network.choose(patches.values * sigmas, levels)
+        for _ in range(self._rounds - 1):
+            estimate = self._bank(patches, choice)[:, 0]
+            estimate *= sigmas
+            choice = self._network.choose(estimate, levels)
+        return choice
+
+
+def _energies(weights: Weights) -> tuple[Layer, Layer]:
+    """log(1 + pooled squares of linear filters): the evidence that a variance leaves."""
+    return Layer(weights["filters"], SQUARE), Layer(np.square(weights["pools"], dtype="f"), LOG1P)
+
+
+class NoiseAwareGate:
+    """A network that is told the noise level, and so needs one look at a noisy patch."""
+
+    def __init__(self, weights: Weights) -> None:
+        self._network = Network(
+            *_energies(weights),
+            Layer(weights["embed"], RELU, weights["embed_bias"], weights["embed_level"]),
+            Layer(weights["head"], bias=weights["head_bias"]),
+            logits=weights["head"].shape[1],
+        )
+
+    @staticmethod
+    def shapes(
+        n_components: int, size: int, filters: int, pools: int, hidden: int
+    ) -> dict[str, tuple[int, ...]]:
+        """The weights' shapes."""
+        return {
+            "filters": (size, filters),
+            "pools": (filters, pools),
+            "embed": (pools, hidden),
+            "embed_bias": (hidden,),
+            "embed_level": (hidden,),
+            "head": (hidden, n_components),
+            "head_bias": (n_components,),
+        }
+
+    def __call__(self, patches: Patches, memory: np.ndarray | None) -> Choice:
+        return self._network.choose(patches.values, noise_levels(patches))
+
+
+class ContextGate:
+    """A noise-aware gate that also sees the surrounding patches and the earlier passes.
+
+    It blends the best few components, adjusts their spectra, and weights the patch's pixels.
+    """
+
+    def __init__(self, weights: Weights, n_components: int, blended: int) -> None:
+        self._embed = Network(
+            *_energies(weights),
+            Layer(
+                weights["embed"], bias=weights["embed_bias"], level_weights=weights["embed_level"]
+            ),
+        )
+        blocks = (weights[name] for name in ("taps", "expand", "expand_bias", "reduce"))
+        self._blocks = [
+            Network(Layer(expand, RELU, bias), Layer(reduce), taps=taps)
+            for taps, expand, bias, reduce in zip(*blocks, strict=True)
+        ]
+        self._head = Network(Layer(weights["head"], bias=weights["head_bias"]), logits=n_components)
+        self._blended = blended
+
+    def __call__(self, patches: Patches, memory: np.ndarray | None) -> Choice:
+        levels, columns = noise_levels(patches), patches.lefts.size
+        hidden = self._embed.transform(patches.values, levels, columns, memory)
+        for block in self._blocks:
+            hidden = block.transform(hidden, levels, columns, hidden)
+        return replace(self._head.choose(hidden, levels, self._blended), memory=hidden)

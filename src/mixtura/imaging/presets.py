@@ -1,0 +1,99 @@
+"""What each preset runs: a tuned schedule where the prior has one, and splitting otherwise."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mixtura._kernels.patches import AREA, SIDE
+from mixtura._kernels.product import PANEL
+from mixtura.imaging.denoiser import Pass, PatchDenoiser
+from mixtura.imaging.filters import FilterBank
+from mixtura.imaging.gates import CODE_SIZE, ContextGate, Weights
+
+#: The stride and the penalties, times sigma^2, for a gate that sees one patch.
+#: "best" is Zoran and Weiss's own schedule.
+SPLITTING = {
+    "fast": (4, (1, 5, 20)),
+    "balanced": (3, (1, 4, 8, 16, 32)),
+    "best": (1, (1, 4, 8, 16, 32)),
+}
+PRESETS = tuple(SPLITTING)
+
+#: The weights that all passes of a tuned schedule use.
+SHARED_WEIGHTS = "spectra", "modes"
+
+
+def check_preset(preset: str) -> None:
+    """Raise a ValueError that lists the presets, unless this is one."""
+    if preset not in PRESETS:
+        raise ValueError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
+
+
+def pass_noise(index: int) -> float:
+    """The nominal noise of a tuned pass, as a part of sigma. Its gate learns the true one."""
+    return 1 / (1 + index)
+
+
+@dataclass(frozen=True)
+class Design:
+    """The shape of a tuned schedule."""
+
+    stride: int
+    passes: int
+    blended: int  # Components a patch.
+    filters: int  # Linear filters whose squares the gate pools.
+    width: int  # Features a patch.
+    blocks: int  # Rounds of mixing with the neighbours, each pass.
+    hidden: int  # Units inside a block.
+
+    def __post_init__(self) -> None:
+        if not all(type(value) is int and value > 0 for value in vars(self).values()):
+            raise ValueError(f"{self} must be made of positive integers")
+        if self.stride > SIDE or self.blended > SIDE or self.width % PANEL:
+            raise ValueError(f"{self} is not a schedule that can be run")
+
+    def shapes(self, n_components: int, size: int) -> dict[str, tuple[int, ...]]:
+        """The weights' shapes. All but the spectra and their modes belong to one pass."""
+        outputs = CODE_SIZE + AREA + n_components
+        each_pass = {
+            "filters": (size, self.filters),
+            "pools": (self.filters, self.width),
+            "embed": (self.width, self.width),
+            "embed_bias": (self.width,),
+            "embed_level": (self.width,),
+            "taps": (self.blocks, 9, self.width),
+            "expand": (self.blocks, self.width, self.hidden),
+            "expand_bias": (self.blocks, self.hidden),
+            "reduce": (self.blocks, self.hidden, self.width),
+            "head": (self.width, outputs),
+            "head_bias": (outputs,),
+            "log_boost": (size,),
+            "blend": (),
+        }
+        shared = {"spectra": (n_components, size), "modes": (n_components, CODE_SIZE, size)}
+        return shared | {name: (self.passes, *shape) for name, shape in each_pass.items()}
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """A schedule whose gates and filters were trained together for restoration error."""
+
+    design: Design
+    weights: Weights
+
+    def denoiser(self, bank: FilterBank) -> PatchDenoiser:
+        """Lay the weights out for the kernels."""
+        design, passes = self.design, []
+        bank = bank.tuned(self.weights["spectra"], self.weights["modes"])
+        for index in range(design.passes):
+            own = {
+                name: array[index]
+                for name, array in self.weights.items()
+                if name not in SHARED_WEIGHTS
+            }
+            gate = ContextGate(own, len(bank.spectra), design.blended)
+            filters = replace(bank, boost=np.exp(own["log_boost"], dtype=np.float32))
+            passes.append(Pass(gate, filters, pass_noise(index), float(own["blend"])))
+        # The gates could reach further, but what they take from beyond this is negligible.
+        margin = min(48, 2 * SIDE + design.stride * design.passes * design.blocks)
+        return PatchDenoiser(passes, design.stride, margin, tuned=True)

@@ -1,0 +1,220 @@
+"""`PatchPrior`: a mixture over 8x8 patches, with the gates that were learned for it."""
+
+import copy
+import functools
+from collections.abc import Mapping
+from dataclasses import asdict
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from mixtura._archive import Archive
+from mixtura._files import PathLike
+from mixtura._kernels.patches import AREA
+from mixtura._loading import load
+from mixtura.core.mixture import Mixture
+from mixtura.imaging.denoiser import Denoiser, PatchDenoiser
+from mixtura.imaging.filters import Components, FilterBank
+from mixtura.imaging.gates import ExactGate, Gate, IteratedGate, NoiseAwareGate, Weights
+from mixtura.imaging.presets import SPLITTING, Design, Tuning, check_preset
+
+BUNDLED = "grey", "colour"
+
+
+class PatchPrior:
+    """A Gaussian mixture over mean-free 8x8 patches, and gates that choose its components.
+
+    Get one from `learn_prior`, `load` or `PatchPrior.bundled`, and pass it as ``prior=`` to any
+    restoring function. It is immutable.
+
+    Parameters
+    ----------
+    mixture : Mixture
+        A density over 63 numbers a channel, for one channel or three: the orthonormal 8x8 DCT of
+        each in row order, less its first coefficient, for intensities of about 0 to 1. A prior
+        built this way has only the exact gate.
+
+    Examples
+    --------
+    >>> import mixtura as mx
+    >>> prior = mx.PatchPrior.bundled("grey")
+    >>> prior.gates
+    ('context', 'noise-aware', 'iterated', 'exact')
+    >>> prior.with_gate("exact").gate
+    'exact'
+    """
+
+    _FORMAT_VERSION = 1
+
+    def __init__(self, mixture: Mixture) -> None:
+        dimension = mixture.means.shape[1]
+        if dimension not in (AREA - 1, 3 * (AREA - 1)):
+            raise ValueError(f"a patch prior needs 63 or 189 dimensions, not {dimension}")
+        self._set(Components.of(mixture), {}, {}, [])
+
+    def _set(
+        self,
+        components: Components,
+        networks: Mapping[str, Weights],
+        tunings: Mapping[str, Tuning],
+        history: list[dict[str, Any]],
+    ) -> None:
+        self._components, self._networks, self._tunings = components, networks, tunings
+        self._history = history
+        self._gate = self.gates[0]
+        self._denoisers: dict[tuple[str, str], Denoiser] = {}
+
+    @classmethod
+    def _assemble(cls, *parts: Any) -> "PatchPrior":
+        prior = cls.__new__(cls)
+        prior._set(*parts)
+        return prior
+
+    def _recording(self, **run: str) -> "PatchPrior":
+        """The same prior, with a note of one more run of learning."""
+        return self._assemble(
+            self._components, self._networks, self._tunings, [*self._history, run]
+        )
+
+    @staticmethod
+    @functools.cache
+    def bundled(name: str) -> "PatchPrior":
+        """The prior of photographs that comes with Mixtura: "grey" or "colour"."""
+        if name not in BUNDLED:
+            raise ValueError(f"the bundled priors are {' and '.join(BUNDLED)}, not {name!r}")
+        with resources.as_file(resources.files("mixtura") / "priors" / f"{name}.mixtura") as path:
+            return PatchPrior._from_archive(Archive.read(path))
+
+    @property
+    def channels(self) -> int:
+        """1 for a grey prior and 3 for a colour one."""
+        return self._components.channels
+
+    @functools.cached_property
+    def mixture(self) -> Mixture:
+        """The density, over the coefficients that the constructor describes."""
+        return self._components.mixture()
+
+    @property
+    def gates(self) -> tuple[str, ...]:
+        """The gates that this prior has, the default first."""
+        learned = [name for name in ("noise-aware", "iterated") if name in self._networks]
+        return (*(["context"] if self._tunings else []), *learned, "exact")
+
+    @property
+    def gate(self) -> str:
+        """The gate in use. Where "context" was not tuned for a preset, the next one serves it."""
+        return self._gate
+
+    def with_gate(self, gate: str) -> "PatchPrior":
+        """The same prior, using another of its `gates`."""
+        if gate not in self.gates:
+            raise ValueError(f"this prior's gates are {', '.join(self.gates)}, not {gate!r}")
+        other = copy.copy(self)
+        other._gate = gate
+        return other
+
+    def __repr__(self) -> str:
+        count = len(self._components.weights)
+        return f"<PatchPrior: {count} components, {self.channels} channel(s), {self.gate} gate>"
+
+    @functools.cached_property
+    def _bank(self) -> FilterBank:
+        return FilterBank.of(self._components)
+
+    def _patch_gate(self, name: str) -> Gate:
+        if name == "noise-aware":
+            return NoiseAwareGate(self._networks[name])
+        if name == "iterated":
+            return IteratedGate(self._networks[name], self._bank)
+        return ExactGate(self._components, self._bank)
+
+    def _denoiser(self, preset: str) -> Denoiser:
+        check_preset(preset)
+        gate = (
+            self.gates[1] if self.gate == "context" and preset not in self._tunings else self.gate
+        )
+        if (gate, preset) not in self._denoisers:
+            self._denoisers[gate, preset] = (
+                self._tunings[preset].denoiser(self._bank)
+                if gate == "context"
+                else PatchDenoiser.splitting(self._patch_gate(gate), self._bank, *SPLITTING[preset])
+            )
+        return self._denoisers[gate, preset]
+
+    def _summary(self) -> dict[str, object]:
+        summary: dict[str, object] = {
+            "channels": self.channels,
+            "components": len(self._components.weights),
+            "gate": self.gate,
+            "gates": ", ".join(self.gates),
+            "tuned presets": ", ".join(self._tunings) or "none",
+        }
+        for number, run in enumerate(self._history, 1):
+            prefix = f"run {number} " if len(self._history) > 1 else ""
+            summary |= {prefix + key: value for key, value in run.items()}
+        return summary
+
+    def save(self, path: PathLike) -> None:
+        """Write a file that `mixtura.load` opens."""
+        groups = {"components": vars(self._components), **self._networks}
+        groups |= {preset: tuning.weights for preset, tuning in self._tunings.items()}
+        arrays = {f"{group}/{name}": a for group in groups for name, a in groups[group].items()}
+        designs = {preset: asdict(tuning.design) for preset, tuning in self._tunings.items()}
+        meta = {"gate": self.gate, "designs": designs, "history": self._history}
+        Archive("PatchPrior", self._FORMAT_VERSION, meta, arrays).write(path)
+
+    @classmethod
+    def _from_archive(cls, archive: Archive) -> "PatchPrior":
+        arrays = archive.arrays
+
+        def group(name: str, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
+            # The kernels check no bounds, so every shape is checked here.
+            found = {key: arrays[f"{name}/{key}"] for key in shapes}
+            for key, array in found.items():
+                if array.shape != shapes[key] or not array.size or array.dtype.kind != "f":
+                    raise ValueError(f"{name}/{key} has the wrong shape or type")
+                if not np.isfinite(array).all():
+                    raise ValueError(f"{name}/{key} is not finite")
+            return found
+
+        count, size = arrays["components/variances"].shape
+        if size not in (AREA, 3 * AREA):
+            raise ValueError(f"its patches have {size} values")
+        each = count, size
+        shapes = {"weights": (count,), "axes": (*each, size), "variances": each, "centres": each}
+        components = Components(**group("components", shapes))
+        if components.centres.dtype != np.float32 or components.variances.dtype != np.float32:
+            raise ValueError("its components are not float32")
+        if components.variances.min() <= 0 or components.weights.min() < 0:
+            raise ValueError("it has a variance or weight below zero")
+        networks = {}
+        if "iterated/head" in arrays:
+            networks["iterated"] = group(
+                "iterated", IteratedGate.shapes(count, size, len(arrays["iterated/head"]))
+            )
+        if "noise-aware/head" in arrays:
+            widths = *arrays["noise-aware/pools"].shape, len(arrays["noise-aware/head"])
+            networks["noise-aware"] = group(
+                "noise-aware", NoiseAwareGate.shapes(count, size, *widths)
+            )
+        tunings = {}
+        for preset, fields in archive.meta["designs"].items():
+            check_preset(preset)
+            design = Design(**fields)
+            tunings[preset] = Tuning(design, group(preset, design.shapes(count, size)))
+        history = [dict(run) for run in archive.meta["history"]]
+        return cls._assemble(components, networks, tunings, history).with_gate(archive.meta["gate"])
+
+
+def open_patch_prior(prior: PatchPrior | PathLike) -> PatchPrior:
+    """A prior itself, a bundled one by name, or the one in a file."""
+    if isinstance(prior, PatchPrior):
+        return prior
+    opened = (
+        PatchPrior.bundled(prior) if isinstance(prior, str) and prior in BUNDLED else load(prior)
+    )
+    if not isinstance(opened, PatchPrior):
+        raise ValueError(f"{prior} holds a {type(opened).__name__}, not a patch prior")
+    return opened

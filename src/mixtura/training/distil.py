@@ -1,0 +1,79 @@
+"""Teaching a network the mixture's exact posterior, one patch at a time."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from mixtura.imaging.network import SIGMA_RANGE
+from mixtura.imaging.patches import mean_free_basis
+from mixtura.training.optimise import Effort, minimise, to_arrays
+from mixtura.training.teacher import Teacher, noise_level
+
+_PATCHES_PER_TILE = 256
+
+
+def _mean_remover(teacher: Teacher) -> Tensor:
+    basis = mean_free_basis(teacher.channels)
+    return torch.tensor(basis.T @ basis, dtype=torch.float32, device=teacher.device)
+
+
+def train_iterated_gate(
+    teacher: Teacher, effort: Effort, filters: int = 100
+) -> dict[str, np.ndarray]:
+    """Rosenbaum and Weiss's network, by KL divergence from the posterior of clean patches."""
+    (count, size), device = teacher.variances.shape, teacher.device
+    batch = effort.batch_size * _PATCHES_PER_TILE
+    sigmas = torch.full((batch,), SIGMA_RANGE[0], device=device)
+    # The variances span decades, and descent is slow unless the inputs are whitened.
+    variances, axes = torch.linalg.eigh(teacher.covariance().cpu())
+    whitening = (axes * (variances.clamp(min=0) + SIGMA_RANGE[0] ** 2).rsqrt()).to(device)
+    whitening = _mean_remover(teacher) @ whitening
+    weights = {
+        "filters": torch.randn(size, filters, device=device) / size**0.5,
+        "filter_bias": torch.zeros(filters, device=device),
+        "head": torch.zeros(filters, count, device=device),
+        "head_bias": teacher.log_weights.clone(),
+    }
+
+    def loss(_: Tensor) -> Tensor:
+        patches = teacher.clean_patches(batch)
+        hidden = (patches @ whitening @ weights["filters"] + weights["filter_bias"]).square()
+        logits = hidden @ weights["head"] + weights["head_bias"]
+        return cross_entropy(logits, teacher.posterior(patches, sigmas))
+
+    minimise(loss, weights, ["filters"], effort, "training the iterated gate")
+    return to_arrays(weights | {"filters": whitening @ weights["filters"]}, np.float32)
+
+
+def train_noise_aware_gate(
+    teacher: Teacher, effort: Effort, filters: int = 256, width: int = 128
+) -> dict[str, np.ndarray]:
+    """A network that is given the noise level, by KL divergence on noisy patches."""
+    count, device = len(teacher.variances), teacher.device
+    batch = effort.batch_size * _PATCHES_PER_TILE
+    remover = _mean_remover(teacher)
+    weights = teacher.first_energies(filters, width) | {
+        "embed": torch.randn(width, width, device=device) / width**0.5,
+        "embed_bias": torch.zeros(width, device=device),
+        "embed_level": torch.randn(width, device=device) / 2,
+        "head": torch.zeros(width, count, device=device),
+        "head_bias": teacher.log_weights.clone(),
+    }
+
+    def loss(_: Tensor) -> Tensor:
+        # Later passes assume less noise than the first, and their patches hold less still.
+        draws = torch.rand(2, batch, 1, device=device)
+        sigmas = (teacher.sigmas(batch)[:, None] * 4 ** -draws[0]).clamp(min=SIGMA_RANGE[0])
+        clean = teacher.clean_patches(batch)
+        patches = clean + sigmas * (2 * draws[1]).clamp(max=1) * torch.randn_like(clean)
+        squares = (patches @ remover / sigmas @ weights["filters"]).square()
+        hidden = (squares @ weights["pools"].square()).log1p() @ weights["embed"]
+        hidden = (
+            hidden + weights["embed_bias"] + noise_level(sigmas) * weights["embed_level"]
+        ).relu()
+        logits = hidden @ weights["head"] + weights["head_bias"]
+        return cross_entropy(logits, teacher.posterior(patches, sigmas[:, 0]))
+
+    minimise(loss, weights, ["filters", "embed", "head"], effort, "training the noise-aware gate")
+    return to_arrays(weights | {"filters": remover @ weights["filters"]})

@@ -1,0 +1,45 @@
+"""Giving a prior its learned gates. This is where learning first needs PyTorch."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mixtura._progress import Progress
+from mixtura.imaging.prior import PatchPrior
+from mixtura.training.distil import train_iterated_gate, train_noise_aware_gate
+from mixtura.training.optimise import Effort, open_device, seeded
+from mixtura.training.teacher import Teacher
+from mixtura.training.tiles import TileBank
+from mixtura.training.tune import DESIGNS, tune
+
+# Small batches are noisy, and a trained schedule should not be shaken out of what it knows.
+_FULL_RATE_BATCH = 16
+_RESUMED_RATE = 0.4
+
+
+def train_gates(
+    prior: PatchPrior,
+    bank: TileBank,
+    presets: Sequence[str],
+    device: str,
+    seed: int,
+    progress: Progress,
+    *,
+    gate_steps: int,
+    tune_steps: int,
+    batch_size: int,
+) -> PatchPrior:
+    """A prior with the same mixture, and with gates that are new or trained further."""
+    teacher = Teacher(bank.tiles, prior._components, open_device(device))
+    networks, tunings = dict(prior._networks), dict(prior._tunings)
+    with seeded(seed, teacher.device):
+        effort = Effort(gate_steps, batch_size, progress)
+        if gate_steps:
+            networks["iterated"] = train_iterated_gate(teacher, effort)
+            networks["noise-aware"] = train_noise_aware_gate(teacher, effort)
+        for preset in presets if tune_steps else ():
+            rate = effort.rate * min(1, batch_size / _FULL_RATE_BATCH) ** 0.5
+            rate *= _RESUMED_RATE if preset in tunings else 1
+            start = tunings.get(preset, DESIGNS[prior.channels][preset])
+            tuning = replace(effort, steps=tune_steps, rate=rate)
+            tunings[preset] = tune(teacher, start, tuning, f"tuning {preset}")
+    return PatchPrior._assemble(prior._components, networks, tunings, prior._history)

@@ -1,0 +1,166 @@
+"""`learn_prior`: from images to a patch prior with its gates."""
+
+import math
+import os
+import warnings
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from mixtura._extras import installed, require
+from mixtura._files import PathLike
+from mixtura._progress import Progress, silent
+from mixtura.imaging.filters import Components
+from mixtura.imaging.presets import PRESETS, check_preset
+from mixtura.imaging.prior import PatchPrior, open_patch_prior
+from mixtura.training.patch_mixture import fit_deep, fit_flat
+from mixtura.training.tiles import Images, TileBank
+
+# By channels. With a context gate's other outputs, 240 logits fill whole panels.
+_COMPONENTS = {1: 240, 3: 64}
+_MAX_COMPONENTS = 4096
+
+
+def learn_prior(
+    images: Images,
+    *,
+    channels: int | None = None,
+    n_components: int | None = None,
+    layers: Sequence[int] | None = None,
+    n_patches: int = 2_000_000,
+    scales: Sequence[float] = (1.0,),
+    gate_steps: int = 1000,
+    tune_steps: int = 0,
+    presets: Sequence[str] = PRESETS,
+    batch_size: int = 4,
+    start: PatchPrior | PathLike | None = None,
+    device: str = "cpu",
+    random_state: int | None = 0,
+    progress: Progress | None = None,
+) -> PatchPrior:
+    """Learn a prior from clean images.
+
+    EM fits a mixture to their patches; two gates are then taught its posterior; and, if asked, each
+    preset's context gates are tuned for restoration error. The gates need PyTorch. Without it the
+    prior has only the exact gate, and a warning says so.
+
+    Parameters
+    ----------
+    images : path, array, or an iterable of them
+        Files, folders, globs, or arrays (H, W) or (H, W, 3) in any units. Each is read once, and
+        at most 512 MiB of them is kept.
+    channels : {1, 3}, optional
+        Grey or colour. By default, that of the first image.
+    n_components : int, optional
+        By default 240 for grey and 64 for colour. With `layers`, the paths to keep (all of them).
+    layers : sequence of int, optional
+        Fit a `DeepGaussianMixture` of these widths, and fold it.
+    n_patches : int
+        Patches that EM sees.
+    scales : sequence of float
+        Use each image reduced by each of these factors.
+    gate_steps : int
+        Training steps for each of the iterated and noise-aware gates; 0 leaves them out.
+    tune_steps : int
+        Training steps for the context gates of each of the `presets`; 0 leaves them out.
+    presets : sequence of {"fast", "balanced", "best"}
+    batch_size : int
+        Tiles of 128x128 pixels in a step.
+    start : PatchPrior, path, "grey" or "colour", optional
+        Keep this prior's mixture and gates, and tune it further on `images`.
+    device : str
+        Where PyTorch trains, such as "cuda".
+    random_state : int or None
+    progress : callable, optional
+        Called as ``progress(stage, done, total)``.
+
+    Examples
+    --------
+    >>> import numpy as np, mixtura as mx
+    >>> stripes = np.sin(np.add.outer(np.arange(128), np.arange(128)) / 2)
+    >>> mx.learn_prior([stripes], n_components=4, n_patches=2000, gate_steps=0)
+    <PatchPrior: 4 components, 1 channel(s), exact gate>
+    """
+    progress = progress or silent
+    presets = [presets] if isinstance(presets, str) else list(presets)
+    _check_counts(0, gate_steps=gate_steps, tune_steps=tune_steps)
+    _check_counts(1, n_patches=n_patches, batch_size=batch_size)
+    _check_shape(channels, n_components, layers, scales)
+    for preset in presets:
+        check_preset(preset)
+    prior = None if start is None else open_patch_prior(start)
+    if prior is not None:
+        if n_components or layers or channels not in (None, prior.channels):
+            raise ValueError("start fixes the channels, components and layers: leave them out")
+        channels = prior.channels
+        if "noise-aware" in prior.gates:
+            gate_steps = 0
+        if not gate_steps and not tune_steps:
+            raise ValueError("with start, give tune_steps: nothing else is left to learn")
+    if tune_steps:
+        require("torch", extra="torch", purpose="tuning a prior")
+    elif gate_steps and not installed("torch"):
+        warnings.warn(
+            "PyTorch is not installed, so this prior has only the slower, exact gate; "
+            "pip install 'mixtura[torch]' to learn the others",
+            stacklevel=2,
+        )
+        gate_steps = 0
+    if gate_steps or tune_steps:
+        from mixtura.training.optimise import open_device
+
+        open_device(device)  # Before the slow part.
+
+    rng = np.random.default_rng(random_state)
+    bank = TileBank.collect(images, channels, rng, scales, progress)
+    settings: dict[str, Any] = {"scales": list(scales), "random_state": random_state}
+    if prior is None:
+        if layers:
+            mixture = fit_deep(bank, tuple(layers), n_components, n_patches, rng, progress)
+            settings["layers"] = list(layers)
+        else:
+            count = n_components or _COMPONENTS[bank.tiles.shape[1]]
+            mixture = fit_flat(bank, count, n_patches, rng, progress)
+        prior = PatchPrior._assemble(Components.of(mixture), {}, {}, [])
+        settings |= {"n_components": len(mixture.weights), "n_patches": n_patches}
+    if gate_steps or tune_steps:
+        from mixtura.training.gates import train_gates
+
+        steps = {"gate_steps": gate_steps, "tune_steps": tune_steps, "batch_size": batch_size}
+        seed = int(rng.integers(2**31))
+        prior = train_gates(prior, bank, presets, device, seed, progress, **steps)
+        settings |= steps | {"presets": presets if tune_steps else [], "device": device}
+    return prior._recording(
+        data=f"{bank.n_images} images{_origin(images)}",
+        settings=", ".join(f"{name}={value}" for name, value in settings.items()),
+    )
+
+
+def _check_counts(least: int, **counts: object) -> None:
+    for name, count in counts.items():
+        if not isinstance(count, Integral) or int(count) < least:
+            raise ValueError(f"{name} must be an integer of at least {least}, not {count!r}")
+
+
+def _check_shape(
+    channels: int | None,
+    n_components: int | None,
+    layers: Sequence[int] | None,
+    scales: Sequence[float],
+) -> None:
+    if channels not in (None, 1, 3):
+        raise ValueError(f"channels must be 1 or 3, not {channels!r}")
+    if n_components is not None:
+        _check_counts(1, n_components=n_components)
+    if (n_components or math.prod(layers or ())) > _MAX_COMPONENTS:
+        raise ValueError(f"a prior has at most {_MAX_COMPONENTS} components: lower n_components")
+    if not len(scales) or not all(0 < scale <= 1 for scale in scales):
+        raise ValueError(f"scales must be above 0 and at most 1, not {scales!r}")
+
+
+def _origin(images: Images) -> str:
+    items = images if isinstance(images, list | tuple) else [images]
+    names = [os.fspath(item) for item in items if isinstance(item, str | os.PathLike)]
+    return f" from {', '.join(names[:3])}{', ...' * (len(names) > 3)}" if names else ""

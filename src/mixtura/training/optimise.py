@@ -1,0 +1,121 @@
+"""The gradient descent that every network of a prior is trained by."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mixtura._progress import Progress
+
+Tensors = Mapping[str, Tensor]
+
+_MOMENTUM = 0.95
+_DECAY = 0.02
+_WARM_UP = 0.02
+_COOL_DOWN = 0.7
+_EAGER_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How long to train, and on what."""
+
+    steps: int
+    batch_size: int  # Tiles a step.
+    progress: Progress
+    rate: float = 0.01
+
+
+def open_device(name: str) -> torch.device:
+    """The named device, or a ValueError that says why it cannot be used."""
+    try:
+        return torch.empty(0, device=name).device
+    except (AssertionError, RuntimeError) as error:
+        raise ValueError(f"device {name!r} cannot be used: {error}") from error
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed PyTorch and allow a GPU its fast products, then restore the caller's settings."""
+    precision = torch.get_float32_matmul_precision()
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        if device.type == "cuda":
+            torch.set_float32_matmul_precision("high")
+        try:
+            yield
+        finally:
+            torch.set_float32_matmul_precision(precision)
+
+
+def to_arrays(weights: Tensors, dtype: type = np.float16) -> dict[str, np.ndarray]:
+    """The weights as they are stored. Half precision costs under 0.001 dB."""
+    arrays = {name: t.detach().cpu().numpy().astype(dtype) for name, t in weights.items()}
+    if not all(np.isfinite(array).all() for array in arrays.values()):
+        raise ValueError("training diverged; try again with a larger batch size")
+    return arrays
+
+
+def _orthogonalised(matrices: Tensor) -> Tensor:
+    """Push every singular value towards 1, by Jordan et al.'s Newton-Schulz iteration (Muon)."""
+    tall = matrices.shape[-2] > matrices.shape[-1]
+    x = matrices.mT if tall else matrices
+    x = x / (x.norm(dim=(-2, -1), keepdim=True) + 1e-12)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = 3.4445 * x + (2.0315 * gram @ gram - 4.775 * gram) @ x
+    return x.mT if tall else x
+
+
+def minimise(
+    loss: Callable[[Tensor], Tensor],
+    weights: Tensors,
+    matrices: Collection[str],
+    effort: Effort,
+    stage: str,
+) -> None:
+    """Lower ``loss(fraction_done)`` in place: by Muon for the `matrices`, and Adam for the rest.
+
+    PyTorch's own Muon takes no stacks of matrices. On a GPU the step is recorded once and
+    replayed, as launching its small kernels takes longer than running them; so `loss` must keep
+    its shapes, and draw its random numbers on the device.
+    """
+    every = [tensor.requires_grad_() for tensor in weights.values()]
+    device = every[0].device
+    on_gpu = device.type == "cuda"
+    fraction, rate = torch.zeros((), device=device), torch.zeros((), device=device)
+    others = [tensor for name, tensor in weights.items() if name not in matrices]
+    adam = torch.optim.Adam(
+        others, rate, betas=(0.9, 0.99), eps=1e-10, fused=True, capturable=on_gpu
+    )
+    momenta = {name: torch.zeros_like(weights[name]) for name in matrices}
+
+    def step() -> None:
+        for tensor, gradient in zip(every, torch.autograd.grad(loss(fraction), every), strict=True):
+            tensor.grad = torch.nan_to_num(gradient, 0, 0, 0).contiguous()
+        torch.nn.utils.clip_grad_norm_(every, 1.0)
+        adam.step()
+        with torch.no_grad():
+            for name, momentum in momenta.items():
+                matrix, gradient = weights[name], weights[name].grad
+                assert gradient is not None
+                momentum.lerp_(gradient, 1 - _MOMENTUM)
+                direction = _orthogonalised(gradient.lerp(momentum, _MOMENTUM))
+                widening = max(1, matrix.shape[-1] / matrix.shape[-2]) ** 0.5
+                matrix -= rate * (widening * direction + _DECAY * matrix)
+
+    run: Callable[[], None] = step
+    for done in range(effort.steps):
+        part = (done + 0.5) / effort.steps
+        fraction.fill_(part)
+        rate.fill_(effort.rate * min(part / _WARM_UP, 1, (1 - part) / _COOL_DOWN))
+        if on_gpu and done == _EAGER_STEPS:
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                step()
+            run = graph.replay
+        run()
+        effort.progress(stage, done + 1, effort.steps)

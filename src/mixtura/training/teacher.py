@@ -1,0 +1,89 @@
+"""What the gates learn from: batches of tiles and noise levels, and the exact posterior."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mixtura.imaging.filters import Components
+from mixtura.imaging.network import SIGMA_RANGE, TYPICAL_SIGMA
+
+# Quantiles of the training noise: the whole range, but mostly where denoising is asked for.
+_QUANTILES = (0, 0.08, 0.22, 0.85, 1), (SIGMA_RANGE[0], 0.01, 0.04, 0.25, SIGMA_RANGE[1])
+_CONTRAST_JITTER = 0.25
+
+
+def noise_level(sigmas: Tensor) -> Tensor:
+    """The networks' noise input."""
+    return (sigmas.clamp(*SIGMA_RANGE) / TYPICAL_SIGMA).log()
+
+
+class Teacher:
+    """The training tiles and the mixture, on one device."""
+
+    def __init__(self, tiles: np.ndarray, components: Components, device: torch.device) -> None:
+        def tensor(array: np.ndarray) -> Tensor:
+            return torch.tensor(array, dtype=torch.float32, device=device)
+
+        self.device, self.channels = device, components.channels
+        self.tiles = torch.from_numpy(tiles).to(device)
+        self.axes, self.centres = tensor(components.axes), tensor(components.centres)
+        self.variances = tensor(components.variances)
+        self.log_weights = tensor(np.log(np.maximum(components.weights, 1e-12)))
+        self._all_axes = self.axes.transpose(0, 1).flatten(1)
+        grid = np.linspace(0, 1, 1025)
+        self._sigmas = tensor(np.exp(np.interp(grid, _QUANTILES[0], np.log(_QUANTILES[1]))))
+
+    def sigmas(self, count: int) -> Tensor:
+        """Noise levels, one from each of `count` equally likely bands."""
+        bands = torch.arange(count, device=self.device) + torch.rand(count, device=self.device)
+        return self._sigmas[(bands * (len(self._sigmas) - 1) / count).long()]
+
+    def augment(self, squares: Tensor) -> Tensor:
+        """Flip, transpose and rescale each of (n, channels, side, side) at random."""
+        draws = torch.rand(4, len(squares), 1, 1, 1, device=self.device)
+        squares = squares.float() * ((2 * draws[0] - 1) * _CONTRAST_JITTER).exp()
+        squares = torch.where(draws[1] < 0.5, squares.flip(2), squares)
+        squares = torch.where(draws[2] < 0.5, squares.flip(3), squares)
+        return torch.where(draws[3] < 0.5, squares.mT, squares).contiguous()
+
+    def clean_tiles(self, count: int) -> Tensor:
+        """Random tiles, (count, channels, side, side)."""
+        return self.augment(
+            self.tiles[torch.randint(len(self.tiles), (count,), device=self.device)]
+        )
+
+    def clean_patches(self, count: int) -> Tensor:
+        """Random patches, (count, size)."""
+        windows = self.tiles.unfold(2, 8, 1).unfold(3, 8, 1)
+        tile, top, left = (
+            torch.randint(windows.shape[axis], (count,), device=self.device) for axis in (0, 2, 3)
+        )
+        return self.augment(windows[tile, :, top, left]).flatten(1)
+
+    def posterior(self, patches: Tensor, sigmas: Tensor, *, clean: bool = False) -> Tensor:
+        """p(component | patch) under noise; for `clean` patches, from the expected log-density."""
+        noise = sigmas[:, None, None].square()
+        deviations = (patches @ self._all_axes).unflatten(1, self.centres.shape) - self.centres
+        energies = deviations.square() + noise if clean else deviations.square()
+        spread = self.variances + noise
+        return (self.log_weights - (energies / spread + spread.log()).sum(2) / 2).softmax(1)
+
+    def covariance(self) -> Tensor:
+        """The covariance of all mean-free patches, (size, size)."""
+        axes, variances = self.axes[:, :, self.channels :], self.variances[:, self.channels :]
+        return (axes * (variances * self.log_weights.exp()[:, None])[:, None] @ axes.mT).sum(0)
+
+    def first_energies(self, filters: int, pools: int) -> dict[str, Tensor]:
+        """A start for a gate's filters and pools: principal axes, overall and of the components."""
+        count, size = self.variances.shape
+        overall = torch.linalg.eigh(self.covariance().cpu()).eigenvectors.flip(1).to(self.device)
+        overall = torch.cat([self.axes[0, :, : self.channels], overall], 1)
+        overall = overall[:, : min(size, filters // 2)]
+        rest = filters - overall.shape[1]
+        ranks = self.channels + (torch.rand(rest).square() * 16).long()
+        own = self.axes[torch.randint(count, (rest,)), :, ranks].T
+        pairing = torch.arange(filters)[:, None] % pools == torch.arange(pools)
+        return {
+            "filters": torch.cat([overall, own], 1),
+            "pools": (0.6 * pairing + 0.03 * torch.randn(filters, pools)).to(self.device),
+        }

@@ -1,0 +1,127 @@
+"""Training images as a bounded bank of square tiles, and patches drawn from it."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice, product
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from PIL import Image
+
+from mixtura._files import PathLike
+from mixtura._kernels.patches import SIDE
+from mixtura._progress import Progress, silent
+from mixtura.imaging.patches import mean_free_basis
+from mixtura.io.images import find_images, read_image
+
+Images = PathLike | np.ndarray | Iterable[PathLike | np.ndarray]
+
+TILE_SIDE = 128
+#: Beyond this many values (512 MiB), the bank is a uniform sample of the tiles.
+MAX_VALUES = 1 << 28
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+@dataclass(frozen=True)
+class TileBank:
+    """Tiles (n, channels, TILE_SIDE, TILE_SIDE) on the prior's scale."""
+
+    tiles: np.ndarray
+    n_images: int
+
+    @classmethod
+    def collect(
+        cls,
+        images: Images,
+        channels: int | None,
+        rng: np.random.Generator,
+        scales: Sequence[float] = (1.0,),
+        progress: Progress = silent,
+    ) -> "TileBank":
+        """Read each image once, at each of the `scales`. `channels` defaults to the first's."""
+        arrays = _arrays(images)
+        first = list(islice(arrays, 1))
+        if channels is None:
+            channels = 3 if first and first[0][1].shape[2:] in ((3,), (4,)) else 1
+        shape = channels, TILE_SIDE, TILE_SIDE
+        # Pages that are never written take no memory.
+        bank = np.empty((MAX_VALUES // np.prod(shape), *shape), np.float16)
+        seen = n_images = 0
+        for n_images, (name, pixels) in enumerate(chain(first, arrays), 1):
+            planes = _normalised(_planes(name, pixels, channels))
+            for tile in (tile for scale in scales for tile in _tiles(planes, scale)):
+                slot = seen if seen < len(bank) else rng.integers(seen + 1)
+                if slot < len(bank):
+                    bank[slot] = tile
+                seen += 1
+            progress("reading images", n_images, None)
+        if not seen:
+            raise ValueError("there is nothing to learn from: no images, or only blank ones")
+        return cls(bank[:seen], n_images)
+
+    def patches(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Random patches, turned and flipped at random, as coefficients of `mean_free_basis`."""
+        windows = sliding_window_view(self.tiles, (SIDE, SIDE), axis=(2, 3))
+        top, left = rng.integers(TILE_SIDE - SIDE + 1, size=(2, count))
+        drawn = windows[rng.integers(len(windows), size=count), :, top, left].astype(np.float32)
+        for index in range(8):
+            turned = np.rot90(drawn[index::8], index, axes=(2, 3))
+            drawn[index::8] = turned[..., ::-1] if index >= 4 else turned
+        basis = mean_free_basis(drawn.shape[1]).astype(np.float32)
+        return drawn.reshape(count, -1) @ basis.T
+
+
+def _arrays(images: Images) -> Iterator[tuple[str, np.ndarray]]:
+    single = isinstance(images, str | os.PathLike) or (
+        isinstance(images, np.ndarray) and (images.ndim == 2 or images.shape[2:] in ((3,), (4,)))
+    )
+    items: Iterable[PathLike | np.ndarray] = [images] if single else images  # type: ignore
+    for index, item in enumerate(items):
+        if not isinstance(item, str | os.PathLike):
+            yield f"image {index}", np.asarray(item)
+            continue
+        for path in find_images(item):
+            for page in read_image(path).pages:
+                yield str(path), page.pixels if page.colour in ("grey", "rgb") else page.rgb()
+
+
+def _planes(name: str, pixels: np.ndarray, channels: int) -> np.ndarray:
+    if pixels.ndim == 2:
+        pixels = pixels[..., None]
+    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or pixels.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must be grey (H, W) or colour (H, W, 3), not {pixels.shape}")
+    if min(pixels.shape[:2]) < SIDE:
+        raise ValueError(f"{name} is smaller than one {SIDE}x{SIDE} patch")
+    if not np.isfinite(pixels).all():
+        raise ValueError(f"{name} has NaN or infinite pixels")
+    pixels = pixels[..., :3]
+    # The offset goes before the narrowing to float32, which a large one would not survive.
+    planes = np.moveaxis(pixels - np.float64(pixels.min()), 2, 0).astype(np.float32)
+    if len(planes) == 3 and channels == 1:
+        return np.tensordot(_LUMA, planes, 1)[None]
+    return np.broadcast_to(planes, (channels, *planes.shape[1:]))
+
+
+def _normalised(planes: np.ndarray) -> np.ndarray:
+    low, high = np.percentile(planes[:, ::2, ::2], [0.5, 99.5])
+    # A sparse picture can have nearly all of its contrast outside those percentiles.
+    span = max(high - low, np.ptp(planes) / 4)
+    return ((planes - (low + high) / 2) / (span or 1)).astype(np.float32)
+
+
+def _tiles(planes: np.ndarray, scale: float) -> Iterator[np.ndarray]:
+    if scale != 1:
+        size = [max(SIDE, round(length * scale)) for length in planes.shape[:0:-1]]
+        resized = (Image.fromarray(p).resize(size, Image.Resampling.BICUBIC) for p in planes)
+        planes = np.stack([np.asarray(plane) for plane in resized])
+    growth = [(0, max(0, TILE_SIDE - length)) for length in planes.shape[1:]]
+    planes = np.pad(planes, [(0, 0), *growth], "symmetric")
+    starts = (
+        np.linspace(0, length - TILE_SIDE, -(-length // TILE_SIDE)).astype(int)
+        for length in planes.shape[1:]
+    )
+    for top, left in product(*starts):
+        tile = planes[:, top : top + TILE_SIDE, left : left + TILE_SIDE]
+        if np.ptp(tile) > 0:
+            yield tile

@@ -1,0 +1,157 @@
+"""A tuned schedule in PyTorch: the differentiable twin of `imaging.presets.Tuning`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import conv2d, linear
+
+from mixtura._kernels.patches import AREA, MIN_WEIGHT, SIDE
+from mixtura._kernels.wiener import MAX_LOG_RATIO
+from mixtura.imaging.denoiser import grid_offset
+from mixtura.imaging.gates import CODE_SIZE
+from mixtura.imaging.patches import base_reach, grid_size
+from mixtura.imaging.presets import SHARED_WEIGHTS, Design, pass_noise
+from mixtura.training.optimise import Tensors
+from mixtura.training.teacher import Teacher, noise_level
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The pixel rows (m, 8) and columns (n, 8) of a grid of patches."""
+
+    rows: Tensor
+    columns: Tensor
+
+    @classmethod
+    def over(cls, images: Tensor, stride: int, dy: Tensor, dx: Tensor) -> "Grid":
+        def lines(length: int, shift: Tensor) -> Tensor:
+            starts = torch.arange(grid_size(length, stride), device=images.device) * stride - shift
+            return starts.clamp(0, length - SIDE)[:, None] + torch.arange(
+                SIDE, device=images.device
+            )
+
+        return cls(lines(images.shape[2], dy), lines(images.shape[3], dx))
+
+    def _pixels(self, width: int) -> Tensor:
+        return (self.rows[:, None, :, None] * width + self.columns[None, :, None, :]).flatten()
+
+    def cut(self, images: Tensor) -> Tensor:
+        """(batch, channels, height, width) to (batch, m, n, channels, AREA)."""
+        values = images.flatten(2).index_select(2, self._pixels(images.shape[3]))
+        return values.unflatten(2, (len(self.rows), len(self.columns), AREA)).movedim(1, 3)
+
+    def add_up(self, patches: Tensor, height: int, width: int) -> Tensor:
+        """The adjoint of `cut`."""
+        values = patches.movedim(3, 1).flatten(2)
+        sums = values.new_zeros(*values.shape[:2], height * width)
+        return sums.index_add(2, self._pixels(width), values).unflatten(2, (height, width))
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What one pass did."""
+
+    estimate: Tensor
+    grid: Grid
+    logits: Tensor  # (batch, m, n, components)
+    sigmas: Tensor  # (batch,)
+
+
+def _bases(patches: Tensor, reach: int) -> Tensor:
+    means = patches.mean(4, keepdim=True)
+    for axis in (1, 2):
+        here = torch.arange(means.shape[axis], device=means.device)
+        before, after = (here - reach).clamp(min=0), (here + reach).clamp(max=len(here) - 1)
+        means = (means.index_select(axis, before) + means + means.index_select(axis, after)) / 3
+    return means
+
+
+def _gate(own: Tensors, values: Tensor, levels: Tensor, memory: Tensor | None) -> Tensor:
+    energies = ((values @ own["filters"]).square() @ own["pools"].square()).log1p()
+    hidden = energies @ own["embed"] + (own["embed_bias"] + levels * own["embed_level"])
+    if memory is not None:
+        hidden = hidden + memory
+    blocks = (own[name].unbind() for name in ("taps", "expand", "expand_bias", "reduce"))
+    with torch.autocast("cuda", torch.bfloat16, enabled=values.is_cuda, cache_enabled=False):
+        for taps, expand, bias, reduce in zip(*blocks, strict=True):
+            kernel = taps.T.reshape(-1, 1, 3, 3)
+            mixed = conv2d(hidden.movedim(3, 1), kernel, padding=1, groups=len(kernel))
+            hidden = hidden + linear(mixed.movedim(1, 3), expand.T, bias).relu() @ reduce
+    return hidden
+
+
+def _group(components: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Lay the choices out in equal blocks of one component each, so that one product serves all.
+
+    Returns each choice's place, and each block's component. The shapes depend on no values.
+    """
+    size = 64 if len(components) >= 128 * count else 16
+    ordered, order = components.to(torch.int16).sort()
+    firsts = torch.searchsorted(ordered, torch.arange(count + 1, device=order.device).short())
+    blocks = (firsts.diff() + size - 1) // size
+    ends = blocks.cumsum(0)
+    moves = (ends - blocks) * size - firsts[:-1]
+    places = torch.arange(len(order), device=order.device) + moves[ordered.long()]
+    numbers = torch.arange(len(order) // size + count, device=order.device)
+    owners = torch.searchsorted(ends, numbers, right=True).clamp(max=count - 1)
+    return torch.empty_like(order).scatter_(0, order, places), owners[:, None].expand(-1, size)
+
+
+def _filter(
+    teacher: Teacher, own: Tensors, values: Tensor, sigmas: Tensor, codes: Tensor, chosen: Tensor
+) -> Tensor:
+    """Each chosen component's estimate, (patches, blended, size)."""
+    places, owners = _group(chosen.flatten(), len(teacher.axes))
+    # Spare places take any patch, and their results go unread. Spreading them avoids contention.
+    sources = torch.arange(owners.numel(), device=places.device) % len(values)
+    sources.scatter_(0, places, torch.arange(len(places), device=places.device) // chosen.shape[1])
+    values, sigmas, codes = (
+        tensor.index_select(0, sources).unflatten(0, owners.shape)
+        for tensor in (values, sigmas, codes)
+    )
+    axes, centres, spectra, modes = (
+        tensor.index_select(0, owners[:, 0])
+        for tensor in (teacher.axes, teacher.centres, own["spectra"], own["modes"])
+    )
+    centres = centres[:, None] / sigmas
+    c = torch.baddbmm(centres, values, axes, beta=-1)
+    log_ratio = torch.baddbmm(spectra[:, None] - 2 * sigmas.log(), codes, modes)
+    spread = torch.addcmul(
+        log_ratio.clamp(max=MAX_LOG_RATIO).exp() + 1, c * c, own["log_boost"].exp()
+    )
+    filtered = (centres + c - c / spread) @ axes.mT
+    return filtered.flatten(0, 1).index_select(0, places).unflatten(0, chosen.shape)
+
+
+def unroll(
+    teacher: Teacher, design: Design, weights: Tensors, noisy: Tensor, sigmas: Tensor, shift: Tensor
+) -> Iterator[Stage]:
+    """Denoise (batch, channels, height, width), with the grids moved by `shift` (dy, dx)."""
+    each = {name: tensor.unbind() for name, tensor in weights.items() if name not in SHARED_WEIGHTS}
+    estimate, hidden = noisy, None
+    for index in range(design.passes):
+        own = {**weights, **{name: tensors[index] for name, tensors in each.items()}}
+        dy, dx = grid_offset(index, design.stride)
+        grid = Grid.over(noisy, design.stride, shift[0] + dy, shift[1] + dx)
+        patches = grid.cut(estimate)
+        bases = _bases(patches, base_reach(design.stride))
+        noise = (sigmas * pass_noise(index))[:, None, None, None]
+        values = ((patches - bases) / noise[..., None]).flatten(3)
+
+        hidden = _gate(own, values, noise_level(noise), hidden)
+        outputs = linear(hidden, own["head"].T, own["head_bias"])
+        codes, window, logits = outputs.split([CODE_SIZE, AREA, len(teacher.axes)], 3)
+        best, chosen = logits.topk(min(design.blended, logits.shape[3]))
+
+        rows = values, noise.expand(*values.shape[:3], 1), codes, chosen
+        filtered = _filter(teacher, own, *(tensor.flatten(0, 2) for tensor in rows))
+        filtered = (filtered * best.softmax(3).flatten(0, 2)[..., None]).sum(1)
+        restored = torch.addcmul(bases, filtered.view(patches.shape), noise[..., None])
+
+        window = window.sigmoid()[:, :, :, None] + MIN_WEIGHT
+        average = grid.add_up(restored * window, *noisy.shape[2:])
+        average = average / grid.add_up(window, *noisy.shape[2:])
+        estimate = average + own["blend"] * (noisy - average)
+        yield Stage(estimate, grid, logits, noise.flatten())

@@ -1,0 +1,111 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from oracle_patches import blocks, epll, psnr, random_mixture
+
+import mixtura as mx
+from mixtura.imaging.denoiser import grid_offset
+from mixtura.imaging.patches import Patches, mean_free_basis
+from mixtura.imaging.presets import PRESETS, SPLITTING
+
+
+def noisy_blocks(shape, sigma=0.1):
+    clean = blocks(shape)
+    return clean, (clean + sigma * np.random.default_rng(1).normal(size=shape)).astype(np.float32)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_basis_is_orthonormal_and_mean_free(channels):
+    basis = mean_free_basis(channels)
+    np.testing.assert_allclose(basis @ basis.T, np.eye(63 * channels), atol=1e-12)
+    np.testing.assert_allclose(basis.reshape(-1, channels, 64).sum(2), 0, atol=1e-12)
+
+
+@given(
+    shape=st.tuples(st.sampled_from([1, 3]), st.integers(8, 90), st.integers(8, 40)),
+    stride=st.integers(1, 8),
+    turns=st.tuples(st.integers(0, 20), st.integers(0, 20)),
+)
+def test_averaging_unfiltered_patches_returns_the_image(shape, stride, turns):
+    rng = np.random.default_rng(0)
+    planes, sigma = rng.random(shape, np.float32), rng.uniform(0.05, 0.2, shape[1:])
+    offset = np.add(*(grid_offset(turn, stride) for turn in turns))
+    patches = Patches.cut(planes, sigma, stride, offset)
+    logits = rng.standard_normal((len(patches.values), 64), np.float32)
+    average = patches.average(patches.values[:, None].copy(), logits, np.zeros_like(planes), 0.25)
+    np.testing.assert_allclose(average, 0.75 * planes, atol=1e-5)
+
+
+@pytest.mark.parametrize("stride", [2, 3, 4, 5])
+def test_the_grid_visits_every_offset(stride):
+    assert len({grid_offset(turn, stride) for turn in range(stride**2)}) == stride**2
+
+
+@pytest.mark.parametrize(("channels", "spread"), [(1, 0.0), (1, 0.03), (3, 0.01)])
+def test_exact_gate_on_every_patch_is_classic_epll(channels, spread):
+    mixture = random_mixture(channels=channels, spread=spread)
+    _, noisy = noisy_blocks((channels, 21, 26))
+    result = mx.PatchPrior(mixture)._denoiser("best").denoise(noisy, 0.1)
+    np.testing.assert_allclose(result, epll(mixture, noisy, 0.1, SPLITTING["best"][1]), atol=2e-5)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("name", ["grey", "colour"])
+def test_bundled_presets_remove_noise(name, preset):
+    prior = mx.PatchPrior.bundled(name)
+    clean, noisy = noisy_blocks((prior.channels, 64, 80))
+    assert psnr(prior._denoiser(preset).denoise(noisy, 0.1), clean) > psnr(noisy, clean) + 7
+
+
+def test_learned_gates_come_near_the_exact_one():
+    prior = mx.PatchPrior.bundled("grey")
+    clean, noisy = noisy_blocks((1, 96, 96))
+    quality = {
+        gate: psnr(prior.with_gate(gate)._denoiser("balanced").denoise(noisy, 0.1), clean)
+        for gate in prior.gates
+    }
+    assert quality["noise-aware"] > quality["exact"] - 0.3
+    assert quality["iterated"] > quality["exact"] - 1.5
+    assert quality["context"] > quality["exact"]
+
+
+@pytest.mark.parametrize("gate", ["context", "noise-aware", "iterated", "exact"])
+def test_result_is_the_same_from_any_thread_and_thread_count(gate, monkeypatch):
+    denoiser = mx.PatchPrior.bundled("grey").with_gate(gate)._denoiser("fast")
+    _, noisy = noisy_blocks((1, 130, 101))
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda _: denoiser.denoise(noisy, 0.1), range(4)))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    for result in results:
+        np.testing.assert_array_equal(result, denoiser.denoise(noisy, 0.1))
+
+
+@pytest.mark.parametrize("gate", ["context", "exact"])
+def test_a_noise_map_acts_locally(gate):
+    denoiser = mx.PatchPrior.bundled("grey").with_gate(gate)._denoiser("fast")
+    _, noisy = noisy_blocks((1, 40, 160))
+    sigma = np.where(np.arange(160) < 80, 0.02, 0.1) * np.ones((40, 1))
+    result = denoiser.denoise(noisy, sigma)
+    np.testing.assert_allclose(result[..., :40], denoiser.denoise(noisy, 0.02)[..., :40], atol=1e-3)
+    np.testing.assert_allclose(
+        result[..., 120:], denoiser.denoise(noisy, 0.1)[..., 120:], atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("sigma", [1e-30, 1e-5])
+def test_vanishing_noise_leaves_the_image_alone(preset, sigma):
+    _, noisy = noisy_blocks((1, 30, 30))
+    result = mx.PatchPrior.bundled("grey")._denoiser(preset).denoise(noisy, sigma)
+    np.testing.assert_allclose(result, noisy, atol=5e-4)
+
+
+@given(height=st.integers(1, 12), width=st.integers(1, 12), turn=st.integers(0, 9))
+def test_a_constant_image_of_any_size_stays_constant(height, width, turn):
+    planes = np.full((1, height, width), 0.4, np.float32)
+    planes.flags.writeable = False
+    result = mx.PatchPrior.bundled("grey")._denoiser("balanced").step(planes, 0.1, turn)
+    np.testing.assert_allclose(result, planes, atol=1e-5)

@@ -1,0 +1,57 @@
+"""The compiled schedule against its PyTorch twin, which shares no arithmetic with it."""
+
+import numpy as np
+import pytest
+import torch
+from oracle_patches import blocks, random_mixture
+
+from mixtura.imaging.denoiser import grid_offset
+from mixtura.imaging.filters import Components, FilterBank
+from mixtura.imaging.patches import mean_free_basis
+from mixtura.imaging.presets import Design, Tuning
+from mixtura.training.teacher import Teacher
+from mixtura.training.unrolled import unroll
+
+
+def random_schedule(channels, design, count=7):
+    components = Components.of(random_mixture(count, channels, spread=0.02))
+    rng = np.random.default_rng(0)
+    shapes = design.shapes(count, 64 * channels)
+    weights = {name: rng.normal(0, 0.1, shape).astype(np.float32) for name, shape in shapes.items()}
+    weights["spectra"] -= 5
+    weights["log_boost"] -= 2
+    tiles = np.zeros((1, channels, 8, 8), np.float16)
+    return components, weights, Teacher(tiles, components, torch.device("cpu"))
+
+
+@pytest.mark.parametrize(
+    ("channels", "design", "turn"),
+    [
+        (1, Design(4, 3, 2, 128, 64, 2, 64), 0),
+        (1, Design(3, 2, 3, 100, 128, 1, 70), 2),
+        (3, Design(4, 2, 1, 64, 64, 1, 128), 5),
+    ],
+)
+def test_kernels_match_the_twin(channels, design, turn):
+    components, weights, teacher = random_schedule(channels, design)
+    rng = np.random.default_rng(1)
+    noisy = (blocks((channels, 37, 45)) + rng.normal(0, 0.1, (channels, 37, 45))).astype("f")
+    result = Tuning(design, weights).denoiser(FilterBank.of(components)).step(noisy, 0.1, turn)
+    tensors = {name: torch.tensor(array) for name, array in weights.items()}
+    inputs = torch.tensor(noisy)[None], torch.tensor([0.1])
+    *_, last = unroll(
+        teacher, design, tensors, *inputs, torch.tensor(grid_offset(turn, design.stride))
+    )
+    assert np.abs(result - noisy).mean() > 0.01
+    np.testing.assert_allclose(result, last.estimate[0], atol=1e-4)
+
+
+def test_teacher_gives_the_mixtures_posterior():
+    mixture = random_mixture(spread=0.02)
+    components = Components.of(mixture)
+    teacher = Teacher(np.zeros((1, 1, 8, 8), np.float16), components, torch.device("cpu"))
+    noisy = type(mixture)(mixture.weights, mixture.means, mixture.covariances + 0.09 * np.eye(63))
+    coefficients, _ = noisy.sample(50, random_state=0)
+    patches = torch.tensor(coefficients @ mean_free_basis(1) + 0.7).float()
+    posterior = teacher.posterior(patches, torch.full((50,), 0.3))
+    np.testing.assert_allclose(posterior, noisy.responsibilities(coefficients), atol=1e-3)
