@@ -10,19 +10,65 @@ from mixtura._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from mixtura._loading import load as load
+    from mixtura.attention.captioner import AttentionCaptioner as AttentionCaptioner
+    from mixtura.attention.classifier import AttentionClassifier as AttentionClassifier
     from mixtura.core.coreset import Coreset as Coreset
     from mixtura.core.mixture import Mixture as Mixture
+    from mixtura.imaging.blur import Blur as Blur
+    from mixtura.imaging.noise import ClippedNoise as ClippedNoise
+    from mixtura.imaging.noise import CorrelatedNoise as CorrelatedNoise
+    from mixtura.imaging.noise import GaussianNoise as GaussianNoise
+    from mixtura.imaging.noise import Noise as Noise
+    from mixtura.imaging.noise import PoissonGaussianNoise as PoissonGaussianNoise
+    from mixtura.imaging.noise_estimation import estimate_noise as estimate_noise
+    from mixtura.imaging.operators import Operator as Operator
+    from mixtura.imaging.operators import check_adjoint as check_adjoint
     from mixtura.imaging.prior import PatchPrior as PatchPrior
+    from mixtura.imaging.sampling import Bayer as Bayer
+    from mixtura.imaging.sampling import Downsample as Downsample
+    from mixtura.imaging.sampling import Mask as Mask
+    from mixtura.imaging.solver import restore as restore
+    from mixtura.imaging.tasks import deblur as deblur
+    from mixtura.imaging.tasks import dejpeg as dejpeg
+    from mixtura.imaging.tasks import demosaic as demosaic
+    from mixtura.imaging.tasks import denoise as denoise
+    from mixtura.imaging.tasks import inpaint as inpaint
+    from mixtura.imaging.tasks import upscale as upscale
     from mixtura.io.tables import open_table as open_table
+    from mixtura.models.gaussian import GaussianMixture as GaussianMixture
+    from mixtura.models.selection import select_mixture as select_mixture
     from mixtura.training.learn import learn_prior as learn_prior
 
 _PUBLIC = {
+    "AttentionCaptioner": "attention.captioner",
+    "AttentionClassifier": "attention.classifier",
+    "Bayer": "imaging.sampling",
+    "Blur": "imaging.blur",
+    "ClippedNoise": "imaging.noise",
     "Coreset": "core.coreset",
+    "CorrelatedNoise": "imaging.noise",
+    "Downsample": "imaging.sampling",
+    "GaussianNoise": "imaging.noise",
+    "Mask": "imaging.sampling",
+    "GaussianMixture": "models.gaussian",
     "Mixture": "core.mixture",
+    "select_mixture": "models.selection",
+    "Noise": "imaging.noise",
+    "Operator": "imaging.operators",
     "PatchPrior": "imaging.prior",
+    "PoissonGaussianNoise": "imaging.noise",
+    "check_adjoint": "imaging.operators",
+    "deblur": "imaging.tasks",
+    "dejpeg": "imaging.tasks",
+    "demosaic": "imaging.tasks",
+    "denoise": "imaging.tasks",
+    "estimate_noise": "imaging.noise_estimation",
+    "inpaint": "imaging.tasks",
     "learn_prior": "training.learn",
     "load": "_loading",
     "open_table": "io.tables",
+    "restore": "imaging.solver",
+    "upscale": "imaging.tasks",
 }
 
 __all__ = sorted(_PUBLIC)

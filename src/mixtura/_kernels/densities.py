@@ -72,16 +72,16 @@ def _triangular_distance(strips: Any, at: int, factors: Any, biases: Any, k: int
 
 
 @kernel
-def score_strip(strips: Any, model: Any, first: int, last: int, scores: Any, at: int) -> None:
-    """Write the scores of components `first` to `last` to ``scores[at:]``, a strip each.
+def score_strip(strips: Any, model: Any, components: Any, scores: Any, at: int) -> None:
+    """Write the scores of the listed components to ``scores[at:]``, a strip each.
 
     `strips` holds the d columns and has room for d + 1 more. The last gets the best score.
     """
     factors, biases, constants, anchors, far = model
     d, size = biases.shape[1], height(strips)
     best = filled(strips, -np.inf)
-    for k in range(first, last):
-        source = 0
+    for slot in range(len(components)):
+        k, source = item(components, slot), 0
         if far[k]:
             source = d * size
             for j in range(d):
@@ -91,7 +91,7 @@ def score_strip(strips: Any, model: Any, first: int, last: int, scores: Any, at:
         else:
             distance = _diagonal_distance(strips, source, factors, biases, k)
         score = item(constants, k) - distance
-        write(scores, at + (k - first) * size, score)
+        write(scores, at + slot * size, score)
         best = maximum(score, best)
     write(strips, 2 * d * size, best)
 
@@ -116,14 +116,16 @@ def posterior(
     """Fill each row's log-density and best component, and `shares` (n, K) unless it is empty."""
     n, d = X.shape
     count, size = len(model[2]), height(X)
+    # A literal 0 would have the callees compiled once more.
+    everyone, origin = np.arange(count), np.intp(0)
     for first in range(0, n, size):
-        transpose(X, first, strips, 0)
-        score_strip(strips, model, 0, count, scores, 0)
+        transpose(X, first, strips)
+        score_strip(strips, model, everyone, scores, origin)
         best = read(strips, 2 * d * size)
         label = filled(X, 0.0)
         for k in range(count - 1, -1, -1):
             label = where_greater(best, read(scores, k * size), label, k)
-        total, density = exponentiate(scores, 0, count, best, 0.0)
+        total, density = exponentiate(scores, origin, count, best, 0.0)
         write(strips, 0, density)
         write(strips, size, label)
         write(strips, 2 * size, 1.0 / total)

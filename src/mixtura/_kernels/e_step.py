@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from mixtura._kernels.accumulate import add_monomials, enqueue, flush, write_monomials
 from mixtura._kernels.densities import exponentiate, score_strip
 from mixtura._kernels.jit import kernel
@@ -41,11 +43,11 @@ def e_step(
     rows, shares, lengths = queues[0], queues[1], queues[2]
     chosen, frame, monomials, sums = broad
     full, spare = model[0].shape[2] == d, d * size
-    likelihood, strip = 0.0, 0
+    everyone, likelihood, strip = np.arange(count), 0.0, np.intp(0)
     for first in range(0, n, size):
         at, present = strip * count * size, min(size, n - first)
-        transpose(X, first, strips, 0)
-        score_strip(strips, model, 0, count, scores, at)
+        transpose(X, first, strips)
+        score_strip(strips, model, everyone, scores, at)
         total, density = exponentiate(scores, at, count, read(strips, 2 * spare), cut)
 
         write(strips, 2 * spare, density)

@@ -119,11 +119,11 @@ def first_lane(_: Any, mask: Any) -> Any:
 
 
 @helper
-def transpose(X: Any, first: int, strips: Any, at: int) -> None:
-    """Copy a strip of rows of X, from row `first`, to ``strips[at:]``. The last row is repeated."""
+def transpose(X: Any, first: int, strips: Any) -> None:
+    """Copy a strip of rows of X, from row `first`, to `strips`. The last row is repeated."""
     n, d = X.shape
     size = height(strips)
     for lane in range(size):
         row = min(first + lane, n - 1) * d
         for j in range(d):
-            put(strips, at + j * size + lane, item(X, row + j))
+            put(strips, j * size + lane, item(X, row + j))

@@ -1,5 +1,6 @@
 """Checks on rows and weights, and the unit-free measures of columns that defaults rest on."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import ArrayLike
 
 _RELATIVE_FLOOR = 1e-6
 _PROBED_ROWS = 4096
+_GOLDEN = 0.6180339887498949
 _WINDOW = 8
 
 
@@ -72,34 +74,55 @@ def column_moments(X: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarra
         return origins + shifts, np.maximum(squares / masses - shifts**2, 0)
 
 
-def resolutions(X: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """The spacing of each column's distinct values where they lie closest; inf if it has one.
-
-    That is the step of a rounded column, and far below the tightest cluster's width otherwise.
-    """
-    if weights is not None and not weights.all():
-        rows = np.flatnonzero(weights)
-        probe = X[rows[:: -(-len(rows) // _PROBED_ROWS)]]
-    else:
-        probe = X[:: -(-len(X) // _PROBED_ROWS)]
-    steps = np.full(X.shape[1], np.inf)
-    for j, column in enumerate(probe.T):
-        values = np.unique(column[~np.isnan(column)]).astype(np.float64)
-        window = min(_WINDOW, len(values) - 1)
-        if window > 0:
-            steps[j] = (values[window:] - values[:-window]).min() / window
-    return steps
+def probe(X: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """A few thousand of the rows that have any weight, spread over the table."""
+    rows = None if weights is None or weights.all() else np.flatnonzero(weights)
+    n = len(X if rows is None else rows)
+    picks = np.arange(min(n, _PROBED_ROWS))
+    if n > _PROBED_ROWS:
+        # One from each stretch of rows, at an offset that no period in the data can match.
+        picks = picks * n // _PROBED_ROWS + (picks * _GOLDEN % 1 * (n // _PROBED_ROWS)).astype(int)
+    return X[picks if rows is None else rows[picks]]
 
 
-def default_floor(X: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """The variance added to each column when none is given, (d,).
+def default_floor(
+    X: np.ndarray,
+    weights: np.ndarray | None = None,
+    moments: tuple[np.ndarray, np.ndarray] | None = None,
+) -> np.ndarray:
+    """The variance added to each column when none is given, (d,). `moments` saves a pass.
 
     It is a millionth of the column's variance, which gaps between clusters inflate, or if less,
-    the variance of rounding to the column's resolution, which they do not.
+    the variance of rounding to the spacing of its values where they lie closest, which they do not.
     """
-    means, variances = column_moments(X, weights)
-    floor = np.minimum(_RELATIVE_FLOOR * variances, resolutions(X, weights) ** 2 / 12)
+    means, variances = moments or column_moments(X, weights)
+    floor = _RELATIVE_FLOOR * variances
+    for j, (values, _) in enumerate(_distinct_values(X, weights)):
+        if (window := min(_WINDOW, len(values) - 1)) > 0:
+            spacing = (values[window:] - values[:-window]).min() / window
+            floor[j] = min(floor[j], spacing**2 / 12)
     # A constant column has no scale. The smallest of the others keeps a spherical floor small.
     varying = floor > 0
     floor[~varying] = floor[varying].min() if varying.any() else _RELATIVE_FLOOR
     return np.fmax(floor, (8 * np.finfo(np.float64).eps * means) ** 2)
+
+
+def rounding_steps(X: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """The step that each column is rounded to, or 0 unless most of its values are tied, (d,)."""
+    steps = np.zeros(X.shape[1])
+    for j, (values, repeats) in enumerate(_distinct_values(X, weights)):
+        # Counts of distinct values, given as weights, are ties too.
+        tied = 2 * repeats[repeats > 1].sum() > repeats.sum()
+        if len(values) > 1 and (tied or weights is not None):
+            gaps = np.diff(values)
+            closest = np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]])
+            step = np.median(np.repeat(closest, repeats))
+            steps[j] = step if tied or step < 1.01 * gaps.min() else 0
+    return steps
+
+
+def _distinct_values(
+    X: np.ndarray, weights: np.ndarray | None
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    for column in probe(X, weights).T:
+        yield np.unique(column[~np.isnan(column)].astype(np.float64), return_counts=True)

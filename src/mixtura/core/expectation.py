@@ -80,7 +80,7 @@ def assigned_grams(
     X: np.ndarray, components: np.ndarray, shares: np.ndarray, anchors: np.ndarray, diagonal: bool
 ) -> np.ndarray:
     """Gram matrices about `anchors`, with row i in ``components[i]`` by ``shares[i]``, (n, c)."""
-    queues = _queues(anchors, diagonal)
+    queues = new_queues(anchors, diagonal)
     X = frozen(X, working_type(X))
     add_assigned(X, frozen(components, np.int32), frozen(shares, np.float64), queues)
     return queues[-1]
@@ -146,7 +146,7 @@ class _Step:
         sums = aligned((len(self.padded), terms, VECTOR_BYTES // dtype.itemsize), dtype)
         monomials = aligned((_TILE_STRIPS, terms, scorer.height), dtype)
         scores = aligned((_TILE_STRIPS, mixture.n_components, scorer.height), dtype)
-        queues = _queues(mixture.means, mixture._diagonal)
+        queues = new_queues(mixture.means, mixture._diagonal)
         broad = (self.padded, self.frame, monomials, sums)
         cut = NEGLIGIBLE[dtype.itemsize]
         likelihood = e_step(
@@ -182,7 +182,8 @@ def _expect_chunk(mixture: Mixture, n_jobs: int | None, chunk: Any) -> Moments:
     return expect(mixture, X, weights, n_jobs=n_jobs)
 
 
-def _queues(anchors: np.ndarray, diagonal: bool) -> tuple[np.ndarray, ...]:
+def new_queues(anchors: np.ndarray, diagonal: bool) -> tuple[np.ndarray, ...]:
+    """The empty `queues` of `accumulate`."""
     count, d = anchors.shape
     width = _round_up(d + 1, PANEL)
     return (

@@ -52,9 +52,9 @@ class Mixture:
         covariance_type: str | None = None,
     ) -> None:
         weights, means, covariances = (
-            _finite(weights, "weights"),
-            _finite(means, "means"),
-            _finite(covariances, "covariances"),
+            finite_array(weights, "weights"),
+            finite_array(means, "means"),
+            finite_array(covariances, "covariances"),
         )
         if means.ndim != 2 or means.size == 0:
             raise ValueError(f"means must have the shape (K, d), not {means.shape}")
@@ -175,7 +175,7 @@ class Mixture:
         """The mixture of the other columns, given that `columns` take `values`."""
         given = self._positions(columns)
         rest = np.setdiff1d(np.arange(self.n_features), given)
-        point = np.atleast_1d(_finite(values, "values"))
+        point = np.atleast_1d(finite_array(values, "values"))
         if point.shape != given.shape:
             raise ValueError(f"values must have the shape {given.shape}, not {point.shape}")
         if rest.size == 0:
@@ -281,7 +281,8 @@ class Mixture:
         }
 
 
-def _finite(values: ArrayLike, name: str) -> np.ndarray:
+def finite_array(values: ArrayLike, name: str) -> np.ndarray:
+    """A float64 copy of the parameter `name`."""
     try:
         array = np.asarray(values).astype(np.float64, casting="same_kind")
     except (TypeError, ValueError) as error:

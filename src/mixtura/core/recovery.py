@@ -6,20 +6,20 @@ from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
 
 
-def spikes(moments: Moments, floor: float | np.ndarray) -> np.ndarray:
-    """Which components sit on a single point, so that the floor is all their width, (K,)."""
-    return (moments.variances <= floor).all(1)
+def flat_columns(moments: Moments, floor: float | np.ndarray) -> np.ndarray:
+    """Where the floor is all of a component's width, (K, d)."""
+    return moments.variances <= 1e-3 * floor
 
 
 def needless_spikes(
     moments: Moments, mixture: Mixture, floor: float | np.ndarray, share: float
 ) -> np.ndarray:
-    """Which spikes have less than `share` of the weight, and lie within a sound component.
+    """Which components sit on one point, inside a sound one, with under `share` of the weight.
 
     A heavy spike is a value that the data repeats, and a distant one holds an outlier that would
     distort any other component. Both would only form again.
     """
-    found = spikes(moments, floor)
+    found = flat_columns(moments, floor).all(1)
     needless = found & (moments.counts < share * moments.weight)
     for k in np.flatnonzero(needless):
         whiteners = mixture._each(mixture._whiteners)[~found]

@@ -1,0 +1,89 @@
+"""Warnings that name why a fit is degenerate."""
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from mixtura.core.columns import probe
+from mixtura.core.em import Fit
+from mixtura.core.moments import Moments
+from mixtura.core.recovery import flat_columns
+from mixtura.models._inputs import Table
+
+# The variance left in a standardised column that others explain. float32 rounding leaves 1e-14.
+_COLLINEAR = 1e-10
+_IDENTICAL_SHARE = 0.2
+
+
+def warn_about(fit: Fit, floor: np.ndarray, table: Table) -> None:
+    """Warn of whatever a user should know about this fit."""
+    if fit.moments is None:
+        return
+    if not fit.converged:
+        message = (
+            "Best performing initialization did not converge. Raise max_iter or tol, or try "
+            "another start."
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    if fit.recovered:
+        message = f"{fit.recovered} of the components collapsed during EM, and were re-seeded"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    for message in _causes(fit, fit.moments, table, floor):
+        warnings.warn(message, UserWarning, stacklevel=3)
+
+
+def _causes(fit: Fit, moments: Moments, table: Table, floor: np.ndarray) -> Iterator[str]:
+    count, d = moments.means.shape
+    kind, constant = fit.mixture.covariance_type, table.columns[1] == 0
+    rows = probe(table.rows, table.weights)
+    repeats = _repeats(rows)
+    if len(repeats) < count and table.n_rows > len(rows):
+        repeats = _repeats(table.rows if table.weights is None else table.rows[table.weights > 0])
+    if len(repeats) < count:
+        yield (
+            f"there are fewer distinct rows ({len(repeats)}) than components ({count}), so some "
+            "components coincide"
+        )
+        return
+    if constant.any():
+        yield f"the values are constant in {table.name(constant)}: only reg_covar gives them a width"
+    matrices = {"full": count, "tied": 1}.get(kind, 0)
+    if table.n_rows < 2 * d * matrices:
+        yield (
+            f"{table.n_rows} rows are too few for {kind} covariances of {d} columns with "
+            f"n_components={count}: use covariance_type='diag', or a larger reg_covar"
+        )
+        return
+    if matrices and (tied := _collinear(rows)).any():
+        yield f"{table.name(tied)} are collinear: only reg_covar gives them a width across that"
+    if repeats.max() >= max(10, _IDENTICAL_SHARE * repeats.sum()):
+        share = repeats.max() / repeats.sum()
+        yield f"{share:.0%} of the rows are identical, and a component may collapse onto them"
+    flat = flat_columns(moments, floor) & ~constant
+    if kind != "tied" and flat.any():
+        yield (
+            f"components {np.flatnonzero(flat.any(1)).tolist()} have collapsed in "
+            f"{table.name(flat.any(0))}, onto identical values, lone rows or a cluster far "
+            "narrower than reg_covar"
+        )
+
+
+def _repeats(rows: np.ndarray) -> np.ndarray:
+    """How often each distinct row occurs."""
+    whole_rows = np.dtype((np.void, rows.shape[1] * rows.itemsize))
+    return np.unique(np.ascontiguousarray(rows).view(whole_rows), return_counts=True)[1]
+
+
+def _collinear(rows: np.ndarray) -> np.ndarray:
+    """The columns that take part in an exact linear relation, (d,)."""
+    rows = rows[~np.isnan(rows).any(1)].astype(np.float64)
+    found = np.zeros(rows.shape[1], bool)
+    if len(rows) < 2 * rows.shape[1]:
+        return found
+    varying = (rows != rows[0]).any(0)
+    if varying.sum() > 1:
+        values, vectors = np.linalg.eigh(np.corrcoef(rows[:, varying], rowvar=False))
+        found[varying] = (np.abs(vectors[:, values < _COLLINEAR]) > 1e-3).any(1)
+    return found

@@ -1,0 +1,122 @@
+"""Checks on `GaussianMixture`'s parameters, and the parts of a start that a user gives."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from mixtura._parallel import thread_count
+from mixtura.core import covariance
+from mixtura.core.mixture import Mixture, finite_array
+from mixtura.core.start import METHODS
+
+_LEAST = {
+    "n_components": 1,
+    "max_iter": 0,
+    "n_init": 1,
+    "verbose": 0,
+    "verbose_interval": 1,
+    "refine_passes": 0,
+}
+_CHOICES = {
+    "covariance_type": covariance.TYPES,
+    "init_params": METHODS,
+    "algorithm": ("exact", "truncated"),
+}
+
+
+def check_parameters(model: Any) -> None:
+    """Raise a ValueError that names the first parameter with a value that it cannot take."""
+
+    def require(name: str, valid: bool, wanted: str) -> None:
+        if not valid:
+            raise ValueError(f"{name} must be {wanted}, not {getattr(model, name)!r}")
+
+    for name, least in _LEAST.items():
+        value = getattr(model, name)
+        require(name, isinstance(value, Integral) and value >= least, f"an integer >= {least}")
+    for name, choices in _CHOICES.items():
+        value = getattr(model, name)
+        require(name, isinstance(value, str) and value in choices, f"one of {choices}")
+    require("tol", isinstance(model.tol, Real) and model.tol >= 0, "a number >= 0")
+    require("warm_start", isinstance(model.warm_start, bool | np.bool_), "True or False")
+    require(
+        "reg_covar", _is_floor(model.reg_covar), "'auto', a number >= 0, or one for each column"
+    )
+    size = model.coreset_size
+    valid = size is None or (isinstance(size, Integral) and size >= model.n_components)
+    require("coreset_size", valid, "None or an integer >= n_components")
+    thread_count(model.n_jobs)
+
+
+def _is_floor(value: Any) -> bool:
+    if isinstance(value, str):
+        return value == "auto"
+    floor = np.asarray(value)
+    if floor.dtype.kind not in "iuf" or floor.ndim > 1:
+        return False
+    return bool(((floor >= 0) & (floor < math.inf)).all())
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """A generator by scikit-learn's rules, under which None follows ``numpy.random.seed``."""
+    if isinstance(random_state, np.random.Generator):
+        return random_state
+    if isinstance(random_state, Integral) and random_state >= 0:
+        return np.random.default_rng(int(random_state))
+    return np.random.default_rng(check_random_state(random_state).randint(2**31, size=4))
+
+
+@dataclass(frozen=True)
+class GivenStart:
+    """What `weights_init`, `means_init` and `precisions_init` fix of the start."""
+
+    weights: np.ndarray | None
+    means: np.ndarray | None
+    covariances: np.ndarray | None
+    covariance_type: str
+
+    @classmethod
+    def of(cls, model: Any, d: int) -> "GivenStart":
+        """The checked values of a model that is to be fitted on d columns."""
+        count, kind = model.n_components, model.covariance_type
+        weights = _shaped(model.weights_init, "weights_init", (count,))
+        if weights is not None and (weights.min() < 0 or abs(weights.sum() - 1) > 1e-5):
+            raise ValueError("weights_init must be non-negative and sum to 1")
+        covariances = None
+        if model.precisions_init is not None:
+            precisions = finite_array(model.precisions_init, "precisions_init")
+            covariance.check(precisions, kind, count, d, "precisions_init")
+            roots = covariance.roots(covariance.stacked(precisions, kind, d), "precisions_init")
+            stack = covariance.inverses(covariance.inverse_roots(roots))
+            covariances = covariance.unstacked(stack, kind)
+        return cls(weights, _shaped(model.means_init, "means_init", (count, d)), covariances, kind)
+
+    def mixture(self) -> Mixture | None:
+        """The start, if all of it is given."""
+        if self.weights is None or self.means is None or self.covariances is None:
+            return None
+        return Mixture(self.weights, self.means, self.covariances, self.covariance_type)
+
+    def over(self, found: Mixture) -> Mixture:
+        """`found`, with the given weights and covariances in place of its own."""
+        if self.weights is None and self.covariances is None:
+            return found
+        return Mixture(
+            found.weights if self.weights is None else self.weights,
+            found.means,
+            found.covariances if self.covariances is None else self.covariances,
+            self.covariance_type,
+        )
+
+
+def _shaped(values: Any, name: str, shape: tuple[int, ...]) -> np.ndarray | None:
+    if values is None:
+        return None
+    array = finite_array(values, name)
+    if array.shape != shape:
+        raise ValueError(f"{name} must have the shape {shape}, not {array.shape}")
+    return array
