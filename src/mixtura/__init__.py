@@ -35,8 +35,10 @@ if TYPE_CHECKING:
     from mixtura.imaging.tasks import inpaint as inpaint
     from mixtura.imaging.tasks import upscale as upscale
     from mixtura.io.tables import open_table as open_table
+    from mixtura.models.coresets import build_coreset as build_coreset
     from mixtura.models.gaussian import GaussianMixture as GaussianMixture
     from mixtura.models.selection import select_mixture as select_mixture
+    from mixtura.models.stream import CoresetStream as CoresetStream
     from mixtura.training.learn import learn_prior as learn_prior
 
 _PUBLIC = {
@@ -46,12 +48,14 @@ _PUBLIC = {
     "Blur": "imaging.blur",
     "ClippedNoise": "imaging.noise",
     "Coreset": "core.coreset",
+    "CoresetStream": "models.stream",
     "CorrelatedNoise": "imaging.noise",
     "Downsample": "imaging.sampling",
     "GaussianNoise": "imaging.noise",
     "Mask": "imaging.sampling",
     "GaussianMixture": "models.gaussian",
     "Mixture": "core.mixture",
+    "build_coreset": "models.coresets",
     "select_mixture": "models.selection",
     "Noise": "imaging.noise",
     "Operator": "imaging.operators",

@@ -12,6 +12,7 @@ _KINDS = {
     "AttentionCaptioner": "mixtura.attention.captioner",
     "AttentionClassifier": "mixtura.attention.classifier",
     "Coreset": "mixtura.core.coreset",
+    "CoresetStream": "mixtura.models.stream",
     "DeepGaussianMixture": "mixtura.models.deep",
     "GaussianMixture": "mixtura.models.gaussian",
     "Mixture": "mixtura.core.mixture",

@@ -51,14 +51,28 @@ def thread_count(n_jobs: int | None = None) -> int:
     """
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}")
-    if getattr(_state().local, "nested", False):
+    local = _state().local
+    if getattr(local, "nested", False):
         return 1
+    n_jobs = getattr(local, "n_jobs", None) if n_jobs is None else n_jobs
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     if n_jobs is None:
         cap = os.environ.get("OMP_NUM_THREADS", "")
         return max(1, min(cores, int(cap))) if cap.isdecimal() else cores
     return int(n_jobs) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs))
+
+
+@contextmanager
+def limited_threads(n_jobs: int | None) -> Iterator[None]:
+    """Within the block, and on this thread, let `n_jobs` stand in wherever none is given."""
+    local = _state().local
+    outer = getattr(local, "n_jobs", None)
+    local.n_jobs = outer if n_jobs is None else thread_count(n_jobs)
+    try:
+        yield
+    finally:
+        local.n_jobs = outer
 
 
 @contextmanager

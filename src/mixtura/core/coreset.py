@@ -1,0 +1,242 @@
+"""A coreset as an immutable value."""
+
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mixtura._archive import Archive
+from mixtura._files import PathLike
+from mixtura.core.buffers import frozen, working_type
+
+
+class Coreset:
+    """Weighted rows that stand for a larger table when a mixture is fitted.
+
+    `build_coreset` makes one. ``a + b`` is a coreset of a's table followed by b's, and
+    ``GaussianMixture.fit`` takes one as its data. The arrays are copied, and are read-only.
+
+    Parameters
+    ----------
+    points : array of shape (m, d)
+        NaN is a missing cell.
+    weights : array of shape (m,), optional
+        Positive. The default is 1 for each point.
+    n_components : int, default=10
+        The number of components that `compress` plans for.
+    feature_names : list of str, optional
+
+    Examples
+    --------
+    >>> import numpy as np, mixtura as mx
+    >>> monday, tuesday = np.random.default_rng(0).normal(size=(2, 5000, 3))
+    >>> both = mx.build_coreset(monday, 500) + mx.build_coreset(tuesday, 500)
+    >>> both.compress(500)
+    <Coreset of 500 points in 3 dimensions, for 10,000 rows>
+    """
+
+    _FORMAT_VERSION = 1
+
+    def __init__(
+        self,
+        points: ArrayLike,
+        weights: ArrayLike | None = None,
+        *,
+        n_components: int = 10,
+        feature_names: Sequence[str] | None = None,
+    ) -> None:
+        points = np.asarray(points)
+        if points.ndim != 2 or not points.shape[1] or points.dtype.kind not in "biuf":
+            raise ValueError(
+                f"points must be numbers of shape (m, d), not {points.dtype} of {points.shape}"
+            )
+        if np.isinf(points).any():
+            raise ValueError("points must not be infinite")
+        weights = np.ones(len(points)) if weights is None else np.array(weights, np.float64)
+        if weights.shape != points.shape[:1]:
+            raise ValueError(f"weights must have the shape {points.shape[:1]}, not {weights.shape}")
+        if not ((weights > 0) & (weights < np.inf)).all():
+            raise ValueError("weights must be positive and finite")
+        names = check_names(feature_names, points.shape[1])
+        self._set(np.array(points, working_type(points)), weights, np.arange(len(points)))
+        self._n_rows, self._names = len(points), names
+        self._n_components = check_count(n_components, "n_components")
+
+    def _set(self, points: np.ndarray, weights: np.ndarray, indices: np.ndarray) -> None:
+        self._points, self._weights, self._indices = map(frozen, (points, weights, indices))
+
+    @classmethod
+    def _unchecked(
+        cls,
+        points: np.ndarray,
+        weights: np.ndarray,
+        indices: np.ndarray,
+        n_rows: int,
+        n_components: int,
+        names: tuple[str, ...] | None,
+    ) -> "Coreset":
+        self = cls.__new__(cls)
+        self._set(points, weights, indices)
+        self._n_rows, self._n_components, self._names = n_rows, n_components, names
+        return self
+
+    @property
+    def points(self) -> np.ndarray:
+        """The chosen rows, in the table's order, (m, d)."""
+        return self._points
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The weight that each point stands for, (m,). They sum to the table's weight."""
+        return self._weights
+
+    @property
+    def indices(self) -> np.ndarray:
+        """Each point's row in the table, from 0 and running on across files and chunks, (m,)."""
+        return self._indices
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows in the table."""
+        return self._n_rows
+
+    @property
+    def n_components(self) -> int:
+        """The number of components that the points were chosen for."""
+        return self._n_components
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        """The columns' names, if the table had them."""
+        return self._names
+
+    def compress(
+        self, size: int, *, n_components: int | None = None, random_state: Any = None
+    ) -> "Coreset":
+        """A coreset of the same table with `size` points, or all of these if there are no more."""
+        # Imported here so that opening a coreset does not load the compiler.
+        from mixtura.core.sensitivity import sample
+
+        k = self._n_components if n_components is None else n_components
+        size, k = check_count(size, "size"), check_count(k, "n_components")
+        return self._drawn(sample, size, k, np.random.default_rng(random_state))
+
+    def _thinned(self, size: int, rng: np.random.Generator) -> "Coreset":
+        """A quicker `compress`, for a coreset that will be compressed again."""
+        from mixtura.core.sensitivity import thin
+
+        return self._drawn(thin, size, self._n_components, rng)
+
+    def _drawn(
+        self, draw: Callable[..., Any], size: int, k: int, rng: np.random.Generator
+    ) -> "Coreset":
+        # Even when all are kept they are copied, since they may be a view of a caller's rows.
+        kept, weights = np.arange(len(self)), self._weights.copy()
+        if len(self) > size:
+            kept, weights = draw(self._points, self._weights, size, k, rng)
+        points, indices = self._points[kept], self._indices[kept]
+        return Coreset._unchecked(points, weights, indices, self._n_rows, k, self._names)
+
+    def _named(self, names: tuple[str, ...] | None) -> "Coreset":
+        arrays = self._points, self._weights, self._indices
+        return Coreset._unchecked(*arrays, self._n_rows, self._n_components, names)
+
+    def save(self, path: PathLike) -> None:
+        """Write a file that `mixtura.load` opens."""
+        Archive("Coreset", self._FORMAT_VERSION, *self._state()).write(path)
+
+    def __add__(self, other: "Coreset") -> "Coreset":
+        if not isinstance(other, Coreset):
+            return NotImplemented
+        widths = self._points.shape[1], other._points.shape[1]
+        if widths[0] != widths[1]:
+            raise ValueError("one coreset has {} columns, and the other {}".format(*widths))
+        points = other._points
+        if self._names and other._names and self._names != other._names:
+            if sorted(self._names) != sorted(other._names):
+                raise ValueError(f"the coresets' columns differ: {self._names} and {other._names}")
+            points = points[:, [other._names.index(name) for name in self._names]]
+        return Coreset._unchecked(
+            np.concatenate([self._points, points]),
+            np.concatenate([self._weights, other._weights]),
+            np.concatenate([self._indices, self._n_rows + other._indices]),
+            self._n_rows + other._n_rows,
+            max(self._n_components, other._n_components),
+            self._names or other._names,
+        )
+
+    def __radd__(self, other: object) -> "Coreset":
+        return self if isinstance(other, int) and other == 0 else NotImplemented  # For sum().
+
+    def __len__(self) -> int:
+        return len(self._points)
+
+    def __repr__(self) -> str:
+        m, d = self._points.shape
+        return f"<Coreset of {m:,} points in {d} dimensions, for {self._n_rows:,} rows>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        arrays = self._points, self._weights, self._indices
+        return Coreset._unchecked, (*arrays, self._n_rows, self._n_components, self._names)
+
+    def _state(self, prefix: str = "") -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        meta = {
+            "n_rows": self._n_rows,
+            "n_components": self._n_components,
+            "feature_names": self._names,
+        }
+        arrays = {"points": self._points, "weights": self._weights, "indices": self._indices}
+        return meta, {prefix + name: array for name, array in arrays.items()}
+
+    @classmethod
+    def _from_state(
+        cls, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray], prefix: str = ""
+    ) -> "Coreset":
+        self = cls(
+            arrays[f"{prefix}points"],
+            arrays[f"{prefix}weights"],
+            n_components=meta["n_components"],
+            feature_names=meta["feature_names"],
+        )
+        n_rows = check_count(meta["n_rows"], "n_rows", least=len(self))
+        indices = arrays[f"{prefix}indices"].astype(np.int64, casting="safe")
+        if indices.shape != (len(self),) or not ((indices >= 0) & (indices < n_rows)).all():
+            raise ValueError("its indices are not rows of its table")
+        self._indices, self._n_rows = frozen(indices), n_rows
+        return self
+
+    @classmethod
+    def _from_archive(cls, archive: Archive) -> "Coreset":
+        return cls._from_state(archive.meta, archive.arrays)
+
+    def _summary(self) -> dict[str, object]:
+        summary = {
+            "points": len(self),
+            "features": self._points.shape[1],
+            "rows summarised": self._n_rows,
+            "total weight": float(self._weights.sum()),
+            "built for components": self._n_components,
+        }
+        return summary | ({"columns": list(self._names)} if self._names else {})
+
+
+def check_count(value: Any, name: str, least: int = 1) -> int:
+    """`value` as an int, which must be at least `least`."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) < 2**62
+    ):
+        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
+    return int(value)
+
+
+def check_names(names: Any, width: int) -> tuple[str, ...] | None:
+    """`names` as a tuple of one string a column, or None."""
+    if names is None:
+        return None
+    if len(names) != width or not all(isinstance(name, str) for name in names):
+        raise ValueError(f"feature_names must be {width} strings")
+    return tuple(map(str, names))

@@ -1,0 +1,145 @@
+"""Choosing a coreset's rows by their sensitivity (Lucic, Faulkner, Krause and Feldman, 2018).
+
+A row's sensitivity bounds its share of the cost of any mixture. It is high far from every rough
+centre and in a small cluster. Rows are drawn in proportion, and weighted by their inverse chance.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mixtura._kernels import sampling as kernels
+from mixtura._parallel import serial_blas
+from mixtura.core.buffers import frozen
+from mixtura.core.calibration import calibrated
+from mixtura.core.columns import column_moments
+from mixtura.core.expectation import label_moments
+from mixtura.core.recovery import reseed
+from mixtura.core.seeding import PackedRows, nearest
+
+_SEEDING_RUNS = 3
+_SEEDING_ROWS = 4096
+_SEEDING_ROWS_PER_CENTRE = 48
+# This share of the final draw follows the bound, so its guarantee holds at a constant factor.
+_BOUND_SHARE = 0.25
+# The variance added to every standardised column of a cell.
+_FLOOR = 1e-3
+_MAX_FULL_FEATURES = 256
+
+#: The rows that are kept, in order, and their new weights.
+Draw = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Weighted rows divided among k cells, with each row's squared distance from its cell."""
+
+    labels: np.ndarray
+    distances: np.ndarray
+    weights: np.ndarray
+    k: int
+
+    @cached_property
+    def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        return frozen(self.labels, np.int32), frozen(self.distances, np.float32)
+
+    @cached_property
+    def sums(self) -> np.ndarray:
+        """Each cell's weight, which is never quite 0, and its weighted sum of distances, (2, k)."""
+        sums = np.zeros((2, self.k))
+        kernels.add_cells(*self._arrays, frozen(self.weights), sums)
+        sums[0] = np.maximum(sums[0], 1e-200)
+        return sums
+
+    def sensitivities(self) -> np.ndarray:
+        """The paper's bound for each row, if the cells are those of the nearest rough centres."""
+        masses, costs = self.sums
+        if not costs.any():  # Every row is on a centre.
+            return (1 / masses)[self.labels]
+        alpha = 16 * (math.log2(self.k) + 2)
+        bounds = (2 * (costs + costs.sum() / alpha) / masses)[self.labels]
+        bounds += self.distances
+        return bounds
+
+    def draw(self, priorities: np.ndarray, size: int, rng: np.random.Generator) -> Draw:
+        """`size` distinct rows, with chances in proportion to weight times priority."""
+        scores = self.weights * priorities
+        np.maximum(scores, 1e-200 * scores.max(), out=scores)
+        masses, costs = self.sums
+        threshold, kept = kernels.certainty(scores, size), np.empty(size, np.int64)
+        innermost = costs / masses / 2 ** (kernels.RINGS // 2)
+        count = kernels.systematic(scores, threshold, *self._arrays, innermost, rng.random(), kept)
+        kept = kept[:count]
+        return kept, self.weights[kept] * np.maximum(1, threshold / scores[kept])
+
+
+def thin(X: np.ndarray, weights: np.ndarray, size: int, k: int, rng: np.random.Generator) -> Draw:
+    """A draw by the bound alone, for a coreset that will be compressed again."""
+    rows, shares = _standardised(X, weights), weights / weights.max()
+    cells = _rough_cells(rows, shares, min(k, size), rng)
+    return _with_total(weights, *cells.draw(cells.sensitivities(), size, rng))
+
+
+def sample(X: np.ndarray, weights: np.ndarray, size: int, k: int, rng: np.random.Generator) -> Draw:
+    """A draw for fitting on: also by each row's influence on a fit, with calibrated weights."""
+    rows, shares = _standardised(X, weights), weights / weights.max()
+    with serial_blas():
+        rough = _rough_cells(rows, shares, min(k, size), rng)
+        cells, d = _gaussian_cells(rows, rough), X.shape[1]
+        # A row's pull on its component grows with its Mahalanobis distance, squared. Against the
+        # loss in likelihood, a component is best served by rows in the root of its weight.
+        influences = (cells.sums[0] ** -0.5)[cells.labels] * (cells.distances + d / 4)
+        bounds = rough.sensitivities()
+        priorities = _BOUND_SHARE * bounds / (shares @ bounds)
+        priorities += (1 - _BOUND_SHARE) * influences / (shares @ influences)
+        kept, drawn = cells.draw(priorities, size, rng)
+        if d <= _MAX_FULL_FEATURES:
+            exact = label_moments(rows, cells.labels, cells.k, shares)
+            drawn = calibrated(rows[kept], cells.labels[kept], drawn, shares[kept], exact, _FLOOR)
+    return _with_total(weights, kept, drawn)
+
+
+def _standardised(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """float32 columns of mean 0 and variance 1, with 0 for a missing cell."""
+    means, variances = column_moments(X, weights / weights.max())
+    rows = np.empty(X.shape, np.float32)
+    factors = np.where(variances > 0, variances, np.inf) ** -0.5
+    kernels.standardise(frozen(X), np.nan_to_num(means), factors, rows)
+    return rows
+
+
+def _rough_cells(rows: np.ndarray, weights: np.ndarray, k: int, rng: np.random.Generator) -> Cells:
+    """The cells of the cheapest of several k-means++ runs."""
+    pool, masses = rows, weights
+    size = max(_SEEDING_ROWS, _SEEDING_ROWS_PER_CENTRE * k)
+    if len(rows) > size:
+        # Seeding on a sample that favours far rows. One that it misses gets a high bound anyway.
+        one = Cells(*nearest(rows, np.zeros((1, rows.shape[1]))), weights, 1)
+        kept, masses = one.draw(one.sensitivities(), size, rng)
+        pool = rows[kept]
+    packed = PackedRows(pool, masses)
+    runs = [pool[packed.plusplus(k, rng, trials=2)] for _ in range(_SEEDING_RUNS)]
+    centres = min(runs, key=lambda run: (masses * nearest(pool, run)[1]).sum())
+    return Cells(*nearest(rows, centres), weights, k)
+
+
+def _gaussian_cells(rows: np.ndarray, rough: Cells) -> Cells:
+    """Each row's likeliest among Gaussians fitted to the cells, and its distance in that metric."""
+    diagonal = rows.shape[1] > _MAX_FULL_FEATURES
+    moments = label_moments(rows, rough.labels, rough.k, rough.weights, diagonal=diagonal)
+    if not moments.counts.all():
+        moments = reseed(moments, moments.counts == 0)
+    pilot = moments.maximize("diag" if diagonal else "full", _FLOOR)
+    labels = pilot.predict(rows)
+    distances = np.maximum(2 * (pilot._constants[labels] - pilot.log_density(rows)), 0)
+    return Cells(labels, distances, rough.weights, rough.k)
+
+
+def _with_total(weights: np.ndarray, kept: np.ndarray, drawn: np.ndarray) -> Draw:
+    """Weights in the input's units and with its total. A row that was certain keeps its own."""
+    own = weights[kept]
+    extra = np.maximum(drawn - own / weights.max(), 0)
+    left_out = max(weights.sum() - own.sum(), 0)
+    return kept, own + (left_out * (extra / extra.sum()) if extra.any() else left_out / len(kept))

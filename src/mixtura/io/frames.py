@@ -1,0 +1,86 @@
+"""Arrays and data frames in memory, as chunks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mixtura.io.chunks import Chunk, checked
+from mixtura.io.table_file import Column, require_numbers
+
+
+def column_names(data: Any) -> tuple[str, ...] | None:
+    """A frame's column names, if they are all strings."""
+    names = getattr(data, "column_names", getattr(data, "columns", None))
+    if names is None or not all(isinstance(name, str) for name in names):
+        return None
+    return tuple(names)
+
+
+def feature_names(data: Any, weights: Any) -> tuple[str, ...] | None:
+    """The names of a frame's columns, less the one that `weights` may name."""
+    names = column_names(data)
+    if not isinstance(weights, str):
+        return names
+    if names is None or weights not in names:
+        raise ValueError(f"there is no column {weights!r} to take the weights from")
+    return tuple(name for name in names if name != weights)
+
+
+def as_rows(data: Any) -> np.ndarray:
+    """A 2-D array of numbers, with NaN for masked and null cells. It is a view where it can be."""
+    if hasattr(data, "iloc") and data.ndim == 2:
+        require_numbers(
+            Column(str(name), None if kind.kind in "biuf" else f"values of type {kind}")
+            for name, kind in data.dtypes.items()
+        )
+        single = all(kind == np.float32 for kind in data.dtypes)
+        return data.to_numpy(np.float32 if single else np.float64, na_value=np.nan)
+    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
+        return _from_arrow(data)
+    if hasattr(data, "toarray"):
+        raise ValueError("sparse matrices are not supported: pass dense chunks of rows")
+    rows = np.asarray(data)
+    if rows.ndim != 2 or not rows.shape[1]:
+        raise ValueError(f"expected a 2-D array of (rows, columns), not the shape {rows.shape}")
+    if rows.dtype.kind == "O":
+        try:
+            rows = rows.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"the rows hold something other than numbers: {error}") from error
+    if rows.dtype.kind not in "biuf":
+        raise ValueError(f"the rows hold values of type {rows.dtype}, not real numbers")
+    return np.where(data.mask, np.nan, rows) if np.ma.is_masked(data) else rows
+
+
+def _from_arrow(data: Any) -> np.ndarray:
+    import pyarrow as pa
+
+    from mixtura.io.table_binary import arrow_holds, arrow_rows
+
+    table = pa.table(data)
+    require_numbers(Column(field.name, arrow_holds(field.type)) for field in table.schema)
+    return arrow_rows(table)
+
+
+def arrange(data: Any, weights: Any, names: Sequence[str] | None) -> tuple[np.ndarray, Any]:
+    """Rows with their columns in the order of `names`, and their weights, neither yet checked."""
+    rows, own = as_rows(data), feature_names(data, weights)
+    if names is not None and own is not None and sorted(own) != sorted(names):
+        raise ValueError(f"its columns are {list(own)}, but they were {list(names)} at first")
+    given, wanted = column_names(data), own if names is None else tuple(names)
+    if given is None or wanted is None or given == wanted:
+        return rows, weights
+    if isinstance(weights, str):
+        weights = rows[:, given.index(weights)]
+    return rows[:, [given.index(name) for name in wanted]], weights
+
+
+def as_chunk(data: Any, weights: Any, names: Sequence[str] | None, width: int | None) -> Chunk:
+    """A checked chunk of a source that has these `names` and this `width`, where known."""
+    if width is not None and np.shape(data) == (0,):
+        return np.empty((0, width)), None
+    rows, weights = arrange(data, weights, names)
+    if width is not None and rows.shape[1] != width:
+        raise ValueError(f"it has {rows.shape[1]} columns, but there were {width} at first")
+    return checked(rows, weights, names)

@@ -1,0 +1,157 @@
+"""Turning whatever a user passes as data into a Source."""
+
+import copy
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from mixtura.core.coreset import Coreset
+from mixtura.io.chunks import Chunk, Source, checked, copy_of, cut
+from mixtura.io.frames import arrange, as_chunk, feature_names
+from mixtura.io.table_file import chunk_rows
+
+
+def is_source(data: Any) -> bool:
+    """Whether `data` is something other than one table in memory."""
+    if isinstance(data, Source | Coreset) or _is_paths(data) or _is_dask(data):
+        return True
+    if isinstance(data, list | tuple):
+        return bool(data) and (_is_table(data[0]) or _is_pair(data[0]))
+    in_memory = isinstance(data, Mapping | bytes | range) or any(
+        hasattr(data, name) for name in ("__array__", "shape")
+    )
+    return isinstance(data, Iterable) and not in_memory
+
+
+def _is_paths(data: Any) -> bool:
+    if isinstance(data, list | tuple):
+        return bool(data) and isinstance(data[0], str | os.PathLike)
+    return isinstance(data, str | os.PathLike)
+
+
+def _is_dask(data: Any) -> bool:
+    return hasattr(data, "__dask_graph__") and hasattr(data, "to_delayed")
+
+
+def _is_table(data: Any) -> bool:
+    return len(getattr(data, "shape", ())) == 2
+
+
+def _is_pair(item: Any) -> bool:
+    return isinstance(item, tuple) and len(item) == 2 and _is_table(item[0])
+
+
+def as_source(data: Any, sample_weight: Any = None, *, client: Any = None) -> Source:
+    """A Source of an array, a frame, paths, chunks, a Dask collection or a coreset."""
+    if isinstance(data, Iterator):  # Such as Path.glob's.
+        head = list(islice(data, 1))
+        data = [*head, *data] if _is_paths(head) else chain(head, data)
+    source: Source
+    if isinstance(data, Source | Coreset) and sample_weight is not None:
+        raise ValueError("a coreset or an opened table brings its own weights: drop sample_weight")
+    if isinstance(data, Source):
+        source = data
+    elif isinstance(data, Coreset):
+        source = ArraySource(data.points, data.weights)
+        source.names = data.feature_names
+    elif _is_paths(data):
+        from mixtura.io.tables import open_table
+
+        if not isinstance(sample_weight, str | None):
+            raise ValueError("with files, sample_weight must be the name of a column")
+        source = open_table(data, weights=sample_weight)
+    elif _is_dask(data):
+        from mixtura.io.table_dask import DaskSource
+
+        source = DaskSource(data, sample_weight)
+    elif is_source(data):
+        source = IterableSource(data, sample_weight)
+    else:
+        source = ArraySource(data, sample_weight)
+    if client is not None:
+        if not hasattr(client, "submit"):
+            raise ValueError(f"client must be a dask.distributed.Client, not {client!r}")
+        source = copy.copy(source) if source.rereadable else source
+        source.client = client
+    return source
+
+
+class ArraySource(Source):
+    """One array or frame. A memory map is converted and checked a chunk at a time."""
+
+    def __init__(self, data: Any, weights: Any) -> None:
+        self.names = feature_names(data, weights)
+        rows, weights = arrange(data, weights, None)
+        self.n_rows, self.n_features = rows.shape
+        if weights is not None and np.shape(weights) != (len(rows),):
+            raise ValueError(
+                f"there are {len(rows)} rows, but the weights have shape {np.shape(weights)}"
+            )
+        self._data = rows, None if weights is None else np.asarray(weights)
+        self._sent: list[Any] | None = None
+
+    def _read(self) -> Iterator[Chunk]:
+        step = chunk_rows(self.n_features)
+        for start in range(0, len(self._data[0]), step):
+            yield checked(*cut(self._data, start, start + step), self.names, start)
+
+    def _portable_chunks(self) -> Iterable[Any]:
+        if self.client is None:
+            return self.chunks()
+        if self._sent is None:
+            # Unlike scattered data, a task's result is made again if its worker dies.
+            self._sent = [self.client.submit(tuple, chunk, pure=False) for chunk in self.chunks()]
+        return self._sent
+
+
+class IterableSource(Source):
+    """Arrays, frames or ``(rows, weights)`` pairs. An iterator can be read only once."""
+
+    def __init__(self, items: Iterable[Any], weights: Any) -> None:
+        if not isinstance(weights, str | None):
+            raise ValueError(
+                "with chunks, sample_weight must be the name of a column; "
+                "or give each chunk as a pair, (rows, weights)"
+            )
+        self._items, self._weights = items, weights
+        self.rereadable = not isinstance(items, Iterator)
+        # Looking at the first chunk begins the first pass, in case there can be no second.
+        rest, head = iter(items), []
+        for item in rest:
+            head.append(item)
+            if np.shape(data := self._split(item)[0]) != (0,):
+                break
+        else:
+            raise ValueError("there are no chunks of rows")
+        self.names = feature_names(data, self._split(item)[1])
+        self.n_features = self._convert(item, len(head), None)[0].shape[1]
+        self._begun: Iterable[Any] | None = chain(head, rest)
+        self._first_count: int | None = None
+
+    def _split(self, item: Any) -> tuple[Any, Any]:
+        return item if _is_pair(item) else (item, self._weights)
+
+    def _convert(self, item: Any, number: int, width: int | None) -> Chunk:
+        try:
+            chunk = as_chunk(*self._split(item), self.names, width)
+        except ValueError as error:
+            raise ValueError(f"chunk {number}: {error}") from error
+        # A generator may fill one buffer again and again.
+        return chunk if isinstance(self._items, Sequence) else copy_of(chunk)
+
+    def _read(self) -> Iterator[Chunk]:
+        items, self._begun = self._begun or self._items, None
+        count = 0
+        for number, item in enumerate(items, 1):
+            chunk = self._convert(item, number, self.n_features)
+            count += len(chunk[0])
+            yield chunk
+        if self._first_count not in (None, count):
+            raise ValueError(
+                f"the chunks had {self._first_count} rows on one pass and {count} on the next: "
+                "pass iter(chunks) if they can be read only once"
+            )
+        self._first_count = count

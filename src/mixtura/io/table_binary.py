@@ -1,0 +1,119 @@
+"""Reading Parquet and ``.npy`` files."""
+
+import tokenize
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import parquet
+
+from mixtura.io.table_file import Column, TableFile, check_width, chunk_rows, distinct_names
+
+#: A file is cut into pieces of about this many cells, so that a cluster can share one file.
+SPAN_CELLS = 1 << 24
+
+
+def arrow_holds(kind: pa.DataType) -> str | None:
+    """What a column of an Arrow type holds, or None for numbers."""
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    numeric = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    if any(test(kind) for test in numeric):
+        return None
+    if pa.types.is_null(kind):
+        return "no values"
+    if pa.types.is_temporal(kind):
+        return "dates or times"
+    return "text" if "string" in str(kind) else f"values of type {kind}"
+
+
+def arrow_rows(table: Any) -> np.ndarray:
+    """An Arrow table or batch of numbers as rows: float32 if every column is, else float64."""
+    single = all(kind in (pa.float16(), pa.float32()) for kind in table.schema.types)
+    kind, dtype = (pa.float32(), np.float32) if single else (pa.float64(), np.float64)
+    columns = np.empty((table.num_columns, table.num_rows), dtype)
+    for i, column in enumerate(table.columns):
+        columns[i] = column.cast(kind, safe=False).to_numpy(zero_copy_only=False)
+    return np.ascontiguousarray(columns.T)
+
+
+class ParquetFile(TableFile):
+    """A Parquet file, read a few pages at a time whatever the size of its row groups."""
+
+    def __init__(self, file: pa.NativeFile) -> None:
+        self._file = parquet.ParquetFile(file, buffer_size=1 << 18, pre_buffer=False)
+        schema = self._file.schema_arrow
+        check_width(len(schema))
+        self._names = schema.names
+        self.columns = [
+            Column(name, arrow_holds(field.type), field.name.startswith("__index_level_"))
+            for name, field in zip(distinct_names(schema.names), schema, strict=True)
+        ]
+        self.n_rows = self._file.metadata.num_rows
+        self.empty = self.n_rows == 0
+
+    def spans(self) -> list[range]:
+        spans, start, cells = [], 0, 0
+        for group in range(self._file.num_row_groups):
+            cells += self._file.metadata.row_group(group).num_rows * len(self.columns)
+            if cells >= SPAN_CELLS or group + 1 == self._file.num_row_groups:
+                spans.append(range(start, group + 1))
+                start, cells = group + 1, 0
+        return spans
+
+    def rows_before(self, span: range | None) -> int:
+        groups = range(span.start if span else 0)
+        return sum(self._file.metadata.row_group(group).num_rows for group in groups)
+
+    def read(self, positions: Sequence[int], span: range | None) -> Iterator[np.ndarray]:
+        names = [self._names[i] for i in positions]
+        for i, name in zip(positions, names, strict=True):
+            if self.columns[i].holds not in (None, "no values"):
+                raise ValueError(f"column {name!r} holds {self.columns[i].holds}, not numbers")
+            if self._names.count(name) > 1:
+                raise ValueError(f"it has several columns named {name!r}")
+        for group in range(self._file.num_row_groups) if span is None else span:
+            for batch in self._file.iter_batches(chunk_rows(len(names)), [group], names):
+                yield arrow_rows(batch.select(names))
+
+
+class NumpyFile(TableFile):
+    """A ``.npy`` file of rows, of one column, or of records with named fields."""
+
+    def __init__(self, path: str) -> None:
+        try:
+            array = np.load(path, mmap_mode="r", allow_pickle=False)
+        except (OverflowError, SyntaxError, TypeError, ValueError, tokenize.TokenError) as error:
+            raise ValueError(f"it is a damaged NumPy file, or holds objects ({error})") from error
+        fields = array.dtype.names
+        if array.ndim not in ((1,) if fields else (1, 2)):
+            raise ValueError(f"its array has the shape {array.shape}, not (rows, columns)")
+        self._array = array if fields or array.ndim == 2 else array[:, None]
+        check_width(len(fields) if fields else self._array.shape[1])
+        self.named = bool(fields)
+        kinds = [array.dtype[name] for name in fields] if fields else [array.dtype]
+        kinds *= 1 if fields else self._array.shape[1]
+        self.columns = [
+            Column(name, None if kind.kind in "biuf" else f"values of type {kind}")
+            for name, kind in zip(distinct_names(fields or [""] * len(kinds)), kinds, strict=True)
+        ]
+        self.n_rows = len(array)
+        self.empty = array.size == 0
+
+    def spans(self) -> list[range]:
+        rows, step = range(len(self._array)), SPAN_CELLS // max(1, len(self.columns))
+        return [] if self.empty else [rows[start : start + step] for start in rows[::step]]
+
+    def read(self, positions: Sequence[int], span: range | None) -> Iterator[np.ndarray]:
+        for column in (self.columns[i] for i in positions):
+            if column.holds:
+                raise ValueError(f"column {column.name!r} holds {column.holds}, not numbers")
+        array = self._array if span is None else self._array[span.start : span.stop]
+        fields, step = array.dtype.names, chunk_rows(len(self.columns))
+        for start in range(0, len(array), step):
+            part = array[start : start + step]
+            if fields:
+                yield np.column_stack([part[fields[i]] for i in positions])
+            else:
+                yield np.take(np.asarray(part), positions, axis=1)

@@ -1,0 +1,70 @@
+"""Dask arrays and frames as a Source. Each block of rows is a shard."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import dask
+import numpy as np
+
+from mixtura.io.chunks import Chunk, Shard, Source, read_here, rechunk
+from mixtura.io.frames import as_chunk, feature_names
+from mixtura.io.table_file import chunk_rows
+
+
+class DaskSource(Source):
+    """`weights` is the name of a frame's column, or an array or series with the same rows."""
+
+    def __init__(self, data: Any, weights: Any) -> None:
+        if getattr(data, "ndim", None) != 2:
+            raise ValueError("a Dask collection must be a 2-D array or a DataFrame")
+        self.names = feature_names(data, weights)
+        self.n_features = int(data.shape[1]) - isinstance(weights, str)
+        if hasattr(data, "rechunk"):
+            data = data.rechunk({1: -1})
+            self.n_rows = None if np.isnan(data.shape[0]) else int(data.shape[0])
+        blocks = _blocks(data)
+        hold = dask.delayed(partial(_hold, self.names, self.n_features))
+        pairs = zip(blocks, _weight_blocks(data, weights, len(blocks)), strict=True)
+        self._shards = [hold(number, *pair) for number, pair in enumerate(pairs)]
+
+    def shards(self) -> Sequence[Any]:
+        return self._shards
+
+    def _read(self) -> Iterator[Chunk]:
+        for shard in self._shards:
+            yield from read_here(shard).read()
+
+
+def _blocks(collection: Any) -> list[Any]:
+    blocks = collection.to_delayed()
+    return blocks.ravel().tolist() if isinstance(blocks, np.ndarray) else blocks
+
+
+def _weight_blocks(data: Any, weights: Any, count: int) -> list[Any]:
+    if isinstance(weights, str | None):
+        return [weights] * count
+    if hasattr(data, "rechunk") and not np.isnan(data.shape[0]):
+        from dask import array
+
+        weights = array.asarray(weights)
+        if weights.shape != data.shape[:1]:
+            raise ValueError(
+                f"there are {data.shape[0]} rows, but the weights have shape {weights.shape}"
+            )
+        weights = weights.rechunk(data.chunks[:1])
+    if not hasattr(weights, "to_delayed") or weights.npartitions != count:
+        raise ValueError("sample_weight must name a column, or have the same partitions as X")
+    return _blocks(weights)
+
+
+def _hold(names: Sequence[str] | None, width: int, number: int, block: Any, weights: Any) -> Shard:
+    try:
+        rows, weights = as_chunk(block, weights, names, width)
+    except ValueError as error:
+        raise ValueError(f"partition {number}: {error}") from error
+    return Shard(number, partial(_pieces, rows, weights))
+
+
+def _pieces(rows: np.ndarray, weights: np.ndarray | None) -> Iterator[Chunk]:
+    return rechunk([(rows, weights)], chunk_rows(rows.shape[1]))

@@ -1,0 +1,138 @@
+"""Finding table files, and opening each by what its first bytes say it is."""
+
+import bz2
+import errno
+import glob
+import gzip
+import io
+import lzma
+import os
+import re
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import pyarrow as pa
+
+from mixtura._files import PathLike
+from mixtura.io.table_binary import NumpyFile, ParquetFile
+from mixtura.io.table_file import TableFile
+from mixtura.io.table_layout import TextOptions
+from mixtura.io.table_text import TextFile
+
+STDIN = "-"
+_COMPRESSIONS = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_PARQUET, _NUMPY = b"PAR1", b"\x93NUMPY"
+_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+
+
+def find_tables(paths: PathLike | Iterable[PathLike]) -> list[str]:
+    """The files that these paths, folders and glob patterns name. Matches are sorted."""
+    found = []
+    for path in map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths):
+        path = os.path.expanduser(path)
+        if path == STDIN or os.path.exists(path):
+            matches = [path]
+        elif "://" in path:
+            raise ValueError(f"{path} is a URL: download it, or read it with Dask")
+        else:
+            matches = glob.glob(path, recursive=True)
+        if not matches:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+        files = {file for match in matches for file in _files_under(match)}
+        if not files:
+            raise ValueError(f"{path} holds no files")
+        found += sorted(files, key=_natural)
+    if not found:
+        raise ValueError("no table was given")
+    return found
+
+
+def _files_under(path: str) -> Iterator[str]:
+    if path == STDIN or not os.path.isdir(path):
+        yield path
+        return
+    for name in os.listdir(path):
+        # Spark and Dask leave _SUCCESS, _metadata and hidden checksums beside their data.
+        if not name.startswith((".", "_")):
+            yield from _files_under(os.path.join(path, name))
+
+
+def _natural(path: str) -> tuple[list[Any], str]:
+    """A sort key that puts part.2 before part.10."""
+    parts = re.split(r"([0-9]+)", path)
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], path
+
+
+def is_stream(path: str) -> bool:
+    """Whether this is standard input or a pipe, which can be read only once."""
+    return path == STDIN or not os.path.isfile(path)
+
+
+def shown_name(path: str) -> str:
+    """What messages call a file."""
+    return "standard input" if path == STDIN else path
+
+
+@contextmanager
+def blamed_on(name: str) -> Iterator[None]:
+    """Put the file's name in front of whatever goes wrong in reading it."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise ValueError(f"{name}: it is damaged ({error})") from error
+        raise OSError(error.errno, error.strerror, name) from error
+    except (EOFError, lzma.LZMAError, zlib.error, pa.ArrowException) as error:
+        raise ValueError(f"{name}: it is damaged or cut short ({error})") from error
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from error
+
+
+@contextmanager
+def open_file(path: str, name: str, options: TextOptions) -> Iterator[TableFile]:
+    """Open a table of any format."""
+    with ExitStack() as stack:
+        with blamed_on(name):
+            raw = sys.stdin.buffer if path == STDIN else stack.enter_context(open(path, "rb"))
+            stream = stack.enter_context(_Peekable.around(raw))
+            packed = next(filter(stream.peek().startswith, _COMPRESSIONS), None)
+            if packed:
+                stream = _Peekable.around(stack.enter_context(_COMPRESSIONS[packed](stream)))
+            start = stream.peek()
+            if start.startswith((_ZIP, _OLD_EXCEL)):
+                raise ValueError("it is a workbook, an archive or a model: save the table as CSV")
+            file: TableFile
+            if not start.startswith((_PARQUET + b"\x15", _NUMPY)) and not _is_parquet(path, start):
+                file = TextFile(stream, name, options)
+            elif packed or is_stream(path):
+                raise ValueError("Parquet and NumPy files cannot be piped in or compressed whole")
+            elif start.startswith(_NUMPY):
+                file = NumpyFile(path)
+            else:
+                file = ParquetFile(stack.enter_context(pa.OSFile(path)))
+        yield file
+
+
+def _is_parquet(path: str, start: bytes) -> bool:
+    # A text table may well begin with a column named PAR1.
+    return start.startswith(_PARQUET) and path.lower().endswith((".parquet", ".pq"))
+
+
+class _Peekable(io.RawIOBase):
+    """Full reads of a stream, which it leaves open. A pipe may give a few bytes at a time."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    @classmethod
+    def around(cls, stream: Any) -> io.BufferedReader:
+        return io.BufferedReader(cls(stream), 1 << 16)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._stream.readinto(buffer)

@@ -1,0 +1,85 @@
+"""Numbers as people and spreadsheets write them."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+
+MISSING = frozenset(
+    ["", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan", "NULL", "null"]
+    + ["None", "\\N", "?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"]
+)  # fmt: skip
+
+_WORDS = {"true": 1.0, "false": 0.0} | {
+    sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")
+}
+_LONGEST = 400  # The largest float64, written out in full, with room to spare.
+_SPELLINGS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"})
+
+
+def _grammar(mark: str, group: str) -> re.Pattern[str]:
+    return re.compile(
+        rf"(?P<open>\()?(?P<sign>[+-]?)(?:[$€£¥] ?(?P<inner>-?))?(?=[{mark}]?\d)"
+        rf"(?P<whole>[1-9]\d{{0,2}}(?P<group>[{group} '])\d{{3}}(?:(?P=group)\d{{3}})*|\d*)"
+        rf"(?:[{mark}](?P<fraction>\d*))?(?P<power>[eE][+-]?\d+)?"
+        rf"(?: ?(?P<unit>[$€£¥%]))?(?P<after>-?)(?(open)\))",
+        re.ASCII,
+    )
+
+
+_GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+
+
+def parse_number(cell: str, decimal: str) -> float | None:
+    """The value of a stripped cell with this decimal mark, or None if it is not a number."""
+    if "_" not in cell and (decimal == "." or "." not in cell):
+        try:
+            value = float(cell if decimal == "." else cell.replace(",", "."))
+        except ValueError:
+            pass
+        else:
+            return None if math.isnan(value) else value  # Only MISSING spells a missing cell.
+    if len(cell) > _LONGEST:
+        return None
+    cell = unicodedata.normalize("NFKC", cell).translate(_SPELLINGS)
+    match = _GRAMMARS[decimal].fullmatch(cell)
+    if match is None:
+        return _WORDS.get(cell.lower())
+    minuses = [match["open"], match["sign"] == "-", match["inner"], match["after"]]
+    if sum(map(bool, minuses)) > 1:
+        return None
+    whole = match["whole"].replace(match["group"] or " ", "")
+    value = float(f"{whole or 0}.{match['fraction'] or 0}{match['power'] or ''}")
+    return (-value if any(minuses) else value) / (100 if match["unit"] == "%" else 1)
+
+
+def is_number(cell: str) -> bool:
+    """Whether a stripped cell is a number with either decimal mark."""
+    return parse_number(cell, ".") is not None or parse_number(cell, ",") is not None
+
+
+def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
+    """The decimal mark that most of the cells need, or None if they are all whole numbers.
+
+    Raises a ValueError if the only evidence is such as 1,234, which reads either way.
+    """
+    votes = {".": 0, ",": 0}
+    doubtful = None
+    for cell in cells:
+        if "." in cell or "," in cell:
+            marks = [mark for mark in votes if parse_number(cell, mark) is not None]
+            if len(marks) == 1:
+                votes[marks[0]] += 1
+            elif marks and (doubtful is None or "," in cell):
+                doubtful = cell
+    if any(votes.values()):
+        return max(votes, key=votes.__getitem__)
+    if doubtful is None:
+        return None
+    # Semicolons are the sign of a locale in which a point may separate thousands.
+    if "." in doubtful and delimiter != ";":
+        return "."
+    raise ValueError(
+        f"{doubtful!r} may hold a decimal mark or a thousands separator: "
+        "set the decimal option to '.' or ','"
+    )

@@ -1,0 +1,226 @@
+"""Reading delimited text.
+
+Arrow parses each block that is plain. Any other block goes through the csv module, cell by cell,
+which reads the rarer spellings of numbers and can say on which line something is wrong.
+"""
+
+import io
+import json
+import math
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from mixtura.io.table_binary import arrow_rows
+from mixtura.io.table_file import Column, TableFile, check_width, distinct_names
+from mixtura.io.table_layout import (
+    Record,
+    TextOptions,
+    filled_width,
+    looks_like_comment,
+    sniff,
+    split_records,
+    tidy_name,
+)
+from mixtura.io.table_numbers import decimal_mark, is_number, parse_number
+
+MAX_LINE = 1 << 20
+_BLOCK = 1 << 21
+_SAMPLE_LINES = 1000
+_SAMPLE_CHARACTERS = 1 << 17
+_TOTAL = re.compile(r"\b(?:(?:grand |sub)?totals?|summe?|gesamt)\b:?", re.IGNORECASE)
+
+
+class TextFile(TableFile):
+    """A delimited text table on a buffered binary stream, which it reads once."""
+
+    def __init__(self, stream: Any, name: str, options: TextOptions) -> None:
+        self._name, self._options = name, options
+        encoding = options.encoding or json.detect_encoding(stream.peek(4)[:4])
+        self._text = io.TextIOWrapper(stream, encoding, errors="replace")
+        self._head, whole = self._first_lines()
+        layout = self._layout = sniff(self._head, options)
+        check_width(layout.width)
+        self._decimal = layout.decimal
+        self._footer: Record | None = None
+        self.named = layout.header is not None
+        self.empty = whole and all(layout.empty)
+        given = layout.header or [""] * layout.width
+        self._least_width = filled_width(
+            [name or not empty for name, empty in zip(given, layout.empty, strict=True)]
+        )
+        self.columns = []
+        for i, label in enumerate(distinct_names(given)):
+            holds = None if layout.text[i] is None else f"text such as {_shown(layout.text[i])}"
+            if whole and layout.empty[i]:
+                holds = "no values"
+            row_labels = self.named and i == 0 and not given[0] and layout.width > 1
+            self.columns.append(Column(label, holds, row_labels or i >= self._least_width))
+        for note in layout.notes:
+            self._warn(note)
+        if any("\N{REPLACEMENT CHARACTER}" in label for label in given):
+            self._warn(f"the column names are not {encoding}: set the encoding option, say cp1252")
+
+    def _warn(self, note: str) -> None:
+        warnings.warn(f"{self._name}: {note}", stacklevel=1)
+
+    def _line(self) -> str:
+        line = self._text.readline(MAX_LINE + 1)
+        if len(line) > MAX_LINE:
+            raise ValueError(f"it has a line of more than {MAX_LINE:,} characters")
+        return line
+
+    def _first_lines(self) -> tuple[list[str], bool]:
+        """A sample of the lines, and whether that is all of them."""
+        lines: list[str] = []
+        size = 0
+        for line in iter(self._line, ""):
+            lines.append(line)
+            size += len(line)
+            if not lines[1:] and re.search(r"[\0-\x08]", line):
+                raise ValueError("it is not text, Parquet or a NumPy array")
+            enough = size > _SAMPLE_CHARACTERS and len(lines) > 20
+            if enough or size > 2 * MAX_LINE or len(lines) == _SAMPLE_LINES:
+                return lines, False
+        return lines, True
+
+    def _blocks(self) -> Iterator[tuple[str, bool]]:
+        """Whole rows of text, and whether they are the last."""
+        block = "".join(self._head[self._layout.skip :]) + self._text.read(_BLOCK)
+        while block:
+            parts = [block, self._line()]
+            # An odd count of quotes is a cell that goes on, unless it is a stray one, as in 5".
+            quotes, spare = block.count('"') + parts[1].count('"'), MAX_LINE
+            while quotes % 2 and spare > 0 and parts[-1]:
+                parts.append(self._line())
+                quotes += parts[-1].count('"')
+                spare -= len(parts[-1])
+            block = self._text.read(_BLOCK)
+            yield "".join(parts), not block
+
+    def read(self, positions: Sequence[int], span: range | None) -> Iterator[np.ndarray]:
+        line = self._layout.skip
+        for block, last in self._blocks():
+            n_lines = block.count("\n")
+            may_have_total = last and _TOTAL.search(block.rstrip(" \t\n,;|")[-2000:])
+            rows = None if may_have_total else self._read_plain(block, n_lines, positions)
+            yield self._read_cells(block, line, positions, last) if rows is None else rows
+            line += n_lines
+        if self._footer is not None:
+            self._warn(f"skipped the notes below the table, from line {self._footer.first}")
+
+    def _read_plain(self, block: str, n_lines: int, positions: Sequence[int]) -> np.ndarray | None:
+        """The block's rows, or None unless each line is a row of finite, plain numbers."""
+        layout = self._layout
+        if self._footer is not None or ("#" in block and re.search(r"(?m)^ *#", block)):
+            return None
+        if layout.delimiter == " ":
+            block = "\n".join(" ".join(line.split()) for line in block.split("\n"))
+        names = [str(i) for i in range(layout.width)]
+        wanted = [names[i] for i in positions]
+        try:
+            table = arrow_csv.read_csv(
+                pa.BufferReader(block.encode(errors="replace")),
+                arrow_csv.ReadOptions(column_names=names),
+                arrow_csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values='"' in block),
+                arrow_csv.ConvertOptions(
+                    column_types=dict.fromkeys(wanted, "float64" if self._decimal else "int64"),
+                    include_columns=wanted,
+                    null_values=sorted(self._options.missing),
+                    decimal_point=self._decimal or ".",
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if table.num_rows != n_lines + (not block.endswith("\n")):
+            return None
+        rows = arrow_rows(table)
+        finite = np.isfinite(rows)
+        if not finite.all():
+            nulls = sum(column.null_count for column in table.columns)
+            blank = rf'(?m)^[ \t"{re.escape(layout.delimiter)}]+$'
+            if finite.size - np.count_nonzero(finite) != nulls or re.search(blank, block):
+                return None
+        return rows
+
+    def _read_cells(
+        self, block: str, line: int, positions: Sequence[int], last: bool
+    ) -> np.ndarray:
+        # The added line stays a row of its own unless a quote is still open.
+        lines = chain(io.StringIO(block), ["\n"])
+        *records, end = split_records(lines, self._layout.delimiter, line)
+        if end.cells:
+            raise ValueError(f"line {end.first} has an unclosed quote")
+        records = [record for record in records if self._is_data(record)]
+        if last and records and self._is_total(records):
+            self._warn(f"skipped line {records.pop().first}, taken as a row of totals")
+        for record in records:
+            self._check_width(record)
+        cells = [[row[i] if i < len(row) else "" for i in positions] for _, _, row in records]
+        if self._decimal is None:
+            self._decimal = decimal_mark(chain.from_iterable(cells), self._layout.delimiter)
+        rows = np.empty((len(records), len(positions)))
+        for i, (record, row) in enumerate(zip(records, cells, strict=True)):
+            rows[i] = list(map(partial(self._value, record.first), positions, row))
+        return rows
+
+    def _is_data(self, record: Record) -> bool:
+        cells, layout = record.cells, self._layout
+        if not any(cells):
+            return False
+        if looks_like_comment(cells) and not self._starts_with_identifier(cells):
+            return False
+        header = layout.header
+        if header and tidy_name(cells[-1]).strip('"') == header[-1]:
+            # Files joined end to end repeat the header, unless it is one that data could equal.
+            names = [tidy_name(cell).strip('"') for cell in cells]
+            if names == header and not all(map(is_number, header)):
+                return False
+        alone = layout.width > 1 and filled_width(cells) == 1
+        if alone and cells[0] not in self._options.missing and not is_number(cells[0]):
+            if len(cells) < self._least_width or layout.text[0] is None:
+                self._footer = self._footer or record
+                return False
+        if self._footer is not None:
+            shown = _shown(self._footer.cells[0])
+            raise ValueError(f"line {self._footer.first} is not a row of the table: {shown}")
+        return True
+
+    def _starts_with_identifier(self, cells: list[str]) -> bool:
+        fits = self._layout.text[0] is not None and len(cells) == self._layout.width
+        return fits and any(map(is_number, cells))
+
+    @staticmethod
+    def _is_total(records: list[Record]) -> bool:
+        label = next(filter(_TOTAL.fullmatch, records[-1].cells), None)
+        return label is not None and not any(label in record.cells for record in records[:-1])
+
+    def _check_width(self, record: Record) -> None:
+        found, width = len(record.cells), self._layout.width
+        if found < self._least_width or (found > width and filled_width(record.cells) > width):
+            raise ValueError(f"line {record.first} has {found} cells, and the table has {width}")
+
+    def _value(self, line: int, position: int, cell: str) -> float:
+        if cell in self._options.missing:
+            return math.nan
+        value = parse_number(cell, self._decimal or ".")
+        if value is not None and not math.isinf(value):
+            return value
+        where = f"line {line}, column {self.columns[position].name!r}: {_shown(cell)}"
+        if value is None and is_number(cell):
+            raise ValueError(f"{where} lacks the file's decimal mark, {self._decimal!r}")
+        raise ValueError(
+            f"{where} is not a {'number' if value is None else 'finite number'}: "
+            "correct it, list it in the missing option, or exclude the column"
+        )
+
+
+def _shown(cell: str | None) -> str:
+    return repr(cell if cell is None or len(cell) <= 40 else cell[:37] + "...")

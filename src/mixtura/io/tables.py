@@ -1,0 +1,223 @@
+"""Table files as a Source: which columns are used, and how they are matched between files."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from mixtura._files import PathLike
+from mixtura.io.chunks import Chunk, Shard, Source, checked
+from mixtura.io.table_file import TableFile, describe, listed, require_numbers
+from mixtura.io.table_formats import blamed_on, find_tables, is_stream, open_file, shown_name
+from mixtura.io.table_layout import TextOptions, tidy_name
+from mixtura.io.table_numbers import MISSING, parse_number
+
+#: Picks from a file the positions of the features, and of the weights if any.
+Chooser = Callable[[TableFile], tuple[list[int], int | None]]
+
+
+def open_table(
+    paths: PathLike | Iterable[PathLike],
+    *,
+    columns: Sequence[str] | None = None,
+    exclude: Sequence[str] = (),
+    weights: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
+    missing: Sequence[str] = (),
+) -> "Table":
+    """Describe table files, for ``fit`` or `build_coreset` to read a chunk at a time.
+
+    A bare path does as well, unless some columns must be left out or a text file is ambiguous.
+
+    Parameters
+    ----------
+    paths : path or list of paths
+        Files, folders or glob patterns; ``"-"`` is standard input. The files are delimited text
+        (plain, gzip, bzip2 or xz), Parquet or ``.npy``. Their columns are matched by name.
+    columns, exclude : list of str, optional
+        The columns to use, in order, and those to leave out. A column can also be given by its
+        position, as a string that counts from ``"1"``. By default all are used.
+    weights : str, optional
+        The column that holds the rows' weights.
+    delimiter, decimal, header, encoding : optional
+        How text is written: a character, ``"tab"`` or ``"space"``; ``"."`` or ``","``; whether
+        the first row has the names; and a codec's name. By default they are worked out.
+    missing : list of str, optional
+        Cells that stand for a missing value, beside ``NA``, an empty cell and the like.
+
+    Returns
+    -------
+    iterable
+        Its items are arrays of shape (rows, columns), or ``(rows, weights)`` pairs with `weights`.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, mixtura as mx
+    >>> path = pathlib.Path(tempfile.mkdtemp(), "heights.csv")
+    >>> _ = path.write_text("name;height\\nAda;1,65\\nBob;1,8\\n")
+    >>> [chunk.tolist() for chunk in mx.open_table(path, exclude=["name"])]
+    [[[1.65], [1.8]]]
+    """
+    options = TextOptions(delimiter, decimal, header, encoding, MISSING | set(_strings(missing)))
+    names = None if columns is None else _strings(columns)
+    return Table(paths, options, partial(choose_columns, names, _strings(exclude), weights, False))
+
+
+def _strings(values: Iterable[str]) -> list[str]:
+    values = [values] if isinstance(values, str) else list(values)
+    if not all(isinstance(value, str) for value in values):
+        raise ValueError(f"columns and missing values are given as strings, not as {values!r}")
+    return values
+
+
+def find_column(file: TableFile, name: str, *, by_position: bool = True) -> int:
+    """A column's position, by its name, its name in any case, or its number from 1."""
+    names = [column.name for column in file.columns]
+    if name in names:
+        return names.index(name)
+    loose = [i for i, own in enumerate(names) if _folded(own) == _folded(name)]
+    if len(loose) == 1:
+        return loose[0]
+    if by_position and name.isdecimal() and 1 <= int(name) <= len(names):
+        return int(name) - 1
+    own = f"its columns are {listed(map(repr, names))}" if file.named else "it has no header"
+    raise ValueError(f"it has no column {name!r}: {own}")
+
+
+def _folded(name: str) -> str:
+    return tidy_name(name).casefold()
+
+
+def choose_columns(
+    columns: Sequence[str] | None,
+    exclude: Sequence[str],
+    weights: str | None,
+    skip_text: bool,
+    file: TableFile,
+) -> tuple[list[int], int | None]:
+    """A Chooser, given all but `file`. With `skip_text`, a text column is only a warning."""
+    weight = None if weights is None else find_column(file, weights)
+    unwanted = {weight, *(find_column(file, name) for name in exclude)}
+    if columns is not None:
+        chosen = [i for name in columns if (i := find_column(file, name)) not in unwanted]
+    else:
+        chosen = [i for i, c in enumerate(file.columns) if i not in unwanted and not c.incidental]
+        others = [file.columns[i] for i in chosen if file.columns[i].holds]
+        if others and len(others) == len(chosen):
+            raise ValueError(f"it has no numeric column: {describe(others)}")
+        if not skip_text:
+            require_numbers(others)
+        elif others:
+            warnings.warn(f"skipped columns that are not numeric: {describe(others)}", stacklevel=1)
+        chosen = [i for i in chosen if not file.columns[i].holds]
+    if not chosen:
+        raise ValueError("no column is left to use")
+    if len(set(chosen)) < len(chosen):
+        raise ValueError("a column is chosen twice")
+    return chosen, weight
+
+
+@dataclass(frozen=True)
+class _Selection:
+    """The columns chosen from the first file. The weights, if any, come last."""
+
+    options: TextOptions
+    labels: list[str]
+    positions: list[int]
+    weighted: bool
+    named: bool
+    width: int
+
+    def locate(self, file: TableFile) -> list[int]:
+        if self.named and file.named:
+            return [find_column(file, label, by_position=False) for label in self.labels]
+        if len(file.columns) != self.width:
+            raise ValueError(f"it has {len(file.columns)} columns, and the first has {self.width}")
+        return self.positions
+
+    def read(self, file: TableFile, name: str, span: range | None) -> Iterator[Chunk]:
+        markers = [parse_number(cell, ".") for cell in self.options.missing - MISSING]
+        sentinels = [marker for marker in markers if marker is not None]
+        with blamed_on(name):
+            before = file.rows_before(span)
+            for rows in file.read(self.locate(file), span):
+                if sentinels:
+                    like = np.array(sentinels, rows.dtype if rows.dtype.kind == "f" else None)
+                    rows = np.where(np.isin(rows, like), np.nan, rows)
+                parts = (rows[:, :-1], rows[:, -1]) if self.weighted else (rows, None)
+                yield checked(*parts, self.labels, before)
+                before += len(rows)
+
+    def read_path(self, path: str, name: str, span: range | None) -> Iterator[Chunk]:
+        with open_file(path, name, self.options) as file:
+            yield from self.read(file, name, span)
+
+
+class Table(Source):
+    """Files with the same columns. All are opened at once, so that a bad one is named early."""
+
+    def __init__(
+        self, paths: PathLike | Iterable[PathLike], options: TextOptions, choose: Chooser
+    ) -> None:
+        self.paths = find_tables(paths)
+        self.rereadable = not any(map(is_stream, self.paths))
+        self._streams = ExitStack()
+        self._readers: list[Callable[[], Iterable[Chunk]]] = []
+        self._selection: _Selection | None = None
+        self.n_rows = 0
+        with ExitStack() as undo:
+            undo.push(self._streams)
+            for path in self.paths:
+                self._add(path, options, choose)
+            undo.pop_all()
+        if self._selection is None:
+            raise ValueError(f"{listed(map(shown_name, self.paths))}: there are no rows of data")
+        self.n_features = len(self._selection.labels) - self._selection.weighted
+        self.labels = tuple(self._selection.labels[: self.n_features])
+        self.names = self.labels if self._selection.named else None
+
+    def _add(self, path: str, options: TextOptions, choose: Chooser) -> None:
+        name = shown_name(path)
+        with ExitStack() as stack:
+            holder = self._streams if is_stream(path) else stack
+            file = holder.enter_context(open_file(path, name, options))
+            if file.empty and self._selection is None:
+                if len(self.paths) > 1:
+                    warnings.warn(f"{name} has no rows of data", stacklevel=1)
+                return
+            with blamed_on(name):
+                selection = self._selection = self._selection or _select(file, options, choose)
+                selection.locate(file)
+                spans = file.spans()
+            unknown = self.n_rows is None or file.n_rows is None
+            self.n_rows = None if unknown else (self.n_rows or 0) + (file.n_rows or 0)
+        if is_stream(path):
+            self._readers.append(partial(selection.read, file, name, None))
+        else:
+            whole = os.path.abspath(path)  # A worker has its own working folder.
+            self._readers += [partial(selection.read_path, whole, name, span) for span in spans]
+
+    def shards(self) -> list[Shard] | None:
+        return [Shard(*pair) for pair in enumerate(self._readers)] if self.rereadable else None
+
+    def _read(self) -> Iterator[Chunk]:
+        with closing(self._streams):
+            for read in self._readers:
+                yield from read()
+
+    def __iter__(self) -> Iterator[np.ndarray | Chunk]:
+        return (chunk[0] if chunk[1] is None else chunk for chunk in self.chunks())
+
+
+def _select(file: TableFile, options: TextOptions, choose: Chooser) -> _Selection:
+    features, weight = choose(file)
+    positions = features if weight is None else [*features, weight]
+    labels = [file.columns[i].name for i in positions]
+    return _Selection(options, labels, positions, weight is not None, file.named, len(file.columns))

@@ -1,0 +1,72 @@
+"""What `GaussianMixture` fits on when the data is large, on a cluster, or not in memory."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mixtura._progress import Progress
+from mixtura.core.coreset import Coreset
+from mixtura.core.expectation import expect
+from mixtura.core.mixture import Mixture
+from mixtura.core.moments import Moments
+from mixtura.io.chunks import Source
+from mixtura.io.sources import as_source
+from mixtura.models.coresets import build_coreset, default_size
+
+
+class Summary(NamedTuple):
+    """Rows in memory: all the data if `complete`, and otherwise a coreset.
+
+    `e_step` is the exact E-step on all the data, if that is more and can be read again.
+    """
+
+    points: np.ndarray
+    weights: np.ndarray | None
+    feature_names: tuple[str, ...] | None
+    complete: bool
+    e_step: Callable[[Mixture], Moments] | None = None
+
+
+def summarise(
+    X: Any,
+    sample_weight: Any,
+    *,
+    n_components: int,
+    coreset_size: int | None,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+    client: Any,
+    progress: Progress,
+) -> Summary:
+    """Read `X` whole if no coreset is asked for and it fits in memory, or else summarise it."""
+    source = as_source(X, sample_weight, client=client)
+    if isinstance(X, Coreset):
+        if coreset_size is not None:
+            X = X.compress(coreset_size, n_components=n_components, random_state=rng)
+        return Summary(X.points, X.weights, X.feature_names, len(X) == X.n_rows)
+    if coreset_size is None and client is None and (data := source.collect(progress)) is not None:
+        if data[1] is not None and not data[1].any():
+            raise ValueError("the weights are all zero: at least one must be positive")
+        return Summary(*data, source.names, True)
+    size = coreset_size or default_size(n_components, source.n_features)
+    if size < n_components:
+        raise ValueError(f"a coreset of {size} rows is too small for {n_components} components")
+    coreset = build_coreset(
+        source, size, n_components=n_components, random_state=rng, n_jobs=n_jobs, progress=progress
+    )
+    complete = len(coreset) < size or len(coreset) == coreset.n_rows
+    if coreset_size is None and not complete and not source.rereadable:
+        warnings.warn(
+            f"the {coreset.n_rows:,} rows can be read only once, so the fit is on a coreset of "
+            f"{size:,}; set the coreset's size to choose another",
+            stacklevel=1,
+        )
+    e_step = partial(_expect, source, n_jobs) if source.rereadable and not complete else None
+    return Summary(coreset.points, coreset.weights, source.names, complete, e_step)
+
+
+def _expect(source: Source, n_jobs: int | None, mixture: Mixture) -> Moments:
+    return source.total(partial(expect, mixture, n_jobs=n_jobs), n_jobs=n_jobs)

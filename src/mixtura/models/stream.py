@@ -1,0 +1,157 @@
+"""A coreset of a stream of unknown length, which can be saved and resumed."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, Self
+
+import numpy as np
+
+from mixtura._archive import Archive
+from mixtura._files import PathLike
+from mixtura._parallel import ordered_map
+from mixtura.core.coreset import Coreset, check_count, check_names
+from mixtura.core.merge_tree import MergeTree, Plan
+from mixtura.io.chunks import Chunk, copy_of, join, rechunk
+from mixtura.io.frames import as_chunk, feature_names
+from mixtura.models.coresets import default_size, finish, make_plan
+
+
+class CoresetStream:
+    """A coreset of all the rows so far, in memory logarithmic in their number.
+
+    With the same seed it is the coreset that `build_coreset` gives for those rows, however they
+    were divided into chunks, and whether or not the stream was saved and opened on the way.
+
+    Parameters
+    ----------
+    size : int, optional
+        The number of points. By default it follows the columns and `n_components`.
+    n_components : int, default=10
+        The size of the largest mixture that will be fitted on it.
+    random_state : int or Generator, optional
+
+    Examples
+    --------
+    >>> import numpy as np, mixtura as mx
+    >>> stream = mx.CoresetStream(300, n_components=3, random_state=0)
+    >>> for chunk in np.random.default_rng(0).normal(size=(20, 1000, 2)):
+    ...     stream = stream.update(chunk)
+    >>> stream.coreset()
+    <Coreset of 300 points in 2 dimensions, for 20,000 rows>
+    """
+
+    _FORMAT_VERSION = 1
+
+    def __init__(
+        self, size: int | None = None, *, n_components: int = 10, random_state: Any = None
+    ) -> None:
+        self._sized = size is not None
+        self._tree = MergeTree(make_plan(1 if size is None else size, n_components, random_state))
+        self._names: tuple[str, ...] | None = None
+        self._width: int | None = None
+        # The rows that do not fill a block yet.
+        self._waiting: list[Chunk] = []
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows so far, which is where to resume an input."""
+        return sum(node.n_rows for node in self._tree.nodes) + self._n_waiting
+
+    @property
+    def _n_waiting(self) -> int:
+        return sum(len(rows) for rows, _ in self._waiting)
+
+    def update(self, X: Any, sample_weight: Any = None) -> Self:
+        """Add an array or frame of rows, (n, d). If that fails, the stream is as it was.
+
+        `sample_weight` is an array (n,), or the name of a frame's column.
+        """
+        names = feature_names(X, sample_weight) if self._width is None else self._names
+        chunk = as_chunk(X, sample_weight, names, self._width)
+        tree, width, count = self._tree, chunk[0].shape[1], len(chunk[0])
+        if not self._sized:
+            k, seed = tree.plan.n_components, tree.plan.seed
+            tree = MergeTree(Plan(default_size(k, width), k, seed))
+        plan, height = tree.plan, tree.plan.block_rows(width)
+        if self._n_waiting + count < height:
+            waiting = _compacted([*self._waiting, copy_of(chunk)]) if count else self._waiting
+        else:
+            blocks = list(rechunk([*self._waiting, chunk], height))
+            waiting = [copy_of(blocks.pop())] if len(blocks[-1][0]) < height else []
+
+            def leaf(numbered: tuple[int, Chunk]) -> Coreset:
+                return plan.leaf(plan.whole(*numbered[1]), 0, numbered[0])
+
+            tree = tree.extended(ordered_map(leaf, enumerate(blocks, tree.count)))
+        vars(self).update(_tree=tree, _waiting=waiting, _names=names, _width=width, _sized=True)
+        return self
+
+    def coreset(self) -> Coreset:
+        """The coreset of the rows so far. The stream can go on afterwards."""
+        plan, pieces = self._tree.plan, list(self._tree.nodes)
+        if self._waiting:
+            pieces.append(plan.whole(*join(self._waiting)))
+        return finish(plan, pieces, self._names)
+
+    def save(self, path: PathLike) -> None:
+        """Write a file from which `mixtura.load` gives a stream that goes on from here."""
+        Archive("CoresetStream", self._FORMAT_VERSION, *self._state()).write(path)
+
+    def __repr__(self) -> str:
+        return f"<CoresetStream of {self.n_rows:,} rows>"
+
+    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        states = [node._state(f"{i}/") for i, node in enumerate(self._tree.nodes)]
+        meta = asdict(self._tree.plan) | {
+            "size": self._tree.plan.size if self._sized else None,
+            "n_features": self._width,
+            "feature_names": self._names,
+            "leaves": self._tree.count,
+            "nodes": [node for node, _ in states],
+        }
+        arrays = {name: array for _, held in states for name, array in held.items()}
+        if self._waiting:
+            arrays["rows"], weights = join(self._waiting)
+            arrays |= {} if weights is None else {"weights": weights}
+        return meta, arrays
+
+    @classmethod
+    def _from_state(cls, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
+        self = cls(meta["size"], n_components=meta["n_components"])
+        plan = self._tree.plan
+        plan = Plan(plan.size, plan.n_components, check_count(meta["seed"], "seed", least=0))
+        nodes = [Coreset._from_state(node, arrays, f"{i}/") for i, node in enumerate(meta["nodes"])]
+        count = check_count(meta["leaves"], "leaves", least=0)
+        self._tree = MergeTree(plan, 0, count, tuple(nodes))
+        if "rows" in arrays:
+            self._waiting = [copy_of(as_chunk(arrays["rows"], arrays.get("weights"), None, None))]
+        if meta["n_features"] is not None:
+            self._width = check_count(meta["n_features"], "n_features")
+            self._names = check_names(meta["feature_names"], self._width)
+        held = [node.points for node in nodes] + [rows for rows, _ in self._waiting]
+        if any(rows.shape[1] != self._width for rows in held) or len(nodes) != count.bit_count():
+            raise ValueError("its parts do not match")
+        if held and not self._sized:
+            raise ValueError("it has rows but no size")
+        return self
+
+    @classmethod
+    def _from_archive(cls, archive: Archive) -> Self:
+        return cls._from_state(archive.meta, archive.arrays)
+
+    def _summary(self) -> dict[str, object]:
+        summary = {
+            "rows summarised": self.n_rows,
+            "rows held": sum(map(len, self._tree.nodes)) + self._n_waiting,
+            "features": self._width,
+            "coreset size": self._tree.plan.size if self._sized else "automatic",
+            "built for components": self._tree.plan.n_components,
+        }
+        return summary | ({"columns": list(self._names)} if self._names else {})
+
+
+def _compacted(chunks: list[Chunk]) -> list[Chunk]:
+    """The same rows in chunks that at least halve in length, so that single rows stay cheap."""
+    while len(chunks) > 1 and 2 * len(chunks[-1][0]) > len(chunks[-2][0]):
+        chunks[-2:] = [join(chunks[-2:])]
+    return chunks
