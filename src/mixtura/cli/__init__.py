@@ -14,6 +14,9 @@ from mixtura.cli._console import describe, note
 
 # A command is the function, or App, that has its module's name.
 _COMMANDS: tuple[str, ...] = (
+    "attention",
+    "demo",
+    "restore",
     "learn_prior",
 )
 

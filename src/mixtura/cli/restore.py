@@ -1,0 +1,176 @@
+"""``mixtura restore``."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from mixtura._progress import Progress
+from mixtura.cli._console import compile_notice, describe, note, progress_bar
+
+if TYPE_CHECKING:
+    from mixtura.imaging.recipe import Recipe
+    from mixtura.io.image_sheet import Panel
+
+_MOST_SHEET_ROWS = 12
+
+
+def restore(
+    *paths: Path,
+    sigma: float | Literal["auto"] | None = None,
+    blur: str | None = None,
+    mask: Path | None = None,
+    scale: float | None = None,
+    bayer: str | None = None,
+    dejpeg: bool = False,
+    preset: Literal["fast", "balanced", "best"] = "balanced",
+    prior: Path | None = None,
+    sheet: Path | None = None,
+    format: str | None = None,
+    overwrite: bool = False,
+) -> int:
+    """Restore images: mixtura restore IN... OUT.
+
+    With no option, the noise is estimated and removed, or a JPEG's artefacts if they are worse.
+    --blur, --scale, --bayer, --mask and --sigma can be combined.
+
+    Parameters
+    ----------
+    paths
+        Files, folders or globs, and last the file or folder to write.
+    sigma
+        The noise's standard deviation in the image's own units (25 is strong in an 8-bit file), or
+        "auto". The default is auto, but 0 for --mask, --scale or --bayer without --blur.
+    blur
+        Undo this blur: an image, .npy or text file of the PSF, or gaussian:SIGMA, disc:RADIUS or
+        motion:LENGTH,ANGLE.
+    mask
+        Fill in the pixels that are white in this image.
+    scale
+        Enlarge by this factor.
+    bayer
+        Demosaic from this pattern, such as RGGB.
+    dejpeg
+        Remove JPEG artefacts, whatever the noise.
+    preset
+        The trade between speed and quality.
+    prior
+        A prior from learn-prior, in place of the bundled ones.
+    sheet
+        Also write this picture of the first 12 images, before and after.
+    format
+        The suffix for the files in an output folder, such as png. By default each keeps its own.
+    overwrite
+        Allow an input to be replaced.
+    """
+    from mixtura.imaging.blur import Blur
+    from mixtura.imaging.noise import GaussianNoise
+    from mixtura.imaging.prior_step import open_prior
+    from mixtura.imaging.recipe import Recipe, read_mask
+    from mixtura.imaging.sampling import Bayer, Downsample
+    from mixtura.io.image_batch import plan_outputs
+    from mixtura.io.image_writer import format_of
+
+    if len(paths) < 2:
+        raise ValueError("give the image to restore and where to write it: mixtura restore IN OUT")
+    if dejpeg and any(option is not None for option in (sigma, blur, mask, scale, bayer)):
+        raise ValueError("--dejpeg cannot be combined with another kind of damage")
+    if sigma is None:
+        sigma = 0.0 if (mask or scale or bayer) and not blur else "auto"
+    *inputs, output = paths
+    targets, errors = plan_outputs(inputs, output, format and f".{format.lstrip('.')}")
+    if sheet:
+        format_of(sheet)
+        if sheet.resolve() in {target.resolve() for target in targets.values()}:
+            raise ValueError(f"{sheet} cannot be both a result and the sheet")
+    if not overwrite:
+        _spare([*targets, mask, prior, blur], [*targets.values(), sheet])
+    recipe = Recipe(
+        blur=None if blur is None else Blur(blur),
+        reduction=None if scale is None else Downsample(scale),
+        mosaic=None if bayer is None else Bayer(bayer),
+        mask=mask and read_mask(mask),
+        sigma=None if sigma == "auto" else GaussianNoise(sigma).sigma,
+        jpeg=dejpeg,
+        preset=preset,
+        prior=open_prior(prior),
+    )
+    return _run(recipe, targets, errors, output, sheet)
+
+
+def _spare(inputs: list[Path | str | None], outputs: list[Path | None]) -> None:
+    """Refuse to write to an input, under any of its names."""
+
+    def identity(path: Path | str | None) -> tuple[int, int] | None:
+        status = os.stat(path) if path and os.path.exists(path) else None
+        return status and (status.st_dev, status.st_ino)
+
+    taken = set(map(identity, inputs)) - {None}
+    for path in outputs:
+        if identity(path) in taken:
+            raise ValueError(f"{path} is an input: write elsewhere, or pass --overwrite")
+
+
+def _run(
+    recipe: "Recipe",
+    targets: dict[Path, Path],
+    errors: list[Exception],
+    output: Path,
+    sheet: Path | None,
+) -> int:
+    from PIL.Image import DecompressionBombWarning
+
+    from mixtura.io.image_sheet import draw_sheet
+    from mixtura.io.image_writer import write_image
+
+    # The reader has its own limit.
+    warnings.simplefilter("ignore", DecompressionBombWarning)
+    for problem in errors:
+        note(f"error: {describe(problem)}")
+    rows: list[list[Panel]] = []
+    failed, total = len(errors), len(errors) + len(targets)
+    with compile_notice(), progress_bar() as progress:
+        for number, (source, target) in enumerate(targets.items(), 1):
+            name = f"[{number}/{len(targets)}] {source}" if total > 1 else str(source)
+            drawn = rows if sheet and len(rows) < _MOST_SHEET_ROWS else None
+            try:
+                _restore_file(recipe, source, target, target != output, name, drawn, progress)
+            except (MemoryError, OSError, ValueError) as error:
+                cause = describe(error)
+                note(f"error: {cause}" if str(source) in cause else f"error: {source}: {cause}")
+                failed += 1
+    if sheet and rows:
+        write_image(sheet, draw_sheet(rows))
+    if total > 1:
+        note(f"restored {total - failed} of {total} images into {output}")
+    return 1 if failed else 0
+
+
+def _restore_file(
+    recipe: "Recipe",
+    source: Path,
+    target: Path,
+    make_folders: bool,
+    name: str,
+    rows: "list[list[Panel]] | None",
+    progress: Progress,
+) -> None:
+    from mixtura.io.image_sheet import before_and_after
+    from mixtura.io.image_writer import check_writable, write_image
+    from mixtura.io.images import read_image
+
+    image = read_image(source)
+    check_writable(target, image)
+    if make_folders:
+        target.parent.mkdir(parents=True, exist_ok=True)
+    elif not target.parent.is_dir():
+        raise ValueError(f"cannot write {target}: there is no folder {target.parent}")
+    restored = recipe.run(
+        source,
+        image,
+        lambda finding: note(f"{name}: {finding}"),
+        lambda stage, done, total: progress(f"{name}: {stage}", done, total),
+    )
+    write_image(target, restored)
+    if rows is not None:
+        rows.append(before_and_after(source.name, image.pages[0], restored.pages[0]))

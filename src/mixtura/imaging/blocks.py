@@ -1,0 +1,77 @@
+"""Square blocks of an image and their cosine transforms."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from mixtura.imaging.intensity import IntensityMap
+
+# About this many pixels are read, by overlapping the blocks or by spacing them out.
+_FEWEST_PIXELS = 50_000
+_MOST_PIXELS = 400_000
+# With a smaller share of blocks that are not blank, an image is a drawing or a page of text.
+_LEAST_USABLE = 0.2
+
+
+@functools.cache
+def cosine_basis(side: int) -> np.ndarray:
+    """The orthonormal DCT-II, with one frequency a row."""
+    basis = np.cos(np.outer(np.arange(side), np.arange(side) + 0.5) * np.pi / side)
+    return (basis / np.linalg.norm(basis, axis=1, keepdims=True)).astype(np.float32)
+
+
+def cosine_transform(blocks: np.ndarray, inverse: bool = False) -> np.ndarray:
+    """The 2-D DCT over the last two axes."""
+    side = blocks.shape[-1]
+    basis = cosine_basis(side).T if inverse else cosine_basis(side)
+    flat = blocks.reshape(-1, side * side)
+    if side <= 8:  # One large product beats many small ones.
+        return (flat @ np.kron(basis, basis).T).reshape(blocks.shape)
+    return basis @ blocks @ basis.T
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """A sample of the blocks that have no missing pixel, on the priors' scale."""
+
+    #: (n, C, side, side)
+    pixels: np.ndarray
+    #: (n, C): False for a block that shows no noise because it is saturated or is padding.
+    usable: np.ndarray
+    #: The share of a block that its neighbours do not also hold.
+    independence: float
+
+    @property
+    def complete(self) -> float:
+        """How many separate blocks the sample is worth."""
+        return len(self.pixels) * self.independence
+
+    @classmethod
+    def cut(
+        cls, frames: Sequence[np.ndarray], side: int, intensity: IntensityMap, values: np.ndarray
+    ) -> "Blocks":
+        """Blocks of `side` from frames whose sorted sample is `values`."""
+        frames = [np.atleast_3d(frame) for frame in frames]
+        area = sum(frame.shape[0] * frame.shape[1] for frame in frames)
+        wanted = min(max(area, _FEWEST_PIXELS), _MOST_PIXELS)
+        step = max(side // 4, round(side * math.sqrt(area / wanted)))
+        parts = [np.empty((0, frames[0].shape[2], side, side), np.float32)]
+        for frame in frames:
+            if min(frame.shape[:2]) >= side:
+                windows = sliding_window_view(frame, (side, side), axis=(0, 1))[::step, ::step]
+                parts.append(intensity.forward(windows).reshape(-1, *parts[0].shape[1:]))
+        pixels = np.concatenate(parts)
+        pixels = pixels[np.isfinite(pixels).all(axis=(1, 2, 3))]
+        blanks = np.array([values[0], values[-1], *frames[0][0, 0], *frames[0][-1, -1]])
+        usable = np.ones(pixels.shape[:2], bool)
+        for blank in np.unique(intensity.forward(blanks)):
+            equal = pixels == blank
+            some = np.count_nonzero(equal.reshape(*usable.shape, side * side), axis=2) >= side
+            rows, columns = equal[some].all(axis=2), equal[some].all(axis=1)
+            usable[some] &= ~(rows.any(axis=1) | columns.any(axis=1))
+        usable &= usable.sum(axis=0) >= _LEAST_USABLE * len(usable)
+        return cls(pixels, usable, min(1.0, (step / side) ** 2))

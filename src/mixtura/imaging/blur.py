@@ -1,0 +1,248 @@
+"""Convolution with a point spread function, with nothing assumed beyond the image's borders."""
+
+import functools
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+import scipy
+from numpy.typing import ArrayLike
+
+from mixtura._files import PathLike
+from mixtura._parallel import thread_count
+from mixtura.imaging.conjugate import conjugate_gradients
+from mixtura.imaging.operators import ImageStep, Operator, real_array
+
+MAX_SIDE = 1025
+_SUBPIXELS = 8
+_NAMES = "gaussian:SIGMA, disc:RADIUS or motion:LENGTH[,ANGLE]"
+
+
+class Blur(Operator):
+    """True convolution with a point spread function (PSF), where it fits wholly in the scene.
+
+    A scene of (H, W) and a PSF of (h, w) give an observation of (H - h + 1, W - w + 1). So
+    `restore` returns the larger scene, and `crop` cuts it to the part that lies under the
+    observation. The PSF's centre is ``psf[h // 2, w // 2]``, as in ``scipy.ndimage.convolve``.
+
+    Parameters
+    ----------
+    psf : array of shape (h, w) or (h, w, C), path or str
+        It is scaled to sum to one, and a 2-D one serves every channel. A path is an image, a
+        ``.npy`` file or a text table. ``"gaussian:1.5"``, ``"disc:3"`` and ``"motion:15,30"`` name
+        the kernels of the three class methods.
+
+    Attributes
+    ----------
+    psf : ndarray
+        The normalised PSF, read-only.
+
+    Examples
+    --------
+    >>> import numpy as np, mixtura as mx
+    >>> mx.Blur(np.ones((3, 5))).apply(np.ones((10, 10))).shape
+    (8, 6)
+    """
+
+    _task = "deblur"
+    _keeps_constants = True
+
+    def __init__(self, psf: ArrayLike | PathLike) -> None:
+        self.psf = _normalised(_load(psf) if isinstance(psf, str | os.PathLike) else psf)
+
+    def __repr__(self) -> str:
+        return f"Blur(<{' x '.join(map(str, self.psf.shape))} PSF>)"
+
+    @classmethod
+    def gaussian(cls, sigma: float) -> "Blur":
+        """A Gaussian of standard deviation `sigma` pixels, cut off at three of them."""
+        profile = np.exp(-0.5 * (_offsets("sigma", sigma, 3 * sigma) / sigma) ** 2)
+        return cls(np.outer(profile, profile))
+
+    @classmethod
+    def disc(cls, radius: float) -> "Blur":
+        """The even disc of a lens out of focus, with `radius` in pixels."""
+        centres = _offsets("radius", radius, radius - 0.5)
+        within = (np.arange(_SUBPIXELS) + 0.5) / _SUBPIXELS - 0.5
+        squares = [(centres + shift) ** 2 for shift in within]
+        limit = max(radius, 0.5) ** 2
+        return cls(sum(np.add.outer(a, b) <= limit for a in squares for b in squares))
+
+    @classmethod
+    def motion(cls, length: float, angle: float = 0.0) -> "Blur":
+        """A straight streak of `length` pixels, `angle` degrees anticlockwise from horizontal."""
+        if not math.isfinite(angle):
+            raise ValueError(f"a blur's angle must be finite, not {angle}")
+        across = _offsets("length", length, length / 2)
+        up = -across[:, None]
+        cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
+        along = np.clip((length + 1) / 2 - abs(across * cos + up * sin), 0, 1)
+        psf = (along * np.clip(1 - abs(up * cos - across * sin), 0, 1)).round(12)
+        return cls(psf[np.ix_(psf.any(axis=1), psf.any(axis=0))])
+
+    def apply(self, scene: np.ndarray) -> np.ndarray:
+        """Blur a scene of shape (H, W) or (H, W, C)."""
+        scene = real_array(scene)
+        if min(np.subtract(scene.shape[:2], self.psf.shape[:2])) < 0:
+            raise ValueError(f"the PSF, {self.psf.shape}, is larger than the scene, {scene.shape}")
+        canvas = _Canvas(self.psf, scene.shape, scene.dtype)
+        return canvas.inverse(canvas.transfer * canvas.forward(scene))[canvas.observed]
+
+    def adjoint(self, observed: np.ndarray) -> np.ndarray:
+        """Spread each observed pixel back over the scene that it came from."""
+        observed = real_array(observed)
+        height, width = np.add(observed.shape[:2], self.psf.shape[:2]) - 1
+        canvas = _Canvas(self.psf, (height, width, *observed.shape[2:]), observed.dtype)
+        return canvas.inverse(canvas.transfer.conj() * canvas.forward(observed))[canvas.scene]
+
+    def crop(self, scene: np.ndarray) -> np.ndarray:
+        """The part of a scene that lies under the observation, pixel for pixel."""
+        (top, bottom), (left, right) = self._borders(2)
+        return scene[top : scene.shape[0] - bottom, left : scene.shape[1] - right]
+
+    def _borders(self, ndim: int) -> list[tuple[int, int]]:
+        return [((side - 1) // 2, side // 2) for side in self.psf.shape[:2]] + [(0, 0)] * (ndim - 2)
+
+    def _rough_inverse(self, observed: np.ndarray) -> np.ndarray:
+        return np.pad(observed, self._borders(observed.ndim), mode="edge")
+
+    def _image_step(self) -> ImageStep:
+        @functools.cache
+        def canvas(channel: int, shape: tuple[int, ...]) -> _Canvas:
+            psf = self.psf if self.psf.ndim == 2 else self.psf[..., channel]
+            return _Canvas(psf, shape, np.dtype(np.float32))
+
+        def step(
+            observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
+        ) -> np.ndarray:
+            _check_channels(self.psf, guess.shape)
+            result = np.empty_like(guess)
+            for channel in np.ndindex(guess.shape[2:]):
+                at = (..., *channel)
+                own = canvas(channel[0] if self.psf.ndim == 3 else 0, guess.shape[:2])
+                weight = None if weights is None else np.broadcast_to(weights, observed.shape)[at]
+                result[at] = own.solve(observed[at], weight, guess[at], tie)
+            return result
+
+        return step
+
+
+class _Canvas:
+    """A periodic canvas that holds the scene. No observed pixel sees across its seam."""
+
+    def __init__(self, psf: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        _check_channels(psf, shape)
+        (rows, columns), (height, width) = psf.shape[:2], shape[:2]
+        self.shape = tuple(scipy.fft.next_fast_len(side, real=True) for side in (height, width))
+        self.scene = np.s_[:height, :width]
+        self.observed = np.s_[: height - rows + 1, : width - columns + 1]
+        self.workers = thread_count()
+        flipped = psf[::-1, ::-1].reshape(psf.shape + (1,) * (len(shape) - psf.ndim))
+        self.transfer = self.forward(flipped.astype(dtype)).conj()
+
+    @functools.cached_property
+    def power(self) -> np.ndarray:
+        return abs(self.transfer) ** 2
+
+    def forward(self, image: np.ndarray) -> np.ndarray:
+        return scipy.fft.rfft2(image, self.shape, axes=(0, 1), workers=self.workers)
+
+    def inverse(self, spectrum: np.ndarray) -> np.ndarray:
+        return scipy.fft.irfft2(spectrum, self.shape, axes=(0, 1), workers=self.workers)
+
+    def dot(self, a: np.ndarray, b: np.ndarray) -> float:
+        """The inner product of two images, from their half spectra."""
+        unpaired = [0] if self.shape[1] % 2 else [0, -1]
+        return float(2 * np.vdot(a, b).real - np.vdot(a[:, unpaired], b[:, unpaired]).real)
+
+    def solve(
+        self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
+    ) -> np.ndarray:
+        """The image step of one channel, by conjugate gradients on the spectrum.
+
+        The periodic problem is the preconditioner, so only the borders and the weights are left to
+        iterate on, at two transforms a time.
+        """
+        transposed = self.transfer.conj()
+
+        def blurred(spectrum: np.ndarray) -> np.ndarray:
+            return self.inverse(self.transfer * spectrum)[self.observed]
+
+        def pull_back(residual: np.ndarray) -> np.ndarray:
+            return transposed * self.forward(residual if weights is None else weights * residual)
+
+        typical = 1.0 if weights is None else float(weights.mean())
+        periodic = 1 / (typical * self.power + np.float32(tie))
+        change = conjugate_gradients(
+            lambda spectrum: pull_back(blurred(spectrum)) + tie * spectrum,
+            pull_back(observed - blurred(self.forward(guess))),
+            tolerance=0.05,
+            limit=12,
+            precondition=lambda spectrum: periodic * spectrum,
+            dot=self.dot,
+        )
+        return guess + self.inverse(change)[self.scene]
+
+
+def _check_channels(psf: np.ndarray, shape: tuple[int, ...]) -> None:
+    if psf.ndim == 3 and psf.shape[2:] != shape[2:]:
+        raise ValueError(f"the PSF has {psf.shape[2]} different channels, and the image does not")
+
+
+def _offsets(name: str, value: float, reach: float) -> np.ndarray:
+    if not value > 0:
+        raise ValueError(f"a blur's {name} must be positive, not {value}")
+    if reach > MAX_SIDE // 2:
+        raise ValueError(f"a {name} of {value:g} makes a PSF of over {MAX_SIDE} pixels a side")
+    return np.arange(-math.ceil(reach), math.ceil(reach) + 1.0)
+
+
+def _normalised(values: ArrayLike) -> np.ndarray:
+    psf = np.asarray(values)
+    if psf.ndim not in (2, 3) or psf.size == 0 or psf.dtype.kind not in "buif":
+        raise ValueError(f"a PSF must be a 2-D array of numbers, not {psf.dtype} of {psf.shape}")
+    if max(psf.shape) > MAX_SIDE:
+        raise ValueError(f"a PSF may have {MAX_SIDE} pixels a side, and this one is {psf.shape}")
+    psf = psf.astype(np.float64)
+    if not np.isfinite(psf).all():
+        raise ValueError("the PSF holds NaN or infinity")
+    if psf.ndim == 3 and (psf == psf[..., :1]).all():
+        psf = psf[..., 0]
+    total = psf.sum(axis=(0, 1))
+    if np.any(total <= 1e-9 * abs(psf).sum(axis=(0, 1))):
+        raise ValueError("the PSF must have a positive sum")
+    psf = psf / total
+    psf.flags.writeable = False
+    return psf
+
+
+def _load(source: PathLike) -> np.ndarray:
+    path = Path(source)
+    name, colon, arguments = os.fspath(source).lower().partition(":")
+    makers = {
+        "gaussian": Blur.gaussian,
+        "disc": Blur.disc,
+        "disk": Blur.disc,
+        "motion": Blur.motion,
+    }
+    if not path.exists() and (name in makers or (colon and not path.suffix[1:].isalpha())):
+        try:
+            make, numbers = makers[name], [float(number) for number in arguments.split(",")]
+        except (KeyError, ValueError):
+            numbers = []
+        if not 1 <= len(numbers) <= (2 if name == "motion" else 1):
+            raise ValueError(f"a PSF is a file, {_NAMES}, not {os.fspath(source)!r}")
+        return make(*numbers).psf  # type: ignore[operator]
+    suffix = path.suffix.lower()
+    if suffix not in (".npy", ".txt", ".csv"):
+        from mixtura.io.images import read_image
+
+        return read_image(path).pixels
+    try:
+        if suffix == ".npy":
+            return np.load(path, mmap_mode="r", allow_pickle=False)
+        rows = path.read_text(encoding="utf-8-sig").replace(",", " ").splitlines()
+        return np.loadtxt(rows, ndmin=2)
+    except (EOFError, ValueError) as error:
+        raise ValueError(f"cannot read the PSF {path}: it is not a table of numbers") from error

@@ -1,0 +1,374 @@
+"""Kinds of noise. Each one simulates itself, and tells the solver how far to trust a pixel."""
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy
+from numpy.typing import ArrayLike
+
+_ROOT_TWO_PI = math.sqrt(2 * math.pi)
+
+
+class Noise(ABC):
+    """Noise on an observation, in the observation's own units.
+
+    Its term in the solver's objective is ``sum((y - A x)**2 / variance(A x)) / 2``, with the
+    variance taken at the current estimate. To add a kind, subclass this with `sample` and
+    `variance`. Images are (H, W) or (H, W, C).
+
+    Attributes
+    ----------
+    sigma : float or ndarray
+        The standard deviation, on every built-in kind.
+    """
+
+    sigma: Any
+
+    @abstractmethod
+    def sample(self, clean: ArrayLike, random_state: Any = None) -> np.ndarray:
+        """Return `clean` with this noise on it, as float64."""
+
+    @abstractmethod
+    def variance(self, clean: np.ndarray) -> np.ndarray | float:
+        """Return the variance at each value of `clean`, or anything that broadcasts to it."""
+
+    def _part(self, shape: tuple[int, ...], index: tuple[Any, ...]) -> "Noise":
+        """The noise of ``image[index]``, for an image of `shape`."""
+        return self
+
+    def _unclipped(self) -> "Noise":
+        return self
+
+
+def _deviation(value: Any, name: str = "sigma") -> Any:
+    """A float, or a read-only array, of finite values that are not negative."""
+    array = np.array(value)
+    if array.dtype.kind not in "uif" or array.size == 0:
+        raise ValueError(f"{name} must be a number or an array of numbers, not {value!r}")
+    if not (np.isfinite(array).all() and array.min() >= 0):
+        raise ValueError(f"{name} must be finite and not negative")
+    if array.ndim == 0:
+        return float(array)
+    array = array if array.dtype == np.float32 else array.astype(np.float64)
+    array.flags.writeable = False
+    return array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GaussianNoise(Noise):
+    """White Gaussian noise.
+
+    Parameters
+    ----------
+    sigma : float, or array of shape (C,), (H, W) or (H, W, C)
+        The standard deviation: overall, of each channel, or of each pixel.
+
+    Examples
+    --------
+    >>> import numpy as np, mixtura as mx
+    >>> round(float(mx.GaussianNoise(2).sample(np.zeros((99, 99)), 0).std()))
+    2
+    """
+
+    sigma: Any
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sigma", _deviation(self.sigma))
+
+    def __repr__(self) -> str:
+        if np.ndim(self.sigma) > 1:
+            return f"GaussianNoise(sigma=<map of {self.sigma.shape}>)"
+        listed = ", ".join(f"{value:.4g}" for value in np.ravel(self.sigma))
+        return f"GaussianNoise(sigma={f'[{listed}]' if np.ndim(self.sigma) else listed})"
+
+    def sample(self, clean: ArrayLike, random_state: Any = None) -> np.ndarray:
+        """Return `clean` with this noise on it, as float64."""
+        shape = np.shape(clean)
+        white = np.random.default_rng(random_state).standard_normal(shape)
+        return np.asarray(clean) + self._aligned(shape) * white
+
+    def variance(self, clean: np.ndarray) -> np.ndarray | float:
+        """Return sigma squared, shaped to broadcast to `clean`."""
+        return self._aligned(np.shape(clean)) ** 2
+
+    def _aligned(self, shape: tuple[int, ...]) -> Any:
+        own = np.shape(self.sigma)
+        if own in ((), shape, shape[2:]):
+            return self.sigma
+        if own in (shape[:2], (*shape[:2], 1)):
+            return self.sigma.reshape(shape[:2] + (1,) * (len(shape) - 2))
+        raise ValueError(
+            f"sigma has the shape {own}, which is neither one value a channel nor one a pixel of "
+            f"an image of shape {shape}"
+        )
+
+    def _part(self, shape: tuple[int, ...], index: tuple[Any, ...]) -> Noise:
+        sigma = self._aligned(shape)
+        if np.ndim(sigma) == 0:
+            return self
+        return GaussianNoise(self.sigma[index[2:] if sigma.ndim == 1 else index[: self.sigma.ndim]])
+
+
+@dataclass(frozen=True, repr=False)
+class PoissonGaussianNoise(Noise):
+    """Photon noise, plus a sensor's read noise: the variance is ``gain (x - offset) + sigma^2``.
+
+    Parameters
+    ----------
+    gain : float
+        The value of one photon. It is 1 for an image of counts.
+    sigma : float
+        The standard deviation of the read noise.
+    offset : float
+        The value of black.
+
+    Examples
+    --------
+    >>> import numpy as np, mixtura as mx
+    >>> mx.PoissonGaussianNoise(gain=2, sigma=3).variance(np.array([0.0, 10.0]))
+    array([ 9., 29.])
+    """
+
+    gain: float = 1.0
+    sigma: float = 0.0
+    offset: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name in ("gain", "sigma", "offset"):
+            object.__setattr__(self, name, float(getattr(self, name)))
+        _deviation(self.sigma)
+        if not (0 < self.gain < math.inf and math.isfinite(self.offset)):
+            raise ValueError("gain must be positive, and gain and offset finite")
+
+    def __repr__(self) -> str:
+        offset = f", offset={self.offset:.6g}" if self.offset else ""
+        return f"PoissonGaussianNoise(gain={self.gain:.4g}, sigma={self.sigma:.4g}{offset})"
+
+    def sample(self, clean: ArrayLike, random_state: Any = None) -> np.ndarray:
+        """Return `clean` with this noise on it, as float64."""
+        rng = np.random.default_rng(random_state)
+        counts = rng.poisson(self._photons(np.asarray(clean)))
+        return self.offset + self.gain * counts + self.sigma * rng.standard_normal(np.shape(counts))
+
+    def variance(self, clean: np.ndarray) -> np.ndarray:
+        """Return the variance at each value of `clean`."""
+        return self.gain**2 * self._photons(clean) + self.sigma**2
+
+    def _photons(self, values: np.ndarray) -> np.ndarray:
+        return np.maximum(np.subtract(values, self.offset, dtype=np.float64) / self.gain, 0)
+
+    def _stabilise(self, observed: np.ndarray) -> np.ndarray:
+        """The generalised Anscombe transform, after which the noise has about unit variance."""
+        counts = np.subtract(observed, self.offset, dtype=np.float64) / self.gain
+        return 2 * np.sqrt(np.maximum(counts + (0.375 + (self.sigma / self.gain) ** 2), 0))
+
+    def _destabilise(self, denoised: np.ndarray) -> np.ndarray:
+        """Its unbiased inverse, in the closed form of Mäkitalo and Foi (2011, 2013)."""
+        root = math.sqrt(1.5)
+        r = 1 / np.maximum(denoised, root)
+        counts = 0.25 / r**2 - 0.125 + r * (0.25 * root + r * (0.625 * root * r - 1.375))
+        return self.offset + self.gain * (counts - (self.sigma / self.gain) ** 2)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CorrelatedNoise(Noise):
+    """Gaussian noise that neighbouring pixels share, as in a camera's processed pictures.
+
+    It is white noise convolved with `kernel`, mixed across channels, and scaled to `sigma`.
+
+    Parameters
+    ----------
+    sigma : float
+        The standard deviation of a pixel, as a root mean square over the channels.
+    kernel : array of shape (h, w) or (h, w, C)
+        One kernel for all C sources of white noise, or one for each. Its scale does not matter.
+    mixing : array of shape (C, C), optional
+        An orthogonal matrix whose column i is the colour of source i. By default each channel is
+        its own source.
+
+    Examples
+    --------
+    >>> import numpy as np, mixtura as mx
+    >>> grain = mx.CorrelatedNoise(5, np.ones((2, 2))).sample(np.zeros((99, 99)), 0)
+    >>> round(float(grain.std()))
+    5
+    """
+
+    sigma: float
+    kernel: Any
+    mixing: Any = None
+
+    def __post_init__(self) -> None:
+        kernel = np.array(self.kernel, np.float64)
+        if kernel.ndim not in (2, 3) or not (np.isfinite(kernel).all() and kernel.any()):
+            raise ValueError("the kernel must be a finite 2-D or 3-D array that is not all zero")
+        kernel /= np.sqrt(np.mean(np.sum(kernel**2, axis=(0, 1))))
+        kernel.flags.writeable = False
+        object.__setattr__(self, "sigma", _deviation(float(self.sigma)))
+        object.__setattr__(self, "kernel", kernel)
+        if self.mixing is not None:
+            mixing = np.array(self.mixing, np.float64, ndmin=2)
+            square = mixing.shape == (len(mixing),) * 2
+            if not (square and np.allclose(mixing @ mixing.T, np.eye(len(mixing)), atol=1e-3)):
+                raise ValueError("mixing must be an orthogonal matrix")
+            mixing.flags.writeable = False
+            object.__setattr__(self, "mixing", mixing)
+
+    def __repr__(self) -> str:
+        height, width = self.kernel.shape[:2]
+        return f"CorrelatedNoise(sigma={self.sigma:.4g}, kernel=<{height} x {width}>)"
+
+    def sample(self, clean: ArrayLike, random_state: Any = None) -> np.ndarray:
+        """Return `clean` with this noise on it, as float64."""
+        shape = np.shape(clean)
+        kernels, mixing = self._sources(shape)
+        height, width = np.add(shape[:2], kernels.shape[:2]) - 1
+        white = np.random.default_rng(random_state).standard_normal((height, width, len(mixing)))
+        sources = scipy.signal.fftconvolve(white, kernels, axes=(0, 1), mode="valid")
+        return np.asarray(clean) + (sources @ mixing.T).reshape(shape)
+
+    def variance(self, clean: np.ndarray) -> np.ndarray | float:
+        """Return the variance of a pixel in each channel."""
+        kernels, mixing = self._sources(np.shape(clean))
+        return (mixing**2 @ np.sum(kernels**2, axis=(0, 1))).reshape(np.shape(clean)[2:])
+
+    def _sources(self, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """For an image of `shape`, the (h, w, C) kernels at their true scale, and the mixing."""
+        channels = math.prod(shape[2:])
+        kernels = self.sigma * np.atleast_3d(self.kernel)
+        mixing = np.eye(channels) if self.mixing is None else self.mixing
+        if kernels.shape[2] not in (1, channels) or len(mixing) != channels:
+            raise ValueError(f"the noise's channels do not match an image of shape {shape}")
+        return np.broadcast_to(kernels, (*kernels.shape[:2], channels)), mixing
+
+    def _spectrum(self, shape: tuple[int, ...]) -> np.ndarray:
+        """The variance of each source at each cosine frequency of an image, as (H, W, C)."""
+        kernels, _ = self._sources(shape)
+        sides = [2 * side - 1 for side in kernels.shape[:2]]
+        power = abs(np.fft.fft2(kernels, sides, axes=(0, 1))) ** 2
+        covariance = np.fft.ifft2(power, axes=(0, 1)).real
+        down, across = (
+            np.cos(np.outer(np.arange(n) * np.pi / n, np.fft.fftfreq(side, 1 / side)))
+            for n, side in zip(shape, sides, strict=False)
+        )
+        return np.maximum(down @ covariance.transpose(2, 0, 1) @ across.T, 0).transpose(1, 2, 0)
+
+    def _white_equivalent(self, shape: tuple[int, ...]) -> float:
+        """The sigma of white noise that is as strong at the frequencies where pictures are."""
+        spectrum = self._spectrum((16, 16, *shape[2:]))
+        return math.sqrt(np.mean(spectrum[:6, :6], dtype=np.float64))
+
+    def _part(self, shape: tuple[int, ...], index: tuple[Any, ...]) -> Noise:
+        if len(index) < 3:
+            return self
+        kernels, mixing = self._sources(shape)
+        # A channel's power is the sum of its sources', which one symmetric kernel reproduces.
+        power = abs(np.fft.fft2(kernels, axes=(0, 1))) ** 2 @ mixing[index[2]] ** 2
+        kernel = np.fft.fftshift(np.fft.ifft2(np.sqrt(power)).real)
+        sigma = float(np.linalg.norm(kernel))
+        return CorrelatedNoise(sigma, kernel) if sigma else GaussianNoise(0)
+
+
+@dataclass(frozen=True, eq=False)
+class ClippedNoise(Noise):
+    """Another noise, cut off at black or at white. Ignoring that would grey the shadows.
+
+    Parameters
+    ----------
+    noise : Noise
+    low, high : float
+        Where values are cut off. The clean image is taken to lie between them.
+
+    Examples
+    --------
+    >>> import numpy as np, mixtura as mx
+    >>> float(mx.ClippedNoise(mx.GaussianNoise(9), low=0).sample(np.ones((8, 8)), 0).min())
+    0.0
+    """
+
+    noise: Noise
+    low: float = -math.inf
+    high: float = math.inf
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.noise, Noise) or isinstance(self.noise, ClippedNoise):
+            raise ValueError(f"noise must be a Noise that is not yet clipped, not {self.noise!r}")
+        if not self.low < self.high:
+            raise ValueError(f"low must be below high, and they are {self.low} and {self.high}")
+
+    def __repr__(self) -> str:
+        limits = {"low": self.low, "high": self.high}
+        listed = "".join(f", {key}={at:.6g}" for key, at in limits.items() if math.isfinite(at))
+        return f"ClippedNoise({self.noise!r}{listed})"
+
+    @property
+    def sigma(self) -> Any:
+        """The standard deviation before clipping."""
+        return self.noise.sigma
+
+    def sample(self, clean: ArrayLike, random_state: Any = None) -> np.ndarray:
+        """Return `clean` with this noise on it, as float64."""
+        return np.clip(self.noise.sample(clean, random_state), self.low, self.high)
+
+    def variance(self, clean: np.ndarray) -> np.ndarray | float:
+        """Return the variance before clipping."""
+        return self.noise.variance(clean)
+
+    def _part(self, shape: tuple[int, ...], index: tuple[Any, ...]) -> Noise:
+        return replace(self, noise=self.noise._part(shape, index))
+
+    def _unclipped(self) -> Noise:
+        return self.noise
+
+    def _limits(self) -> list[tuple[float, int]]:
+        """Each finite limit, with the direction that leads from it into the range."""
+        return [(at, sign) for at, sign in ((self.low, 1), (self.high, -1)) if math.isfinite(at)]
+
+    def _unbias(self, mean: np.ndarray) -> np.ndarray:
+        """The clean values whose clipped observations have this `mean`."""
+        table = clipped_moments()
+        sigma = np.broadcast_to(np.sqrt(self.variance(mean)), mean.shape)
+        clean = mean.copy()
+        for limit, sign in self._limits():
+            inside = sign * (mean - limit)
+            near = inside < 3 * sigma
+            unit = np.maximum(sigma[near], np.finfo(float).tiny)
+            shift = np.interp(inside[near] / unit, table.mean, table.clean - table.mean)
+            clean[near] += sign * unit * shift
+        return np.clip(clean, self.low, self.high, out=clean)
+
+    def _completed(self, observed: np.ndarray, clean: np.ndarray) -> np.ndarray:
+        """`observed`, with each clipped value replaced by its expectation given `clean`."""
+        sigma = np.broadcast_to(np.sqrt(self.variance(clean)), clean.shape)
+        completed = observed.astype(np.float64)
+        for limit, sign in self._limits():
+            cut = (sign * (completed - limit) <= 0) & (sigma > 0)
+            inside = sign * (clean[cut] - limit) / sigma[cut]
+            hazard = 2 / _ROOT_TWO_PI / scipy.special.erfcx(inside / math.sqrt(2))
+            completed[cut] = clean[cut] - sign * sigma[cut] * hazard
+        return completed
+
+
+def clip_if_limited(noise: Noise, low: float, high: float) -> Noise:
+    """`noise`, clipped if either limit is finite."""
+    return ClippedNoise(noise, low, high) if math.isfinite(low) or math.isfinite(high) else noise
+
+
+@dataclass(frozen=True)
+class _ClippedMoments:
+    clean: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+
+
+@functools.cache
+def clipped_moments() -> _ClippedMoments:
+    """A table of the mean and variance of ``max(clean + N(0, 1), 0)``."""
+    clean = np.linspace(-3, 5, 161)
+    above = np.array([math.erfc(-value / math.sqrt(2)) / 2 for value in clean])
+    mean = clean * above + np.exp(-0.5 * clean**2) / _ROOT_TWO_PI
+    return _ClippedMoments(clean, mean, clean * mean + above - mean**2)

@@ -1,0 +1,86 @@
+"""Finding noise that neighbouring pixels share, and measuring its spectrum."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from mixtura.imaging.blocks import Blocks, cosine_basis, cosine_transform
+from mixtura.imaging.intensity import IntensityMap
+from mixtura.imaging.noise import CorrelatedNoise
+
+_SIDE = 16
+_DOWN, _ACROSS = np.indices((_SIDE, _SIDE))
+_RADIUS = np.hypot(_DOWN, _ACROSS)
+# Shading and straight edges lie on the axes, so those frequencies are left out.
+_BAND = np.where(_DOWN * _ACROSS > 0, np.digitize(_RADIUS, (3, 4.5, 6.5, 9, 12, 16)), -1)
+_MEMBERS = np.equal.outer(np.arange(_BAND.max() + 1), _BAND)
+_BANDS = _MEMBERS / _MEMBERS.sum(axis=(1, 2), keepdims=True)
+_CENTRES = np.sum(_BANDS * _RADIUS, axis=(1, 2))
+_COARSE = (_BAND >= 0) & (_BAND < 4)
+_HALVES = [parity == (_DOWN + _ACROSS) % 2 for parity in (0, 1)]
+
+_FEWEST_BLOCKS = 9
+_FLAT_SHARE = 0.08
+# A texture with edges in it has more, and is not to be taken for noise.
+_MOST_KURTOSIS = 3.35
+
+
+def correlated_noise(
+    frames: Sequence[np.ndarray], intensity: IntensityMap, values: np.ndarray
+) -> CorrelatedNoise | None:
+    """The noise of frames whose sorted sample is `values`, or None if it seems to be white."""
+    blocks = Blocks.cut(frames, _SIDE, intensity, values)
+    pixels = blocks.pixels[blocks.usable.all(axis=1)]
+    if len(pixels) * blocks.independence < _FEWEST_BLOCKS:
+        return None
+    # A camera treats brightness and colour apart, so those are the sources of its noise.
+    mixing = cosine_basis(3).T if pixels.shape[1] == 3 else None
+    coefficients = cosine_transform(pixels)
+    if mixing is not None:
+        coefficients = (mixing.T @ coefficients.reshape(len(pixels), 3, -1)).reshape(pixels.shape)
+    count = max(round(_FLAT_SHARE * len(pixels)), round(4 / blocks.independence))
+    squares = coefficients**2
+    power = np.zeros(pixels.shape[1:])
+    for judged, measured in (_HALVES, _HALVES[::-1]):
+        roughness = np.tensordot(squares, _COARSE & judged, 2).sum(axis=1)
+        flat = np.argsort(roughness)[:count]
+        power[:, measured] = squares[flat].mean(axis=0)[:, measured]
+    bands = np.tensordot(power, _BANDS, ((1, 2), (1, 2))) + 1e-16
+    if not _is_coloured(bands.sum(axis=0)):
+        return None
+    if _kurtosis(coefficients[flat, 0], bands[0]) > _MOST_KURTOSIS:
+        return None
+    # The coarsest band is the one that the picture leaks into most.
+    bands[:, 0] = np.minimum(bands[:, 0], 2 * bands[:, 1])
+    kernel = np.stack([_kernel(own) for own in bands], axis=2)
+    sigma = intensity.scale * math.sqrt(np.sum(kernel**2) / len(bands))
+    return CorrelatedNoise(sigma, kernel, mixing)
+
+
+def _is_coloured(bands: np.ndarray) -> bool:
+    """Whether the middle bands stand further above the finest than white noise on texture would.
+
+    Noise levels off towards the coarsest band and texture goes on rising, so the steeper that rise
+    is, the more it takes.
+    """
+    return bool(bands[1:3].mean() / bands[-2:].mean() > np.clip(2 * bands[0] / bands[2], 2.5, 8))
+
+
+def _kernel(bands: np.ndarray) -> np.ndarray:
+    """The symmetric kernel whose power, by distance from zero frequency, is `bands`."""
+    frequencies = 2 * _SIDE * np.fft.fftfreq(_SIDE - 1)
+    radius = np.hypot(frequencies[:, None], frequencies)
+    amplitude = np.exp(np.interp(radius, _CENTRES, np.log(bands)) / 2)
+    return np.fft.fftshift(np.fft.ifft2(amplitude).real)
+
+
+def _kurtosis(coefficients: np.ndarray, bands: np.ndarray) -> float:
+    """Of blocks brought to a flat spectrum and to one strength. It is 3 for noise."""
+    weights = np.where(_COARSE, bands[_BAND] ** -0.5, 0)
+    squares = cosine_transform(coefficients * weights, inverse=True) ** 2
+    # Without the frequencies on the axes, the variance is not the same all over a block.
+    basis = cosine_basis(_SIDE) ** 2
+    squares /= basis.T @ _COARSE @ basis
+    squares /= squares.mean(axis=(1, 2), keepdims=True) + 1e-30
+    return float(np.mean(squares**2))

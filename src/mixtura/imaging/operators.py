@@ -1,0 +1,228 @@
+"""Linear degradations: the base class, composition, and the adjoint check."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mixtura.imaging.conjugate import conjugate_gradients
+
+#: ``step(observed, weights, guess, tie)`` is the x that minimises
+#: ``sum(weights * (A x - observed)**2) + tie * sum((x - guess)**2)``. None is weights of one.
+ImageStep = Callable[[np.ndarray, np.ndarray | None, np.ndarray, float], np.ndarray]
+
+_POWER_ITERATIONS = 8
+_ROUGH_SMOOTHNESS = 0.02
+
+
+class Operator(ABC):
+    """A linear map A from a scene to what is observed of it.
+
+    To add a degradation, subclass this with `apply` and `adjoint`, and test the pair with
+    `check_adjoint`. A scene is (H, W) or (H, W, C), and the adjoint's result tells the solver its
+    shape. Neither method may change its argument. ``a @ b`` applies `b` and then `a`.
+
+    Examples
+    --------
+    >>> import numpy as np, mixtura as mx
+    >>> class Vignette(mx.Operator):
+    ...     def apply(self, scene):
+    ...         return scene * np.linspace(0.2, 1, scene.shape[1])
+    ...     adjoint = apply
+    >>> mx.check_adjoint(Vignette() @ mx.Blur.disc(2), (20, 30)) < 1e-9
+    True
+    """
+
+    #: The name of the schedule that suits this operator.
+    _task = "general"
+    #: Whether a constant scene is observed as that same constant.
+    _keeps_constants = False
+
+    @abstractmethod
+    def apply(self, scene: np.ndarray) -> np.ndarray:
+        """Return A `scene`."""
+
+    @abstractmethod
+    def adjoint(self, observed: np.ndarray) -> np.ndarray:
+        """Return the transpose of A times `observed`, in the shape of a scene."""
+
+    def solve(self, observed: np.ndarray, guess: np.ndarray, tie: float) -> np.ndarray:
+        """Return the x that minimises ``|A x - observed|^2 + tie |x - guess|^2``.
+
+        The default runs a few steps of conjugate gradients. Override it where there is a direct
+        solution; the solver calls it whenever every observation has the same noise.
+        """
+        return self._iterate(observed, None, guess, tie)
+
+    def __matmul__(self, other: "Operator") -> "Operator":
+        if not isinstance(other, Operator):
+            return NotImplemented
+        return Composition(*self._factors(), *other._factors())
+
+    def _factors(self) -> tuple["Operator", ...]:
+        return (self,)
+
+    def _image_step(self) -> ImageStep:
+        """The image step for one restoration. It may keep what it has factorised."""
+
+        def step(
+            observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
+        ) -> np.ndarray:
+            if weights is None:
+                return self.solve(observed, guess, tie)
+            return self._iterate(observed, weights, guess, tie)
+
+        return step
+
+    def _iterate(
+        self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
+    ) -> np.ndarray:
+        def pull_back(residual: np.ndarray) -> np.ndarray:
+            weighted = residual if weights is None else weights * residual
+            return np.asarray(self.adjoint(weighted), guess.dtype)
+
+        return guess + conjugate_gradients(
+            lambda x: pull_back(self.apply(x)) + tie * x,
+            pull_back(observed - self.apply(guess)),
+            tolerance=0.01,
+            limit=20,
+        )
+
+    def _gain(self, shape: tuple[int, ...]) -> float:
+        """About how much A amplifies a scene of `shape`: one, or else its spectral norm."""
+        if self._keeps_constants:
+            return 1.0
+        vector = np.random.default_rng(0).random(shape)
+        for _ in range(_POWER_ITERATIONS):
+            vector = self.adjoint(self.apply(vector / np.linalg.norm(vector)))
+            if not np.any(vector):
+                raise ValueError("the operator maps every scene to zero")
+        return float(np.sqrt(np.linalg.norm(vector)))
+
+    def _rough_inverse(self, observed: np.ndarray) -> np.ndarray:
+        """A quick estimate of the scene to start from. The default is a smooth least squares."""
+        target = np.asarray(self.adjoint(observed), np.float64)
+        smoothness = _ROUGH_SMOOTHNESS * self._gain(target.shape) ** 2
+        return conjugate_gradients(
+            lambda x: self.adjoint(self.apply(x)) + smoothness * _roughness(x),
+            target,
+            tolerance=1e-3,
+            limit=40,
+        )
+
+
+def _roughness(scene: np.ndarray) -> np.ndarray:
+    """The gradient of half the sum of squared differences between neighbours."""
+    down = np.diff(np.diff(scene, axis=0), axis=0, prepend=0, append=0)
+    across = np.diff(np.diff(scene, axis=1), axis=1, prepend=0, append=0)
+    return -(down + across)
+
+
+class Composition(Operator):
+    """A product of operators, the last of which acts first."""
+
+    def __init__(self, *factors: Operator) -> None:
+        self._parts = factors
+        self._keeps_constants = all(factor._keeps_constants for factor in factors)
+
+    def __repr__(self) -> str:
+        return " @ ".join(map(repr, self._parts))
+
+    def apply(self, scene: np.ndarray) -> np.ndarray:
+        for factor in reversed(self._parts):
+            scene = factor.apply(scene)
+        return scene
+
+    def adjoint(self, observed: np.ndarray) -> np.ndarray:
+        for factor in self._parts:
+            observed = factor.adjoint(observed)
+        return observed
+
+    def _factors(self) -> tuple[Operator, ...]:
+        return self._parts
+
+    def _rough_inverse(self, observed: np.ndarray) -> np.ndarray:
+        if not self._keeps_constants:
+            return super()._rough_inverse(observed)
+        for factor in self._parts:
+            observed = factor._rough_inverse(observed)
+        return observed
+
+
+class Identity(Operator):
+    """What is left of an inpainting problem once its mask has become weights."""
+
+    _task = "inpaint"
+    _keeps_constants = True
+
+    def apply(self, scene: np.ndarray) -> np.ndarray:
+        return scene
+
+    adjoint = _rough_inverse = apply  # type: ignore[assignment]
+
+    def _image_step(self) -> ImageStep:
+        return lambda observed, weights, guess, tie: blend(guess, observed, weights, tie)
+
+
+def blend(
+    guess: np.ndarray, observed: np.ndarray, weights: np.ndarray | None, tie: float
+) -> np.ndarray:
+    """The image step of pixels that are observed directly."""
+    weight = 1.0 if weights is None else weights
+    return guess + (weight / (weight + max(tie, 1e-12))) * (observed - guess)
+
+
+def real_array(values: ArrayLike) -> np.ndarray:
+    """`values` in floating point, without a copy if they already are."""
+    array = np.asarray(values)
+    return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
+
+
+def check_adjoint(
+    operator: Operator, shape: tuple[int, ...], *, tolerance: float = 1e-4, random_state: Any = 0
+) -> float:
+    """Check that ``<A x, y> = <x, A' y>`` for random x and y.
+
+    Parameters
+    ----------
+    operator : Operator
+    shape : tuple of int
+        The shape of a scene.
+    tolerance : float
+        The largest relative mismatch that passes.
+    random_state : int, numpy.random.Generator or None
+
+    Returns
+    -------
+    float
+        The relative mismatch.
+
+    Raises
+    ------
+    ValueError
+        If `adjoint` is not the transpose of `apply`.
+
+    Examples
+    --------
+    >>> import mixtura as mx
+    >>> mx.check_adjoint(mx.Downsample(2) @ mx.Blur.gaussian(1), (26, 26, 3)) < 1e-9
+    True
+    """
+    rng = np.random.default_rng(random_state)
+    differences, sizes = [], []
+    for _ in range(3):
+        scene = rng.standard_normal(shape)
+        forward = operator.apply(scene.copy())
+        observed = rng.standard_normal(np.shape(forward))
+        backward = operator.adjoint(observed.copy())
+        if np.shape(backward) != scene.shape:
+            raise ValueError(f"adjoint returns the shape {np.shape(backward)}, not {scene.shape}")
+        differences.append(np.vdot(forward, observed) - np.vdot(scene, backward))
+        # Each inner product has the standard deviation of its fixed side's norm.
+        sizes.append(max(np.linalg.norm(forward), np.linalg.norm(backward)))
+    mismatch = float(np.linalg.norm(differences) / (np.linalg.norm(sizes) or 1.0))
+    if not mismatch <= tolerance:
+        raise ValueError(f"adjoint is not the transpose of apply: they differ by {mismatch:.2g}")
+    return mismatch

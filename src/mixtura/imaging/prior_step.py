@@ -1,0 +1,89 @@
+"""A prior's patch step, for frames of any size and any number of channels."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from mixtura._files import PathLike
+from mixtura.imaging.denoiser import Denoiser, Prior
+from mixtura.imaging.prior import PatchPrior
+from mixtura.imaging.tiling import Window, tiles
+
+# A patch is squared in float32, so a wild pixel is held back from the prior and added afterwards.
+_WILDEST = 100.0
+# Small tiles let the step skip most of an image that has a few holes.
+_SPARSE_TILE_SIDE = 192
+
+
+def open_prior(prior: Prior | PathLike | None) -> Prior | None:
+    """The prior that a user means. None stays None, until the channels are known."""
+    if isinstance(prior, str | os.PathLike):
+        from mixtura._loading import load
+
+        model = load(prior)
+        if not hasattr(model, "_denoiser"):
+            raise ValueError(f"{os.fspath(prior)} holds a {type(model).__name__}, not a prior")
+        return model
+    if prior is not None and not hasattr(prior, "_denoiser"):
+        raise ValueError(f"prior must be a PatchPrior, a path or None, not {type(prior).__name__}")
+    return prior
+
+
+@dataclass(frozen=True)
+class PriorStep:
+    """A denoiser that takes (H, W) or (H, W, C) on the priors' scale, `channels` at a time."""
+
+    denoiser: Denoiser
+    channels: int
+
+    @classmethod
+    def choose(cls, prior: Prior | None, preset: str, shape: tuple[int, ...]) -> "PriorStep":
+        """The step for frames of `shape`: by default, the colour prior's for three channels."""
+        channels = shape[2] if len(shape) == 3 else 1
+        if prior is None:
+            prior = PatchPrior.bundled("colour" if channels == 3 else "grey")
+        if prior.channels not in (1, channels):
+            raise ValueError(
+                f"the prior is for {prior.channels} channels; the image has {channels}"
+            )
+        return cls(prior._denoiser(preset), prior.channels)
+
+    def whole(
+        self, frame: np.ndarray, sigma: float | np.ndarray, turn: int | None = None
+    ) -> np.ndarray:
+        """Denoise a frame in one piece: completely, or as step `turn` of an inverse problem."""
+        planes = np.ascontiguousarray(np.atleast_3d(frame).transpose(2, 0, 1), np.float32)
+        tame = planes
+        if max(planes.max(), -planes.min()) > _WILDEST:
+            tame = planes.clip(-_WILDEST, _WILDEST)
+        parts = [
+            self.denoiser.denoise(part, sigma)
+            if turn is None
+            else self.denoiser.step(part, sigma, turn)
+            for part in np.split(tame, len(tame) // self.channels)
+        ]
+        result = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        if tame is not planes:
+            result = np.where(tame == planes, result, planes)
+        return result.transpose(1, 2, 0).reshape(frame.shape)
+
+    def tiled(
+        self, frame: np.ndarray, sigma: float, turn: int, needed: np.ndarray | None = None
+    ) -> np.ndarray:
+        """One iteration's step, tile by tile. Where it is not `needed`, it may be left out."""
+        margin, period = self.denoiser.margin, self.denoiser.period
+        chosen = tiles(frame.shape, margin, period)
+        if needed is not None:
+            small = tiles(frame.shape, margin, period, _SPARSE_TILE_SIDE)
+            small = [tile for tile in small if needed[tile.kept].any()]
+            chosen = min(chosen, small, key=lambda some: sum(_area(tile.read) for tile in some))
+        result = frame.copy()
+        for tile in chosen:
+            result[tile.kept] = self.whole(frame[tile.read], sigma, turn)[tile.inner]
+        return result
+
+
+def _area(window: Window) -> int:
+    rows, columns = window
+    return (rows.stop - rows.start) * (columns.stop - columns.start)

@@ -1,0 +1,109 @@
+"""Restoring an image file: every page of it, with its alpha and metadata carried over."""
+
+import functools
+import math
+import operator as ops
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from mixtura._progress import Progress
+from mixtura.imaging.blur import Blur
+from mixtura.imaging.denoiser import Prior
+from mixtura.imaging.layout import cast
+from mixtura.imaging.noise import CorrelatedNoise, Noise
+from mixtura.imaging.operators import Identity, Operator
+from mixtura.imaging.sampling import Bayer, Downsample, Mask
+from mixtura.imaging.solver import frame_noise, missing_values, restore
+from mixtura.imaging.tasks import dejpeg
+from mixtura.io.image_page import ImageFile, Page
+from mixtura.io.images import read_image
+
+
+def read_mask(path: Path) -> Mask:
+    """The holes that a picture marks: its bright pixels, or the lesser of its clear and opaque."""
+    page = read_image(path).pages[0]
+    if page.alpha is not None and page.alpha.min() < page.alpha.max():
+        opaque = page.alpha > page.alpha.max() / 2
+        return Mask(opaque if opaque.mean() < 0.5 else ~opaque)
+    if page.pixels.min() == page.pixels.max():
+        return Mask(np.full(page.pixels.shape[:2], page.pixels.max() > 0))
+    brightness = page.rgb().max(axis=2)
+    return Mask(brightness > (int(brightness.min()) + int(brightness.max())) / 2)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The damage to undo, in the order it was done: blur, reduction, mosaic, holes and noise."""
+
+    blur: Blur | None = None
+    reduction: Downsample | None = None
+    mosaic: Bayer | None = None
+    mask: Mask | None = None
+    #: None estimates the noise.
+    sigma: float | None = None
+    #: Undo JPEG compression and nothing else.
+    jpeg: bool = False
+    preset: str = "balanced"
+    prior: Prior | None = None
+
+    def run(
+        self, path: Path, image: ImageFile, tell: Callable[[str], None], progress: Progress
+    ) -> ImageFile:
+        """Restore `image`, which was read from `path`, and `tell` what was found in it."""
+        pages = []
+        for number, page in enumerate(image.pages, 1):
+            where = f"page {number}: " if len(image.pages) > 1 else ""
+            noise = None if self.jpeg else self._noise(page)
+            if self.jpeg or (image.format == "JPEG" and self._compression_dominates(path, noise)):
+                pixels = dejpeg(path, preset=self.preset, prior=self.prior, progress=progress)
+                pages.append(replace(page, pixels=pixels))
+                tell("removed JPEG artefacts")
+                continue
+            if self.sigma is None:
+                tell(f"{where}estimated {noise!r}")
+            pages.append(self._restore(page, noise, progress))
+        return replace(image, pages=tuple(pages))
+
+    def _operator(self) -> Operator:
+        factors = [part for part in (self.mosaic, self.reduction, self.blur) if part is not None]
+        return functools.reduce(ops.matmul, factors) if factors else Identity()
+
+    def _noise(self, page: Page) -> Noise:
+        missing = missing_values(page.pixels, [self.mask] if self.mask else [])
+        return frame_noise(page.pixels, missing, self._operator(), self.sigma)
+
+    def _compression_dominates(self, path: Path, noise: Noise | None) -> bool:
+        """Whether a JPEG file with nothing said about it suffers more from that than from noise."""
+        from mixtura.imaging.quantisation import jpeg_level
+        from mixtura.io.jpeg import open_jpeg
+
+        if self.sigma is not None or self.mask or not isinstance(self._operator(), Identity):
+            return False
+        try:
+            jpeg, page = open_jpeg(path)
+        except ValueError:  # A kind of JPEG that can be decoded, but not parsed.
+            return False
+        assert noise is not None
+        base = noise._unclipped()
+        if isinstance(base, CorrelatedNoise):
+            return base._white_equivalent(page.pixels.shape) < jpeg_level(jpeg)
+        return math.sqrt(np.mean(base.variance(page.pixels[::8, ::8]))) < jpeg_level(jpeg)
+
+    def _restore(self, page: Page, noise: Noise | None, progress: Progress) -> Page:
+        operator = self.mask @ self._operator() if self.mask else self._operator()
+        pixels = restore(
+            page.pixels, operator, noise, preset=self.preset, prior=self.prior, progress=progress
+        )
+        page = replace(page, pixels=self.blur.crop(pixels) if self.blur else pixels)
+        if self.mosaic:
+            page = replace(page, colour="rgb", icc_profile=None, details={})
+        if self.reduction:
+            factor, alpha = self.reduction.factor, page.alpha
+            if alpha is not None:
+                alpha = cast(self.reduction._rough_inverse(alpha), alpha.dtype)
+            dpi = page.dpi and (page.dpi[0] * factor, page.dpi[1] * factor)
+            page = replace(page, alpha=alpha, dpi=dpi)
+        return page

@@ -1,0 +1,204 @@
+"""Operators that keep only some of a scene: a mask, a reduction, and a colour mosaic."""
+
+import functools
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import scipy
+from numpy.typing import ArrayLike
+
+from mixtura.imaging.interpolation import fill_holes, interpolate_mosaic
+from mixtura.imaging.operators import ImageStep, Operator, blend, real_array
+
+MAX_FACTOR = 16
+_PATTERNS = ("RGGB", "BGGR", "GRBG", "GBRG")
+
+
+class Mask(Operator):
+    """Lose some pixels: `apply` sets them to zero, and `restore` ignores what they hold.
+
+    Parameters
+    ----------
+    missing : array of shape (H, W) or (H, W, C)
+        True, or not zero, where a pixel is missing.
+
+    Attributes
+    ----------
+    missing : ndarray of bool
+        A read-only copy.
+
+    Examples
+    --------
+    >>> import numpy as np, mixtura as mx
+    >>> mx.Mask([[0, 255]]).apply(np.array([[3.0, 4.0]]))
+    array([[3., 0.]])
+    """
+
+    def __init__(self, missing: ArrayLike) -> None:
+        values = np.asarray(missing)
+        if values.ndim not in (2, 3) or values.dtype.kind not in "buif":
+            raise ValueError(
+                f"a mask must be 2-D or 3-D and boolean, not {values.dtype} of {values.shape}"
+            )
+        self.missing = values != 0
+        self.missing.flags.writeable = False
+
+    def __repr__(self) -> str:
+        return f"Mask(<{self.missing.mean():.1%} missing>)"
+
+    def apply(self, scene: np.ndarray) -> np.ndarray:
+        """Set the missing pixels to zero."""
+        return np.where(self._spread(np.shape(scene)), 0, real_array(scene))
+
+    def adjoint(self, observed: np.ndarray) -> np.ndarray:
+        """The same as `apply`."""
+        return self.apply(observed)
+
+    def _spread(self, shape: tuple[int, ...]) -> np.ndarray:
+        """The mask as a view of an image's `shape`."""
+        if self.missing.shape not in (shape, shape[:2], (*shape[:2], 1)):
+            raise ValueError(f"the mask has the shape {self.missing.shape}, and the image {shape}")
+        channels = (-1,) * (len(shape) - 2)
+        return np.broadcast_to(self.missing.reshape(shape[:2] + channels), shape)
+
+    def _rough_inverse(self, observed: np.ndarray) -> np.ndarray:
+        return fill_holes(observed, self._spread(observed.shape))
+
+
+class Downsample(Operator):
+    """Reduce a scene by `factor` with an anti-aliased bicubic filter, as Pillow and MATLAB do.
+
+    Parameters
+    ----------
+    factor : float
+        From 1 to 16. An observed side of n comes from a scene's side of ``round(n * factor)``.
+
+    Examples
+    --------
+    >>> import numpy as np, mixtura as mx
+    >>> mx.Downsample(2).apply(np.ones((6, 8, 3))).shape
+    (3, 4, 3)
+    """
+
+    _task = "upscale"
+    _keeps_constants = True
+
+    def __init__(self, factor: float) -> None:
+        if not isinstance(factor, Real) or not 1 <= float(factor) <= MAX_FACTOR:
+            raise ValueError(f"the factor must be from 1 to {MAX_FACTOR}, not {factor!r}")
+        self.factor = float(factor)
+
+    def __repr__(self) -> str:
+        return f"Downsample({self.factor:g})"
+
+    def apply(self, scene: np.ndarray) -> np.ndarray:
+        """Reduce a scene whose sides are multiples of the factor."""
+        sides = np.shape(scene)[:2]
+        small = [round(side / self.factor) for side in sides]
+        if self._enlarged(small) != sides:
+            raise ValueError(f"the scene's sides, {sides}, are not multiples of {self.factor:g}")
+        return _separably(scene, *map(_bicubic, sides, small))
+
+    def adjoint(self, observed: np.ndarray) -> np.ndarray:
+        """Spread each observed pixel back over the scene that it came from."""
+        small = np.shape(observed)[:2]
+        down, across = map(_bicubic, self._enlarged(small), small)
+        return _separably(observed, down.T, across.T)
+
+    def _enlarged(self, sides: Any) -> tuple[int, ...]:
+        return tuple(round(side * self.factor) for side in sides)
+
+    def _rough_inverse(self, observed: np.ndarray) -> np.ndarray:
+        small = observed.shape[:2]
+        return _separably(observed, *map(_bicubic, small, self._enlarged(small)))
+
+
+@functools.lru_cache(maxsize=8)
+def _bicubic(source: int, target: int) -> Any:
+    """The sparse matrix that resamples a line. A filter cut by the border is scaled to sum to 1."""
+    stretch = max(source / target, 1.0)
+    centres = (np.arange(target)[:, None] + 0.5) * (source / target) - 0.5
+    reach = math.ceil(2 * stretch)
+    taps = np.floor(centres).astype(np.intp) + np.arange(1 - reach, reach + 1)
+    t = abs(taps - centres) / stretch
+    weights = np.where(t < 1, (1.5 * t - 2.5) * t * t + 1, ((2.5 - 0.5 * t) * t - 4) * t + 2)
+    used = (t < 2) & (taps >= 0) & (taps < source)
+    weights /= weights.sum(axis=1, keepdims=True, where=used)
+    entries = (weights[used], (np.nonzero(used)[0], taps[used]))
+    return scipy.sparse.csr_array(entries, shape=(target, source))
+
+
+def _separably(image: np.ndarray, down: Any, across: Any) -> np.ndarray:
+    image = real_array(image)
+    for matrix in (down, across):
+        lines = matrix.astype(image.dtype) @ image.reshape(len(image), -1)
+        image = lines.reshape(-1, *image.shape[1:]).swapaxes(0, 1)
+    return np.ascontiguousarray(image)
+
+
+class Bayer(Operator):
+    """Keep one colour at each pixel, as a camera's sensor does: (H, W, 3) becomes (H, W).
+
+    Parameters
+    ----------
+    pattern : {"RGGB", "BGGR", "GRBG", "GBRG"}
+        The colours of the top left 2 x 2 pixels, row by row.
+
+    Examples
+    --------
+    >>> import numpy as np, mixtura as mx
+    >>> mx.Bayer("RGGB").apply(np.ones((2, 2, 3)) * [1, 2, 3])
+    array([[1., 2.],
+           [2., 3.]])
+    """
+
+    _task = "demosaic"
+    _keeps_constants = True
+
+    def __init__(self, pattern: str) -> None:
+        if not isinstance(pattern, str) or pattern.upper() not in _PATTERNS:
+            raise ValueError(f"the pattern must be one of {', '.join(_PATTERNS)}, not {pattern!r}")
+        self.pattern = pattern.upper()
+
+    def __repr__(self) -> str:
+        return f"Bayer({self.pattern!r})"
+
+    def apply(self, scene: np.ndarray) -> np.ndarray:
+        """Sample an RGB scene."""
+        scene = real_array(scene)
+        if scene.shape[2:] != (3,):
+            raise ValueError(f"a mosaic is made from an RGB scene, not one of shape {scene.shape}")
+        raw = np.empty(scene.shape[:2], scene.dtype)
+        for site in self._sites():
+            raw[site[:2]] = scene[site]
+        return raw
+
+    def adjoint(self, observed: np.ndarray) -> np.ndarray:
+        """Put each sample in its own channel, and zero in the other two."""
+        observed = real_array(observed)
+        if observed.ndim != 2:
+            raise ValueError(f"a mosaic has one value a pixel, not the shape {observed.shape}")
+        scene = np.zeros((*observed.shape, 3), observed.dtype)
+        for site in self._sites():
+            scene[site] = observed[site[:2]]
+        return scene
+
+    def _sites(self) -> list[tuple[slice, slice, int]]:
+        return [
+            (slice(index // 2, None, 2), slice(index % 2, None, 2), "RGB".index(colour))
+            for index, colour in enumerate(self.pattern)
+        ]
+
+    def _image_step(self) -> ImageStep:
+        def step(
+            observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
+        ) -> np.ndarray:
+            sampled = self.apply(guess)
+            return guess + self.adjoint(blend(sampled, observed, weights, tie) - sampled)
+
+        return step
+
+    def _rough_inverse(self, observed: np.ndarray) -> np.ndarray:
+        return interpolate_mosaic(observed, self.adjoint(np.ones_like(observed)) > 0)

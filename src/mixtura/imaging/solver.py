@@ -1,0 +1,191 @@
+"""`restore`: the one entry to the solver, which every task function takes."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mixtura._files import PathLike
+from mixtura._parallel import serial_blas
+from mixtura._progress import Progress, silent
+from mixtura.imaging.denoiser import Prior
+from mixtura.imaging.denoising import denoise_frame
+from mixtura.imaging.intensity import clipping_limits, sorted_sample
+from mixtura.imaging.inverse import solve_frame
+from mixtura.imaging.layout import Layout, cast, checked_image
+from mixtura.imaging.noise import GaussianNoise, Noise, clip_if_limited
+from mixtura.imaging.noise_estimation import estimate_frames
+from mixtura.imaging.operators import Composition, Identity, Operator
+from mixtura.imaging.prior_step import PriorStep, open_prior
+from mixtura.imaging.sampling import Bayer, Mask
+
+NoiseLike = Noise | ArrayLike | None
+
+# Up to this share of missing pixels is filled first, and then denoised with the rest.
+_FEW_MISSING = 0.05
+# Rounding alone gives an integer image a sigma of 0.29.
+_LEAST_INTEGER_SIGMA = 0.5
+
+
+def restore(
+    observed: ArrayLike,
+    operator: Operator | None = None,
+    noise: NoiseLike = None,
+    *,
+    preset: str = "balanced",
+    prior: Prior | PathLike | None = None,
+    channel_axis: int | None = -1,
+    progress: Progress = silent,
+) -> np.ndarray:
+    """Recover the scene x from ``observed = operator.apply(x) + noise``, with a patch prior.
+
+    Parameters
+    ----------
+    observed : array of shape (H, W), (H, W, C), (N, H, W) or (N, H, W, C)
+        Integers or floats, in any units. NaN, infinite and masked values are missing. With an
+        operator of your own it may also be a vector of measurements.
+    operator : Operator, optional
+        What happened to the scene; by default nothing. It acts on one frame, channels last.
+    noise : Noise, float or array, optional
+        A number, one a channel or one a pixel is the sigma of Gaussian noise, in the units of
+        `observed`; it counts as clipped where values pile up at their extremes. None estimates the
+        noise of each frame.
+    preset : {"fast", "balanced", "best"}
+    prior : PatchPrior or path, optional
+        By default the bundled colour prior for three channels, and otherwise the grey one, which
+        takes the channels one at a time.
+    channel_axis : int or None
+        The axis of the channels. None reads (N, H, W) as a stack. A 2-D array ignores it.
+    progress : callable, optional
+        Called as ``progress(stage, done, total)``.
+
+    Returns
+    -------
+    ndarray
+        The scene, in the shape that the operator takes, and the type and units of `observed`.
+
+    Examples
+    --------
+    >>> import numpy as np, mixtura as mx
+    >>> scene = np.outer(np.hanning(40), np.hanning(40))
+    >>> operator = mx.Mask(np.eye(36)) @ mx.Blur.disc(2)
+    >>> noise = mx.GaussianNoise(0.01)
+    >>> mx.restore(noise.sample(operator.apply(scene), 0), operator, noise).shape
+    (40, 40)
+    """
+    return restore_array(observed, None, operator, noise, preset, prior, channel_axis, progress)
+
+
+def restore_array(
+    observed: ArrayLike,
+    mask: ArrayLike | None,
+    operator: Operator | None,
+    noise: NoiseLike,
+    preset: str,
+    prior: Prior | PathLike | None,
+    channel_axis: int | None,
+    progress: Progress,
+) -> np.ndarray:
+    """`restore`, with a `mask` that may be in the layout of `observed`."""
+    if operator is not None and not isinstance(operator, Operator):
+        raise ValueError(f"operator must be an Operator or None, not {type(operator).__name__}")
+    array, prior = checked_image(observed), open_prior(prior)
+    vector = array.ndim == 1 and operator is not None and operator._task == "general"
+    layout = Layout(array.shape, None) if vector else Layout.of(array.shape, channel_axis)
+    frames = layout.split(array)
+    masks = [
+        [Mask(part) for part in layout.share(values)]
+        for values in (mask, np.ma.getmask(observed) if np.ma.is_masked(observed) else None)
+        if values is not None
+    ]
+    given = noise is None or isinstance(noise, Noise)
+    noises: list[Any] = [noise] * len(frames) if given else layout.share(noise)  # type: ignore[arg-type]
+    factors = list(operator._factors()) if operator else []
+    outer = []
+    while factors and isinstance(factors[0], Mask):
+        outer.append(factors.pop(0))
+    inner = Composition(*factors) if len(factors) > 1 else factors[0] if factors else Identity()
+
+    def restore_frame(index: int) -> np.ndarray:
+        def report(stage: str, done: int, total: int | None) -> None:
+            progress(f"frame {index + 1} of {len(frames)}: {stage}", done, total)
+
+        frame = frames[index]
+        missing = missing_values(frame, outer + [shared[index] for shared in masks])
+        own = frame_noise(frame, missing, inner, noises[index])
+        told = report if layout.is_stack else progress
+        return _restore_frame(frame, missing, inner, own, prior, preset, told)
+
+    with serial_blas():
+        return layout.join(map(restore_frame, range(len(frames))), len(frames))
+
+
+def missing_values(frame: np.ndarray, masks: list[Any]) -> np.ndarray | None:
+    """Where a frame has no value, or None if it has them all."""
+    missing = None
+    if frame.dtype.kind == "f" and not np.isfinite(frame).all():
+        missing = ~np.isfinite(frame)
+    for mask in masks:
+        spread = mask._spread(frame.shape)
+        missing = spread if missing is None else missing | spread
+    if missing is None or not missing.any():
+        return None
+    if missing.all():
+        raise ValueError("every pixel is missing: a mask is True, or not zero, only in the holes")
+    return missing
+
+
+def frame_noise(
+    frame: np.ndarray, missing: np.ndarray | None, operator: Operator, noise: NoiseLike
+) -> Noise:
+    """The Noise that a user's `noise` means for one frame."""
+    if isinstance(noise, Noise):
+        return noise
+    if noise is None:
+        if frame.ndim == 1:
+            raise ValueError("the noise of a vector of measurements cannot be estimated: give it")
+        known = frame if missing is None else np.where(missing, np.nan, frame)
+        mosaic = isinstance(operator._factors()[0], Bayer) and min(frame.shape) > 1
+        parts = [known[i::2, j::2] for i, j in np.ndindex(2, 2)] if mosaic else [known]
+        # A blurred texture looks just like correlated noise.
+        return estimate_frames(parts, allow_correlated=isinstance(operator, Identity))
+    gaussian = GaussianNoise(noise)
+    gaussian._aligned(frame.shape)
+    largest = float(np.max(gaussian.sigma))
+    if largest == 0:
+        return gaussian
+    values = sorted_sample(frame if missing is None else frame[~missing])
+    span = values[-1] - values[0]
+    faint = frame.dtype.kind != "f" and largest < _LEAST_INTEGER_SIGMA
+    if faint or (len(values) > 16 and 0 < span < np.min(gaussian.sigma)):
+        warnings.warn(
+            f"sigma is in the image's own units, and {largest:g} is very "
+            f"{'little' if faint else 'much'} for {frame.dtype} values from {values[0]:g} to "
+            f"{values[-1]:g}",
+            stacklevel=6,
+        )
+    return clip_if_limited(gaussian, *clipping_limits(values))
+
+
+def _restore_frame(
+    frame: np.ndarray,
+    missing: np.ndarray | None,
+    operator: Operator,
+    noise: Noise,
+    prior: Prior | None,
+    preset: str,
+    progress: Progress,
+) -> np.ndarray:
+    def solve(noise: Noise) -> np.ndarray:
+        scene = solve_frame(frame, missing, operator, noise, prior, preset, progress)
+        return cast(scene, frame.dtype)
+
+    if not isinstance(operator, Identity):
+        return solve(noise)
+    if missing is not None:
+        noiseless = isinstance(noise, GaussianNoise) and not np.any(noise.sigma)
+        if not noiseless and missing.mean() > _FEW_MISSING:
+            return solve(noise)
+        frame = np.where(missing, solve(GaussianNoise(0.0)), frame).astype(frame.dtype, copy=False)
+    return denoise_frame(frame, noise, PriorStep.choose(prior, preset, frame.shape), progress)

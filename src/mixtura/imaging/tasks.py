@@ -1,0 +1,264 @@
+"""The six everyday tasks. Each describes its damage to the one solver."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mixtura._files import PathLike
+from mixtura._parallel import serial_blas
+from mixtura._progress import Progress, silent
+from mixtura.imaging.blur import Blur
+from mixtura.imaging.denoiser import Prior
+from mixtura.imaging.layout import Layout
+from mixtura.imaging.prior_step import PriorStep, open_prior
+from mixtura.imaging.sampling import Bayer, Downsample
+from mixtura.imaging.solver import NoiseLike, restore_array
+
+
+def denoise(
+    image: ArrayLike,
+    sigma: NoiseLike = None,
+    *,
+    preset: str = "balanced",
+    prior: Prior | PathLike | None = None,
+    channel_axis: int | None = -1,
+    progress: Progress = silent,
+) -> np.ndarray:
+    """Remove noise.
+
+    Parameters
+    ----------
+    image : array of shape (H, W), (H, W, C), (N, H, W) or (N, H, W, C)
+        Integers or floats, in any units. NaN, infinite and masked values are filled in.
+    sigma : float, array or Noise, optional
+        The noise's standard deviation in the image's own units: overall, of each channel or of
+        each pixel. Or any `Noise`. None estimates the kind and the amount.
+    preset, prior, channel_axis, progress
+        As for `restore`.
+
+    Returns
+    -------
+    ndarray
+        Of the image's shape, type and units.
+
+    Examples
+    --------
+    >>> import numpy as np, mixtura as mx
+    >>> noisy = mx.GaussianNoise(20).sample(np.full((64, 64), 100), 0)
+    >>> bool(mx.denoise(noisy).std() < 4)
+    True
+    """
+    return restore_array(image, None, None, sigma, preset, prior, channel_axis, progress)
+
+
+def deblur(
+    image: ArrayLike,
+    psf: ArrayLike | PathLike | Blur,
+    sigma: NoiseLike = None,
+    *,
+    preset: str = "balanced",
+    prior: Prior | PathLike | None = None,
+    channel_axis: int | None = -1,
+    progress: Progress = silent,
+) -> np.ndarray:
+    """Undo a known blur. The scene is taken to go on beyond the borders, so they do not ring.
+
+    Parameters
+    ----------
+    image : array
+        As for `denoise`.
+    psf : array of shape (h, w), path, str or Blur
+        The point spread function that the scene was convolved with, or anything else that `Blur`
+        takes, such as ``"gaussian:1.5"``. It is scaled to sum to one, and its centre is
+        ``psf[h // 2, w // 2]``.
+    sigma : float, array or Noise, optional
+        As for `denoise`.
+    preset, prior, channel_axis, progress
+        As for `restore`.
+
+    Returns
+    -------
+    ndarray
+        Of the image's shape, type and units.
+
+    Examples
+    --------
+    >>> import numpy as np, mixtura as mx
+    >>> blurred = mx.Blur.disc(2).apply(np.tri(36))
+    >>> mx.deblur(blurred, "disc:2", sigma=0.001).shape
+    (32, 32)
+    """
+    blur = psf if isinstance(psf, Blur) else Blur(psf)
+    scene = restore_array(image, None, blur, sigma, preset, prior, channel_axis, progress)
+    layout = Layout(scene.shape, channel_axis if scene.ndim > 2 else None)
+    frames = layout.split(scene)
+    return layout.join(map(blur.crop, frames), len(frames))
+
+
+def inpaint(
+    image: ArrayLike,
+    mask: ArrayLike,
+    sigma: NoiseLike = 0,
+    *,
+    preset: str = "balanced",
+    prior: Prior | PathLike | None = None,
+    channel_axis: int | None = -1,
+    progress: Progress = silent,
+) -> np.ndarray:
+    """Fill in missing pixels.
+
+    Parameters
+    ----------
+    image : array
+        As for `denoise`. What it holds under the mask is ignored.
+    mask : array of shape (H, W), or of the image's shape
+        True, or not zero, where a pixel is missing. A stack also takes (N, H, W).
+    sigma : float, array, Noise or None
+        As for `denoise`. With 0, the known pixels come back exactly.
+    preset, prior, channel_axis, progress
+        As for `restore`.
+
+    Returns
+    -------
+    ndarray
+        Of the image's shape, type and units.
+
+    Examples
+    --------
+    >>> import numpy as np, mixtura as mx
+    >>> scratch = np.eye(16, dtype=bool)
+    >>> int(mx.inpaint(np.where(scratch, 0, 200).astype(np.uint8), scratch).min())
+    200
+    """
+    holes = np.asarray(mask)
+    return restore_array(image, holes, None, sigma, preset, prior, channel_axis, progress)
+
+
+def upscale(
+    image: ArrayLike,
+    factor: float,
+    sigma: NoiseLike = 0,
+    *,
+    preset: str = "balanced",
+    prior: Prior | PathLike | None = None,
+    channel_axis: int | None = -1,
+    progress: Progress = silent,
+) -> np.ndarray:
+    """Enlarge an image: find the likeliest scene whose bicubic reduction it is.
+
+    Parameters
+    ----------
+    image : array
+        As for `denoise`.
+    factor : float
+        From 1 to 16.
+    sigma : float, array, Noise or None
+        The noise on `image`, as for `denoise`.
+    preset, prior, channel_axis, progress
+        As for `restore`.
+
+    Returns
+    -------
+    ndarray
+        With ``round(factor * side)`` pixels a side, in the image's type and units.
+
+    Examples
+    --------
+    >>> import numpy as np, mixtura as mx
+    >>> mx.upscale(np.tri(8, 12), 2).shape
+    (16, 24)
+    """
+    reduction = Downsample(factor)
+    return restore_array(image, None, reduction, sigma, preset, prior, channel_axis, progress)
+
+
+def demosaic(
+    raw: ArrayLike,
+    pattern: str,
+    sigma: NoiseLike = 0,
+    *,
+    preset: str = "balanced",
+    prior: Prior | PathLike | None = None,
+    channel_axis: int | None = -1,
+    progress: Progress = silent,
+) -> np.ndarray:
+    """Recover full colour from a Bayer mosaic.
+
+    Parameters
+    ----------
+    raw : array of shape (H, W), or a stack of shape (N, H, W)
+    pattern : {"RGGB", "BGGR", "GRBG", "GBRG"}
+        The colours of the top left 2 x 2 pixels, row by row.
+    sigma : float, array, Noise or None
+        The noise on `raw`, as for `denoise`.
+    channel_axis : int or None
+        Where the result has its channels; None is last.
+    preset, prior, progress
+        As for `restore`.
+
+    Returns
+    -------
+    ndarray of shape (H, W, 3) or (N, H, W, 3)
+        RGB, in the mosaic's type and units.
+
+    Examples
+    --------
+    >>> import numpy as np, mixtura as mx
+    >>> raw = np.tile(np.uint8([[200, 100], [100, 50]]), (8, 8))
+    >>> mx.demosaic(raw, "RGGB")[8, 8].tolist()
+    [200, 100, 50]
+    """
+    shape = np.shape(raw)
+    if len(shape) not in (2, 3) or (len(shape) == 3 and shape[2] <= 4):
+        raise ValueError(f"a mosaic is (H, W) or a stack (N, H, W), and this one is {shape}")
+    rgb = restore_array(raw, None, Bayer(pattern), sigma, preset, prior, None, progress)
+    return rgb if channel_axis is None else np.ascontiguousarray(np.moveaxis(rgb, -1, channel_axis))
+
+
+def dejpeg(
+    source: PathLike | bytes,
+    *,
+    preset: str = "balanced",
+    prior: Prior | PathLike | None = None,
+    channel_axis: int | None = -1,
+    progress: Progress = silent,
+) -> np.ndarray:
+    """Decode a JPEG file without its blocks and ringing.
+
+    The result is the likeliest picture that would have been saved as this file, given the file's
+    own quantisation tables and chroma subsampling.
+
+    Parameters
+    ----------
+    source : path or bytes
+        The file itself, baseline or progressive. Decoded pixels have lost the tables.
+    channel_axis : int or None
+        Where the result has its channels; None is last.
+    preset, prior, progress
+        As for `restore`.
+
+    Returns
+    -------
+    ndarray of uint8, of shape (H, W), (H, W, 3) or (H, W, 4)
+        Grey, RGB or CMYK, upright by the file's EXIF orientation.
+
+    Examples
+    --------
+    >>> import io, mixtura as mx
+    >>> from PIL import Image
+    >>> file = io.BytesIO()
+    >>> Image.radial_gradient("L").resize((48, 32)).save(file, "JPEG", quality=10)
+    >>> mx.dejpeg(file.getvalue()).shape
+    (32, 48)
+    """
+    from mixtura.imaging.quantisation import restore_jpeg
+    from mixtura.io.image_page import to_stored, to_upright
+    from mixtura.io.jpeg import open_jpeg
+
+    jpeg, page = open_jpeg(source)
+    step = PriorStep.choose(open_prior(prior), preset, page.pixels.shape)
+    with serial_blas():
+        stored = restore_jpeg(jpeg, to_stored(page.pixels, page.orientation), step, progress)
+    upright = to_upright(stored, page.orientation)
+    if upright.ndim == 3 and channel_axis is not None:
+        upright = np.moveaxis(upright, -1, channel_axis)
+    return np.ascontiguousarray(upright)
