@@ -51,7 +51,7 @@ def start_of(X, k, kind):
 
 
 def conditionals(mixture, X):
-    """Weighted log-densities (n, K), completed rows (n, K, d) and their covariances (n, K, d, d)."""
+    """Weighted log-densities (n, K), completed rows (n, K, d), and their covariances."""
     X = np.asarray(X, np.float64)
     (n, d), count = X.shape, mixture.n_components
     scores, rows = np.zeros((n, count)), np.repeat(X[:, None], count, 1)

@@ -156,3 +156,36 @@ def lloyd(
             for j in range(d if sums[k, d] > 0 else 0):
                 centres[k, j] = sums[k, j] / sums[k, d]
     return cost
+
+
+@helper
+def _find_partner(centres: Any, masses: Any, a: int, partners: Any, costs: Any) -> None:
+    costs[a] = np.inf
+    for b in range(len(masses)):
+        if b != a and masses[b] >= 0:
+            distance = 0.0
+            for j in range(centres.shape[1]):
+                distance += (centres[a, j] - centres[b, j]) ** 2
+            cost = distance * masses[a] * masses[b] / max(masses[a] + masses[b], 1e-300)
+            if cost < costs[a]:
+                partners[a], costs[a] = b, cost
+
+
+@kernel
+def merge(centres: Any, masses: Any, merges: int) -> None:
+    """Merge the cheapest pairs, by Ward's rule. A centre that is gone gets the mass -1."""
+    partners, costs = np.zeros(len(masses), np.int64), np.empty(len(masses))
+    a = b = 0
+    for done in range(merges):
+        # A merge never makes a cluster cheaper to join, so other pairs stay as they are.
+        for c in range(len(masses)):
+            if masses[c] >= 0 and (done == 0 or c == a or partners[c] == a or partners[c] == b):
+                _find_partner(centres, masses, c, partners, costs)
+        for c in range(len(masses)):
+            if costs[c] < costs[a]:
+                a = c
+        b = partners[a]
+        masses[a] += masses[b]
+        for j in range(centres.shape[1]):
+            centres[a, j] += (centres[b, j] - centres[a, j]) * masses[b] / max(masses[a], 1e-300)
+        masses[b], costs[b] = -1.0, np.inf

@@ -41,6 +41,17 @@ class PackedRows:
         cost = kernels.lloyd(self.X, self.packed, self.weights, centres, max_iter, tol, found)
         return centres, found[0, : len(self.X)].astype(np.int32), self.unit * cost
 
+    def cluster(self, k: int, rng: np.random.Generator) -> np.ndarray:
+        """Labels from k-means with a start that seldom misses a cluster.
+
+        Lloyd's rounds cannot move a centre from a crowded cluster to a bare one. So twice as many
+        centres are seeded, and the cheapest pairs are merged.
+        """
+        centres, labels, _ = self.lloyd(self.X[self.plusplus(2 * k, rng, 2)], max_iter=2)
+        masses = np.bincount(labels, self.weights[: len(labels)], 2 * k)
+        kernels.merge(centres, masses, k)
+        return self.lloyd(centres[masses >= 0], tol=1e-3)[1]
+
 
 def kmeans_plusplus(
     X: np.ndarray,

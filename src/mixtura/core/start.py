@@ -1,13 +1,16 @@
 """The mixture that EM starts from. Nothing here depends on the columns' units or offsets."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from mixtura._parallel import ordered_map
 from mixtura.core import covariance
 from mixtura.core.buffers import row_blocks
 from mixtura.core.columns import column_moments
-from mixtura.core.expectation import assigned_grams, label_moments, unpack_grams
+from mixtura.core.em import run_em
+from mixtura.core.expectation import assigned_grams, expect, label_moments, unpack_grams
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
 from mixtura.core.recovery import reseed
@@ -15,14 +18,25 @@ from mixtura.core.seeding import PackedRows, nearest
 
 METHODS = ("kmeans", "k-means++", "random", "random_from_data")
 
-PLAN, OWN, FEW = "goww", True, 2
+# With more components, luck averages out over them, and trying several starts gains little.
+_FEW_COMPONENTS = 256
+_TRIAL_ITERATIONS = 30
+
+
+@dataclass(frozen=True)
+class _Partition:
+    labels: np.ndarray
+    #: Each column's standard deviation within clusters.
+    widths: np.ndarray
+    #: The log-likelihood of rows and labels, up to a constant, with diagonal covariances.
+    score: float
 
 
 class Sample:
     """Distinct weighted rows that stand for the data while a start is chosen.
 
     They are sorted, so a table that is taken whole gives the same start in any order, and with
-    repeated rows as with weights. A missing cell is replaced by its column's mean.
+    repeated rows as with weights. For k-means, a missing cell takes its column's mean.
     """
 
     def __init__(
@@ -32,132 +46,151 @@ class Sample:
         weights: np.ndarray | None,
         rng: np.random.Generator,
         columns: tuple[np.ndarray, np.ndarray] | None = None,
+        n_jobs: int | None = None,
     ) -> None:
-        self.centre, self.variances = columns or column_moments(X, weights)
-        self.scale = np.sqrt(np.where(self.variances > 0, self.variances, 1.0))
-        size = max(8192, k * min(max(64, 8 * X.shape[1]), 512))
-        rows = np.arange(len(X)) if weights is None else np.flatnonzero(weights)
-        #: Whether every row is here.
-        self.whole = len(rows) <= size
-        if self.whole:
-            masses = np.ones(len(rows)) if weights is None else weights[rows]
+        self.k, self.rng = k, rng
+        self.centre, variances = columns or column_moments(X, weights)
+        self.scale = np.sqrt(np.where(variances > 0, variances, 1.0))
+        size = max(8192, 32 * k, min(65536, k * max(64, 12 * X.shape[1])))
+        n = len(X) if weights is None else np.count_nonzero(weights)
+        #: How many times larger the data is.
+        self.ratio = n / size
+        if n > size:
+            rows, masses = self._draw(X, weights, size, np.count_nonzero(variances))
         else:
-            rows, masses = self._draw(X, weights, size, rng)
-        points = X[rows].astype(np.float64)
-        points = np.where(np.isnan(points), self.centre, points)
+            rows = np.arange(n) if weights is None else np.flatnonzero(weights)
+            masses = np.ones(n) if weights is None else weights[rows]
+        points = np.where(np.isnan(X[rows]), self.centre, X[rows])
         order = np.lexsort(points.T)
         points = points[order]
         firsts = np.flatnonzero(np.r_[True, (points[1:] != points[:-1]).any(1)])
         self.points, self.weights = points[firsts], np.add.reduceat(masses[order], firsts)
-        self.spacing, self.distinct = self.scale.copy(), np.full(X.shape[1], 2)
-        for j, column in enumerate(self.points.T):
-            gaps = np.diff(np.unique(column))
-            if len(gaps):
-                self.spacing[j], self.distinct[j] = np.median(gaps), len(gaps) + 1
-        self.blur = self.spacing**2 / 12
-
-    def _draw(
-        self, X: np.ndarray, weights: np.ndarray | None, size: int, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Rows drawn half by weight and half by squared distance, which keeps small far clusters."""
-        blocks = row_blocks(len(X), 0)
-        total = len(X) if weights is None else weights.sum()
-        varying = max(1, np.count_nonzero(self.variances))
-        rows, masses = [], []
-        for block in blocks:
-            distances = nearest(X[block], self.centre[None], scale=self.scale)[1] / varying
-            mass = np.ones(len(distances)) if weights is None else weights[block]
-            # An incomplete row's distance is infinite here, and it counts as typical.
-            distances = np.where(np.isfinite(distances), distances, 1.0)
-            chance = np.minimum(1, mass * (1 + distances) * (size / (2 * total)))
-            kept = np.flatnonzero(rng.random(len(chance)) < chance)
-            rows.append(block.start + kept)
-            masses.append(mass[kept] / chance[kept])
-        return np.concatenate(rows), np.concatenate(masses)
+        self.rows = X[rows[order[firsts]]]
+        self.n_jobs = n_jobs if self.points.size * k > 100_000 else 1
 
     def start(
         self,
-        k: int,
-        rng: np.random.Generator,
         floor: float | np.ndarray,
         covariance_type: str = "full",
         method: str = "kmeans",
         zero_means: bool = False,
         means: np.ndarray | None = None,
     ) -> Mixture:
-        """A mixture of k components by one of `METHODS`, or around the given `means`."""
+        """A mixture by one of `METHODS`, or around the given `means`."""
         diagonal = covariance.is_diagonal(covariance_type)
-        if means is None and method in ("k-means++", "random_from_data"):
-            means = self._seeds(k, rng, method)
-        if means is not None:
-            moments = self._around(nearest(self.points, means, scale=self.scale)[0], k, diagonal)
-            moments = replace(moments, means=means)
-        elif method == "random":
-            moments = self._random_moments(k, rng, diagonal)
-        else:
-            moments = self._around(self._best_kmeans(k, rng), k, diagonal)
-        if not moments.counts.all():
-            moments = reseed(moments, moments.counts == 0, zero_means)
-        return moments.maximize(covariance_type, floor, zero_means)
 
-    def _seeds(self, k: int, rng: np.random.Generator, method: str) -> np.ndarray:
+        def mixture_of(moments: Moments) -> Mixture:
+            if not moments.counts.all():
+                moments = reseed(moments, moments.counts == 0, zero_means)
+            return moments.maximize(covariance_type, floor, zero_means)
+
+        if means is None and method == "random":
+            return mixture_of(self._random_moments(diagonal))
+        if means is not None or method != "kmeans":
+            means = self._seeds(method) if means is None else means
+            labels = nearest(self.points, means, scale=self.scale, n_jobs=self.n_jobs)[0]
+            return mixture_of(replace(self._around(labels, diagonal), means=means))
+
+        partitions = self._partitions()
+        # On much larger data, a few iterations on the sample from every partition cost little.
+        iterations = min(int(2 * self.ratio), _TRIAL_ITERATIONS)
+        if iterations < 5 or not 1 < self.k <= _FEW_COMPONENTS:
+            return mixture_of(self._around(_best(partitions).labels, diagonal))
+        e_step = partial(expect, X=self.rows, weights=self.weights, n_jobs=1)
+        trial = partial(run_em, e_step, floor=floor, max_iter=iterations, zero_means=zero_means)
+        starts = [mixture_of(self._around(each.labels, diagonal)) for each in partitions]
+        fits = ordered_map(trial, starts, n_jobs=self.n_jobs)
+        return max(fits, key=lambda fit: fit.lower_bound).mixture
+
+    def _draw(
+        self, X: np.ndarray, weights: np.ndarray | None, size: int, varying: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw half by weight and half by squared distance, which keeps small, far clusters."""
+        total = len(X) if weights is None else weights.sum()
+        rows, masses = [], []
+        for block in row_blocks(len(X), 0):
+            distances = nearest(X[block], self.centre[None], scale=self.scale, n_jobs=1)[1]
+            # An incomplete row's distance is infinite here, and it counts as typical.
+            distances = np.where(np.isfinite(distances), distances / max(varying, 1), 1.0)
+            mass = np.ones(len(distances)) if weights is None else weights[block]
+            chance = np.minimum(1, mass * (1 + distances) * (size / (2 * total)))
+            kept = np.flatnonzero(self.rng.random(len(chance)) < chance)
+            rows.append(block.start + kept)
+            masses.append(mass[kept] / chance[kept])
+        return np.concatenate(rows), np.concatenate(masses)
+
+    def _seeds(self, method: str) -> np.ndarray:
         if method == "k-means++":
-            return self.points[self._packed(self.scale).plusplus(k, rng)]
+            return self.points[self._packed(self.scale).plusplus(self.k, self.rng)]
         chances = self.weights / self.weights.sum()
-        return rng.choice(self.points, k, replace=len(chances) < k, p=chances)
+        return self.rng.choice(self.points, self.k, replace=len(chances) < self.k, p=chances)
 
-    def _around(self, labels: np.ndarray, k: int, diagonal: bool) -> Moments:
-        """The clusters' moments, widened as if each had one more row, of the pooled spread.
-
-        A cluster of a few rows would otherwise start flat, and never gain another.
-        """
-        moments = label_moments(self.points, labels, k, self.weights, diagonal=diagonal)
-        members = np.bincount(labels, minlength=k)
-        pooled = moments.counts @ moments.variances / moments.weight
-        few = members <= FEW * len(pooled)
-        variances = covariance.diagonals(moments.scatters)
-        variances += np.outer(few * moments.counts / (members + 1), pooled)
-        return moments
-
-    def _best_kmeans(self, k: int, rng: np.random.Generator) -> np.ndarray:
-        """The most likely labels of several runs of k-means, which weigh the columns differently.
+    def _partitions(self) -> list[_Partition]:
+        """Runs of k-means that weigh the columns differently.
 
         A column's standard deviation includes the gaps between clusters, so scaling by it plays
-        down the very columns that separate them. The spread within clusters is the better scale.
+        down the very columns that separate them. One run closes the gaps between a column's
+        values instead, and the later ones use the widths of the best clusters so far.
         """
-        best, best_score = np.zeros(len(self.points), np.int32), -np.inf
-        within = self.scale
-        for run in PLAN if k > 1 else ():
-            scale = {"g": self.scale, "w": within}[run] if run != "o" else self._occupied_widths()
-            rows = self._packed(scale)
-            labels = rows.lloyd(rows.X[rows.plusplus(k, rng)], tol=1e-3)[1]
-            moments = label_moments(self.points, labels, k, self.weights, diagonal=True)
-            shares, variances = moments.counts / moments.weight, moments.variances
-            pooled = shares @ variances + self.blur
-            members = np.bincount(labels, minlength=k)[:, None]
-            variances = variances + pooled / (members + 1) + self.blur if OWN else pooled[None]
-            score = shares @ (np.log(shares + 1e-300) - 0.5 * np.log(variances).sum(1))
-            if score > best_score + 1e-9:
-                best, best_score, within = labels, score, np.sqrt(pooled)
-        return best
+        if self.k == 1:
+            return [_Partition(np.zeros(len(self.points), np.int32), self.scale, 0.0)]
+        spacings, occupied = self.scale.copy(), self.scale.copy()
+        for j, column in enumerate(self.points.T):
+            gaps = np.sort(np.diff(np.unique(column)))
+            if len(gaps):
+                spacings[j] = gaps[(len(gaps) - 1) // 2]
+                occupied[j] = min(occupied[j], spacings[j] * (len(gaps) + 1) / 2)
 
-    def _occupied_widths(self) -> np.ndarray:
-        """About each column's standard deviation if the gaps between its values were closed."""
-        return np.minimum(self.scale, 0.5 * self.spacing * self.distinct)
+        def runs(*scales: np.ndarray) -> list[_Partition]:
+            tasks = [(scale, np.random.default_rng(self.rng.integers(2**63))) for scale in scales]
+            run = partial(self._partition, spacings**2 / 12)
+            return list(ordered_map(lambda task: run(*task), tasks, n_jobs=self.n_jobs))
+
+        found = runs(self.scale, occupied)
+        if self.k <= _FEW_COMPONENTS:
+            found += runs(*[_best(found).widths] * 2)
+        return found
+
+    def _partition(
+        self, blur: np.ndarray, scale: np.ndarray, rng: np.random.Generator
+    ) -> _Partition:
+        """`blur`, the variance of rounding, keeps tied values from scoring without bound."""
+        labels = self._packed(scale).cluster(self.k, rng)
+        moments = label_moments(self.points, labels, self.k, self.weights, diagonal=True)
+        shares, variances = moments.counts / moments.weight, moments.variances
+        pooled = shares @ variances + blur
+        variances += blur + pooled / (np.bincount(labels, minlength=self.k)[:, None] + 1)
+        score = shares @ (np.log(shares + 1e-300) - 0.5 * np.log(variances).sum(1))
+        return _Partition(labels, np.sqrt(pooled), float(score))
 
     def _packed(self, scale: np.ndarray) -> PackedRows:
         return PackedRows((self.points - self.centre) / scale, self.weights)
 
-    def _random_moments(self, k: int, rng: np.random.Generator, diagonal: bool) -> Moments:
-        anchors, grams = np.tile(self.centre, (k, 1)), 0
-        step = max(1, (1 << 18) // k)
-        for start in range(0, len(self.points), step):
-            points, weights = self.points[start : start + step], self.weights[start : start + step]
-            shares = rng.random((len(points), k))
-            shares *= (weights / shares.sum(1))[:, None]
-            components = np.broadcast_to(np.arange(k), shares.shape)
-            grams += assigned_grams(points, components, shares, anchors, diagonal)
-        return Moments.about(anchors, *unpack_grams(grams, len(self.centre)))
+    def _around(self, labels: np.ndarray, diagonal: bool) -> Moments:
+        """The clusters' moments. A small one is widened, as by one more row of the pooled spread.
+
+        It would otherwise start flat, and never gain another row.
+        """
+        moments = label_moments(self.points, labels, self.k, self.weights, diagonal=diagonal)
+        members = np.bincount(labels, minlength=self.k)
+        pooled = moments.counts @ moments.variances / moments.weight
+        extra = (members <= 2 * len(pooled)) * moments.counts / (members + 1)
+        covariance.diagonals(moments.scatters)[:] += np.outer(extra, pooled)
+        return moments
+
+    def _random_moments(self, diagonal: bool) -> Moments:
+        anchors, step = np.tile(self.centre, (self.k, 1)), max(1, (1 << 18) // self.k)
+
+        def grams(rows: slice) -> np.ndarray:
+            shares = self.rng.random((len(self.points[rows]), self.k))
+            shares *= (self.weights[rows] / shares.sum(1))[:, None]
+            components = np.broadcast_to(np.arange(self.k), shares.shape)
+            return assigned_grams(self.points[rows], components, shares, anchors, diagonal)
+
+        total = grams(slice(step))
+        for start in range(step, len(self.points), step):
+            total += grams(slice(start, start + step))
+        return Moments.about(anchors, *unpack_grams(total, len(self.centre)))
 
 
 def initial_mixture(
@@ -172,4 +205,10 @@ def initial_mixture(
     zero_means: bool = False,
 ) -> Mixture:
     """A start for EM on X (n, d), found on a sample of its rows."""
-    return Sample(X, k, weights, rng).start(k, rng, floor, covariance_type, method, zero_means)
+    return Sample(X, k, weights, rng).start(floor, covariance_type, method, zero_means)
+
+
+def _best(partitions: list[_Partition]) -> _Partition:
+    """The first of the best. Scores that differ by rounding alone are a tie, in any units."""
+    top = max(each.score for each in partitions)
+    return next((each for each in partitions if each.score > top - 1e-5), partitions[0])

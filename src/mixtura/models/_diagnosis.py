@@ -48,7 +48,7 @@ def _causes(fit: Fit, moments: Moments, table: Table, floor: np.ndarray) -> Iter
         )
         return
     if constant.any():
-        yield f"the values are constant in {table.name(constant)}: only reg_covar gives them a width"
+        yield f"the values are constant in {table.name(constant)}: only reg_covar gives a width"
     matrices = {"full": count, "tied": 1}.get(kind, 0)
     if table.n_rows < 2 * d * matrices:
         yield (

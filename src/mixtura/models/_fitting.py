@@ -53,7 +53,7 @@ class Fitting:
         return self._run(start, 0, previous=previous)
 
     def update(self, earlier: Mixture | None) -> Fit:
-        """The fit for a stream's summary, which goes on from `earlier` unless a fresh one is better.
+        """A stream's next fit, which goes on from `earlier` unless a fresh start does better.
 
         Going on keeps the components' order, but cannot free one for a cluster that is new.
         """
@@ -94,8 +94,6 @@ class Fitting:
             return
         for number in range(model.n_init):
             found = self._sample.start(
-                model.n_components,
-                self.rng,
                 self.floor,
                 model.covariance_type,
                 model.init_params,
@@ -105,9 +103,11 @@ class Fitting:
 
     @cached_property
     def _sample(self) -> Sample:
-        table = self.table
+        model, table = self.model, self.table
         self.progress("Seeding", 0, None)
-        return Sample(table.rows, self.model.n_components, table.weights, self.rng, table.columns)
+        return Sample(
+            table.rows, model.n_components, table.weights, self.rng, table.columns, model.n_jobs
+        )
 
     def _run(self, start: Mixture, number: int, previous: float = -np.inf) -> Fit:
         model, table, began = self.model, self.table, time.perf_counter()

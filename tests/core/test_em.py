@@ -1,0 +1,83 @@
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from oracle import TYPES, blobs, is_right, random_mixture
+
+from mixtura import Mixture
+from mixtura.core.em import online_em, run_em
+from mixtura.core.expectation import expect
+from mixtura.core.start import initial_mixture
+from mixtura.core.truncated import TruncatedStep
+
+
+@given(st.integers(0, 2**32), st.sampled_from(TYPES), st.sampled_from([0.0, 0.2]))
+def test_the_likelihood_never_falls(seed, kind, missing):
+    rng = np.random.default_rng(seed)
+    X, weights = random_mixture(rng, 3, 3).sample(400, rng)[0], rng.random(400)
+    X[rng.random(X.shape) < missing] = np.nan
+    start = initial_mixture(X, 3, weights, rng=rng, floor=0, covariance_type=kind, method="random")
+    fit = run_em(partial(expect, X=X, weights=weights), start, floor=0, max_iter=8, tol=0)
+    assert np.diff(fit.lower_bounds).min() > -1e-10
+
+
+@pytest.mark.parametrize("kind", ["full", "diag"])
+def test_a_starved_component_is_put_back_to_work(kind):
+    X, labels = blobs()
+    covariances = [np.eye(2) if kind == "full" else np.ones(2)] * 3
+    start = Mixture([1 / 3] * 3, [[4, 0], [0, 8], [500, 500]], covariances)
+    fit = run_em(partial(expect, X=X), start, floor=1e-6)
+    assert (fit.recovered, fit.converged) == (1, True)
+    assert is_right(fit.mixture.predict(X), labels)
+
+
+@pytest.mark.parametrize(("row", "recovered"), [([0.5, 8.5], 1), ([900.0, 900.0], 0)])
+def test_a_spike_is_reseeded_unless_it_holds_an_outlier(row, recovered):
+    X = np.vstack([blobs()[0], row])
+    start = Mixture([1 / 3] * 3, [[4, 0], [0, 8], row], [9, 1, 1e-10])
+    fit = run_em(partial(expect, X=X), start, floor=1e-9, spike_share=2.5 / len(X))
+    assert fit.recovered == recovered
+    assert (fit.mixture.weights.min() > 0.3) == recovered
+
+
+def test_online_em_finds_zero_mean_components():
+    rng = np.random.default_rng(0)
+    truth = Mixture([0.3, 0.7], np.zeros((2, 2)), [[[9, 2], [2, 1]], [[0.1, 0], [0, 4]]])
+    batches = [truth.sample(1000, rng)[0].astype(np.float32) for _ in range(60)]
+    start = initial_mixture(batches[0], 2, rng=rng, floor=1e-6, zero_means=True)
+    *_, (mixture, likelihood) = online_em(batches, start, floor=1e-6, zero_means=True)
+    assert not mixture.means.any()
+    order = np.argsort(mixture.weights)
+    np.testing.assert_allclose(mixture.covariances[order], truth.covariances, 0.1, 0.05)
+    assert likelihood == pytest.approx(truth.log_density(batches[-1]).mean(), abs=0.02)
+
+
+def test_online_em_revives_a_starved_component():
+    X, labels = blobs()
+    start = Mixture([0.5, 0.499, 0.001], [[4, 0], [0, 8], [500, 500]], [np.eye(2)] * 3)
+    *_, (mixture, _) = online_em([X] * 40, start, floor=1e-6)
+    assert is_right(mixture.predict(X), labels)
+
+
+@pytest.mark.parametrize("kind", ["full", "diag"])
+def test_truncated_em_keeps_up_with_exact_em(kind):
+    rng = np.random.default_rng(0)
+    X = random_mixture(rng, 150, 3, spread=8).sample(15_000, rng)[0].astype(np.float32)
+    weights = rng.integers(4, size=len(X)).astype(float)
+    X[::50, 1] = np.nan
+    start = initial_mixture(X, 150, weights, rng=rng, floor=1e-3, covariance_type=kind)
+    exact, truncated, threaded = (
+        run_em(step, start, floor=1e-3, max_iter=8, tol=0)
+        for step in (
+            partial(expect, X=X, weights=weights),
+            TruncatedStep(X, weights, np.random.default_rng(1), n_jobs=1),
+            TruncatedStep(X, weights, np.random.default_rng(1), n_jobs=2),
+        )
+    )
+    assert truncated.lower_bounds[0] <= exact.lower_bounds[0] + 1e-6
+    assert truncated.lower_bounds != exact.lower_bounds
+    assert truncated.lower_bound == pytest.approx(exact.lower_bound, abs=2e-3)
+    assert truncated.moments.weight == pytest.approx(weights.sum())
+    assert threaded.lower_bounds == truncated.lower_bounds

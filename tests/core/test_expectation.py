@@ -1,0 +1,121 @@
+import tracemalloc
+from functools import partial
+
+import numpy as np
+import oracle
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from oracle import TYPES, random_mixture
+
+from mixtura import Mixture
+from mixtura.core.expectation import expect, expect_chunks, label_moments
+from mixtura.core.moments import Moments
+
+seeds = st.integers(0, 2**32)
+
+
+def assert_moments(found, expected, tolerance):
+    """Errors are measured against each component's own spread."""
+    counts, means, scatters, likelihood = expected
+    sd = np.sqrt(np.einsum("kii->ki", scatters) / counts[:, None])
+    units = counts[:, None, None] * sd[:, :, None] * sd[:, None, :]
+    if found.scatters.ndim == 2:
+        scatters, units = np.einsum("kii->ki", scatters), np.einsum("kii->ki", units)
+    np.testing.assert_allclose(found.counts, counts, tolerance)
+    assert np.abs((found.means - means) / sd).max() < tolerance
+    assert np.abs((found.scatters - scatters) / units).max() < tolerance
+    assert abs(found.log_likelihood - likelihood) < tolerance * counts.sum()
+
+
+@given(
+    seeds,
+    st.integers(1, 7),
+    st.sampled_from([1, 2, 3, 4, 7, 15, 16, 17, 33]),
+    st.sampled_from(TYPES),
+    st.sampled_from([0.5, 3.0, 1e4]),
+)
+def test_moments_equal_the_oracle(seed, k, d, kind, spread):
+    rng = np.random.default_rng(seed)
+    mixture = random_mixture(rng, k, d, kind, spread)
+    X = mixture.sample(rng.integers(300, 500), rng)[0].astype(np.float32)
+    weights = rng.random(len(X)) if seed % 2 else None
+    expected = oracle.moments(mixture, X, weights)
+    assert_moments(expect(mixture, X.astype(np.float64), weights), expected, 1e-9)
+    assert_moments(expect(mixture, X, weights), expected, 2e-4)
+
+
+@pytest.mark.parametrize("kind", TYPES)
+@pytest.mark.parametrize("first_gap", [0, 100])
+def test_missing_cells_add_their_conditional_covariance(kind, first_gap):
+    rng = np.random.default_rng(0)
+    mixture = random_mixture(rng, 3, 4, kind)
+    X, weights = mixture.sample(300, rng)[0], rng.random(300)
+    X[first_gap:][rng.random((300 - first_gap, 4)) < 0.3] = np.nan
+    assert_moments(expect(mixture, X, weights), oracle.moments(mixture, X, weights), 1e-9)
+
+
+def test_broad_tight_and_collinear_components_together_in_float32():
+    covariances = [np.eye(2), 1e-8 * np.eye(2), [[1, 1 - 1e-6], [1 - 1e-6, 1]]]
+    mixture = Mixture([0.4, 0.3, 0.3], [[0, 0], [1, 1], [0, 1]], covariances)
+    X = mixture.sample(3000, 0)[0].astype(np.float32)
+    found, expected = expect(mixture, X), oracle.moments(mixture, X)
+    assert_moments(found, expected, 1e-4)
+    narrow = [np.linalg.eigvalsh(scatters[2])[0] for scatters in (found.scatters, expected[2])]
+    assert narrow[0] == pytest.approx(narrow[1], rel=1e-3)
+
+
+@pytest.mark.parametrize("unit", [1e-60, 1e60])
+def test_weights_beyond_the_range_of_float32(unit):
+    mixture = random_mixture(np.random.default_rng(0), 3, 2)
+    X, weights = mixture.sample(200, 0)[0].astype(np.float32), unit * np.linspace(1, 2, 200)
+    assert_moments(expect(mixture, X, weights), oracle.moments(mixture, X, weights), 1e-4)
+
+
+@given(seeds, st.lists(st.integers(0, 200), max_size=5), st.sampled_from(TYPES))
+def test_any_division_of_the_rows_adds_up(seed, cuts, kind):
+    rng = np.random.default_rng(seed)
+    mixture = random_mixture(rng, 3, 2, kind)
+    X = mixture.sample(200, rng)[0]
+    chunks = [(rows, None) for rows in np.split(X, sorted(cuts))]
+    chunks[0] = partial(tuple, chunks[0])
+    assert_moments(expect_chunks(mixture, chunks), oracle.moments(mixture, X), 1e-9)
+
+
+def test_threads_change_no_bit_and_memory_is_not_n_by_k():
+    mixture = random_mixture(np.random.default_rng(0), 100, 2)
+    X = mixture.sample(200_000, 0)[0].astype(np.float32)
+    alone = expect(mixture, X, n_jobs=1)
+    tracemalloc.start()
+    shared = expect(mixture, X, n_jobs=3)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_equal(vars(shared), vars(alone))
+    assert peak < len(X) * 100 * 4 / 10
+
+
+def test_label_moments_far_from_the_origin():
+    rng = np.random.default_rng(0)
+    X, labels, weights = 1e9 + rng.normal(size=(200, 3)), rng.integers(2, size=200), rng.random(200)
+    moments = label_moments(X, labels, 3, weights)
+    assert moments.counts[2] == 0
+    for k in range(2):
+        expected = np.cov((X - 1e9)[labels == k].T, aweights=weights[labels == k], ddof=0)
+        np.testing.assert_allclose(moments.scatters[k] / moments.counts[k], expected, 1e-9)
+    with pytest.raises(ValueError, match="label"):
+        label_moments(X, labels, 1)
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_maximize_undoes_of(kind):
+    mixture = random_mixture(np.random.default_rng(0), 3, 4, kind)
+    again = (7 * Moments.of(mixture)).maximize(kind, floor=0.5)
+    np.testing.assert_allclose(again.weights, mixture.weights)
+    np.testing.assert_allclose(again.full_covariances, mixture.full_covariances + 0.5 * np.eye(4))
+
+
+def test_maximize_repairs_a_singular_scatter_but_not_an_empty_one():
+    line = Moments(np.ones(1), np.zeros((1, 2)), np.ones((1, 2, 2)))
+    np.testing.assert_allclose(line.maximize().covariances, 1, rtol=1e-9)
+    with pytest.raises(ValueError, match="reg_covar"):
+        Moments(np.ones(1), np.zeros((1, 2)), np.zeros((1, 2, 2))).maximize()

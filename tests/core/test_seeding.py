@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from oracle import blobs
+from scipy.spatial.distance import cdist
+from sklearn.cluster import KMeans
+
+from mixtura.core.seeding import kmeans, kmeans_plusplus, nearest
+from mixtura.core.start import Sample
+
+
+@given(st.integers(0, 2**32), st.integers(0, 200), st.integers(1, 9), st.integers(1, 8))
+def test_nearest_equals_brute_force(seed, n, d, k):
+    rng = np.random.default_rng(seed)
+    X, centres, scale = rng.normal(size=(n, d)), rng.normal(size=(k, d)), 0.5 + rng.random(d)
+    table = cdist(X / scale, centres / scale, "sqeuclidean")
+    labels, distances = nearest(X, centres, scale=scale)
+    np.testing.assert_array_equal(labels, table.argmin(1))
+    np.testing.assert_allclose(distances, table.min(1))
+
+
+def test_nearest_over_many_blocks_far_from_the_origin():
+    X = (1e4 + np.random.default_rng(0).normal(size=(70_001, 2))).astype(np.float32)
+    table = cdist(X, X[:5], "sqeuclidean")
+    np.testing.assert_allclose(nearest(X, X[:5])[1], table.min(1), rtol=1e-5)
+
+
+def test_plusplus_draws_by_weighted_squared_distance():
+    X, weights = np.array([[0.0], [1], [2], [50]]), np.array([1e9, 2, 1, 0])
+    rng = np.random.default_rng(0)
+    draws = np.array([kmeans_plusplus(X, 2, weights, rng=rng, trials=1) for _ in range(1500)])
+    assert not draws[:, 0].any()
+    shares = np.bincount(draws[:, 1], minlength=4) / 1500
+    np.testing.assert_allclose(shares, [0, 1 / 3, 2 / 3, 0], atol=0.04)
+
+
+def test_plusplus_repeats_a_row_only_when_it_must():
+    X = np.repeat([[0.0], [1], [2]], 50, axis=0)
+    chosen = kmeans_plusplus(X, 5, rng=np.random.default_rng(0))
+    assert sorted(X[chosen[:3], 0]) == [0, 1, 2]
+
+
+def test_kmeans_equals_scikit_learn():
+    X = blobs()[0]
+    weights = np.random.default_rng(0).random(len(X))
+    centres, labels, cost = kmeans(X, X[::300], weights, max_iter=300, tol=0)
+    theirs = KMeans(5, init=X[::300], tol=0).fit(X, sample_weight=weights)
+    np.testing.assert_allclose(centres, theirs.cluster_centers_)
+    np.testing.assert_array_equal(labels, theirs.labels_)
+    assert cost == pytest.approx(theirs.inertia_)
+
+
+def test_a_sample_keeps_the_weight_and_a_tiny_far_cluster():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300_000, 2))
+    X[:5] += 300
+    sample = Sample(X, 2, None, rng)
+    assert len(sample.points) < 10_000
+    assert sample.weights.sum() == pytest.approx(len(X), rel=0.05)
+    assert sample.weights[sample.points[:, 0] > 200].sum() == 5
