@@ -1,1 +1,5 @@
-"""Wake-sleep recurrent attention."""
+"""Wake-sleep recurrent attention: the sensor, the networks, and the estimators that train them."""
+
+from mixtura._extras import require
+
+require("torch", extra="torch", purpose="Attention")

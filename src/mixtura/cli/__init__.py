@@ -14,6 +14,13 @@ from mixtura.cli._console import describe, note
 
 # A command is the function, or App, that has its module's name.
 _COMMANDS: tuple[str, ...] = (
+    "coreset",
+    "fit",
+    "info",
+    "plot",
+    "predict",
+    "sample",
+    "score",
     "attention",
     "demo",
     "restore",

@@ -1,0 +1,83 @@
+"""Resampling windows of images, at a cost that does not grow with the image."""
+
+import math
+
+import numpy as np
+
+from mixtura._kernels.jit import helper, kernel
+
+#: The most source pixels, along one axis, behind one pixel of a glimpse.
+MAX_TAPS = 9
+
+
+@helper
+def _taps(
+    centre: float,
+    extent: float,
+    length: int,
+    stride: int,
+    offsets: np.ndarray,
+    weights: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """Along one axis, the source pixels of each output pixel. Those outside are left out."""
+    size = len(counts)
+    step = extent / size
+    # A box one pixel wide interpolates linearly, which is what a magnified window needs.
+    box = max(step, 1.0)
+    exact = box <= MAX_TAPS - 1
+    for i in range(size):
+        low = centre + (i + 0.5 - size / 2) * step - box / 2
+        count = 0
+        for tap in range(MAX_TAPS):
+            if exact:
+                pixel = math.floor(low) + tap
+                weight = (min(low + box, pixel + 1) - max(low, pixel)) / box
+            else:
+                pixel = math.floor(low + (tap + 0.5) * box / MAX_TAPS)
+                weight = 1 / MAX_TAPS
+            if weight > 0 and 0 <= pixel < length:
+                offsets[i, count] = pixel * stride
+                weights[i, count] = weight
+                count += 1
+        counts[i] = count
+
+
+@kernel
+def read_windows(
+    pixels: np.ndarray,
+    starts: np.ndarray,
+    shapes: np.ndarray,
+    windows: np.ndarray,
+    background: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Fill ``out[n, m]``, (size, size, channels), with window `m` of image `n` less `background`.
+
+    Image `n` has the shape ``shapes[n]`` and begins at ``pixels[starts[n]]``. A window is its
+    centre's row and column, its height and its width, in pixels. Outside the image is background.
+    """
+    size, channels = out.shape[3], out.shape[4]
+    offsets = np.empty((2, size, MAX_TAPS), np.uint64)
+    weights = np.empty((2, size, MAX_TAPS), np.float32)
+    counts = np.empty((2, size), np.int64)
+    for n in range(out.shape[0]):
+        height, width = shapes[n, 0], shapes[n, 1]
+        for m in range(out.shape[1]):
+            row, column = windows[n, m, 0], windows[n, m, 1]
+            _taps(
+                row, windows[n, m, 2], height, width * channels, offsets[0], weights[0], counts[0]
+            )
+            _taps(column, windows[n, m, 3], width, channels, offsets[1], weights[1], counts[1])
+            for i in range(size):
+                for j in range(size):
+                    for c in range(channels):
+                        total = np.float32(0)
+                        for a in range(counts[0, i]):
+                            base = np.uint64(starts[n] + c) + offsets[0, i, a]
+                            part = np.float32(0)
+                            for b in range(counts[1, j]):
+                                value = np.float32(pixels[base + offsets[1, j, b]])
+                                part += weights[1, j, b] * (value - background[c])
+                            total += weights[0, i, a] * part
+                        out[n, m, i, j, c] = total

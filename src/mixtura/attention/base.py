@@ -1,0 +1,299 @@
+"""What the two attention estimators share: their options, checkpoints and model files."""
+
+import math
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+from torch import nn
+
+from mixtura._archive import Archive
+from mixtura._files import PathLike
+from mixtura._progress import Progress
+from mixtura.attention.estimators import ESTIMATORS
+from mixtura.attention.trainer import (
+    Plan,
+    Task,
+    Trainer,
+    check_weights,
+    set_weights,
+    weights_of,
+    with_prefix,
+)
+
+_MIN_STEPS = 1500
+_MIN_STEPS_BETWEEN_CHECKS = 100
+#: A run may be resumed with other values of these.
+_FREE = (
+    *("max_epochs", "max_time", "n_iter_no_change", "check_every", "checkpoint", "random_state"),
+    *("device", "verbose", "beam_size", "cache_dir", "backbone"),
+)
+#: These describe one machine or one run, so a model file leaves them out.
+_LOCAL = ("device", "checkpoint", "cache_dir")
+_SEEDING = threading.Lock()
+
+
+class AttentionEstimator(BaseEstimator):
+    """A subclass supplies the network and the task. Everything else about training is here."""
+
+    _FORMAT_VERSION = 1
+    _KIND: ClassVar[str]
+    _DEFAULT_EPOCHS: ClassVar[int]
+    #: The least and the greatest value of each whole-number parameter.
+    _RANGES: ClassVar[dict[str, tuple[int, float]]] = {
+        "hidden_size": (8, 4096),
+        "n_samples": (1, 1024),
+        "n_rollouts": (1, 1024),
+        "batch_size": (1, math.inf),
+        "max_epochs": (1, math.inf),
+        "check_every": (1, math.inf),
+        "n_iter_no_change": (1, math.inf),
+    }
+
+    hidden_size: int
+    method: str
+    inference_network: bool
+    control_variates: bool
+    exploration: bool
+    n_samples: int
+    n_rollouts: int
+    learning_rate: float
+    batch_size: int
+    max_epochs: int | None
+    max_time: float | None
+    validation_fraction: float
+    check_every: int | None
+    n_iter_no_change: int | None
+    checkpoint: PathLike | None
+    device: str
+    random_state: Any
+    verbose: bool
+    history_: list[dict[str, Any]]
+    _network: Any
+
+    def save(self, path: PathLike) -> None:
+        """Write the fitted model to a file that :func:`mixtura.load` opens."""
+        check_is_fitted(self)
+        self._archive(weights_of(self._network), self.history_).write(path)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "history_")
+
+    def _build(self) -> nn.Module:
+        """A fresh network that suits what `_restore`, or `fit`, has set."""
+        raise NotImplementedError
+
+    def _fitted(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """What was learnt from the data, other than the network's weights."""
+        raise NotImplementedError
+
+    def _restore(self, archive: Archive) -> None:
+        """The inverse of `_fitted`."""
+        raise NotImplementedError
+
+    def _check_parameters(self) -> None:
+        for name, (low, high) in self._RANGES.items():
+            value = getattr(self, name)
+            if value is None and name in ("max_epochs", "check_every", "n_iter_no_change"):
+                continue
+            if not isinstance(value, Integral) or not low <= int(value) <= high:
+                limits = f"from {low} to {high}" if high < math.inf else f"of at least {low}"
+                raise ValueError(f"{name} must be a whole number {limits}, not {value!r}")
+        if self.method not in ESTIMATORS:
+            raise ValueError(f"method must be 'wake-sleep' or 'variational', not {self.method!r}")
+        if self.method == "wake-sleep" and self.n_samples < 2:
+            raise ValueError("wake-sleep compares samples, so n_samples must be at least 2")
+        if not (isinstance(self.learning_rate, Real) and 0 < self.learning_rate < math.inf):
+            raise ValueError(f"learning_rate must be positive, not {self.learning_rate!r}")
+        if self.max_time is not None and not (
+            isinstance(self.max_time, Real) and self.max_time > 0
+        ):
+            raise ValueError(
+                f"max_time must be a positive number of seconds, not {self.max_time!r}"
+            )
+        fraction = self.validation_fraction
+        if not (isinstance(fraction, Real) and 0 <= fraction < 1):
+            raise ValueError(f"validation_fraction must be from 0 to below 1, not {fraction!r}")
+
+    def _device(self) -> torch.device:
+        try:
+            device = torch.device(self.device)
+            torch.zeros(1, device=device).cpu()
+        except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+            cause = str(error).partition("\n")[0]
+            raise ValueError(f"cannot use the device {self.device!r}: {cause}") from error
+        return device
+
+    def _ready(self) -> torch.device:
+        """Before a prediction: move the network to `device`, which may have been set since."""
+        check_is_fitted(self)
+        self._check_parameters()
+        device = self._device()
+        self._network.to(device)
+        return device
+
+    def _begin(self) -> tuple[int, Archive | None]:
+        """Before a fit: the run's seed, and the checkpoint that it resumes, if there is one."""
+        self._check_parameters()
+        self._device()
+        vars(self).pop("history_", None)
+        if self.checkpoint is None or not os.path.exists(self.checkpoint):
+            if self.checkpoint is not None:
+                os.stat(os.path.dirname(os.path.abspath(self.checkpoint)))
+            if isinstance(self.random_state, np.random.Generator):
+                return int(self.random_state.integers(2**31)), None
+            return int(check_random_state(self.random_state).randint(2**31)), None
+        saved = Archive.read(self.checkpoint)
+        run, theirs = saved.meta.get("run"), saved.meta.get("parameters")
+        if (saved.kind, saved.version) != (self._KIND, self._FORMAT_VERSION) or not (
+            isinstance(run, dict) and isinstance(run.get("seed"), int) and isinstance(theirs, dict)
+        ):
+            raise self._cannot_resume(f"it is not a checkpoint of an {self._KIND}")
+        for name, value in self._parameters().items():
+            if name not in _FREE and not np.array_equal(value, theirs.get(name)):  # type: ignore[arg-type]
+                raise self._cannot_resume(f"it has {name}={theirs.get(name)!r}, not {value!r}")
+        return run["seed"], saved
+
+    def _cannot_resume(self, reason: str) -> ValueError:
+        return ValueError(f"cannot resume from {self.checkpoint}: {reason}")
+
+    def _split(self, groups: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """Rows to train on and to validate on. Each group gives its share, rounded down."""
+        order = np.random.default_rng([seed, 0]).permutation(len(groups))
+        held = np.zeros(len(groups), bool)
+        for group in np.unique(groups):
+            rows = order[groups[order] == group]
+            held[rows[: int(self.validation_fraction * len(rows))]] = True
+        return np.flatnonzero(~held), np.flatnonzero(held)
+
+    def _train(
+        self, task: Task, seed: int, saved: Archive | None, digest: str, progress: Progress
+    ) -> None:
+        """Fit a new network. `digest` identifies the data, so that no other run is resumed."""
+        with _SEEDING, torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self._network = self._build().to(self._device())
+        trainer = Trainer(self._network, task, self._plan(task.n_examples, seed))
+        digest += f"/{task.n_examples}/{task.validation_error is not None}"
+        if saved is not None:
+            if saved.meta["run"].get("data") != digest:
+                raise self._cannot_resume("it was trained on other data")
+            try:
+                trainer.resume(saved.meta["run"], saved.arrays, _history(saved.meta))
+            except (KeyError, TypeError, ValueError) as error:
+                raise self._cannot_resume(f"it is damaged ({error})") from error
+
+        def keep() -> None:
+            if self.checkpoint is not None:
+                run, arrays = trainer.state()
+                model = self._archive(trainer.best_weights(), trainer.history)
+                meta = {**model.meta, "run": {**run, "seed": seed, "data": digest}}
+                Archive(model.kind, model.version, meta, {**model.arrays, **arrays}).write(
+                    self.checkpoint
+                )
+
+        def on_check() -> None:
+            keep()
+            if self.verbose:
+                print(_described(trainer.history[-1]), file=sys.stderr, flush=True)
+
+        trainer.run(progress, on_check)
+        if not trainer.finished:
+            keep()
+        set_weights(self._network, trainer.best_weights())
+        self.history_ = trainer.history
+        if not trainer.finished:
+            epochs = trainer.step / trainer.steps_per_epoch
+            message = f"max_time ended training after {epochs:.2f} epochs"
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def _plan(self, n_examples: int, seed: int) -> Plan:
+        steps = math.ceil(n_examples / self.batch_size)
+        return Plan(
+            self.method,
+            self.control_variates,
+            self.exploration,
+            self.learning_rate,
+            self.batch_size,
+            self.max_epochs or max(self._DEFAULT_EPOCHS, math.ceil(_MIN_STEPS / steps)),
+            self.max_time,
+            self.check_every or steps * math.ceil(_MIN_STEPS_BETWEEN_CHECKS / steps),
+            self.n_iter_no_change,
+            seed,
+        )
+
+    def _parameters(self) -> dict[str, Any]:
+        parameters = {n: value for n, value in self.get_params().items() if n not in _LOCAL}
+        if not isinstance(self.random_state, Integral):
+            parameters["random_state"] = None
+        return parameters
+
+    def _archive(self, weights: Mapping[str, np.ndarray], history: list[Any]) -> Archive:
+        meta, arrays = self._fitted()
+        # The sizes that the weights have, whatever set_params has done since.
+        parameters = self._parameters() | {
+            "hidden_size": self._network.hidden,
+            "inference_network": self._network.proposal is not None,
+        }
+        return Archive(
+            self._KIND,
+            self._FORMAT_VERSION,
+            {"parameters": parameters, "history": history, **meta},
+            arrays | {f"weights/{name}": array for name, array in weights.items()},
+        )
+
+    @classmethod
+    def _from_archive(cls, archive: Archive) -> Self:
+        model = cls(**archive.meta["parameters"])
+        model._check_parameters()
+        model._restore(archive)
+        weights = with_prefix(archive.arrays, "weights/")
+        # No memory is taken until the file has shown that it holds weights of these sizes.
+        with torch.device("meta"):
+            network = model._build()
+        check_weights(network, weights)
+        model._network = network.to_empty(device="cpu")
+        set_weights(model._network, weights)
+        model.history_ = _history(archive.meta)
+        return model
+
+    def _summary(self) -> dict[str, object]:
+        errors = [r["validation_error"] for r in self.history_ if r["validation_error"] is not None]
+        return {
+            "method": self.method,
+            "weights": sum(weight.numel() for weight in self._network.parameters()),
+            "epochs": round(self.history_[-1]["epoch"], 2) if self.history_ else 0,
+            **({"validation error": round(min(errors), 4)} if errors else {}),
+        }
+
+
+def in_batches(count: int, size: int, function: Callable[[slice], Any]) -> list[Any]:
+    """``function(rows)`` for consecutive slices, without gradients."""
+    with torch.no_grad():
+        return [function(slice(start, start + size)) for start in range(0, count, size)]
+
+
+def _history(meta: Mapping[str, Any]) -> list[dict[str, Any]]:
+    history = [dict(record) for record in meta["history"]]
+    for record in history:
+        _described(record)  # Fails unless the record has its numbers.
+    return history
+
+
+def _described(record: Mapping[str, Any]) -> str:
+    error = record["validation_error"]
+    return (
+        f"epoch {record['epoch']:.4g}, step {record['step']:,d}: bound {record['bound']:.3f}, "
+        f"effective sample size {record['effective_sample_size']:.2f}"
+        + ("" if error is None else f", validation error {error:.4f}")
+    )

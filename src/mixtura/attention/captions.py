@@ -1,0 +1,129 @@
+"""Captions as text: their files, their words, and their score."""
+
+import codecs
+import csv
+import os
+import re
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from mixtura._extras import require
+from mixtura._files import PathLike
+from mixtura.attention.pictures import image_items, is_path
+
+#: The first two tokens of every vocabulary. END also begins a caption.
+END, UNKNOWN = 0, 1
+MAX_WORDS = 40
+_MAX_VOCABULARY = 10_000
+
+
+def words_of(caption: str) -> list[str]:
+    """Lower-case words without punctuation. An inner hyphen or apostrophe stays."""
+    text = unicodedata.normalize("NFC", caption).lower().replace("\u2019", "'")
+    # Many scripts write vowels as combining marks, which \w does not match.
+    marks = "".join({c for c in text if unicodedata.category(c).startswith("M")})
+    return re.findall(rf"[\w{marks}]+(?:['-][\w{marks}]+)*", text)
+
+
+def build_vocabulary(captions: Iterable[Sequence[str]]) -> list[str]:
+    """The two special tokens, then the words by falling frequency, less the rarest."""
+    counts = Counter(word for caption in captions for word in caption)
+    # A small corpus cannot spare any word; a large one cannot teach those seen under five times.
+    least = min(5, 1 + counts.total() // 20_000)
+    common = [word for word, count in counts.most_common(_MAX_VOCABULARY) if count >= least]
+    if not common:
+        raise ValueError("no word of the captions occurs often enough to be learnt")
+    return ["<end>", "<unknown>", *common]
+
+
+def captioned(X: Any, y: Any) -> tuple[Sequence[Any], list[list[list[str]]]]:
+    """The images, and the words of each caption of each. `y` is captions or a file of them."""
+    items = image_items(X)
+    if y is None:
+        raise ValueError("y is needed: the captions, or a file of them")
+    if is_path(y):
+        items, y = _matched(items, y)
+    y = list(y)
+    if len(y) != len(items):
+        raise ValueError(f"there are {len(items):,} images but captions for {len(y):,}")
+    captions = []
+    for index, given in enumerate(y):
+        texts = (
+            [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+        )
+        if not all(isinstance(text, str) for text in texts):
+            raise ValueError(f"a caption of image {index} is not text: {given!r}")
+        captions.append([words for words in map(words_of, texts) if words])
+        if not captions[-1]:
+            raise ValueError(f"image {index} has no caption with a word in it")
+    return items, captions
+
+
+def read_captions(path: PathLike) -> dict[str, list[str]]:
+    """Each image name's captions, from lines of a name, a tab or comma, and a caption.
+
+    A name may end in ``#0``, ``#1`` and so on, as Flickr8k's do.
+    """
+    data = Path(path).read_bytes()
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    lines = [line for line in text.splitlines(keepends=True) if line.strip()]
+    separator = max("\t,;", key=lambda mark: sum(mark in line for line in lines[:100]))
+    # In a file of tabs, a quotation mark is part of the caption and need not be closed.
+    quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
+    captions: dict[str, list[str]] = {}
+    try:
+        for name, *rest in csv.reader(lines, delimiter=separator, quoting=quoting):  # type: ignore[arg-type]
+            if words_of(caption := " ".join(rest)):
+                name = re.sub(r"#\d+$", "", name.strip().strip('"')).replace("\\", "/")
+                captions.setdefault(str(PurePosixPath(name)), []).append(caption.strip())
+    except csv.Error as error:
+        raise ValueError(f"cannot read the captions in {path}: {error}") from error
+    if not captions:
+        raise ValueError(f"{path} has no lines of an image's name, a tab or comma, and a caption")
+    return captions
+
+
+def corpus_bleu(
+    hypotheses: Sequence[str], references: Sequence[Sequence[Sequence[str]]], order: int = 4
+) -> float:
+    """BLEU from 0 to 100, given the words of each reference of each image."""
+    require("sacrebleu", extra="torch", purpose="Scoring captions")
+    from sacrebleu.metrics import BLEU
+
+    streams: list[Any] = [
+        [" ".join(own[index]) if index < len(own) else None for own in references]
+        for index in range(max(map(len, references)))
+    ]
+    metric = BLEU(tokenize="none", max_ngram_order=order, force=True)
+    return metric.corpus_score(hypotheses, streams).score
+
+
+def _matched(items: Sequence[Any], path: PathLike) -> tuple[list[Any], list[list[str]]]:
+    """The files that the captions name, by as much of the end of their paths as is given."""
+    if not all(map(is_path, items)):
+        raise ValueError("a file of captions names image files, but the images are arrays")
+    captions = read_captions(path)
+    found: dict[str, Any] = {}
+    unnamed = []
+    for item in dict.fromkeys(items):
+        parts = Path(os.path.abspath(item)).parts
+        endings = (Path(*parts[start:]).as_posix() for start in range(len(parts)))
+        name = next((ending for ending in endings if ending in captions), None)
+        if name is None:
+            unnamed.append(item)
+        elif found.setdefault(name, item) is not item:
+            raise ValueError(f"{name} in {path} could be {found[name]} or {item}")
+    if not found:
+        raise ValueError(f"{path} names none of the images, such as {items[0]}")
+    if unnamed:
+        message = f"skipped {len(unnamed):,} images with no caption, such as {unnamed[0]}"
+        warnings.warn(message, stacklevel=4)
+    return list(found.values()), [captions[name] for name in found]
