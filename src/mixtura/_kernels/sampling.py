@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from mixtura._kernels.jit import helper, kernel
+from mixtura._kernels.jit import kernel
 
 #: The strata of one cell: rings whose squared radii double.
 RINGS = 12
+_FRACTION_BITS = 23
 
 
 @kernel
 def add_cells(
     labels: np.ndarray, distances: np.ndarray, weights: np.ndarray, sums: np.ndarray
 ) -> None:
-    """Add each row's weight to ``sums[0, label]``, and its weighted distance to ``sums[1, label]``."""
+    """Add to `sums` (2, k) each cell's weight, and its weighted sum of distances."""
     for i in range(len(labels)):
         sums[0, labels[i]] += weights[i]
         sums[1, labels[i]] += weights[i] * distances[i]
@@ -32,15 +33,6 @@ def certainty(scores: np.ndarray, size: int) -> float:
         threshold, certain = rest / (size - above), above
 
 
-@helper
-def _stratum(label: int, distance: float, innermost: np.ndarray) -> int:
-    ring, edge = 0, innermost[label]
-    for _ in range(RINGS - 1):
-        ring += distance > edge
-        edge *= 2
-    return label * RINGS + ring
-
-
 @kernel
 def systematic(
     scores: np.ndarray,
@@ -55,19 +47,21 @@ def systematic(
 
     The chances are laid end to end, stratum after stratum, and a row is drawn if its stretch holds
     a whole number. So every cell and ring gets its expected count to within one.
+    `distances` and `innermost` (k,) are float32 read as int32, which is a scaled logarithm.
     """
-    positions = np.zeros(len(innermost) * RINGS)
+    positions, rate = np.zeros(len(innermost) * RINGS), 1 / threshold
     strata = np.empty(len(scores), np.int32)
     for i in range(len(scores)):
-        strata[i] = _stratum(labels[i], distances[i], innermost)
+        ring = (distances[i] - innermost[labels[i]]) >> _FRACTION_BITS
+        strata[i] = labels[i] * RINGS + min(max(ring, 0), RINGS - 1)
         if scores[i] < threshold:
-            positions[strata[i]] += scores[i] / threshold
+            positions[strata[i]] += scores[i] * rate
     for stratum in range(len(positions)):
         positions[stratum], offset = offset, (offset + positions[stratum]) % 1.0
     count = 0
     for i in range(len(scores)):
         if scores[i] < threshold:
-            positions[strata[i]] += scores[i] / threshold
+            positions[strata[i]] += scores[i] * rate
             if positions[strata[i]] < 1:
                 continue
             positions[strata[i]] -= 1
@@ -84,3 +78,15 @@ def standardise(X: np.ndarray, means: np.ndarray, factors: np.ndarray, out: np.n
         for j in range(X.shape[1]):
             value = (X[i, j] - means[j]) * factors[j]
             out[i, j] = min(max(value, -1e9), 1e9) if value == value else 0.0
+
+
+@kernel
+def accumulate_norms(rows: np.ndarray, weights: np.ndarray, ends: np.ndarray) -> None:
+    """The running sum of ``weight * (d + |row|^2)``."""
+    total = 0.0
+    for i in range(rows.shape[0]):
+        norm = np.float32(rows.shape[1])
+        for j in range(rows.shape[1]):
+            norm += rows[i, j] * rows[i, j]
+        total += weights[i] * norm
+        ends[i] = total

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from mixtura.core import covariance
 from mixtura.core.moments import Moments
 
-_RIDGE = 0.2
+_RIDGE = 1.0
 _ITERATIONS = 12
 _MAX_CHANGE = 4.0
 _MIN_ROWS = 3

@@ -54,7 +54,9 @@ class Plan:
 
     def finish(self, coreset: Coreset) -> Coreset:
         """The final coreset."""
-        return coreset.compress(self.size, random_state=self._rng(_FINAL))
+        return coreset.compress(
+            self.size, n_components=self.n_components, random_state=self._rng(_FINAL)
+        )
 
     def _inner(self, coreset: Coreset, *place: int) -> Coreset:
         return coreset._thinned(_HEADROOM * self.size, self._rng(*place))

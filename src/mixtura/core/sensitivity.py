@@ -6,7 +6,7 @@ centre and in a small cluster. Rows are drawn in proportion, and weighted by the
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,13 +15,16 @@ from mixtura._parallel import serial_blas
 from mixtura.core.buffers import frozen
 from mixtura.core.calibration import calibrated
 from mixtura.core.columns import column_moments
-from mixtura.core.expectation import label_moments
-from mixtura.core.recovery import reseed
+from mixtura.core.em import run_em
+from mixtura.core.expectation import expect, label_moments
 from mixtura.core.seeding import PackedRows, nearest
+from mixtura.core.start import initial_mixture
 
 _SEEDING_RUNS = 3
 _SEEDING_ROWS = 4096
-_SEEDING_ROWS_PER_CENTRE = 48
+_ROWS_PER_CENTRE = 48
+_PILOT_ROWS_PER_MEAN = 30
+_PILOT_ITERATIONS = 8
 # This share of the final draw follows the bound, so its guarantee holds at a constant factor.
 _BOUND_SHARE = 0.25
 # The variance added to every standardised column of a cell.
@@ -57,9 +60,9 @@ class Cells:
         """The paper's bound for each row, if the cells are those of the nearest rough centres."""
         masses, costs = self.sums
         if not costs.any():  # Every row is on a centre.
-            return (1 / masses)[self.labels]
+            return (1 / masses).take(self.labels)
         alpha = 16 * (math.log2(self.k) + 2)
-        bounds = (2 * (costs + costs.sum() / alpha) / masses)[self.labels]
+        bounds = (2 * (costs + costs.sum() / alpha) / masses).take(self.labels)
         bounds += self.distances
         return bounds
 
@@ -69,28 +72,32 @@ class Cells:
         np.maximum(scores, 1e-200 * scores.max(), out=scores)
         masses, costs = self.sums
         threshold, kept = kernels.certainty(scores, size), np.empty(size, np.int64)
-        innermost = costs / masses / 2 ** (kernels.RINGS // 2)
-        count = kernels.systematic(scores, threshold, *self._arrays, innermost, rng.random(), kept)
+        labels, distances = self._arrays
+        innermost = (costs / masses / 2 ** (kernels.RINGS // 2)).astype(np.float32)
+        rings = distances.view(np.int32), innermost.view(np.int32)
+        count = kernels.systematic(scores, threshold, labels, *rings, rng.random(), kept)
         kept = kept[:count]
         return kept, self.weights[kept] * np.maximum(1, threshold / scores[kept])
 
 
 def thin(X: np.ndarray, weights: np.ndarray, size: int, k: int, rng: np.random.Generator) -> Draw:
     """A draw by the bound alone, for a coreset that will be compressed again."""
-    rows, shares = _standardised(X, weights), weights / weights.max()
+    shares = weights / weights.max()
+    rows = _standardised(X, shares)
     cells = _rough_cells(rows, shares, min(k, size), rng)
     return _with_total(weights, *cells.draw(cells.sensitivities(), size, rng))
 
 
 def sample(X: np.ndarray, weights: np.ndarray, size: int, k: int, rng: np.random.Generator) -> Draw:
     """A draw for fitting on: also by each row's influence on a fit, with calibrated weights."""
-    rows, shares = _standardised(X, weights), weights / weights.max()
+    shares = weights / weights.max()
+    rows = _standardised(X, shares)
     with serial_blas():
         rough = _rough_cells(rows, shares, min(k, size), rng)
-        cells, d = _gaussian_cells(rows, rough), X.shape[1]
+        cells, d = _gaussian_cells(rows, rough, size, rng), X.shape[1]
         # A row's pull on its component grows with its Mahalanobis distance, squared. Against the
         # loss in likelihood, a component is best served by rows in the root of its weight.
-        influences = (cells.sums[0] ** -0.5)[cells.labels] * (cells.distances + d / 4)
+        influences = (cells.sums[0] ** -0.5).take(cells.labels) * (cells.distances + d / 4)
         bounds = rough.sensitivities()
         priorities = _BOUND_SHARE * bounds / (shares @ bounds)
         priorities += (1 - _BOUND_SHARE) * influences / (shares @ influences)
@@ -103,7 +110,7 @@ def sample(X: np.ndarray, weights: np.ndarray, size: int, k: int, rng: np.random
 
 def _standardised(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """float32 columns of mean 0 and variance 1, with 0 for a missing cell."""
-    means, variances = column_moments(X, weights / weights.max())
+    means, variances = column_moments(X, weights)
     rows = np.empty(X.shape, np.float32)
     factors = np.where(variances > 0, variances, np.inf) ** -0.5
     kernels.standardise(frozen(X), np.nan_to_num(means), factors, rows)
@@ -112,26 +119,40 @@ def _standardised(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def _rough_cells(rows: np.ndarray, weights: np.ndarray, k: int, rng: np.random.Generator) -> Cells:
     """The cells of the cheapest of several k-means++ runs."""
-    pool, masses = rows, weights
-    size = max(_SEEDING_ROWS, _SEEDING_ROWS_PER_CENTRE * k)
-    if len(rows) > size:
-        # Seeding on a sample that favours far rows. One that it misses gets a high bound anyway.
-        one = Cells(*nearest(rows, np.zeros((1, rows.shape[1]))), weights, 1)
-        kept, masses = one.draw(one.sensitivities(), size, rng)
-        pool = rows[kept]
+    pool, masses = _seeding_pool(rows, weights, max(_SEEDING_ROWS, _ROWS_PER_CENTRE * k), rng)
     packed = PackedRows(pool, masses)
     runs = [pool[packed.plusplus(k, rng, trials=2)] for _ in range(_SEEDING_RUNS)]
     centres = min(runs, key=lambda run: (masses * nearest(pool, run)[1]).sum())
     return Cells(*nearest(rows, centres), weights, k)
 
 
-def _gaussian_cells(rows: np.ndarray, rough: Cells) -> Cells:
-    """Each row's likeliest among Gaussians fitted to the cells, and its distance in that metric."""
-    diagonal = rows.shape[1] > _MAX_FULL_FEATURES
-    moments = label_moments(rows, rough.labels, rough.k, rough.weights, diagonal=diagonal)
-    if not moments.counts.all():
-        moments = reseed(moments, moments.counts == 0)
-    pilot = moments.maximize("diag" if diagonal else "full", _FLOOR)
+def _seeding_pool(
+    rows: np.ndarray, weights: np.ndarray, size: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """A quick weighted sample that favours far rows. One that it misses gets a high bound."""
+    if len(rows) <= size:
+        return rows, weights
+    ends = np.empty(len(rows))
+    kernels.accumulate_norms(rows, frozen(weights), ends)
+    step = ends[-1] / size
+    drawn = np.searchsorted(ends[:-1], (np.arange(size) + rng.random(size)) * step)
+    kept, counts = np.unique(drawn, return_counts=True)
+    pool = rows[kept]
+    return pool, counts * step / (rows.shape[1] + np.square(pool, dtype=np.float64).sum(1))
+
+
+def _gaussian_cells(rows: np.ndarray, rough: Cells, size: int, rng: np.random.Generator) -> Cells:
+    """Each row's component in a quickly fitted mixture, and its Mahalanobis distance, squared."""
+    d = rows.shape[1]
+    count = max(_SEEDING_ROWS, min(2 * size, _PILOT_ROWS_PER_MEAN * rough.k * d))
+    pool, masses = rows, rough.weights
+    if len(rows) > count:
+        kept, masses = rough.draw(rough.sensitivities(), count, rng)
+        pool = rows[kept]
+    kind = "full" if d <= _MAX_FULL_FEATURES else "diag"
+    start = initial_mixture(pool, rough.k, masses, rng=rng, floor=_FLOOR, covariance_type=kind)
+    e_step = partial(expect, X=pool, weights=masses)
+    pilot = run_em(e_step, start, floor=_FLOOR, max_iter=_PILOT_ITERATIONS, tol=1e-2).mixture
     labels = pilot.predict(rows)
     distances = np.maximum(2 * (pilot._constants[labels] - pilot.log_density(rows)), 0)
     return Cells(labels, distances, rough.weights, rough.k)

@@ -182,11 +182,15 @@ class _Trial:
         self._note_skipped([record for record in above if record.first < header.first])
         skip = header.last
         units = next((record for record in above if record.first == skip + 1), None)
-        if self.start and units and not self._has_number(units) and self.width > 1:
-            if any(map(self._is_text, self._numeric_cells(units.cells))):
-                self.notes.append(f"skipped line {units.first}, taken as the columns' units")
-                skip = units.last
+        if units and self._may_be_units(units):
+            self.notes.append(f"skipped line {units.first}, taken as the columns' units")
+            skip = units.last
         return names, skip
+
+    def _may_be_units(self, record: Record) -> bool:
+        if self.width == 1 or self._has_number(record) or looks_like_comment(record.cells):
+            return False
+        return any(map(self._is_text, self._numeric_cells(record.cells)))
 
     def _variety(self, cells: list[str]) -> int:
         if looks_like_comment(cells) or cells[0].endswith(":"):

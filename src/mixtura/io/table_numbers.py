@@ -5,10 +5,10 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-MISSING = frozenset(
-    ["", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan", "NULL", "null"]
-    + ["None", "\\N", "?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"]
-)  # fmt: skip
+MISSING = frozenset([
+    "", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan", "NULL", "null",
+    "None", "\\N", "?", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}",
+])  # fmt: skip
 
 _WORDS = {"true": 1.0, "false": 0.0} | {
     sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")

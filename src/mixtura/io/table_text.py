@@ -184,10 +184,10 @@ class TextFile(TableFile):
             if names == header and not all(map(is_number, header)):
                 return False
         alone = layout.width > 1 and filled_width(cells) == 1
-        if alone and cells[0] not in self._options.missing and not is_number(cells[0]):
-            if len(cells) < self._least_width or layout.text[0] is None:
-                self._footer = self._footer or record
-                return False
+        misfit = alone and (len(cells) < self._least_width or layout.text[0] is None)
+        if misfit and cells[0] not in self._options.missing and not is_number(cells[0]):
+            self._footer = self._footer or record
+            return False
         if self._footer is not None:
             shown = _shown(self._footer.cells[0])
             raise ValueError(f"line {self._footer.first} is not a row of the table: {shown}")

@@ -25,7 +25,13 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def names_a_table(path: PathLike) -> bool:
     """Whether a file of this name would be written as a table."""
-    return os.fspath(path).lower().endswith(_SUFFIXES + _NOT_WRITTEN)
+    return os.fspath(path).lower().endswith(_SUFFIXES)
+
+
+def check_format(path: PathLike) -> None:
+    """Refuse a name that promises a format which is not written."""
+    if os.fspath(path).lower().endswith(_NOT_WRITTEN):
+        raise ValueError(f"cannot write {path}: the formats are {', '.join(_SUFFIXES)}")
 
 
 def write_table(
@@ -33,8 +39,7 @@ def write_table(
 ) -> None:
     """Write chunks, each a list of columns. No path means CSV on standard output."""
     ending = "" if path is None else os.fspath(path).lower()
-    if ending.endswith(_NOT_WRITTEN):
-        raise ValueError(f"cannot write {path}: the formats are {', '.join(_SUFFIXES)}")
+    check_format(path or "")
     # NaN becomes a null, which is an empty cell in text.
     batches = (
         pa.record_batch([pa.array(column, from_pandas=True) for column in chunk], list(names))

@@ -68,6 +68,8 @@ def build_coreset(
     plan = make_plan(size, n_components, random_state)
     source = as_source(X, sample_weight, client=client)
     with limited_threads(n_jobs):
+        if isinstance(X, Coreset):  # Its points keep their rows in the first table.
+            return finish(plan, [X], source.names)
         return finish(plan, _reduce(plan, source, progress or silent), source.names)
 
 

@@ -1,0 +1,73 @@
+"""One face for the models that the table commands work on."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mixtura._loading import load
+from mixtura.cli._tables import Reading
+from mixtura.core.mixture import Mixture
+from mixtura.io.table_file import TableFile
+from mixtura.io.tables import Table, find_column
+
+_KINDS = ("Mixture", "GaussianMixture", "DeepGaussianMixture")
+
+
+class TableModel:
+    """A saved mixture, flat or deep. `mixture` is None for a deep one, whose paths may be many."""
+
+    def __init__(self, path: Path) -> None:
+        self.saved: Any = load(path)
+        kind = type(self.saved).__name__
+        if kind not in _KINDS:
+            raise ValueError(f"{path} holds a {kind}, not a mixture of a table's rows")
+        flat = self.saved.mixture_ if kind == "GaussianMixture" else self.saved
+        self.mixture = flat if isinstance(flat, Mixture) else None
+        self.n_features = self.mixture.n_features if self.mixture else self.saved.n_features_in_
+        # The rows arrive as arrays, with their columns matched already.
+        self.names: list[str] = list(vars(self.saved).pop("feature_names_in_", ()))
+        self.labels = self.names or [f"x{j + 1}" for j in range(self.n_features)]
+
+    def predict(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's component, or path."""
+        return (self.mixture or self.saved).predict(rows)
+
+    def log_density(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's log-density."""
+        return self.mixture.log_density(rows) if self.mixture else self.saved.score_samples(rows)
+
+    def folded(self, most: int | None = None) -> Mixture:
+        """As a flat mixture; of a deep one, the `most` heaviest paths."""
+        return self.mixture or self.saved.to_mixture(most)
+
+    def sample(self, n: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Rows, and their components."""
+        if self.mixture:
+            return self.mixture.sample(n, rng)
+        return self.saved.set_params(random_state=int(rng.integers(2**31))).sample(n)
+
+    def open(self, paths: Sequence[str], reading: Reading, weights: str | None = None) -> Table:
+        """Tables with the model's columns: by name if both have names, and else by position."""
+
+        def choose(file: TableFile) -> tuple[list[int], int | None]:
+            if self.names and file.named and not reading.columns:
+                weight = None if weights is None else find_column(file, weights)
+                return [find_column(file, name, by_position=False) for name in self.names], weight
+            chosen, weight = reading.chooser(weights)(file)
+            if len(chosen) != self.n_features:
+                raise ValueError(
+                    f"it has {len(chosen)} numeric columns, and the model has {self.n_features}: "
+                    "choose them with --columns or --exclude"
+                )
+            given = [file.columns[i].name for i in chosen]
+            if sorted(given) == sorted(self.names):
+                chosen = [chosen[given.index(name)] for name in self.names]
+            elif self.names and not reading.columns:
+                order = ", ".join(self.names)
+                warnings.warn(f"the table has no header: reading it as {order}", stacklevel=1)
+            return chosen, weight
+
+        return reading.open(paths, choose)

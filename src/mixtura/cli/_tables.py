@@ -1,0 +1,172 @@
+"""What the table commands share: their options for reading, their output, and the cluster."""
+
+import csv
+import errno
+import logging
+import os
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from mixtura._extras import require
+from mixtura.cli._console import printable
+
+if TYPE_CHECKING:
+    from mixtura.core.coreset import Coreset
+    from mixtura.io.tables import Chooser, Table
+
+
+TablePath = Annotated[str, Parameter(allow_leading_hyphen=True)]
+Output = Annotated[Path, Parameter(alias="-o")]
+OptionalOutput = Annotated[Path | None, Parameter(alias="-o")]
+
+_CONNECT_SECONDS = 10
+
+
+@Parameter(name="*", group="Reading tables")
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How to read tables.
+
+    Parameters
+    ----------
+    columns
+        The columns to use, by name or by position from 1, with commas between.
+    exclude
+        The columns to leave out.
+    delimiter
+        The character between cells, or tab or space. By default it is worked out.
+    decimal
+        The decimal mark, . or , By default it is worked out.
+    header
+        Whether the first row has the column names. By default that is worked out.
+    encoding
+        The text's encoding, if it is not UTF-8 or UTF-16.
+    missing
+        A cell that means a missing value, beside NA and the like. It can be repeated.
+    """
+
+    columns: list[str] | None = None
+    exclude: list[str] | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: Annotated[bool | None, Parameter(negative="--no-header")] = None
+    encoding: str | None = None
+    missing: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
+
+    def chooser(self, weights: str | None) -> "Chooser":
+        """The columns that the options ask for. Text columns are skipped, with a warning."""
+        from mixtura.io.tables import choose_columns
+
+        columns = split_names(self.columns) if self.columns else None
+        return partial(choose_columns, columns, split_names(self.exclude or []), weights, True)
+
+    def open(self, paths: Sequence[str], choose: "Chooser") -> "Table":
+        """These files as one table."""
+        from mixtura.io.table_layout import TextOptions
+        from mixtura.io.table_numbers import MISSING
+        from mixtura.io.tables import Table
+
+        # So that - can be a path, the parser takes any unknown option for one.
+        for path in paths:
+            if path.startswith("-") and path != "-" and not os.path.exists(path):
+                raise ValueError(f"there is no option {path}: see --help")
+        missing = MISSING | set(self.missing or ())
+        options = TextOptions(self.delimiter, self.decimal, self.header, self.encoding, missing)
+        return Table(paths, options, choose)
+
+
+def split_names(lists: Sequence[str]) -> list[str]:
+    """The names in comma-separated lists. One that holds a comma goes in double quotes."""
+    lines = [" ".join(text.splitlines()) for text in lists]
+    return [name.strip() for line in lines for name in next(csv.reader([line]), [])]
+
+
+def open_data(
+    paths: Sequence[str], reading: Reading, weights: str | None, output: Path
+) -> "Table | Coreset":
+    """The tables to fit or summarise, or the union of saved coresets."""
+    from mixtura._loading import load
+    from mixtura.core.coreset import Coreset
+
+    if not paths or not all(map(_is_saved, paths)):
+        table = reading.open(paths, reading.chooser(weights))
+        check_output(output, table.paths)
+        return table
+    check_output(output, paths)
+    if weights or reading != Reading():
+        raise ValueError("the options for reading tables do not apply to a saved coreset")
+    coresets = [load(path) for path in paths]
+    for path, saved in zip(paths, coresets, strict=True):
+        if not isinstance(saved, Coreset):
+            raise ValueError(f"{path} holds a {type(saved).__name__}, not a table or a coreset")
+    return sum(coresets[1:], coresets[0])
+
+
+def _is_saved(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    try:
+        with zipfile.ZipFile(path) as bundle:
+            return "header.json" in bundle.namelist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        return False
+
+
+def check_output(output: Path | None, inputs: Sequence[str | Path]) -> None:
+    """Refuse, before any long work, an output that has no folder or would replace an input."""
+    if output is None:
+        return
+    if output.is_dir() or not output.parent.is_dir():
+        code = errno.EISDIR if output.is_dir() else errno.ENOENT
+        raise OSError(code, os.strerror(code), str(output))
+    if output.is_file() and any(os.path.isfile(path) and output.samefile(path) for path in inputs):
+        raise ValueError(f"{output} is an input: choose another name for the output")
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    """Print a line of ``name: value`` for each field."""
+    for name, value in fields.items():
+        if isinstance(value, list | tuple):
+            value = ", ".join(map(str, value))
+        elif isinstance(value, bool):
+            value = "yes" if value else "no"
+        print(
+            printable(f"{name}: {value:.10g}" if isinstance(value, float) else f"{name}: {value}")
+        )
+
+
+@contextmanager
+def cluster(scheduler: str | None, workers: int | None) -> Iterator[Any]:
+    """A client of the scheduler at this address, or of a new cluster for "local"; or None."""
+    if scheduler is None:
+        yield None
+        return
+    require("distributed", extra="dask", purpose="--scheduler")
+    import distributed
+
+    from mixtura._parallel import thread_count
+
+    # A failure comes back as an exception, so Dask's own account of it is noise.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    if scheduler == "local":
+        client = distributed.Client(
+            n_workers=thread_count(workers),
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            silence_logs=logging.CRITICAL,
+        )
+    else:
+        client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS)
+    with client:
+        try:
+            yield client
+        except (distributed.KilledWorker, distributed.CancelledError) as error:
+            raise OSError(f"the cluster could not finish the work: {error}") from error

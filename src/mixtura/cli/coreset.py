@@ -1,0 +1,66 @@
+"""``mixtura coreset``."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from mixtura.cli._console import compile_notice, progress_bar
+from mixtura.cli._tables import Output, Reading, TablePath, cluster, open_data, print_fields
+
+
+def coreset(
+    *tables: TablePath,
+    output: Output,
+    size: Annotated[int, Parameter(alias="-m")] = 10_000,
+    components: Annotated[int, Parameter(alias="-k")] = 10,
+    weights: str | None = None,
+    scheduler: str | None = None,
+    seed: int = 0,
+    jobs: int | None = None,
+    reading: Reading | None = None,
+) -> None:
+    """Summarise tables in one pass as a few weighted rows, to fit mixtures on.
+
+    Parameters
+    ----------
+    tables
+        CSV, TSV, Parquet or .npy files, folders or globs; - for standard input; or saved coresets.
+    output
+        The file to write, which fit reads. A .csv, .tsv, .parquet or .npy file gets the points,
+        then their weight, then their row in the input, from 0.
+    size
+        The number of points.
+    components
+        The size of the largest mixture that will be fitted on it.
+    weights
+        The column that holds the rows' weights.
+    scheduler
+        Run on the Dask cluster at this address, or on a new one with local.
+    seed
+        The random seed.
+    jobs
+        The threads, or local workers; by default one for each core.
+    """
+    from mixtura.io.table_file import distinct_names
+    from mixtura.io.table_writer import check_format, names_a_table, write_table
+    from mixtura.models.coresets import build_coreset
+
+    check_format(output)
+    data = open_data(tables, reading or Reading(), weights, output)
+    with cluster(scheduler, jobs) as client, compile_notice(), progress_bar() as progress:
+        built = build_coreset(
+            data,
+            size,
+            n_components=components,
+            random_state=seed,
+            client=client,
+            n_jobs=jobs,
+            progress=progress,
+        )
+    if names_a_table(output):
+        names = built.feature_names or [f"x{j + 1}" for j in range(built.points.shape[1])]
+        columns = [*built.points.T, built.weights, built.indices]
+        write_table(output, distinct_names([*names, "weight", "row"]), [columns])
+    else:
+        built.save(output)
+    print_fields(built._summary())

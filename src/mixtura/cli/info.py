@@ -1,0 +1,20 @@
+"""``mixtura info``."""
+
+import os
+
+from mixtura.cli._tables import print_fields
+
+
+def info(file: str, /) -> None:
+    """Describe a saved model, prior or coreset.
+
+    Parameters
+    ----------
+    file
+        The file, or the name of a bundled prior: grey or colour.
+    """
+    import mixtura
+
+    bundled = file in ("grey", "colour") and not os.path.isfile(file)
+    saved = mixtura.PatchPrior.bundled(file) if bundled else mixtura.load(file)
+    print_fields({"kind": type(saved).__name__, **saved._summary()})

@@ -1,0 +1,63 @@
+"""``mixtura plot``."""
+
+from pathlib import Path
+
+from mixtura._extras import require
+from mixtura.cli._console import compile_notice, note, progress_bar
+from mixtura.cli._tables import OptionalOutput, Reading, TablePath, check_output, split_names
+
+_FORMATS = ("png", "svg", "pdf")
+_DEFAULT_AXES, _MOST_AXES = 4, 8
+_MOST_COMPONENTS = 500
+
+
+def plot(
+    model: Path,
+    /,
+    *tables: TablePath,
+    output: OptionalOutput = None,
+    axes: list[str] | None = None,
+    reading: Reading | None = None,
+) -> None:
+    """Draw a model's components over the data, and the scores of the candidates if it had any.
+
+    Parameters
+    ----------
+    model
+        A model from fit.
+    tables
+        Rows to draw beneath the components: up to 20,000 are chosen at random.
+    output
+        A .png, .svg or .pdf file. The default is the model's name with .png.
+    axes
+        The model's columns to draw, by name or by position from 1; by default the first four.
+    """
+    require("matplotlib", extra="plot", purpose="mixtura plot")
+    from mixtura._files import atomic_write
+    from mixtura.cli._drawing import draw_model, uniform_sample
+    from mixtura.cli._models import TableModel
+
+    opened = TableModel(model)
+    output = output or model.with_suffix(".png")
+    kind = output.suffix.lower().lstrip(".")
+    if kind not in _FORMATS:
+        raise ValueError(f"cannot write {output}: a plot is a .png, .svg or .pdf file")
+    shown = _positions(split_names(axes or []), opened.labels)
+    table = opened.open(tables, reading or Reading()) if tables else None
+    check_output(output, [model, *(table.paths if table else [])])
+    with compile_notice(), progress_bar() as progress:
+        rows = None if table is None else uniform_sample(table, progress)
+        figure = draw_model(opened, opened.folded(_MOST_COMPONENTS), shown, rows)
+    with atomic_write(output) as file:
+        figure.savefig(file, format=kind, dpi=120)
+    note(f"wrote {output}")
+
+
+def _positions(names: list[str], labels: list[str]) -> list[int]:
+    known = {str(j + 1): j for j in range(len(labels))} | {name: j for j, name in enumerate(labels)}
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(f"the model has no column {unknown[0]!r}: it has {', '.join(labels)}")
+    positions = list(dict.fromkeys(known[name] for name in names))
+    if len(positions) > _MOST_AXES:
+        raise ValueError(f"--axes takes at most {_MOST_AXES} columns")
+    return positions or list(range(min(len(labels), _DEFAULT_AXES)))

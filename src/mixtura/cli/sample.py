@@ -1,0 +1,56 @@
+"""``mixtura sample``."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from mixtura.cli._console import progress_bar
+from mixtura.cli._tables import OptionalOutput, check_output
+
+
+def sample(
+    model: Path,
+    /,
+    *,
+    rows: Annotated[int, Parameter(alias="-n")],
+    output: OptionalOutput = None,
+    labels: bool = False,
+    seed: int | None = None,
+) -> None:
+    """Draw new rows from a model.
+
+    Parameters
+    ----------
+    model
+        A model from fit.
+    rows
+        How many to draw.
+    output
+        A .csv, .tsv, .csv.gz, .parquet or .npy file. The default is CSV on standard output.
+    labels
+        Add the component that each row came from.
+    seed
+        The random seed. By default each run differs.
+    """
+    import numpy as np
+
+    from mixtura.cli._models import TableModel
+    from mixtura.io.table_file import chunk_rows, distinct_names
+    from mixtura.io.table_writer import write_table
+
+    if rows < 1 or (seed or 0) < 0:
+        raise ValueError("-n must be at least 1, and --seed at least 0")
+    check_output(output, [model])
+    opened, rng = TableModel(model), np.random.default_rng(seed)
+    step = chunk_rows(opened.n_features)
+
+    def draws() -> Iterator[list[Any]]:
+        for start in range(0, rows, step):
+            X, components = opened.sample(min(step, rows - start), rng)
+            yield [*X.T, *[components] * labels]
+            progress("Drawing rows", start + len(X), rows)
+
+    with progress_bar() as progress:
+        write_table(output, distinct_names([*opened.labels, *["component"] * labels]), draws())
