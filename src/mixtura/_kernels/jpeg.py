@@ -1,5 +1,7 @@
 """Huffman decoding of a JPEG scan, sequential or progressive (ITU-T T.81, annexes F and G)."""
 
+from typing import Any
+
 import numpy as np
 
 from mixtura._kernels.jit import helper, kernel
@@ -9,7 +11,7 @@ POSITION, EMPTY_RUN, PREDICTORS = 0, 1, 2
 
 
 @helper
-def _peek(data: np.ndarray, position: int) -> int:
+def _peek(data: np.ndarray, position: int) -> Any:
     """The 16 bits from `position` on. `data` ends in three spare bytes, read again for ever."""
     at = min(position >> 3, len(data) - 3)
     window = (np.int64(data[at]) << 16) | (np.int64(data[at + 1]) << 8) | np.int64(data[at + 2])
@@ -30,14 +32,14 @@ def _signed(data: np.ndarray, state: np.ndarray, count: int) -> int:
 
 
 @helper
-def _symbol(data: np.ndarray, state: np.ndarray, tables: np.ndarray, table: int) -> int:
+def _symbol(data: np.ndarray, state: np.ndarray, tables: np.ndarray, table: int) -> Any:
     entry = np.int64(tables[table, _peek(data, state[POSITION])])
     state[POSITION] += entry >> 8
     return entry & 0xFF
 
 
 @helper
-def _first_ac(data, state, tables, table, blocks, block, first, last, shift):  # type: ignore[no-untyped-def]
+def _first_ac(data: np.ndarray, state: np.ndarray, tables: np.ndarray, table: int, blocks: np.ndarray, block: int, first: int, last: int, shift: int) -> None:
     if state[EMPTY_RUN]:
         state[EMPTY_RUN] -= 1
         return
@@ -55,7 +57,7 @@ def _first_ac(data, state, tables, table, blocks, block, first, last, shift):  #
 
 
 @helper
-def _refine_ac(data, state, tables, table, blocks, block, first, last, shift):  # type: ignore[no-untyped-def]
+def _refine_ac(data: np.ndarray, state: np.ndarray, tables: np.ndarray, table: int, blocks: np.ndarray, block: int, first: int, last: int, shift: int) -> None:
     k = first
     while k <= last:
         run, value = 64, 0

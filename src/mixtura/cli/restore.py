@@ -89,7 +89,7 @@ def restore(
         blur=None if blur is None else Blur(blur),
         reduction=None if scale is None else Downsample(scale),
         mosaic=None if bayer is None else Bayer(bayer),
-        mask=mask and read_mask(mask),
+        mask=None if mask is None else read_mask(mask),
         sigma=None if sigma == "auto" else GaussianNoise(sigma).sigma,
         jpeg=dejpeg,
         preset=preset,

@@ -10,9 +10,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from mixtura.imaging.intensity import IntensityMap
 
-# About this many pixels are read, by overlapping the blocks or by spacing them out.
+# A sample stays between these sizes, by overlapping the blocks or by spacing them out.
 _FEWEST_PIXELS = 50_000
-_MOST_PIXELS = 400_000
+_MOST_VALUES = 1_200_000
 # With a smaller share of blocks that are not blank, an image is a drawing or a page of text.
 _LEAST_USABLE = 0.2
 
@@ -24,14 +24,27 @@ def cosine_basis(side: int) -> np.ndarray:
     return (basis / np.linalg.norm(basis, axis=1, keepdims=True)).astype(np.float32)
 
 
+@functools.cache
+def _block_basis(side: int) -> np.ndarray:
+    # One large product is quicker than two small ones a block.
+    return np.kron(cosine_basis(side), cosine_basis(side))
+
+
 def cosine_transform(blocks: np.ndarray, inverse: bool = False) -> np.ndarray:
     """The 2-D DCT over the last two axes."""
     side = blocks.shape[-1]
-    basis = cosine_basis(side).T if inverse else cosine_basis(side)
-    flat = blocks.reshape(-1, side * side)
-    if side <= 8:  # One large product beats many small ones.
-        return (flat @ np.kron(basis, basis).T).reshape(blocks.shape)
-    return basis @ blocks @ basis.T
+    basis = _block_basis(side)
+    return (blocks.reshape(-1, side * side) @ (basis if inverse else basis.T)).reshape(blocks.shape)
+
+
+def kurtosis(coefficients: np.ndarray, weights: np.ndarray) -> float:
+    """Of the pixels within blocks, once `weights` has flattened their spectrum. Noise has 3."""
+    squares = cosine_transform(coefficients * weights, inverse=True) ** 2
+    # With only some of the frequencies, the variance is not the same all over a block.
+    basis = cosine_basis(len(weights)) ** 2
+    squares /= basis.T @ (weights > 0) @ basis
+    squares /= squares.mean(axis=(1, 2), keepdims=True) + 1e-30
+    return float(np.mean(squares**2))
 
 
 @dataclass(frozen=True)
@@ -57,7 +70,7 @@ class Blocks:
         """Blocks of `side` from frames whose sorted sample is `values`."""
         frames = [np.atleast_3d(frame) for frame in frames]
         area = sum(frame.shape[0] * frame.shape[1] for frame in frames)
-        wanted = min(max(area, _FEWEST_PIXELS), _MOST_PIXELS)
+        wanted = max(_FEWEST_PIXELS, min(area, _MOST_VALUES // frames[0].shape[2]))
         step = max(side // 4, round(side * math.sqrt(area / wanted)))
         parts = [np.empty((0, frames[0].shape[2], side, side), np.float32)]
         for frame in frames:

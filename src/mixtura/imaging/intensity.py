@@ -1,6 +1,7 @@
 """The map between an image's own units and those of the priors. It never looks at the type."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,8 +29,8 @@ def sorted_sample(image: np.ndarray) -> np.ndarray:
     return values
 
 
-def clipping_limits(values: np.ndarray) -> tuple[float, float]:
-    """The extremes at which sorted `values` pile up, or infinity on a side where they do not."""
+def clipping_limits(values: np.ndarray, images: Sequence[np.ndarray]) -> tuple[float, float]:
+    """The extremes at which the sorted sample `values` of `images` piles up, or else infinity."""
 
     def is_pile(ordered: np.ndarray) -> bool:
         count = int(np.searchsorted(ordered, ordered[0], side="right"))
@@ -37,12 +38,13 @@ def clipping_limits(values: np.ndarray) -> tuple[float, float]:
             return False
         return bool(count > np.searchsorted(ordered, ordered[count], side="right") - count)
 
-    if values.size == 0:
-        return -math.inf, math.inf
-    return (
-        float(values[0]) if is_pile(values) else -math.inf,
-        float(values[-1]) if is_pile(-values[::-1]) else math.inf,
-    )
+    # The sample may have missed a few values beyond its extremes, which no clipping would leave.
+    low, high = float(values[0]), float(values[-1])
+    if not is_pile(values) or any((image < low).any() for image in images):
+        low = -math.inf
+    if not is_pile(-values[::-1]) or any((image > high).any() for image in images):
+        high = math.inf
+    return low, high
 
 
 @dataclass(frozen=True)

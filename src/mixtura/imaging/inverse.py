@@ -26,6 +26,9 @@ _FEW_MISSING = 0.02
 class _DataTerm:
     """The observation and its noise on the priors' scale, and the image step that they define."""
 
+    sigma: float
+    weights: np.ndarray | None
+
     def __init__(
         self, observed: np.ndarray, missing: np.ndarray | None, operator: Operator, noise: Noise
     ) -> None:

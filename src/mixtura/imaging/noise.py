@@ -318,7 +318,7 @@ class ClippedNoise(Noise):
         """Return the variance before clipping."""
         return self.noise.variance(clean)
 
-    def _part(self, shape: tuple[int, ...], index: tuple[Any, ...]) -> Noise:
+    def _part(self, shape: tuple[int, ...], index: tuple[Any, ...]) -> "ClippedNoise":
         return replace(self, noise=self.noise._part(shape, index))
 
     def _unclipped(self) -> Noise:

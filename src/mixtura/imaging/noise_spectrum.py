@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mixtura.imaging.blocks import Blocks, cosine_basis, cosine_transform
+from mixtura.imaging.blocks import Blocks, cosine_basis, cosine_transform, kurtosis
 from mixtura.imaging.intensity import IntensityMap
 from mixtura.imaging.noise import CorrelatedNoise
 
@@ -20,7 +20,7 @@ _CENTRES = np.sum(_BANDS * _RADIUS, axis=(1, 2))
 _COARSE = (_BAND >= 0) & (_BAND < 4)
 _HALVES = [parity == (_DOWN + _ACROSS) % 2 for parity in (0, 1)]
 
-_FEWEST_BLOCKS = 9
+_FEWEST_BLOCKS, _MANY_BLOCKS = 9, 50
 _FLAT_SHARE = 0.08
 # A texture with edges in it has more, and is not to be taken for noise.
 _MOST_KURTOSIS = 3.35
@@ -47,9 +47,9 @@ def correlated_noise(
         flat = np.argsort(roughness)[:count]
         power[:, measured] = squares[flat].mean(axis=0)[:, measured]
     bands = np.tensordot(power, _BANDS, ((1, 2), (1, 2))) + 1e-16
-    if not _is_coloured(bands.sum(axis=0)):
+    if not _is_coloured(bands.sum(axis=0), few=len(pixels) * blocks.independence < _MANY_BLOCKS):
         return None
-    if _kurtosis(coefficients[flat, 0], bands[0]) > _MOST_KURTOSIS:
+    if kurtosis(coefficients[flat, 0], _COARSE * bands[0, _BAND] ** -0.5) > _MOST_KURTOSIS:
         return None
     # The coarsest band is the one that the picture leaks into most.
     bands[:, 0] = np.minimum(bands[:, 0], 2 * bands[:, 1])
@@ -58,13 +58,14 @@ def correlated_noise(
     return CorrelatedNoise(sigma, kernel, mixing)
 
 
-def _is_coloured(bands: np.ndarray) -> bool:
+def _is_coloured(bands: np.ndarray, few: bool) -> bool:
     """Whether the middle bands stand further above the finest than white noise on texture would.
 
     Noise levels off towards the coarsest band and texture goes on rising, so the steeper that rise
-    is, the more it takes.
+    is, the more it takes. It takes the most where the blocks are too `few` for any to be flat.
     """
-    return bool(bands[1:3].mean() / bands[-2:].mean() > np.clip(2 * bands[0] / bands[2], 2.5, 8))
+    needed = 8 if few else np.clip(2 * bands[0] / bands[2], 2.5, 8)
+    return bool(bands[1:3].mean() / bands[-2:].mean() > needed)
 
 
 def _kernel(bands: np.ndarray) -> np.ndarray:
@@ -73,14 +74,3 @@ def _kernel(bands: np.ndarray) -> np.ndarray:
     radius = np.hypot(frequencies[:, None], frequencies)
     amplitude = np.exp(np.interp(radius, _CENTRES, np.log(bands)) / 2)
     return np.fft.fftshift(np.fft.ifft2(amplitude).real)
-
-
-def _kurtosis(coefficients: np.ndarray, bands: np.ndarray) -> float:
-    """Of blocks brought to a flat spectrum and to one strength. It is 3 for noise."""
-    weights = np.where(_COARSE, bands[_BAND] ** -0.5, 0)
-    squares = cosine_transform(coefficients * weights, inverse=True) ** 2
-    # Without the frequencies on the axes, the variance is not the same all over a block.
-    basis = cosine_basis(_SIDE) ** 2
-    squares /= basis.T @ _COARSE @ basis
-    squares /= squares.mean(axis=(1, 2), keepdims=True) + 1e-30
-    return float(np.mean(squares**2))

@@ -42,9 +42,9 @@ class JpegSchedule:
 JPEG = JpegSchedule(3, 1.0, 0.5, 0.7, 0.25, 0.3, 0.3, 0.0)
 
 
-def jpeg_level(jpeg: Jpeg) -> float:
-    """The sigma, of 255, of white noise that is about as harmful as the file's quantisation."""
-    return 10 * (float(jpeg.components[0].steps[:3, :3].mean()) / 50) ** JPEG.power
+def jpeg_level(steps: np.ndarray) -> float:
+    """The sigma, of 255, of white noise that harms about as much as this quantisation table."""
+    return 10 * (float(steps[:3, :3].mean()) / 50) ** JPEG.power
 
 
 class _Intervals:
@@ -122,7 +122,7 @@ def restore_jpeg(
     jpeg: Jpeg, decoded: np.ndarray, step: PriorStep, progress: Progress
 ) -> np.ndarray:
     """The likeliest image behind a file, as stored. It has the shape and type of `decoded`."""
-    level = jpeg_level(jpeg)
+    level = jpeg_level(jpeg.components[0].steps)
     scale = IntensityMap.fit(sorted_sample(decoded), level).scale
     levels = (level / scale * np.geomspace(JPEG.first, JPEG.last, JPEG.turns)).tolist()
     unit = 8 * math.lcm(*(factor for own in jpeg.components for factor in own.reduction))
@@ -131,7 +131,9 @@ def restore_jpeg(
     )
     result = np.empty((*jpeg.shape, len(jpeg.components)), decoded.dtype)
     # Adobe stores ink inverted, and inverts three channels again on their way to YCbCr.
-    signs = np.float32([1, 1, 1, -1] if jpeg.is_ycc else [-1] * 4) if result.shape[2] == 4 else 1
+    signs = np.ones(result.shape[2], np.float32)
+    if len(signs) == 4:
+        signs[3 if jpeg.is_ycc else 0 :] = -1
     for done, tile in enumerate(pieces, 1):
         scene = _restore_window(_Intervals(jpeg, tile.read), levels, scale, step)[tile.inner]
         result[tile.kept] = cast(signs * (scene + 0.5) + (_MIDDLE - 0.5), result.dtype)

@@ -4,6 +4,7 @@ import functools
 import math
 import operator as ops
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -53,17 +54,17 @@ class Recipe:
         self, path: Path, image: ImageFile, tell: Callable[[str], None], progress: Progress
     ) -> ImageFile:
         """Restore `image`, which was read from `path`, and `tell` what was found in it."""
+        if self.jpeg:
+            return replace(image, pages=(self._dejpeg(path, image.pages[0], tell, progress),))
         pages = []
         for number, page in enumerate(image.pages, 1):
-            where = f"page {number}: " if len(image.pages) > 1 else ""
-            noise = None if self.jpeg else self._noise(page)
-            if self.jpeg or (image.format == "JPEG" and self._compression_dominates(path, noise)):
-                pixels = dejpeg(path, preset=self.preset, prior=self.prior, progress=progress)
-                pages.append(replace(page, pixels=pixels))
-                tell("removed JPEG artefacts")
-                continue
+            noise = self._noise(page)
+            if self._compression_dominates(page, noise):
+                # A rare kind of JPEG can be decoded but not parsed, and is then only denoised.
+                with suppress(ValueError):
+                    return replace(image, pages=(self._dejpeg(path, page, tell, progress),))
             if self.sigma is None:
-                tell(f"{where}estimated {noise!r}")
+                tell(f"page {number}: " * (len(image.pages) > 1) + f"estimated {noise!r}")
             pages.append(self._restore(page, noise, progress))
         return replace(image, pages=tuple(pages))
 
@@ -75,24 +76,30 @@ class Recipe:
         missing = missing_values(page.pixels, [self.mask] if self.mask else [])
         return frame_noise(page.pixels, missing, self._operator(), self.sigma)
 
-    def _compression_dominates(self, path: Path, noise: Noise | None) -> bool:
+    def _compression_dominates(self, page: Page, noise: Noise) -> bool:
         """Whether a JPEG file with nothing said about it suffers more from that than from noise."""
+        unexplained = (
+            self.sigma is None and not self.mask and isinstance(self._operator(), Identity)
+        )
+        if not (unexplained and "steps" in page.details):
+            return False
         from mixtura.imaging.quantisation import jpeg_level
-        from mixtura.io.jpeg import open_jpeg
 
-        if self.sigma is not None or self.mask or not isinstance(self._operator(), Identity):
-            return False
-        try:
-            jpeg, page = open_jpeg(path)
-        except ValueError:  # A kind of JPEG that can be decoded, but not parsed.
-            return False
-        assert noise is not None
         base = noise._unclipped()
         if isinstance(base, CorrelatedNoise):
-            return base._white_equivalent(page.pixels.shape) < jpeg_level(jpeg)
-        return math.sqrt(np.mean(base.variance(page.pixels[::8, ::8]))) < jpeg_level(jpeg)
+            level = base._white_equivalent(page.pixels.shape)
+        else:
+            level = math.sqrt(np.mean(base.variance(page.pixels[::8, ::8])))
+        return level < jpeg_level(page.details["steps"])
 
-    def _restore(self, page: Page, noise: Noise | None, progress: Progress) -> Page:
+    def _dejpeg(
+        self, path: Path, page: Page, tell: Callable[[str], None], progress: Progress
+    ) -> Page:
+        pixels = dejpeg(path, preset=self.preset, prior=self.prior, progress=progress)
+        tell("removed JPEG artefacts")
+        return replace(page, pixels=pixels)
+
+    def _restore(self, page: Page, noise: Noise, progress: Progress) -> Page:
         operator = self.mask @ self._operator() if self.mask else self._operator()
         pixels = restore(
             page.pixels, operator, noise, preset=self.preset, prior=self.prior, progress=progress

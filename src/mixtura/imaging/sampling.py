@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from mixtura.imaging.interpolation import fill_holes, interpolate_mosaic
 from mixtura.imaging.operators import ImageStep, Operator, blend, real_array
+from mixtura.io.image_page import MAX_PIXELS
 
 MAX_FACTOR = 16
 _PATTERNS = ("RGGB", "BGGR", "GRBG", "GBRG")
@@ -88,7 +89,7 @@ class Downsample(Operator):
     def __init__(self, factor: float) -> None:
         if not isinstance(factor, Real) or not 1 <= float(factor) <= MAX_FACTOR:
             raise ValueError(f"the factor must be from 1 to {MAX_FACTOR}, not {factor!r}")
-        self.factor = float(factor)
+        self.factor: float = float(factor)
 
     def __repr__(self) -> str:
         return f"Downsample({self.factor:g})"
@@ -108,7 +109,10 @@ class Downsample(Operator):
         return _separably(observed, down.T, across.T)
 
     def _enlarged(self, sides: Any) -> tuple[int, ...]:
-        return tuple(round(side * self.factor) for side in sides)
+        height, width = (round(side * self.factor) for side in sides)
+        if height * width > MAX_PIXELS:
+            raise ValueError(f"{width:,} x {height:,} pixels is over the limit of {MAX_PIXELS:,}")
+        return height, width
 
     def _rough_inverse(self, observed: np.ndarray) -> np.ndarray:
         small = observed.shape[:2]

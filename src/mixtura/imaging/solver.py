@@ -1,6 +1,7 @@
 """`restore`: the one entry to the solver, which every task function takes."""
 
 import warnings
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,14 @@ from mixtura.imaging.noise_estimation import estimate_frames
 from mixtura.imaging.operators import Composition, Identity, Operator
 from mixtura.imaging.prior_step import PriorStep, open_prior
 from mixtura.imaging.sampling import Bayer, Mask
+from mixtura.imaging.tiling import Window, bounding_window
 
 NoiseLike = Noise | ArrayLike | None
 
 # Up to this share of missing pixels is filled first, and then denoised with the rest.
 _FEW_MISSING = 0.05
+# Holes are filled from this many pixels around them, so a small one in a large image is cheap.
+_CONTEXT = 128
 # Rounding alone gives an integer image a sigma of 0.29.
 _LEAST_INTEGER_SIGMA = 0.5
 
@@ -155,7 +159,8 @@ def frame_noise(
     largest = float(np.max(gaussian.sigma))
     if largest == 0:
         return gaussian
-    values = sorted_sample(frame if missing is None else frame[~missing])
+    known = frame if missing is None else frame[~missing]
+    values = sorted_sample(known)
     span = values[-1] - values[0]
     faint = frame.dtype.kind != "f" and largest < _LEAST_INTEGER_SIGMA
     if faint or (len(values) > 16 and 0 < span < np.min(gaussian.sigma)):
@@ -165,7 +170,7 @@ def frame_noise(
             f"{values[-1]:g}",
             stacklevel=6,
         )
-    return clip_if_limited(gaussian, *clipping_limits(values))
+    return clip_if_limited(gaussian, *clipping_limits(values, [known]))
 
 
 def _restore_frame(
@@ -177,15 +182,18 @@ def _restore_frame(
     preset: str,
     progress: Progress,
 ) -> np.ndarray:
-    def solve(noise: Noise) -> np.ndarray:
-        scene = solve_frame(frame, missing, operator, noise, prior, preset, progress)
+    def solve(window: Window | EllipsisType, noise: Noise) -> np.ndarray:
+        gaps = None if missing is None else missing[window]
+        scene = solve_frame(frame[window], gaps, operator, noise, prior, preset, progress)
         return cast(scene, frame.dtype)
 
     if not isinstance(operator, Identity):
-        return solve(noise)
+        return solve(..., noise)
     if missing is not None:
         noiseless = isinstance(noise, GaussianNoise) and not np.any(noise.sigma)
         if not noiseless and missing.mean() > _FEW_MISSING:
-            return solve(noise)
-        frame = np.where(missing, solve(GaussianNoise(0.0)), frame).astype(frame.dtype, copy=False)
+            return solve(..., noise)
+        window, filled = bounding_window(missing, _CONTEXT), frame.copy()
+        np.copyto(filled[window], solve(window, GaussianNoise(0.0)), where=missing[window])
+        frame = filled
     return denoise_frame(frame, noise, PriorStep.choose(prior, preset, frame.shape), progress)

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from itertools import pairwise, product
 
+import numpy as np
+
 #: The longest side of the part of a tile that is kept.
 TILE_SIDE = 1024
 
@@ -26,6 +28,15 @@ def tiles(shape: tuple[int, ...], margin: int, period: int, side: int | None = N
     """
     down, across = (_spans(length, margin, period, side or TILE_SIDE) for length in shape[:2])
     return [Tile(*zip(rows, columns, strict=True)) for rows, columns in product(down, across)]
+
+
+def bounding_window(marked: np.ndarray, margin: int) -> Window:
+    """The least window that holds every marked pixel with `margin` around it."""
+    rows, columns = (np.flatnonzero(np.atleast_3d(marked).any((axis, 2))) for axis in (1, 0))
+    return (
+        slice(max(0, rows[0] - margin), rows[-1] + 1 + margin),
+        slice(max(0, columns[0] - margin), columns[-1] + 1 + margin),
+    )
 
 
 def _spans(length: int, margin: int, period: int, side: int) -> list[tuple[slice, slice, slice]]:

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -144,7 +144,7 @@ def _read_with_pillow(file: BinaryIO) -> ImageFile:
     return ImageFile(tuple(pages), kind)
 
 
-def _deep_pixels(image: Image.Image, data: bytes) -> np.ndarray | None:
+def _deep_pixels(image: Any, data: bytes) -> np.ndarray | None:
     """The pixels of a file that Pillow would not decode faithfully."""
     if image.format == "PNG" and image_png.needs_libpng(data, image):
         return image_png.decode_png(data)
@@ -167,22 +167,24 @@ def _pixels(image: Image.Image) -> np.ndarray:
 
 
 def _page(image: Image.Image, stored: np.ndarray, data: bytes) -> Page:
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
-    orientation = orientation if orientation in range(1, 9) else 1
+    stated = image.getexif().get(ExifTags.Base.Orientation, 1)
+    orientation = int(stated) if stated in range(1, 9) else 1
     cmyk = image.mode == "CMYK"
     has_alpha = not cmyk and stored.ndim == 3 and stored.shape[2] in (2, 4)
     pixels, alpha = split_channels(stored, has_alpha, orientation)
     info = image.info
-    details = {key: info[key] for key in ("duration", "loop") if key in info}
+    details: dict[str, Any] = {key: info[key] for key in ("duration", "loop") if key in info}
     if image.format == "PNG":
         details["chunks"] = image_png.kept_chunks(data)
+    if tables := getattr(image, "quantization", None):
+        details["steps"] = np.reshape(tables[min(tables)], (8, 8))
     across, down = map(float, info.get("dpi", (0, 0)))
     xmp = info.get("xmp")
     return Page(
         pixels,
         "cmyk" if cmyk else _COLOURS[pixels.ndim],
         alpha,
-        int(orientation),
+        orientation,
         bilevel=image.mode == "1",
         icc_profile=info.get("icc_profile"),
         exif=info.get("exif"),

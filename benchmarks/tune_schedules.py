@@ -1,0 +1,141 @@
+"""Tune the solver's schedules on crops of bsds500/test, which no prior or benchmark uses.
+
+    python benchmarks/tune_schedules.py deblur inpaint upscale demosaic general jpeg coloured
+
+It climbs from the present values, one field at a time, and prints each improvement.
+"""
+
+import argparse
+import dataclasses
+import math
+from functools import partial
+
+import damage
+import numpy as np
+
+import mixtura as mx
+from mixtura.imaging import denoising, quantisation, schedules
+
+# These fields are shares, and move by steps; the others move by factors.
+SHARES = {"carry": 0.15, "momentum": 0.15, "slack": 0.15, "power": 0.1}
+FIXED = ("turns", "least_sigma")
+
+
+def crops(count, side, mode):
+    for index, path in enumerate(damage.files("bsds500/test")[::7][:count]):
+        image, rng = damage.load(path, mode), np.random.default_rng(index)
+        top, left = rng.integers(np.subtract(image.shape[:2], side))
+        yield index, image[top : top + side, left : left + side], rng
+
+
+def deblur():
+    for index, scene, rng in crops(12, 144, "L"):
+        psf, sigma = damage.levin_kernel(index), 0.01
+        if index >= 8:
+            psf = (mx.Blur.gaussian(1.5), mx.Blur.disc(3), mx.Blur(psf), mx.Blur(psf))[
+                index - 8
+            ].psf
+            sigma = 0.03 if index % 2 else 0.003
+        observed, clean = damage.blurred(scene, psf, sigma, rng)
+        yield clean, partial(mx.deblur, observed, psf, sigma)
+
+
+def inpaint():
+    for index, scene, rng in crops(14, 96, "L"):
+        holes = rng.random(scene.shape) < (0.8 if index == 9 else 0.5)
+        noise = mx.GaussianNoise(0 if index < 10 else (0.02, 0.08)[index % 2])
+        yield scene, partial(mx.inpaint, noise.sample(scene, rng), holes, noise)
+
+
+def upscale():
+    for index, scene, rng in crops(10, 96, "RGB"):
+        factor, noise = 3 if index == 7 else 2, mx.GaussianNoise(0 if index < 8 else 0.03)
+        small = noise.sample(damage.resized(scene, 1 / factor), rng)
+        yield scene, partial(mx.upscale, small, factor, noise)
+
+
+def demosaic():
+    for index, scene, rng in crops(11, 80, "RGB"):
+        # Halving gives half of them the full-resolution colour that JPEG files lack.
+        scene = damage.resized(scene, 0.5) if index % 2 else scene
+        noise = mx.GaussianNoise(0 if index < 8 else 0.02 * (index - 7))
+        raw = noise.sample(mx.Bayer("RGGB").apply(scene), rng)
+        yield scene, partial(mx.demosaic, raw, "RGGB", noise)
+
+
+def general():
+    for index, scene, rng in crops(8, 112, "L"):
+        if index < 6:
+            blur = mx.Blur(damage.levin_kernel(index))
+            operator = mx.Mask(rng.random(blur.crop(scene).shape) < 0.3) @ blur
+        else:
+            blur = mx.Blur.gaussian(0.9)
+            operator = mx.Downsample(2) @ blur
+        noise = mx.GaussianNoise((0.01, 0.003, 0.03)[index % 3])
+        run = partial(mx.restore, noise.sample(operator.apply(scene), rng), operator, noise)
+        yield blur.crop(scene), lambda blur=blur, run=run: blur.crop(run())
+
+
+def jpeg():
+    for index, scene, _ in crops(12, 192, "RGB"):
+        # Halving removes the blocks of the photograph's own file.
+        scene = damage.resized(scene if index % 4 == 3 else scene.mean(axis=2), 0.5)
+        data = damage.compressed(scene, (10, 10, 30, 10, 60, 90)[index % 6])
+        yield scene, lambda data=data: mx.dejpeg(data) / 255
+
+
+def coloured():
+    for index, scene, rng in crops(10, 128, "RGB"):
+        # A camera's own pictures are softer than these reduced ones.
+        noisy, clean = damage.camera_shot(damage.resized(scene, 1.5), rng)
+        if index >= 8:
+            clean = scene.mean(axis=2)
+            noisy = mx.CorrelatedNoise(0.05, mx.Blur.gaussian(index - 7.3).psf).sample(clean, rng)
+        middle = np.s_[:128, :128]
+        yield clean[middle], partial(mx.denoise, noisy[middle], mx.estimate_noise(noisy))
+
+
+def slot(task):
+    """The dictionary and the key under which a task's schedule is kept."""
+    if task == "jpeg":
+        return vars(quantisation), "JPEG"
+    return (vars(denoising), "COLOURED") if task == "coloured" else (schedules.SCHEDULES, task)
+
+
+def tune(task, cases, sweeps, turns):
+    table, key = slot(task)
+
+    def score(schedule):
+        table[key] = schedule
+        return np.mean([damage.psnr(clean, run()) for clean, run in cases])
+
+    best = dataclasses.replace(table[key], turns=turns or table[key].turns)
+    top = score(best)
+    print(f"{task}: {top:.3f} dB at the start", flush=True)
+    for sweep in range(sweeps):
+        for name, value in dataclasses.asdict(best).items():
+            if name in FIXED or math.isinf(value):
+                continue
+            for step in (0.7**sweep, -(0.7**sweep)):
+                start = best
+                while True:
+                    value = getattr(best, name)
+                    value = value + SHARES[name] * step if name in SHARES else value * 1.4**step
+                    trial = dataclasses.replace(best, **{name: float(f"{value:.2g}")})
+                    if value < 0 or not (found := score(trial)) > top + 0.002:
+                        break
+                    best, top = trial, found
+                if best is not start:
+                    break
+        print(f"{task}: {top:.3f} dB with {best}", flush=True)
+
+
+if __name__ == "__main__":
+    tasks = {f.__name__: f for f in (deblur, inpaint, upscale, demosaic, general, jpeg, coloured)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="+", choices=tasks)
+    parser.add_argument("--sweeps", type=int, default=3)
+    parser.add_argument("--turns", type=int)
+    options = parser.parse_args()
+    for name in options.tasks:
+        tune(name, list(tasks[name]()), options.sweeps, options.turns)
