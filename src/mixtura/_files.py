@@ -1,5 +1,6 @@
 """Writing a file so that it is either whole or absent."""
 
+import errno
 import os
 import secrets
 import shutil
@@ -20,6 +21,8 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
             yield file
         return
     target = Path(os.path.realpath(path))
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
     temporary = target.with_name(f".{target.name[:64]}.{secrets.token_hex(4)}.part")
     try:
         with open(temporary, "x+b") as file:

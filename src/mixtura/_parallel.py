@@ -26,7 +26,8 @@ class _State:
     """What the threads of one process share. A forked child starts afresh."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        # Reentrant, since the collector may close an abandoned `ordered_map` at any moment.
+        self.lock = threading.RLock()
         self.local = threading.local()
         self.pools: dict[int, ThreadPoolExecutor] = {}
         self.blas: Any = None
@@ -35,13 +36,12 @@ class _State:
         self.modules_seen = 0
 
 
-@functools.cache
-def _state_of(pid: int) -> _State:
-    return _State()
+_STATES: dict[int, _State] = {}
 
 
 def _state() -> _State:
-    return _state_of(os.getpid())
+    pid = os.getpid()
+    return _STATES.get(pid) or _STATES.setdefault(pid, _State())
 
 
 def thread_count(n_jobs: int | None = None) -> int:
@@ -128,7 +128,7 @@ def ordered_map(
         if len(head) < 2:
             yield from map(function, chain(head, rest))
         else:
-            submit = functools.partial(_pool(threads).submit, run_serially, function)
+            submit = functools.partial(_submit, threads, function)
             yield from _windowed(submit, chain(head, rest), 2 * threads)
 
 
@@ -152,7 +152,7 @@ def split_range(kernel: Callable[..., None], count: int, *args: Any, grain: int 
     threads = thread_count()
     parts = max(1, min(threads, count // grain))
     first, *others = pairwise(count * part // parts for part in range(parts + 1))
-    futures = [_pool(threads).submit(run_serially, kernel, *span, *args) for span in others]
+    futures = [_submit(threads, kernel, *span, *args) for span in others]
     try:
         run_serially(kernel, *first, *args)
     finally:
@@ -161,12 +161,20 @@ def split_range(kernel: Callable[..., None], count: int, *args: Any, grain: int 
         future.result()
 
 
-def _pool(threads: int) -> ThreadPoolExecutor:
+def _submit(threads: int, function: Callable[..., R], *args: Any) -> Future[R]:
     state = _state()
     with state.lock:
         if threads not in state.pools:
             state.pools[threads] = ThreadPoolExecutor(threads, thread_name_prefix="mixtura")
-        return state.pools[threads]
+    try:
+        return state.pools[threads].submit(run_serially, function, *args)
+    except RuntimeError as error:
+        # Once the main thread ends, pools refuse work from the threads that are still running.
+        if "shutdown" not in str(error):
+            raise
+    done: Future[R] = Future()
+    done.set_result(run_serially(function, *args))
+    return done
 
 
 def _on_worker(function: Callable[[T], R], item: T) -> R:

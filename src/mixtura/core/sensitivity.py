@@ -25,6 +25,7 @@ _SEEDING_ROWS = 4096
 _ROWS_PER_CENTRE = 48
 _PILOT_ROWS_PER_MEAN = 30
 _PILOT_ITERATIONS = 8
+_EVEN_SHARE = 0.3
 # This share of the final draw follows the bound, so its guarantee holds at a constant factor.
 _BOUND_SHARE = 0.25
 # The variance added to every standardised column of a cell.
@@ -57,14 +58,21 @@ class Cells:
         return sums
 
     def sensitivities(self) -> np.ndarray:
-        """The paper's bound for each row, if the cells are those of the nearest rough centres."""
+        """Each row's priority, if the cells are those of the nearest rough centres.
+
+        This is the paper's bound over its sum, mixed with an even share for each cell. The bound
+        alone gives a small cluster about 1% of the draw, and a small coreset would lose it.
+        """
         masses, costs = self.sums
+        even = 1 / (self.k * masses)
         if not costs.any():  # Every row is on a centre.
-            return (1 / masses).take(self.labels)
-        alpha = 16 * (math.log2(self.k) + 2)
-        bounds = (2 * (costs + costs.sum() / alpha) / masses).take(self.labels)
-        bounds += self.distances
-        return bounds
+            return even.take(self.labels)
+        alpha, cost = 16 * (math.log2(self.k) + 2), costs.sum()
+        slope = (1 - _EVEN_SHARE) / (cost * (3 + 2 * self.k / alpha))
+        offsets = slope * 2 * (costs + cost / alpha) / masses + _EVEN_SHARE * even
+        priorities = offsets.take(self.labels)
+        priorities += slope * self.distances
+        return priorities
 
     def draw(self, priorities: np.ndarray, size: int, rng: np.random.Generator) -> Draw:
         """`size` distinct rows, with chances in proportion to weight times priority."""
@@ -85,7 +93,7 @@ def thin(X: np.ndarray, weights: np.ndarray, size: int, k: int, rng: np.random.G
     shares = weights / weights.max()
     rows = _standardised(X, shares)
     cells = _rough_cells(rows, shares, min(k, size), rng)
-    return _with_total(weights, *cells.draw(cells.sensitivities(), size, rng))
+    return _with_totals(weights, cells, *cells.draw(cells.sensitivities(), size, rng))
 
 
 def sample(X: np.ndarray, weights: np.ndarray, size: int, k: int, rng: np.random.Generator) -> Draw:
@@ -105,7 +113,7 @@ def sample(X: np.ndarray, weights: np.ndarray, size: int, k: int, rng: np.random
         if d <= _MAX_FULL_FEATURES:
             exact = label_moments(rows, cells.labels, cells.k, shares)
             drawn = calibrated(rows[kept], cells.labels[kept], drawn, shares[kept], exact, _FLOOR)
-    return _with_total(weights, kept, drawn)
+    return _with_totals(weights, cells, kept, drawn)
 
 
 def _standardised(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -158,9 +166,14 @@ def _gaussian_cells(rows: np.ndarray, rough: Cells, size: int, rng: np.random.Ge
     return Cells(labels, distances, rough.weights, rough.k)
 
 
-def _with_total(weights: np.ndarray, kept: np.ndarray, drawn: np.ndarray) -> Draw:
-    """Weights in the input's units and with its total. A row that was certain keeps its own."""
+def _with_totals(weights: np.ndarray, cells: Cells, kept: np.ndarray, drawn: np.ndarray) -> Draw:
+    """Weights in the input's units, with each cell's total. A certain row keeps its own."""
+    labels, shares = cells.labels[kept], cells.weights[kept]
+    extra = np.maximum(drawn - shares, 0)
+    wanted = np.maximum(cells.sums[0] - np.bincount(labels, shares, cells.k), 0)
+    found = np.bincount(labels, extra, cells.k)
+    extra *= (wanted / np.where(found > 0, found, 1))[labels]
+    # The weight of a cell from which nothing was drawn goes to the others.
     own = weights[kept]
-    extra = np.maximum(drawn - own / weights.max(), 0)
     left_out = max(weights.sum() - own.sum(), 0)
-    return kept, own + (left_out * (extra / extra.sum()) if extra.any() else left_out / len(kept))
+    return kept, own + left_out * (extra / extra.sum() if extra.any() else 1 / len(kept))

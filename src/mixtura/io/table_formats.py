@@ -24,6 +24,7 @@ from mixtura.io.table_text import TextFile
 
 STDIN = "-"
 _COMPRESSIONS = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_SIGNATURE_BYTES = 8
 _PARQUET, _NUMPY = b"PAR1", b"\x93NUMPY"
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
@@ -122,7 +123,7 @@ def _is_parquet(path: str, start: bytes) -> bool:
 
 
 class _Peekable(io.RawIOBase):
-    """Full reads of a stream, which it leaves open. A pipe may give a few bytes at a time."""
+    """A stream, left open, whose signature one read gives even if a pipe gives less."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
@@ -135,4 +136,10 @@ class _Peekable(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        return self._stream.readinto(buffer)
+        # One system call at a time, so that Ctrl-C is noticed before the next one blocks.
+        view, count = memoryview(buffer), 0
+        while count < min(len(view), _SIGNATURE_BYTES):
+            if not (more := self._stream.readinto1(view[count:])):
+                break
+            count += more
+        return count

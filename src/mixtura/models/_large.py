@@ -52,8 +52,6 @@ def summarise(
             raise ValueError("the weights are all zero: at least one must be positive")
         return Summary(*data, source.names, True)
     size = coreset_size or default_size(n_components, source.n_features)
-    if size < n_components:
-        raise ValueError(f"a coreset of {size} rows is too small for {n_components} components")
     coreset = build_coreset(
         source, size, n_components=n_components, random_state=rng, n_jobs=n_jobs, progress=progress
     )

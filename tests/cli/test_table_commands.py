@@ -1,0 +1,207 @@
+"""fit, predict, score, sample, coreset, info and plot."""
+
+import io
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from oracle import blobs, is_right
+from PIL import Image
+
+import mixtura as mx
+
+X, LABELS = blobs()
+FRAME = pd.DataFrame(X, columns=["x", "y"])
+
+
+def fields(text):
+    return dict(line.split(": ", 1) for line in text.splitlines() if ": " in line)
+
+
+def table(text):
+    return pd.read_csv(io.StringIO(text))
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    FRAME.to_csv("blobs.csv", index=False)
+    mx.GaussianMixture(3, random_state=0).fit(FRAME).save("model")
+    return tmp_path
+
+
+@pytest.fixture
+def pipe(monkeypatch):
+    def feed(text):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+
+    return feed
+
+
+def test_fit_skips_text_and_dates_and_says_so(cli):
+    FRAME.assign(who="Ada", day="2024-01-31").to_csv("messy.csv", sep=";", decimal=",")
+    result = cli("fit", "messy.csv", "-k", 3, "-o", "out")
+    assert result.status == 0
+    assert "skipped columns that are not numeric: 'who'" in result.err
+    assert "'day'" in result.err
+    assert fields(result.out)["columns"] == "x, y"
+    np.testing.assert_array_equal(mx.load("out").means_, mx.load("model").means_)
+
+
+def test_fit_and_score_with_columns_and_weights(cli):
+    weights = 1.0 + LABELS
+    FRAME.assign(id=range(len(X)), w=weights).to_parquet("t.parquet")
+    cli("fit", "t.parquet", "-k", 3, "-o", "out", "--columns", "y,1", "--weights", "w")
+    model = mx.load("out")
+    assert list(model.feature_names_in_) == ["y", "x"]
+    np.testing.assert_allclose(np.sort(model.weights_), [1 / 6, 2 / 6, 3 / 6], atol=0.01)
+    scores = fields(cli("score", "out", "t.parquet", "--weights", "w").out)
+    rows = FRAME[["y", "x"]]
+    assert float(scores["mean log-likelihood"]) == pytest.approx(model.score(rows, None, weights))
+    assert float(scores["BIC"]) == pytest.approx(model.bic(rows, weights))
+    assert float(scores["AIC"]) == pytest.approx(model.aic(rows, weights))
+
+
+def test_fit_chooses_among_sizes_and_plot_shows_the_choice(cli):
+    pytest.importorskip("matplotlib")
+    result = cli("fit", "blobs.csv", "-k", "1-3,5", "-o", "chosen.mixtura")
+    assert (fields(result.out)["components"], result.out.count("full")) == ("3", 5)
+    assert cli("plot", "chosen.mixtura", "blobs.csv").status == 0
+    assert cli("plot", "model", "blobs.csv", "--axes", "y").status == 0
+    assert Image.open("chosen.png").width == 2 * Image.open("model.png").width
+
+
+def test_a_plot_keeps_names_as_text(cli, folder):
+    pytest.importorskip("matplotlib")
+    frame = FRAME.assign(z=X[::-1, 0]).set_axis([r"$\nonsense{$", "<b>&", "z"], axis=1)
+    mx.GaussianMixture(2, random_state=0).fit(frame).save("odd")
+    assert cli("plot", "odd", "-o", "odd.svg").status == 0
+    assert "<b>" not in (folder / "odd.svg").read_text()
+
+
+def test_predict_matches_columns_by_name(cli, pipe):
+    pipe(FRAME.assign(extra=1.0)[["y", "extra", "x"]].rename(columns=str.upper).to_csv(index=False))
+    found = table(cli("predict", "model", "-", "--probabilities", "--log-density").out)
+    model = mx.load("model")
+    np.testing.assert_array_equal(found["component"], model.predict(FRAME))
+    np.testing.assert_allclose(found["log_density"], model.score_samples(FRAME))
+    np.testing.assert_allclose(found.iloc[:, 2:], model.predict_proba(FRAME))
+
+
+def test_predict_by_position_and_with_missing_cells(cli, pipe):
+    pipe("8,0\nNA,8\nNA,NA\n")
+    result = cli("predict", "model", "-")
+    assert "no header: reading it as x, y" in result.err
+    expected = mx.load("model").mixture_.predict([[8, 0], [np.nan, 8], [np.nan, np.nan]])
+    np.testing.assert_array_equal(table(result.out)["component"], expected)
+
+
+@pytest.mark.parametrize("name", ["s.csv", "s.tsv.gz", "s.parquet", "s.npy"])
+def test_sample_writes_each_format_in_chunks(cli, monkeypatch, name):
+    monkeypatch.setattr("mixtura.io.table_file.CHUNK_CELLS", 200)
+    expected = table(cli("sample", "model", "-n", 1234, "--seed", 1, "--labels").out)
+    cli("sample", "model", "-n", 1234, "--seed", 1, "--labels", "-o", name)
+    readers = {"s.npy": np.load, "s.parquet": pd.read_parquet}
+    found = readers.get(name, lambda path: pd.read_csv(path, sep=None, engine="python"))(name)
+    np.testing.assert_allclose(found, expected, rtol=1e-12)
+    assert len(expected.drop_duplicates()) == 1234
+    assert is_right(mx.load("model").predict(expected[["x", "y"]]), expected["component"], 0.99)
+
+
+def test_a_name_cannot_become_a_formula(cli, pipe):
+    mx.GaussianMixture().fit(FRAME.set_axis(["=1+1", "a,b"], axis=1)).save("odd")
+    text = cli("sample", "odd", "-n", 5).out
+    assert text.startswith('\'=1+1,"a,b"\n')
+    pipe(text)
+    assert fields(cli("score", "odd", "-").out)["rows"] == "5"
+
+
+def test_coresets_are_built_merged_and_fitted(cli, pipe):
+    FRAME[:600].to_csv("a.csv", index=False)
+    pipe(FRAME[600:].to_csv(index=False))
+    cli("coreset", "a.csv", "-m", 100, "-k", 3, "-o", "a.mixtura")
+    cli("coreset", "-", "-m", 100, "-k", 3, "-o", "b.mixtura")
+    cli("coreset", "a.mixtura", "b.mixtura", "-m", 80, "-k", 3, "-o", "both.csv")
+    both = pd.read_csv("both.csv")
+    assert (len(both), both["weight"].sum()) == (80, pytest.approx(len(X)))
+    np.testing.assert_allclose(both[["x", "y"]], X[both["row"]])
+    assert cli("fit", "a.mixtura", "b.mixtura", "-k", 3, "-o", "out").status == 0
+    assert is_right(mx.load("out").predict(FRAME), LABELS)
+
+
+def test_fit_on_a_coreset_of_standard_input(cli, pipe):
+    pipe(FRAME.to_csv(index=False))
+    assert cli("fit", "-", "-k", 3, "--coreset", 100, "-o", "out").status == 0
+    assert is_right(mx.load("out").predict(FRAME), LABELS)
+
+
+def test_a_local_cluster_gives_the_same_model(cli):
+    pytest.importorskip("distributed")
+    arguments = "fit", "blobs.csv", "blobs.csv", "-k", 3, "--coreset", 100
+    cli(*arguments, "-o", "here")
+    assert cli(*arguments, "-o", "there", "--scheduler", "local", "--jobs", 1).status == 0
+    np.testing.assert_allclose(mx.load("there").means_, mx.load("here").means_, rtol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_commands_work_on_a_deep_mixture(cli):
+    assert cli("fit", "blobs.csv", "--layers", "2,3", "--max-iter", 5, "-o", "deep").status == 0
+    model = mx.load("deep")
+    found = table(cli("predict", "deep", "blobs.csv", "--probabilities").out)
+    np.testing.assert_array_equal(found["component"], model.predict(FRAME))
+    assert found.shape[1] == 1 + 6
+    score = fields(cli("score", "deep", "blobs.csv").out)["mean log-likelihood"]
+    assert float(score) == pytest.approx(model.score(FRAME))
+    assert list(table(cli("sample", "deep", "-n", 3).out)) == ["x", "y"]
+    pytest.importorskip("matplotlib")
+    assert cli("plot", "deep", "blobs.csv").status == 0
+
+
+def test_info_describes_every_kind(cli, saved):
+    for path in saved.glob("*.mixtura"):
+        if not path.name.startswith("Attention"):
+            found = fields(cli("info", path).out)
+            assert found.pop("kind") == path.name.split("-")[0]
+            assert found
+    assert fields(cli("info", "grey").out)["kind"] == "PatchPrior"
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit blobs.csv -o out", "give either -k"),
+        ("fit blobs.csv -k 0 -o out", "positive whole numbers"),
+        ("fit blobs.csv -k 1-99999999 -o out", "up to 1000"),
+        ("fit blobs.csv -k 2 -o blobs.csv", "is an input"),
+        ("fit blobs.csv -k 2 -o nowhere/out", "nowhere/out: No such file"),
+        ("fit blobs.csv -k 2 -o out --colums x", "no option --colums"),
+        ("fit blobs.csv -k 2 -o out --columns z", "no column 'z': its columns are 'x', 'y'"),
+        ("fit blobs.csv -k 2 -o out --passes 2", "--coreset"),
+        ("fit blobs.csv -k 2 -o out --encoding hex", "text encoding"),
+        ("fit absent.csv -k 2 -o out", "absent.csv: No such file"),
+        ("fit -k 2 -o out", "no table"),
+        ("fit model -k 2 -o out", "not a table or a coreset"),
+        ("predict blobs.csv blobs.csv", "not a Mixtura model"),
+        ("predict model blobs.csv --columns x", "1 numeric columns, and the model has 2"),
+        ("predict model blobs.csv -o out.xlsx", "the formats are"),
+        ("sample model -n 0", "at least 1"),
+        ("coreset blobs.csv -m 0 -o out", "size must be"),
+        ("info absent", "No such file"),
+    ],
+)
+def test_a_mistake_is_one_line_and_writes_nothing(cli, folder, command, message):
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    result = cli(*command.split())
+    assert (result.status, result.out, result.err.count("\n")) == (1, "", 1)
+    assert message in result.err
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("command", "extra"),
+    [("plot model", "plot"), ("coreset blobs.csv -o out --scheduler local", "dask")],
+)
+def test_a_missing_extra_says_what_to_install(cli, monkeypatch, command, extra):
+    monkeypatch.setattr("mixtura._extras.installed", lambda module: False)
+    assert f"mixtura[{extra}]" in cli(*command.split()).err

@@ -1,0 +1,162 @@
+"""The Coreset value, and the sampling behind it."""
+
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from oracle import blobs, random_mixture
+
+import mixtura as mx
+from mixtura.core.sensitivity import Cells
+
+
+def plain_chances(scores, size):
+    """min(1, c * scores) with a sum of `size`, by bisection."""
+    low, high = 0.0, 1 / scores.min()
+    for _ in range(200):
+        middle = (low + high) / 2
+        low, high = (middle, high) if np.minimum(1, middle * scores).sum() < size else (low, middle)
+    return np.minimum(1, high * scores)
+
+
+@pytest.fixture
+def cells():
+    rng = np.random.default_rng(0)
+    distances = rng.lognormal(0, 2, 60).astype(np.float32)
+    return Cells(rng.integers(4, size=60), distances, rng.uniform(0.1, 1, 60), 4)
+
+
+def test_sensitivities_are_the_papers_with_a_share_for_each_cell(cells):
+    w, D, alpha = cells.weights, cells.distances.astype(float), 16 * (np.log2(4) + 2)
+    same = cells.labels[:, None] == cells.labels
+    expected = alpha * D + 2 * alpha * (same @ (w * D)) / (same @ w) + 2 * (w @ D) / (same @ w)
+    mixed = 0.7 * expected / (w @ expected) + 0.3 / (4 * (same @ w))
+    np.testing.assert_allclose(cells.sensitivities(), mixed, rtol=1e-6)
+
+
+def test_rows_are_drawn_with_their_chances_and_weighted_by_the_inverse(cells):
+    rng, priorities = np.random.default_rng(1), cells.sensitivities()
+    chances = plain_chances(cells.weights * priorities, 25)
+    assert 0 < (chances == 1).sum() < 25
+    counts, runs = np.zeros(60), 2000
+    for _ in range(runs):
+        kept, weights = cells.draw(priorities, 25, rng)
+        assert len(set(kept)) == 25
+        np.testing.assert_allclose(weights, (cells.weights / chances)[kept])
+        per_cell = np.bincount(cells.labels[kept], minlength=4)
+        assert np.abs(per_cell - np.bincount(cells.labels, chances)).max() < 1
+        counts[kept] += 1
+    assert (np.abs(counts / runs - chances) <= 4 * np.sqrt(chances * (1 - chances) / runs)).all()
+
+
+@given(
+    st.integers(0, 2**32),
+    st.integers(1, 400),
+    st.integers(1, 5),
+    st.integers(1, 60),
+    st.integers(1, 12),
+    st.sampled_from(["plain", "tied", "constant", "gaps", "heavy", "huge"]),
+)
+def test_any_table_gives_its_own_rows_with_its_total_weight(seed, n, d, size, k, kind):
+    rng = np.random.default_rng(seed)
+    X, weights = rng.normal(size=(n, d)), rng.uniform(0.5, 2, n)
+    X = {"tied": X.round(), "constant": 0 * X + 7, "huge": 1e200 * X}.get(kind, X)
+    if kind == "gaps":
+        X[rng.random((n, d)) < 0.5] = np.nan
+    if kind == "heavy":
+        weights = np.exp(rng.normal(0, 30, n))
+    small = mx.Coreset(X, weights).compress(size, n_components=k, random_state=seed)
+    assert (len(small), small.n_rows) == (min(size, n), n)
+    assert (np.diff(small.indices) > 0).all()
+    np.testing.assert_array_equal(small.points, X[small.indices])
+    assert (small.weights >= weights[small.indices]).all()
+    assert small.weights.sum() == pytest.approx(weights.sum())
+
+
+def test_it_prices_any_mixture_far_better_than_a_uniform_sample():
+    rng = np.random.default_rng(0)
+    X = rng.standard_t(3, (20_000, 3))
+    densities = np.array([random_mixture(rng, 3, 3).log_density(X) for _ in range(20)])
+    exact = densities.sum(1)
+    worst = {"coreset": [], "uniform": []}
+    for seed in range(5):
+        coreset = mx.Coreset(X).compress(400, n_components=3, random_state=seed)
+        estimates = {
+            "coreset": densities[:, coreset.indices] @ coreset.weights,
+            "uniform": densities[:, rng.choice(len(X), 400)].sum(1) * len(X) / 400,
+        }
+        for name, estimate in estimates.items():
+            worst[name].append(np.abs(estimate / exact - 1).max())
+    assert max(worst["coreset"]) < 0.04
+    assert np.mean(worst["coreset"]) < np.mean(worst["uniform"]) / 5
+
+
+def test_calibration_brings_the_moments_near_the_true_ones():
+    X = np.random.default_rng(0).normal(size=(20_000, 3))
+    coreset = mx.Coreset(X).compress(500, n_components=1, random_state=0)
+    found = np.cov(coreset.points.T, aweights=coreset.weights, ddof=0)
+    # Without calibration the error would be about 500 ** -0.5.
+    assert np.abs(found - np.cov(X.T, ddof=0)).max() < 0.005
+
+
+def test_units_and_offsets_do_not_matter():
+    X = blobs()[0]
+    first, second = (
+        mx.Coreset(rows).compress(100, n_components=3, random_state=0)
+        for rows in (X, X * [2.0**20, 2.0**-20] + [1.7e9, 0])
+    )
+    np.testing.assert_array_equal(first.indices, second.indices)
+    np.testing.assert_allclose(first.weights, second.weights, rtol=1e-3)
+
+
+def test_a_wide_table():
+    X = np.random.default_rng(0).normal(size=(600, 300))
+    X[7] += 20
+    assert 7 in mx.Coreset(X).compress(50, n_components=2, random_state=0).indices
+
+
+def test_a_union_numbers_its_rows_on_and_matches_columns_by_name():
+    first = mx.Coreset([[1, 2], [3, 4]], [1, 2], feature_names=["a", "b"])
+    second = mx.Coreset([[6, 5]], [4], feature_names=["b", "a"], n_components=20)
+    both = sum([first, second])
+    assert both.points.tolist() == [[1, 2], [3, 4], [5, 6]]
+    assert (both.weights.tolist(), both.indices.tolist()) == ([1, 2, 4], [0, 1, 2])
+    assert (both.n_rows, both.n_components, both.feature_names) == (3, 20, ("a", "b"))
+    with pytest.raises(ValueError, match="2 columns, and the other 1"):
+        first + mx.Coreset([[1]])
+    with pytest.raises(ValueError, match="columns differ"):
+        first + mx.Coreset([[1, 2]], feature_names=["a", "c"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([1, 2],), "shape"),
+        (([["a"]],), "numbers"),
+        (([[np.inf]],), "infinite"),
+        (([[1]], [1, 2]), "weights must have the shape"),
+        (([[1]], [0]), "positive"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        mx.Coreset(*arguments)
+
+
+def test_saving_and_pickling_keep_everything(tmp_path):
+    X = blobs()[0].astype(np.float32)
+    coreset = mx.Coreset(X, feature_names=["x", "y"]).compress(50, n_components=3)
+    coreset.save(tmp_path / "c.mixtura")
+    for twin in (mx.load(tmp_path / "c.mixtura"), pickle.loads(pickle.dumps(coreset))):
+        for name in ("points", "weights", "indices", "n_rows", "n_components", "feature_names"):
+            np.testing.assert_array_equal(getattr(twin, name), getattr(coreset, name), strict=True)
+        assert not twin.points.flags.writeable
+
+
+def test_the_first_release_file_opens(saved):
+    coreset = mx.load(saved / "Coreset-v1.mixtura")
+    assert (len(coreset), coreset.n_rows, coreset.feature_names) == (20, 100, ("x", "y"))
+    assert coreset.weights.sum() == pytest.approx(100)
+    np.testing.assert_array_equal(coreset.points, np.arange(200.0).reshape(100, 2)[coreset.indices])

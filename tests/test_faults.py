@@ -1,0 +1,196 @@
+"""Kills, full disks, interruptions, forks and threads: nothing is half-written or hangs."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from oracle import blobs
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import mixtura as mx
+from mixtura._files import atomic_write
+from mixtura._parallel import limited_threads, map_reduce, ordered_map, thread_count
+
+resource = pytest.importorskip("resource", reason="these faults are staged with POSIX calls")
+
+PATIENCE = 120
+X = np.tile(blobs()[0], (100, 1))
+
+
+@contextmanager
+def running(*arguments):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    # A test run that was started in the background inherits an ignored SIGINT.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with subprocess.Popen([sys.executable, *map(str, arguments)], **pipes) as process:
+        signal.signal(signal.SIGINT, before)
+        watchdog = threading.Timer(PATIENCE, process.kill)
+        watchdog.start()
+        try:
+            yield process
+        finally:
+            watchdog.cancel()
+            process.kill()
+
+
+@pytest.fixture
+def model(tmp_path):
+    path = tmp_path / "model"
+    mx.Mixture([0.5, 0.5], [[0.0], [9.0]], [1.0, 1.0]).save(path)
+    return path
+
+
+def test_a_kill_during_a_save_leaves_the_old_model(model):
+    script = """if True:
+        import sys, numpy, mixtura._archive as archive
+        class Stalls:
+            def __array__(self, *args, **options):
+                print(flush=True), input()
+        arrays = {"first": numpy.zeros(100_000), "second": Stalls()}
+        archive.Archive("Mixture", 1, {}, arrays).write(sys.argv[1])
+    """
+    before = model.read_bytes()
+    with running("-c", script, model) as process:
+        process.stdout.readline()
+        [partial] = model.parent.glob(".*.part")
+        assert partial.stat().st_size > 500_000
+        process.kill()
+        process.wait()
+    assert model.read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.parquet", "out.npy", "out.mixtura"])
+def test_a_full_disk_leaves_the_old_file(cli, model, name):
+    output, table = model.with_name(name), model.with_name("table.npy")
+    output.write_text("old")
+    np.save(table, X[:5000])
+    command = ("coreset", table) if name == "out.mixtura" else ("sample", model, "-n", 50_000)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+    try:
+        result = cli(*command, "-o", output)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (result.status, result.err) == (1, f"error: {output}: File too large\n")
+    assert output.read_text() == "old"
+    assert not list(model.parent.glob(".*"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_command_stops_and_leaves_nothing(model, number):
+    with running(
+        "-m", "mixtura", "predict", model, "-", "-o", model.with_name("out.csv")
+    ) as process:
+        # The pipe holds far less than this, so the command is by then writing its output.
+        process.stdin.write(b"1.5\n" * 3_000_000)
+        process.stdin.flush()
+        assert list(model.parent.glob(".*.part"))
+        process.send_signal(number)
+        assert process.wait() == 130
+        assert process.stderr.read().endswith(b"interrupted\n")
+    assert list(model.parent.iterdir()) == [model]
+
+
+def test_a_closed_pipe_is_not_an_error(model):
+    with running("-m", "mixtura", "sample", model, "-n", 10**12) as process:
+        assert process.stdout.readline() == b"x1\n"
+        process.stdout.close()
+        assert (process.wait(), process.stderr.read()) == (141, b"")
+
+
+def test_a_write_goes_through_a_link_and_keeps_the_mode(tmp_path):
+    (target := tmp_path / "target").write_text("old")
+    target.chmod(0o640)
+    (link := tmp_path / "link").symlink_to(target)
+    with atomic_write(link) as file:
+        file.write(b"new")
+    assert (link.is_symlink(), target.read_text()) == (True, "new")
+    assert target.stat().st_mode & 0o777 == 0o640
+
+
+def test_a_write_protected_file_is_not_replaced(model, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda path, mode: False)  # Even for the superuser.
+    with pytest.raises(PermissionError, match="model"):
+        mx.load(model).save(model)
+
+
+def test_threads_saving_to_one_path_leave_a_whole_file(model):
+    def save_and_load(size):
+        mx.Coreset(X[:size]).save(model)
+        return len(mx.load(model))
+
+    sizes = range(1000, 17_000, 1000)
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(save_and_load, sizes)) <= set(sizes)
+    assert list(model.parent.iterdir()) == [model]
+
+
+def fitted_means(path):
+    model = mx.GaussianMixture(3, coreset_size=200, random_state=0, n_jobs=2)
+    return model.fit(path).means_
+
+
+@pytest.fixture
+def table(tmp_path):
+    np.savetxt(tmp_path / "table.csv", X[:20_000], delimiter=",")
+    np.save(tmp_path / "table.npy", X)
+    return tmp_path
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_after_use(table):
+    expected = fitted_means(table)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        found = pool.apply_async(fitted_means, [table]).get(PATIENCE)
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_many_threads_at_once_agree_and_give_blas_back(table):
+    expected = fitted_means(table)
+    with threadpool_limits(2, user_api="blas"):
+        before = threadpool_info()
+        with ThreadPoolExecutor(8) as pool:
+            for found in pool.map(fitted_means, [table] * 8, timeout=PATIENCE):
+                np.testing.assert_array_equal(found, expected)
+        assert threadpool_info() == before
+
+
+def test_a_thread_can_go_on_after_the_main_one_ends():
+    script = """if True:
+        import threading
+        from mixtura._parallel import map_reduce
+        def late():
+            threading.main_thread().join()
+            print(map_reduce(abs, range(10), n_jobs=2))
+        threading.Thread(target=late).start()
+    """
+    with running("-c", script) as process:
+        assert process.communicate() == (b"45\n", b"")
+
+
+@pytest.mark.parametrize("fault", [KeyboardInterrupt, ValueError])
+def test_a_fault_stops_a_map_and_the_pool_lives_on(fault):
+    started = []
+
+    def task(item):
+        started.append(item)
+        if item == 3:
+            raise fault
+
+    with pytest.raises(fault):
+        list(ordered_map(task, range(10**9), n_jobs=2))
+    assert len(started) < 10
+    assert map_reduce(str, range(10), n_jobs=2) == "0123456789"
+
+
+def test_nested_work_stays_on_its_thread():
+    with limited_threads(3):
+        assert (thread_count(), thread_count(2)) == (3, 2)
+        assert list(ordered_map(lambda _: thread_count(), range(4))) == [1] * 4

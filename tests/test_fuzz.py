@@ -1,0 +1,185 @@
+"""Damaged tables and model files either load or give a clear error, in bounded memory."""
+
+import copy
+import gzip
+import io
+import tracemalloc
+import zipfile
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import mixtura as mx
+from mixtura._archive import Archive
+from mixtura._extras import installed
+from mixtura.io.table_text import TextFile
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+MODELS = [
+    path
+    for path in sorted((Path(__file__).parent / "saved").glob("*.mixtura"))
+    if installed("torch") or not path.name.startswith("Attention")
+]
+FRAME = pd.DataFrame({"x": np.arange(30) / 4, "y": np.arange(30) ** 3, "who": "a, b"})
+PIECES = [*',;\t| "\n\n\r#.-+e%()\0\ufeff', "1", "25", "1.5", "1,5", "1,234", "x", "NA", "inf"]
+PIECES += ["sep=", "Total", "0,1", "NAN", "1_0", "0x1", "\x1f", "\u2028", "1e999", "true"]
+ODD_VALUES = [None, True, -1, 0, 2**31, 10**30, 0.5, float("nan"), "", "x", [], [[]], {}, [10**9]]
+
+
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    return tmp_path_factory.mktemp("fuzz") / "input"
+
+
+def outcome(read, path):
+    """What `read` gives, or None for an error that names the file."""
+    tracemalloc.start()
+    try:
+        return read(path)
+    except ValueError as error:
+        message = str(error)
+    finally:
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 64 << 20
+    assert path.name in message or message == "the table has no rows"
+    return None
+
+
+def read_table(path):
+    rows = mx.open_table(path, columns=["1"]).collect()[0]
+    assert not np.isinf(rows).any()
+    return rows
+
+
+def read_model(path):
+    return mx.load(path)._summary()
+
+
+def damaged(data, rng):
+    data = bytearray(data)
+    for _ in range(rng.integers(1, 4)):
+        # Both ends hold the structure, in a zip and in Parquet.
+        at = int(rng.beta(0.3, 0.3) * max(len(data) - 1, 0))
+        filler = [rng.bytes(1), b"\xff" * 4, b"9" * 4, bytes(4)][rng.integers(4)]
+        data[at : at + rng.choice([len(filler)] * 6 + [0, 50, len(data)])] = filler
+    return bytes(data)
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(["", "x,y\n1.5,2\n", "x;y\n1;2\n"]), st.lists(st.sampled_from(PIECES)))
+def test_any_text_reads_the_same_by_the_fast_and_the_careful_parser(scratch, start, pieces):
+    scratch.write_bytes((start + "".join(pieces)).encode())
+    fast = outcome(read_table, scratch)
+    with mock.patch.object(TextFile, "_read_plain", return_value=None):
+        np.testing.assert_array_equal(outcome(read_table, scratch), fast)
+
+
+@settings(max_examples=100)
+@given(
+    st.integers(0, 2**32),
+    st.sampled_from([(",", "."), (";", ","), (";", "."), ("\t", ","), ("|", "."), (" ", ".")]),
+    st.sampled_from(["%.6f", "%.17g", "%.8e"]),
+    st.booleans(),
+)
+def test_what_pandas_writes_is_read_back(scratch, seed, marks, style, header):
+    rng = np.random.default_rng(seed)
+    rows = rng.normal(size=rng.integers((3, 2), (40, 6))) * 10.0 ** rng.integers(-2, 8)
+    rows[2:][rng.random(rows[2:].shape) < 0.1] = np.nan
+    frame = pd.DataFrame(rows).add_prefix("c")
+    options = {"sep": marks[0], "decimal": marks[1], "float_format": style, "na_rep": "NA"}
+    frame.to_csv(scratch, index=False, header=header, **options)
+    table = mx.open_table(scratch)
+    assert table.names == (tuple(frame) if header else None)
+    np.testing.assert_allclose(table.collect()[0], rows, rtol=1e-7, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["csv", "gzip", "parquet", "npy"])
+def test_damaged_tables(scratch, kind):
+    text, array = FRAME.to_csv(index=False).encode(), io.BytesIO()
+    np.save(array, FRAME[["x", "y"]])
+    whole = {"csv": text, "gzip": gzip.compress(text, mtime=0), "npy": array.getvalue()}
+    data, rng = whole.get(kind) or FRAME.to_parquet(), np.random.default_rng(0)
+    refused = 0
+    for _ in range(100):
+        scratch.write_bytes(damaged(data, rng))
+        refused += outcome(read_table, scratch) is None
+    assert refused
+
+
+@pytest.mark.parametrize("model", MODELS, ids=lambda path: path.stem)
+def test_a_model_with_damaged_bytes_is_itself_or_refused(scratch, model):
+    data, rng, summary = model.read_bytes(), np.random.default_rng(0), read_model(model)
+    for _ in range(40):
+        scratch.write_bytes(damaged(data, rng))
+        assert outcome(read_model, scratch) in (None, summary)
+
+
+def places(tree):
+    for key in list(tree) if isinstance(tree, dict) else range(min(len(tree), 2)):
+        yield tree, key
+        if isinstance(tree[key], dict | list):
+            yield from places(tree[key])
+
+
+def tampered(archive, rng):
+    """A well-formed file with one value or array changed."""
+    meta, arrays = copy.deepcopy(archive.meta), dict(archive.arrays)
+    if rng.random() < 0.5:
+        options = list(places(meta))
+        holder, key = options[rng.integers(len(options))]
+        holder[key] = ODD_VALUES[rng.integers(len(ODD_VALUES))]
+    else:
+        array = np.atleast_1d(arrays.pop(name := str(rng.choice(list(arrays)))))
+        others = [array[1:], array[..., 1:], array[None], array.T, array.astype(str), np.array(1)]
+        others += [np.full(array.shape, value) for value in (np.nan, -1, 1e300, 2**40, False)]
+        others += [np.empty((0, 2**40)), None]
+        if (other := others[rng.integers(len(others))]) is not None:
+            arrays[name] = other
+    return Archive(archive.kind, archive.version, meta, arrays)
+
+
+@pytest.mark.parametrize("model", MODELS, ids=lambda path: path.stem)
+def test_a_model_with_a_wrong_value_loads_or_is_refused(scratch, model):
+    archive, rng, refused = Archive.read(model), np.random.default_rng(0), 0
+    read_model(model)
+    for _ in range(40):
+        tampered(archive, rng).write(scratch)
+        refused += outcome(read_model, scratch) is None
+    assert refused
+
+
+def zipped(members, compression=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(data := io.BytesIO(), "w", compression) as bundle:
+        for name, content in members.items():
+            bundle.writestr(name, content)
+    return data.getvalue()
+
+
+def array_header(**fields):
+    np.lib.format.write_array_header_1_0(data := io.BytesIO(), {"fortran_order": False} | fields)
+    return data.getvalue()
+
+
+def test_model_files_that_ask_for_too_much(scratch):
+    header = '{"format": "mixtura", "kind": "Mixture", "version": 1, "meta": {}}'
+    cases = {
+        "compressed": zipped({"header.json": " " * 10**6}, zipfile.ZIP_DEFLATED),
+        "recursion": zipped({"header.json": "[" * 10**5}),
+        "size differs": zipped(
+            {"header.json": header, "a.npy": array_header(descr="<f8", shape=(10**12,))}
+        ),
+        "type object": zipped({"header.json": header, "a.npy": array_header(descr="O", shape=())}),
+        "unknown kind": zipped({"header.json": header.replace("Mixture", "os.system")}),
+        "upgrade": zipped({"header.json": header.replace("1", "99")}),
+    }
+    for message, data in cases.items():
+        scratch.write_bytes(data)
+        with pytest.raises(ValueError, match=message):
+            mx.load(scratch)
