@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from oracle import TYPES, random_mixture
 
 from mixtura import Mixture
-from mixtura.core.expectation import expect, expect_chunks, label_moments
+from mixtura.core.expectation import Step, expect, expect_chunks, label_moments
 from mixtura.core.moments import Moments
 
 seeds = st.integers(0, 2**32)
@@ -63,6 +63,23 @@ def test_broad_tight_and_collinear_components_together_in_float32():
     assert_moments(found, expected, 1e-4)
     narrow = [np.linalg.eigvalsh(scatters[2])[0] for scatters in (found.scatters, expected[2])]
     assert narrow[0] == pytest.approx(narrow[1], rel=1e-3)
+
+
+@pytest.mark.parametrize("d", [3, 10])
+def test_overlapping_components_along_a_diagonal_are_summed_on_principal_axes(d):
+    rng = np.random.default_rng(0)
+    round_one = random_mixture(rng, 5, d, spread=0.5)
+    stretch = np.eye(d) + 100
+    mixture = Mixture(
+        round_one.weights, round_one.means @ stretch, stretch @ round_one.covariances @ stretch
+    )
+    X = mixture.sample(5000, rng)[0].astype(np.float32)
+    frame = Step(mixture, X).frame
+    assert frame.axes.shape == (d, d)
+    assert frame.broad.all()
+    found, expected = expect(mixture, X), oracle.moments(mixture, X)
+    assert_moments(found, expected, 1e-4)
+    np.testing.assert_allclose(*map(np.linalg.eigvalsh, (found.scatters, expected[2])), 1e-3)
 
 
 @pytest.mark.parametrize("unit", [1e-60, 1e60])

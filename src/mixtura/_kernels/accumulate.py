@@ -14,8 +14,8 @@ import math
 from typing import Any
 
 from mixtura._kernels.jit import helper, kernel
-from mixtura._kernels.simd import VECTOR_BYTES, fma, lanes, load, splat, store
-from mixtura._kernels.strips import height, item, put, read, write
+from mixtura._kernels.simd import VECTOR_BYTES, fma, lanes, load, splat, store, total
+from mixtura._kernels.strips import filled, height, item, put, read, write
 
 #: The float64 columns of one block of a Gram matrix.
 PANEL = VECTOR_BYTES // 4
@@ -105,52 +105,60 @@ def add_assigned(X: Any, components: Any, weights: Any, queues: Any) -> None:
 
 
 @helper
-def write_monomials(strips: Any, frame: Any, full: bool, weight: Any, out: Any, at: int) -> None:
-    """Write weight times 1, u_i, then u_i u_j (j <= i, or j = i), for u = (x - centre) * scale.
+def write_monomials(strips: Any, frame: Any, monomials: Any, strip: int) -> None:
+    """Write weight times 1, u_i, then u_i u_j, to ``monomials[strip]``.
 
-    `frame` is (2, d): the centre and the scale. The strips of x are overwritten.
+    `frame` is (centre, axes, full): u = axes @ (x - centre), with axes (d, d), or (d, 1) for a
+    diagonal, and j <= i if full, or else j = i. `strips` holds x and then the weight, and is spoilt.
     """
-    d, size = frame.shape[1], height(strips)
-    write(out, at, weight)
+    centre, axes, full = frame
+    d, size = len(centre), height(strips)
+    at, weight, source = strip * monomials.shape[1] * size, read(strips, d * size), d * size
+    for i in range(d):
+        write(strips, i * size, read(strips, i * size) - item(centre, i))
+    write(monomials, at, weight)
     product = at + (d + 1) * size
     for i in range(d):
-        u = (read(strips, i * size) - item(frame, i)) * item(frame, d + i)
-        write(strips, i * size, u)
+        if axes.shape[1] == 1:
+            u = read(strips, i * size) * item(axes, i)
+        else:
+            u = filled(strips, 0.0)
+            for j in range(d):
+                u = fma(read(strips, j * size), item(axes, i * d + j), u)
+        write(strips, source + i * size, u)
         u *= weight
-        write(out, at + (i + 1) * size, u)
+        write(monomials, at + (i + 1) * size, u)
         for j in range(0 if full else i, i + 1):
-            write(out, product, u * read(strips, j * size))
+            write(monomials, product, u * read(strips, source + j * size))
             product += size
 
 
 @helper
-def add_monomials(shares: Any, monomials: Any, depth: int, chosen: Any, sums: Any) -> None:
+def add_monomials(shares: Any, monomials: Any, depth: int, broad: int, sums: Any) -> None:
     """Add the products of `depth` strips of shares and of monomials to `sums`, lane by lane.
 
-    `shares` is (strips, K, height) and `monomials` (strips, P, height), P a multiple of 3.
-    `chosen` lists components, a multiple of 4 of them, and `sums` is (len(chosen), P, lanes).
+    `shares` is (strips, C, height), `monomials` (strips, P, height) and `sums` (B, P, lanes), for
+    the first `broad` components. B and C are multiples of 4, and P of 3.
     """
     size, step = height(shares), lanes(shares)
     count, terms = shares.shape[1], monomials.shape[1]
-    for block in range(0, len(chosen), 4):
-        ka, kb = item(chosen, block) * size, item(chosen, block + 1) * size
-        kc, ke = item(chosen, block + 2) * size, item(chosen, block + 3) * size
+    for block in range(0, broad, 4):
         for p in range(0, terms, 3):
             a0 = a1 = a2 = b0 = b1 = b2 = splat(shares.dtype.type(0))
             c0 = c1 = c2 = e0 = e1 = e2 = a0
             for strip in range(depth):
                 for part in range(size // step):
-                    r = strip * count * size + part * step
+                    r = (strip * count + block) * size + part * step
                     m = (strip * terms + p) * size + part * step
                     m0, m1 = load(monomials, m), load(monomials, m + size)
                     m2 = load(monomials, m + 2 * size)
-                    share = load(shares, r + ka)
+                    share = load(shares, r)
                     a0, a1, a2 = fma(share, m0, a0), fma(share, m1, a1), fma(share, m2, a2)
-                    share = load(shares, r + kb)
+                    share = load(shares, r + size)
                     b0, b1, b2 = fma(share, m0, b0), fma(share, m1, b1), fma(share, m2, b2)
-                    share = load(shares, r + kc)
+                    share = load(shares, r + 2 * size)
                     c0, c1, c2 = fma(share, m0, c0), fma(share, m1, c1), fma(share, m2, c2)
-                    share = load(shares, r + ke)
+                    share = load(shares, r + 3 * size)
                     e0, e1, e2 = fma(share, m0, e0), fma(share, m1, e1), fma(share, m2, e2)
             out = (block * terms + p) * step
             _add_three(sums, out, a0, a1, a2)
@@ -164,3 +172,14 @@ def _add_three(sums: Any, offset: int, first: Any, second: Any, third: Any) -> N
     _add(sums, offset, first)
     _add(sums, offset + lanes(sums), second)
     _add(sums, offset + 2 * lanes(sums), third)
+
+
+@helper
+def fold_lanes(sums: Any, components: Any, broad: int, totals: Any) -> None:
+    """Move the first `broad` rows of `sums` to their components' rows of `totals`."""
+    terms, step = sums.shape[1], lanes(sums)
+    for slot in range((broad + 3) // 4 * 4):
+        for p in range(terms):
+            if slot < broad:
+                totals[components[slot], p] += total(load(sums, (slot * terms + p) * step))
+            store(sums, (slot * terms + p) * step, splat(sums.dtype.type(0)))

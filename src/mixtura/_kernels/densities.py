@@ -11,8 +11,8 @@ import numpy as np
 
 from mixtura._kernels.jit import helper, kernel
 from mixtura._kernels.simd import fma, maximum, where_greater
-from mixtura._kernels.simd_math import exp, log
-from mixtura._kernels.strips import filled, height, item, read, transpose, write
+from mixtura._kernels.simd_math import log
+from mixtura._kernels.strips import exp_above, filled, height, item, put, read, transpose, write
 
 
 @helper
@@ -71,6 +71,24 @@ def _triangular_distance(strips: Any, at: int, factors: Any, biases: Any, k: int
     return distance
 
 
+@helper
+def _score_plane(strips: Any, model: Any, components: Any, scores: Any, at: int) -> Any:
+    """`score_strip` for two columns, where the general loops would cost more than their sums."""
+    factors, biases, constants, anchors, _ = model
+    size = height(strips)
+    x, y, best = read(strips, 0), read(strips, size), filled(strips, -np.inf)
+    for slot in range(len(components)):
+        k = item(components, slot)
+        u, v = x - item(anchors, 2 * k), y - item(anchors, 2 * k + 1)
+        first = fma(u, item(factors, 4 * k), item(biases, 2 * k))
+        second = fma(u, item(factors, 4 * k + 2), item(biases, 2 * k + 1))
+        second = fma(v, item(factors, 4 * k + 3), second)
+        score = item(constants, k) - fma(first, first, second * second)
+        write(scores, at + slot * size, score)
+        best = maximum(score, best)
+    return best
+
+
 @kernel
 def score_strip(strips: Any, model: Any, components: Any, scores: Any, at: int) -> None:
     """Write the scores of the listed components to ``scores[at:]``, a strip each.
@@ -79,7 +97,12 @@ def score_strip(strips: Any, model: Any, components: Any, scores: Any, at: int) 
     """
     factors, biases, constants, anchors, far = model
     d, size = biases.shape[1], height(strips)
-    best = filled(strips, -np.inf)
+    # The best score stays in memory: the sums need all the registers.
+    best = 2 * d * size
+    write(strips, best, filled(strips, -np.inf))
+    if d == factors.shape[2] == 2:
+        write(strips, best, _score_plane(strips, model, components, scores, at))
+        return
     for slot in range(len(components)):
         k, source = item(components, slot), 0
         if far[k]:
@@ -92,19 +115,27 @@ def score_strip(strips: Any, model: Any, components: Any, scores: Any, at: int) 
             distance = _diagonal_distance(strips, source, factors, biases, k)
         score = item(constants, k) - distance
         write(scores, at + slot * size, score)
-        best = maximum(score, best)
-    write(strips, 2 * d * size, best)
+        write(strips, best, maximum(score, read(strips, best)))
+
+
+@helper
+def best_slot(scores: Any, at: int, count: int, best: Any) -> Any:
+    """The first of `count` strips of scores that equals `best`, lane by lane, as a float."""
+    slot = filled(scores, 0.0)
+    for k in range(count - 1, -1, -1):
+        slot = where_greater(best, read(scores, at + k * height(scores)), slot, k)
+    return slot
 
 
 @helper
 def exponentiate(scores: Any, at: int, count: int, best: Any, cut: float) -> Any:
-    """Replace scores by exp(score - best), or 0 below `cut`. Return their sum and log-sum-exp."""
+    """Replace scores by exp(score - best), or 0 below exp(cut). Return their sum and log-sum."""
     size = height(scores)
     total = filled(scores, 0.0)
     for k in range(count):
-        share = exp(read(scores, at + k * size) - best)
+        share = exp_above(read(scores, at + k * size) - best, cut)
         total += share
-        write(scores, at + k * size, where_greater(share, cut, share, 0.0))
+        write(scores, at + k * size, share)
     # The logarithm does not pass a NaN on, and the callers look for one.
     return total, fma(total, 0.0, best + log(total))
 
@@ -118,14 +149,13 @@ def posterior(
     count, size = len(model[2]), height(X)
     # A literal 0 would have the callees compiled once more.
     everyone, origin = np.arange(count), np.intp(0)
+    cut = np.log(np.float64(np.finfo(X.dtype).tiny)) + 1
     for first in range(0, n, size):
         transpose(X, first, strips)
         score_strip(strips, model, everyone, scores, origin)
         best = read(strips, 2 * d * size)
-        label = filled(X, 0.0)
-        for k in range(count - 1, -1, -1):
-            label = where_greater(best, read(scores, k * size), label, k)
-        total, density = exponentiate(scores, origin, count, best, 0.0)
+        label = best_slot(scores, origin, count, best)
+        total, density = exponentiate(scores, origin, count, best, cut)
         write(strips, 0, density)
         write(strips, size, label)
         write(strips, 2 * size, 1.0 / total)
@@ -140,12 +170,17 @@ def posterior(
 @kernel
 def invert_lower(lower: Any, inverse: Any) -> None:
     """Invert lower triangular matrices (K, d, d) into `inverse`, which starts as zeros."""
+    d = lower.shape[1]
     for k in range(len(lower)):
-        for i in range(lower.shape[1]):
+        for i in range(d):
             for p in range(i):
-                factor = lower[k, i, p]
+                factor, row, earlier = lower[k, i, p], (k * d + i) * d, (k * d + p) * d
                 for j in range(p + 1):
-                    inverse[k, i, j] -= factor * inverse[k, p, j]
+                    put(
+                        inverse,
+                        row + j,
+                        item(inverse, row + j) - factor * item(inverse, earlier + j),
+                    )
             inverse[k, i, i] = 1.0
             scale = 1.0 / lower[k, i, i]
             for j in range(i + 1):

@@ -4,9 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from mixtura._kernels.accumulate import add_monomials, enqueue, flush, write_monomials
-from mixtura._kernels.densities import exponentiate, score_strip
+from mixtura._kernels.accumulate import (
+    add_monomials,
+    enqueue,
+    flush,
+    fold_lanes,
+    write_monomials,
+)
+from mixtura._kernels.densities import best_slot, exponentiate, score_strip
 from mixtura._kernels.jit import kernel
+from mixtura._kernels.simd import total
 from mixtura._kernels.strips import (
     above,
     filled,
@@ -22,60 +29,69 @@ from mixtura._kernels.strips import (
 
 @kernel
 def e_step(
-    X: Any,
-    weights: Any,
-    model: Any,
-    cut: float,
-    strips: Any,
-    scores: Any,
-    queued: Any,
-    queues: Any,
-    broad: Any,
+    X: Any, weights: Any, groups: Any, model: Any, cut: float, space: Any, queues: Any, out: Any
 ) -> float:
-    """Add the rows to every component's sums, and return their weighted log-likelihood.
+    """Add the rows to their components' sums, and return their weighted log-likelihood.
 
-    `weights` may be empty. Shares below `cut` times a row's largest are dropped. `scores` is
-    (depth, K, height): a tile is `depth` strips. The components `queued` are summed by `queues`,
-    and the others by `broad`, which is (chosen, frame, monomials, sums).
+    `weights` may be empty. Shares below exp(cut) times a row's largest are dropped.
+
+    `groups` is (ends (G,), candidates (G, C), broad (G,)). The rows up to ``ends[g]`` are scored
+    against ``candidates[g]``, of which the first ``broad[g]`` are summed as monomials, and the rest
+    by `queues`. Exact EM has one group, with every component.
+
+    `space` is (strips, scores, frame, monomials, sums); see `accumulate`. `out` is (totals (K, P),
+    labels (n,), masses (G, C)): the sums of monomials, and unless `labels` is empty, each row's
+    best component and each candidate's responsibility.
     """
-    n, d = X.shape
-    depth, count, size = scores.shape[0], scores.shape[1], height(X)
+    ends, candidates, broads = groups
+    strips, scores, frame, monomials, sums = space
+    totals, labels, masses = out
     rows, shares, lengths = queues[0], queues[1], queues[2]
-    chosen, frame, monomials, sums = broad
-    full, spare = model[0].shape[2] == d, d * size
-    everyone, likelihood, strip = np.arange(count), 0.0, np.intp(0)
-    for first in range(0, n, size):
-        at, present = strip * count * size, min(size, n - first)
-        transpose(X, first, strips)
-        score_strip(strips, model, everyone, scores, at)
-        total, density = exponentiate(scores, at, count, read(strips, 2 * spare), cut)
+    count, size = candidates.shape[1], height(X)
+    spare, likelihood, strip = X.shape[1] * size, 0.0, np.intp(0)
+    for group in range(len(ends)):
+        components, broad = candidates[group], broads[group]
+        start, stop = ends[group - 1] if group else 0, ends[group]
+        for first in range(start, stop, size):
+            at, present = strip * scores.shape[1] * size, min(size, stop - first)
+            transpose(X, first, strips)
+            score_strip(strips, model, components, scores, at)
+            best = read(strips, 2 * spare)
+            if len(labels):
+                write(strips, spare, best_slot(scores, at, count, best))
+                for lane in range(present):
+                    labels[first + lane] = item(components, int(item(strips, spare + lane)))
+            normaliser, density = exponentiate(scores, at, count, best, cut)
 
-        write(strips, 2 * spare, density)
-        write(strips, spare, filled(X, 0.0))
-        for lane in range(present):
-            weight = item(weights, first + lane) if len(weights) else 1.0
-            put(strips, spare + lane, weight)
-            likelihood += weight * item(strips, 2 * spare + lane)
-        scale = read(strips, spare) / total
-        write(strips, spare, scale)
+            write(strips, 2 * spare, density)
+            write(strips, spare, filled(X, 0.0))
+            for lane in range(present):
+                weight = item(weights, first + lane) if len(weights) else 1.0
+                put(strips, spare + lane, weight)
+                likelihood += weight * item(strips, 2 * spare + lane)
+            write(strips, spare, read(strips, spare) / normaliser)
+            for slot in range(count if len(labels) else 0):
+                masses[group, slot] += total(read(scores, at + slot * size) * read(strips, spare))
 
-        for index in range(len(queued)):
-            k = item(queued, index)
-            mask = above(read(scores, at + k * size) * scale, filled(X, 0.0))
-            while mask:
-                lane = first_lane(mask)
-                mask &= mask - 1
-                share = item(scores, at + k * size + lane) * item(strips, spare + lane)
-                if enqueue(rows, shares, lengths, k, first + lane, share):
-                    flush(X, queues, k)
+            for slot in range(broad, count):
+                k, place = item(components, slot), at + slot * size
+                mask = above(read(scores, place) * read(strips, spare), filled(X, 0.0))
+                while mask:
+                    lane = first_lane(mask)
+                    mask &= mask - 1
+                    share = item(scores, place + lane) * item(strips, spare + lane)
+                    if enqueue(rows, shares, lengths, k, first + lane, share):
+                        flush(X, queues, k)
 
-        if len(chosen):
-            start = strip * monomials.shape[1] * size
-            write_monomials(strips, frame, full, read(strips, spare), monomials, start)
-            strip += 1
-            if strip == depth or first + size >= n:
-                add_monomials(scores, monomials, strip, chosen, sums)
-                strip = 0
-    for index in range(len(queued)):
-        flush(X, queues, item(queued, index))
+            if broad:
+                write_monomials(strips, frame, monomials, strip)
+                strip += 1
+                if strip == len(scores) or first + size >= stop:
+                    add_monomials(scores, monomials, strip, broad, sums)
+                    strip = np.intp(0)
+        if start < stop:
+            fold_lanes(sums, components, broad, totals)
+    for k in range(len(lengths)):
+        if lengths[k]:
+            flush(X, queues, k)
     return likelihood

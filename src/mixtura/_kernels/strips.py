@@ -4,14 +4,23 @@ With a row in each lane, a kernel reads like scalar code for one row, whatever t
 still has enough independent sums in flight. Everything in `simd` that maps vectors takes strips.
 """
 
+import math
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, register_model
 
 from mixtura._kernels.jit import helper
-from mixtura._kernels.simd import VECTOR_BYTES, Vector, _VectorModel, broadcast
+from mixtura._kernels.simd import (
+    VECTOR_BYTES,
+    Vector,
+    _VectorModel,
+    broadcast,
+    call_llvm,
+    elementwise,
+)
 
 # Four strips of sums take half of the registers: 32 with AVX-512, and otherwise 16.
 STRIP_BYTES = 256 if VECTOR_BYTES == 64 else 64
@@ -116,6 +125,41 @@ def first_lane(_: Any, mask: Any) -> Any:
         return builder.cttz(args[0], ir.IntType(1)(1))
 
     return types.int64(types.int64), emit
+
+
+@intrinsic
+def exp_above(_: Any, strip: Any, cut: Any) -> Any:
+    """e^x for x from `cut` to 0, and 0 below `cut`, which must keep it from being denormal.
+
+    With few columns this is most of an E-step. The narrow range, and a relative error that may
+    grow with |x| as that of x itself does, save a third of the general exponential's work.
+    """
+    width = strip.dtype.bitwidth
+    fraction, bias, degree = {32: (23, 127, 5), 64: (52, 1023, 11)}[width]
+    # 2^f = 1 + f p(f) on [-1/2, 1/2].
+    nodes = np.polynomial.chebyshev.chebpts1(2 * degree) / 2
+    series = np.polynomial.polynomial.polyfit(
+        nodes, np.expm1(math.log(2) * nodes), range(1, degree + 1)
+    )
+
+    def emit(builder: Any, x: Any, cut: Any) -> Any:
+        real, whole = x.type, ir.VectorType(ir.IntType(width), x.type.count)
+
+        def each(value: float, kind: Any = real) -> Any:
+            return kind([value] * kind.count)
+
+        # Adding this rounds x / ln 2, and leaves it, with the bias, in the lowest bits.
+        magic = each(1.5 * 2.0**fraction + bias)
+        shifted = call_llvm(builder, "fmuladd", x, each(1 / math.log(2)), magic)
+        rest = call_llvm(builder, "fmuladd", x, each(1 / math.log(2)), builder.fsub(magic, shifted))
+        value = each(series[-1])
+        for coefficient in (*series[-2:0:-1], 1.0):
+            value = call_llvm(builder, "fmuladd", value, rest, each(coefficient))
+        power = builder.shl(builder.bitcast(shifted, whole), each(fraction, whole))
+        value = builder.fmul(value, builder.bitcast(power, real))
+        return builder.select(builder.fcmp_ordered("<", x, cut), each(0.0), value)
+
+    return elementwise(emit, strip, cut)
 
 
 @helper

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,21 @@ from mixtura._kernels.simd import VECTOR_BYTES
 from mixtura._parallel import map_reduce
 from mixtura.core.buffers import aligned, frozen, row_blocks, working_type
 from mixtura.core.columns import as_rows
+from mixtura.core.frame import Frame, n_monomials
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
+from mixtura.core.posterior import complete_rows
 from mixtura.core.scorer import Scorer, reject_unscored
 
-#: By the bytes of a float: a responsibility under this share of the row's largest is dropped.
-NEGLIGIBLE = {4: 1e-7, 8: 1e-16}
-# Monomials lose as many digits as this ratio of a raw second moment to a conditional variance.
-_MAX_CANCELLATION = {4: 1e3, 8: 1e6}
-# Past this many monomials, queueing the few rows that matter to a component is cheaper.
-_MAX_MONOMIALS = 160
+# By the bytes of a float: a responsibility under this share of the row's largest is dropped.
+_NEGLIGIBLE = {4: 1e-7, 8: 1e-16}
+# Up to this many monomials are always cheaper than queues, and past the second figure never.
+_FEW_MONOMIALS, _MAX_MONOMIALS = 48, 600
+# From this many rows, planning the step with care costs less than it saves.
+_MANY_ROWS = 4096
+_PROBED_ROWS = 256
 _QUEUE_LENGTH = 64
-_TILE_STRIPS = 2
+_CACHED_BYTES = 1 << 18
 
 
 def expect(
@@ -32,15 +36,14 @@ def expect(
 ) -> Moments:
     """The moments of X (n, d) under the mixture's responsibilities. NaN cells are missing."""
     X = as_rows(X, mixture.n_features)
-    step = _Step(Scorer(mixture, working_type(X)))
+    step = Step(mixture, X)
 
-    def add_block(rows: slice) -> _Sums:
+    def add_block(rows: slice) -> Sums:
         return step.add_block(X[rows], None if weights is None else weights[rows])
 
     # A task clears and adds K Gram matrices, which costs as much as some hundreds of rows.
     blocks = row_blocks(len(X), step.scorer.work, 256 if mixture._diagonal else 4096)
-    grams, monomials, likelihood = map_reduce(add_block, blocks, _add_sums, n_jobs=n_jobs)
-    return step.moments(grams, monomials, likelihood)
+    return step.moments(map_reduce(add_block, blocks, n_jobs=n_jobs))
 
 
 def expect_chunks(
@@ -80,7 +83,7 @@ def assigned_grams(
     X: np.ndarray, components: np.ndarray, shares: np.ndarray, anchors: np.ndarray, diagonal: bool
 ) -> np.ndarray:
     """Gram matrices about `anchors`, with row i in ``components[i]`` by ``shares[i]``, (n, c)."""
-    queues = new_queues(anchors, diagonal)
+    queues = _queues(anchors, diagonal)
     X = frozen(X, working_type(X))
     add_assigned(X, frozen(components, np.int32), frozen(shares, np.float64), queues)
     return queues[-1]
@@ -94,87 +97,115 @@ def unpack_grams(grams: np.ndarray, d: int) -> tuple[np.ndarray, np.ndarray, np.
     return grams[:, d, d].copy(), grams[:, d, :d], np.where(_triangle(d), lower, lower.mT)
 
 
-# Gram matrices, sums of monomials, and the log-likelihood.
-_Sums = tuple[np.ndarray, np.ndarray, float]
+@dataclass
+class Sums:
+    """What the kernel gives for a block of rows. Adding uses up the left side."""
+
+    grams: np.ndarray
+    monomials: np.ndarray
+    likelihood: float
+
+    @property
+    def finite(self) -> bool:
+        """False after a missing cell or an overflow."""
+        return math.isfinite(self.likelihood) and bool(np.isfinite(self.monomials).all())
+
+    def __add__(self, other: "Sums") -> "Sums":
+        self.grams += other.grams
+        self.monomials += other.monomials
+        self.likelihood += other.likelihood
+        return self
 
 
-class _Step:
-    """One E-step: which components are summed in which of the two ways of `accumulate`."""
+class Step:
+    """The plan of one E-step: which way of `accumulate` sums each component.
 
-    def __init__(self, scorer: Scorer) -> None:
-        self.scorer, mixture = scorer, scorer.mixture
-        d = mixture.n_features
-        self.terms = 1 + d + (d if mixture._diagonal else d * (d + 1) // 2)
-        centre = (mixture.weights @ mixture.means).astype(scorer.dtype)
-        squares = (mixture.means - centre) ** 2 + scorer.variances
-        self.frame = np.array([centre, (mixture.weights @ squares) ** -0.5], scorer.dtype)
-        broad = np.zeros(mixture.n_components, bool)
-        if mixture._diagonal or self.terms <= _MAX_MONOMIALS:
-            precisions = np.einsum(
-                "kij,kij->ki" if mixture._diagonal else "kij,kij->kj", *[scorer.whiteners] * 2
-            )
-            broad = (squares * precisions).max(1) < _MAX_CANCELLATION[scorer.dtype.itemsize]
-        self.broad, self.queued = np.flatnonzero(broad), np.flatnonzero(~broad)
-        self.padded = np.zeros(_round_up(len(self.broad), 4), np.intp)
-        self.padded[: len(self.broad)] = self.broad
+    With `truncated`, a component meets only rows that are near it, and so matters to most.
+    """
 
-    def add_block(self, X: np.ndarray, weights: np.ndarray | None) -> _Sums:
-        """The sums of a block of rows."""
+    def __init__(self, mixture: Mixture, X: np.ndarray, truncated: bool = False) -> None:
+        self.scorer = scorer = Scorer(mixture, working_type(X))
+        self.cut = math.log(_NEGLIGIBLE[scorer.dtype.itemsize])
+        terms, many = n_monomials(mixture.n_features, mixture._diagonal), len(X) >= _MANY_ROWS
+        wanted = np.full(mixture.n_components, mixture._diagonal or terms <= _MAX_MONOMIALS)
+        if wanted[0] and terms > _FEW_MONOMIALS and many and not truncated:
+            wanted = self._crowded(X, terms)
+        self.frame = Frame(scorer, wanted, may_rotate=many)
+        self.terms = _round_up(terms, 3) if self.frame.broad.any() else 0
+        self.everyone = np.argsort(~self.frame.broad, kind="stable")[None]
+
+    def _crowded(self, X: np.ndarray, terms: int) -> np.ndarray:
+        """The components that matter to so many rows that queueing those would cost more."""
+        scorer = self.scorer
+        rows = frozen(X[:: len(X) // _PROBED_ROWS], scorer.dtype)
+        shares = complete_rows(scorer, rows, scorer.mixture.n_components)["shares"]
+        # Cycles for one row and one component, as measured.
+        queue, product = 50 + terms / 5, 0.75 * terms * scorer.dtype.itemsize / VECTOR_BYTES
+        return (shares > math.exp(self.cut)).mean(0) * queue > product
+
+    def add_block(self, X: np.ndarray, weights: np.ndarray | None) -> Sums:
+        """The sums of a block of rows, whatever they hold."""
         X = frozen(X, self.scorer.dtype)
         # Most data has no gaps, so its first rows are taken as a sign, and the result as proof.
-        if not np.isnan(X[:64]).any():
-            sums = self._add_complete(X, weights)
-            if math.isfinite(sums[2]) and np.isfinite(sums[1]).all():
-                return sums
+        if not np.isnan(X[:64]).any() and (sums := self.add_complete(X, weights)).finite:
+            return sums
         weights = np.ones(len(X)) if weights is None else weights
         plain = np.isfinite(X).all(1) & (weights > 0)
-        grams, monomials, likelihood = self._add_complete(frozen(X[plain]), weights[plain])
-        if not (math.isfinite(likelihood) and np.isfinite(monomials).all()):  # An overflow.
-            plain[:], grams[:], monomials[:], likelihood = False, 0, 0, 0.0
+        if not (sums := self.add_complete(frozen(X[plain]), weights[plain])).finite:
+            plain[:], sums = False, self.add_complete(X[:0], None)
         for batch in self.scorer.by_pattern(X, np.flatnonzero(~plain & (weights > 0))):
-            densities = self.scorer.incomplete(X[batch], weights[batch], grams)[0]
+            densities = self.scorer.incomplete(X[batch], weights[batch], sums.grams)[0]
             reject_unscored(X[batch], densities)
-            likelihood += float(weights[batch] @ densities)
-        return grams, monomials, likelihood
+            sums.likelihood += float(weights[batch] @ densities)
+        return sums
 
-    def _add_complete(self, X: np.ndarray, weights: np.ndarray | None) -> _Sums:
-        scorer, mixture, dtype = self.scorer, self.scorer.mixture, self.scorer.dtype
+    def add_complete(
+        self,
+        X: np.ndarray,
+        weights: np.ndarray | None,
+        groups: tuple[np.ndarray, np.ndarray] | None = None,
+        found: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> Sums:
+        """The sums of frozen rows in the scorer's type. See `e_step` for `groups` and `found`.
+
+        `groups` is the ends and the candidates, with broad ones first, and `found` the labels and
+        the masses to fill.
+        """
+        scorer, frame, mixture, dtype = self.scorer, self.frame, self.scorer.mixture, X.dtype
+        ends, candidates = groups or (np.array([len(X)]), self.everyone)
+        broad = frame.broad[candidates].sum(1)
         # The kernel holds weights in the rows' own type, whose range they may exceed.
         unit = 1.0 if weights is None else float(weights.max(initial=0)) or 1.0
         scaled = np.empty(0) if weights is None else np.divide(weights, unit, dtype=np.float64)
-        terms = _round_up(self.terms, 3) if len(self.broad) else 0
-        sums = aligned((len(self.padded), terms, VECTOR_BYTES // dtype.itemsize), dtype)
-        monomials = aligned((_TILE_STRIPS, terms, scorer.height), dtype)
-        scores = aligned((_TILE_STRIPS, mixture.n_components, scorer.height), dtype)
-        queues = new_queues(mixture.means, mixture._diagonal)
-        broad = (self.padded, self.frame, monomials, sums)
-        cut = NEGLIGIBLE[dtype.itemsize]
-        likelihood = e_step(
-            X, scaled, scorer.model, cut, scorer.strips(), scores, self.queued, queues, broad
+        lanes = VECTOR_BYTES // dtype.itemsize
+        partial_sums = aligned((_round_up(broad.max(), 4), self.terms, lanes), dtype)
+        # A deeper tile goes through sums that do not fit in the cache less often.
+        depth = 2 if partial_sums.nbytes < _CACHED_BYTES else 8
+        space = (
+            scorer.strips(),
+            aligned((depth, _round_up(candidates.shape[1], 4), scorer.height), dtype),
+            (frame.centre, frame.axes, not mixture._diagonal),
+            aligned((depth, self.terms, scorer.height), dtype),
+            partial_sums,
         )
-        grams = queues[-1]
-        if unit != 1:
-            grams *= unit
-        with np.errstate(invalid="ignore"):
-            totals = sums[: len(self.broad), : self.terms].sum(2, dtype=np.float64)
-        return grams, unit * totals, unit * likelihood
+        queues = _queues(mixture.means, mixture._diagonal)
+        totals = np.zeros((mixture.n_components, self.terms))
+        out = (totals, *(found or (np.empty(0, np.intp), np.empty((0, 0)))))
+        likelihood = e_step(
+            X, scaled, (ends, candidates, broad), scorer.model, self.cut, space, queues, out
+        )
+        for array in (queues[-1], totals, out[2]) if unit != 1 else ():
+            array *= unit
+        return Sums(queues[-1], totals, unit * likelihood)
 
-    def moments(self, grams: np.ndarray, monomials: np.ndarray, likelihood: float) -> Moments:
+    def moments(self, sums: Sums) -> Moments:
         """The moments that the sums of all the blocks amount to."""
         mixture = self.scorer.mixture
-        d = mixture.n_features
-        moments = Moments.about(mixture.means, *unpack_grams(grams, d), likelihood)
-        if not len(self.broad):
-            return moments
-        centre, scale = self.frame.astype(np.float64)
-        counts, sums = np.zeros_like(moments.counts), np.zeros_like(moments.means)
-        squares = np.zeros_like(moments.scatters)
-        counts[self.broad], sums[self.broad] = monomials[:, 0], monomials[:, 1 : d + 1] / scale
-        if mixture._diagonal:
-            squares[self.broad] = monomials[:, d + 1 :] / scale**2
-        else:
-            squares[self.broad] = monomials[:, _product_positions(d)] / np.outer(scale, scale)
-        return moments + Moments.about(centre, counts, sums, squares)
+        parts = unpack_grams(sums.grams, mixture.n_features)
+        if self.terms and not parts[0].any():
+            return replace(self.frame.moments(sums.monomials), log_likelihood=sums.likelihood)
+        queued = Moments.about(mixture.means, *parts, sums.likelihood)
+        return queued + self.frame.moments(sums.monomials) if self.terms else queued
 
 
 def _expect_chunk(mixture: Mixture, n_jobs: int | None, chunk: Any) -> Moments:
@@ -182,7 +213,7 @@ def _expect_chunk(mixture: Mixture, n_jobs: int | None, chunk: Any) -> Moments:
     return expect(mixture, X, weights, n_jobs=n_jobs)
 
 
-def new_queues(anchors: np.ndarray, diagonal: bool) -> tuple[np.ndarray, ...]:
+def _queues(anchors: np.ndarray, diagonal: bool) -> tuple[np.ndarray, ...]:
     """The empty `queues` of `accumulate`."""
     count, d = anchors.shape
     width = _round_up(d + 1, PANEL)
@@ -196,10 +227,6 @@ def new_queues(anchors: np.ndarray, diagonal: bool) -> tuple[np.ndarray, ...]:
     )
 
 
-def _add_sums(total: _Sums, more: _Sums) -> _Sums:
-    return np.add(total[0], more[0], out=total[0]), total[1] + more[1], total[2] + more[2]
-
-
 def _round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 
@@ -207,11 +234,3 @@ def _round_up(value: int, multiple: int) -> int:
 @functools.lru_cache(maxsize=8)
 def _triangle(d: int) -> np.ndarray:
     return np.tri(d, dtype=bool)
-
-
-@functools.lru_cache(maxsize=8)
-def _product_positions(d: int) -> np.ndarray:
-    """Where u_i u_j is among the monomials, (d, d)."""
-    i, j = np.indices((d, d))
-    high, low = np.maximum(i, j), np.minimum(i, j)
-    return 1 + d + high * (high + 1) // 2 + low

@@ -24,7 +24,7 @@ def infer(mixture: Mixture, X: np.ndarray, what: str, n_jobs: int | None = None)
         if what == "completed":
             left = ~np.isfinite(block).all(1)
         else:
-            found = _complete_rows(scorer, block, count if what == "shares" else 0)
+            found = complete_rows(scorer, block, count if what == "shares" else 0)
             out[:] = found[what]
             # Missing cells and overflows both show as a density that is not finite.
             left = ~np.isfinite(found["densities"])
@@ -40,7 +40,8 @@ def infer(mixture: Mixture, X: np.ndarray, what: str, n_jobs: int | None = None)
     return result
 
 
-def _complete_rows(scorer: Scorer, X: np.ndarray, n_shares: int) -> dict[str, np.ndarray]:
+def complete_rows(scorer: Scorer, X: np.ndarray, n_shares: int) -> dict[str, np.ndarray]:
+    """The kernel's results for frozen rows in the scorer's type, with K or 0 shares for each."""
     densities, labels = np.empty(len(X), X.dtype), np.empty(len(X), np.intp)
     shares = np.empty((len(X), n_shares), X.dtype)
     scores = aligned((1, scorer.mixture.n_components, scorer.height), X.dtype)

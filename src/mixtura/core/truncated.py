@@ -7,22 +7,16 @@ candidates that took most of its responsibility, and tries some of their candida
 random.
 """
 
-import math
-
 import numpy as np
 
-from mixtura._kernels.truncated import truncated_step
-from mixtura._parallel import ordered_map
-from mixtura.core.buffers import aligned, frozen, working_type
-from mixtura.core.expectation import expect, new_queues, unpack_grams
+from mixtura._parallel import map_reduce
+from mixtura.core.buffers import frozen
+from mixtura.core.expectation import Step, Sums, expect
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
-from mixtura.core.scorer import Scorer
 
 CANDIDATES = 64
 _KEPT, _RANDOM = 48, 4
-# A responsibility under this share of the row's largest is dropped.
-_CUT = 1e-3
 # The rows of each group that are scored against every component, to find its first candidates.
 _PROBES = 16
 _TASK_ROWS = 1 << 17
@@ -42,7 +36,7 @@ class TruncatedStep:
         rng: np.random.Generator,
         n_jobs: int | None = None,
     ) -> None:
-        self.X, self.rng, self.n_jobs = X, rng, n_jobs
+        self.X, self.rng, self.n_jobs = np.ascontiguousarray(X), rng, n_jobs
         self.weights = np.ones(len(X)) if weights is None else weights
         complete = np.isfinite(X).all(1)
         self.rows = np.flatnonzero(complete & (self.weights > 0))
@@ -82,38 +76,26 @@ class TruncatedStep:
 
     def _truncated(self, mixture: Mixture) -> Moments | None:
         """The step itself, or None if the rows' own type overflows."""
-        scorer, unit = Scorer(mixture, working_type(self.X)), self.weights.max()
+        step = Step(mixture, self.X, truncated=True)
+        order = np.argsort(~step.frame.broad[self.candidates], kind="stable")
+        self.candidates = np.take_along_axis(self.candidates, order, 1)
         ends, n = self._sort(mixture.n_components), len(self.rows)
         tasks = 2 * -(-n // (2 * _TASK_ROWS))
+        masses = np.zeros((tasks, *self.candidates.shape))
 
-        def run(task: int) -> tuple[np.ndarray, np.ndarray, float]:
+        def run(task: int) -> Sums:
             start, stop = n * task // tasks, n * (task + 1) // tasks
-            rows, masses = self.rows[start:stop], np.zeros(self.candidates.shape)
-            X, weights = frozen(self.X.take(rows, 0), scorer.dtype), self.weights[rows] / unit
+            rows = self.rows[start:stop]
+            X = frozen(self.X.take(rows, 0), step.scorer.dtype)
             groups = (np.clip(ends, start, stop) - start, self.candidates)
-            space = (scorer.strips(), aligned((1, CANDIDATES, scorer.height), scorer.dtype))
-            queues, found = (
-                new_queues(mixture.means, mixture._diagonal),
-                (self.labels[start:stop], masses),
-            )
-            likelihood = truncated_step(
-                X, weights, groups, scorer.model, _CUT, space, queues, found
-            )
-            return queues[-1], masses, likelihood
+            found = (self.labels[start:stop], masses[task])
+            return step.add_complete(X, self.weights[rows], groups, found)
 
-        results = ordered_map(run, range(tasks), n_jobs=self.n_jobs)
-        grams, masses, likelihood = next(results)
-        for more in results:
-            grams += more[0]
-            masses += more[1]
-            likelihood += more[2]
-        if not math.isfinite(likelihood):
+        sums = map_reduce(run, range(tasks), n_jobs=self.n_jobs)
+        if not sums.finite:
             return None
-        self._explore(masses)
-        moments = Moments.about(mixture.means, *unpack_grams(grams, mixture.n_features))
-        # Dropped responsibilities leave the counts a little short of the rows' weight.
-        moments *= self.weights[self.rows].sum() / moments.weight
-        moments = Moments(moments.counts, moments.means, moments.scatters, unit * likelihood)
+        self._explore(masses.sum(0))
+        moments = step.moments(sums)
         if len(self.others):
             X, weights = self.X[self.others], self.weights[self.others]
             moments += expect(mixture, X, weights, n_jobs=self.n_jobs)

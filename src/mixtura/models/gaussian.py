@@ -181,7 +181,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
                 )
                 if fitted and hasattr(self, "_weight"):
                     self._stream.update(*stand_ins(self.mixture_, self._weight, rng))
-            self._stream.update(*chunk)
+            self._stream = copy(self._stream).update(*chunk)
             summary = self._stream.coreset()
             table = Table(summary.points, summary.weights)
             if not np.isnan(table.columns[0]).any():

@@ -1,0 +1,102 @@
+"""Whole fits beside scikit-learn's: time, held-out likelihood, clusters found, and agreement."""
+
+import argparse
+import time
+import warnings
+
+import numpy as np
+from common import median_times, print_table
+from em_data import from_start, split, table
+from sklearn.mixture import GaussianMixture as ScikitLearnMixture
+
+from mixtura import GaussianMixture
+
+LIBRARIES = {"Mixtura": GaussianMixture, "scikit-learn": ScikitLearnMixture}
+TABLES = ["kdd04_protein", "covertype", "nycflights13"]
+
+
+def large(options):
+    """k = 20, with the floor 1e-3 on both sides, and otherwise the defaults."""
+
+    def rows(name):
+        train, test = split(name)
+        results = {library: [] for library in options.libraries}
+        for library in results:
+            LIBRARIES[library](2, reg_covar=1e-3).fit(train[:30_000])
+        for seed in range(options.first_seed, options.first_seed + options.seeds):
+            for library, found in results.items():
+                start = time.perf_counter()
+                model = LIBRARIES[library](20, reg_covar=1e-3, random_state=seed).fit(train)
+                found.append((time.perf_counter() - start, model.n_iter_, model.score(test)))
+                yield name, library, seed, *np.round(found[-1], 3)
+        for library, found in results.items():
+            yield name, library, "median", *np.median(found, 0).round(3)
+
+    header = ["Table", "Library", "Seed", "Seconds", "Iterations", "Held-out nats"]
+    print_table(header, (row for name in options.tables for row in rows(name)))
+
+
+def small(_):
+    X = table("faithful")[0].astype(float)
+
+    def twenty(estimator, k):
+        return lambda: [estimator(k, random_state=seed).fit(X) for seed in range(20)]
+
+    def row(k):
+        times = median_times({name: twenty(each, k) for name, each in LIBRARIES.items()}, 5)
+        return k, *(f"{1e3 * seconds / 20:.2f} ms" for seconds in times.values())
+
+    print_table(["k on faithful", *LIBRARIES], map(row, (1, 2, 3)))
+
+
+def clusters(_):
+    """A cluster is found if most of it is in a component in which no other cluster has most."""
+
+    def successes(estimator, X, labels):
+        truths, count = np.unique(labels), 0
+        for seed in range(10):
+            found = estimator(len(truths), random_state=seed).fit_predict(X)
+            votes = np.array([np.bincount(found[labels == t], None, len(truths)) for t in truths])
+            count += len(set(votes.argmax(1))) == len(truths) and all(
+                votes.max(1) > 0.75 * votes.sum(1)
+            )
+        return f"{count} of 10"
+
+    rows = (
+        [name, *(successes(each, *table(name)) for each in LIBRARIES.values())]
+        for name in ("s1", "unbalance")
+    )
+    print_table(["Every cluster found", *LIBRARIES], rows)
+
+
+def agreement(_):
+    """The largest difference in any parameter after 10 float64 iterations from one start."""
+    kinds = ["full", "tied", "diag", "spherical"]
+
+    def difference(X, kind):
+        ours, theirs = (from_start(each, X[:10], 10, kind).fit(X) for each in LIBRARIES.values())
+        names = ("weights_", "means_", "covariances_")
+        return max(np.abs(getattr(ours, name) - getattr(theirs, name)).max() for name in names)
+
+    def row(name):
+        X = split(name)[0][:10_000].astype(float)
+        return name, *(f"{difference(X, kind):.0e}" for kind in kinds)
+
+    print_table(["First 10,000 rows of", *kinds], map(row, [*TABLES, "shuttle", "cytometry"]))
+
+
+def main():
+    parts = {each.__name__: each for each in (large, small, clusters, agreement)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--tables", nargs="+", default=TABLES)
+    parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
+    parser.add_argument("--seeds", type=int, default=9)
+    parser.add_argument("--first-seed", type=int, default=0)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    parts[options.part](options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,114 @@
+"""One EM iteration beside other libraries: (time of 11 iterations - time of 1) / 10.
+
+pomegranate, torchgmm and gmmx are not dependencies; install those that you name.
+"""
+
+import argparse
+import logging
+import statistics
+import time
+import warnings
+
+import numpy as np
+from common import print_table
+from em_data import SHAPES, blobs, from_start
+from sklearn.mixture import GaussianMixture as ScikitLearnMixture
+
+from mixtura import GaussianMixture
+
+
+def mixtura(X, means, iterations, kind):
+    from_start(GaussianMixture, means, iterations, kind).fit(X)
+
+
+def sklearn(X, means, iterations, kind):
+    from_start(ScikitLearnMixture, means, iterations, kind).fit(X)
+
+
+def pomegranate(X, means, iterations, kind):
+    import torch
+    from pomegranate.distributions import Normal
+    from pomegranate.gmm import GeneralMixtureModel
+
+    eye = np.eye(X.shape[1], dtype=X.dtype)
+    spread = eye if kind == "full" else eye.sum(0)
+    parts = [Normal(mean.copy(), spread.copy(), kind, min_cov=1e-3) for mean in means]
+    priors = np.full(len(means), 1 / len(means), X.dtype)
+    model = GeneralMixtureModel(parts, priors, max_iter=iterations, check_data=False)
+    model.tol = -np.inf
+    model.fit(torch.from_numpy(X))
+
+
+def torchgmm(X, means, iterations, kind):
+    """It takes only the means of a start, and spends two epochs on an iteration if in batches."""
+    import torch
+    from torchgmm.bayes import GaussianMixture as TorchMixture
+
+    logging.disable(logging.WARNING)
+    TorchMixture(
+        len(means),
+        covariance_type=kind,
+        init_means=torch.from_numpy(means),
+        convergence_tolerance=-np.inf,
+        covariance_regularization=1e-3,
+        trainer_params={"max_epochs": iterations, "enable_progress_bar": False},
+    ).fit(torch.from_numpy(X))
+
+
+def gmmx(X, means, iterations, kind):
+    from gmmx import EMFitter, GaussianMixtureModelJax
+
+    start = from_start(GaussianMixture, means, iterations, kind)
+    model = GaussianMixtureModelJax.from_squeezed(
+        means, start.precisions_init, start.weights_init, kind
+    )
+    result = EMFitter(iterations, tol=-1.0, reg_covar=1e-3).fit(X, model)
+    assert result.n_iter == iterations
+
+
+RIVALS = {each.__name__: each for each in (sklearn, pomegranate, torchgmm, gmmx)}
+
+
+def measure(fits, shape, options):
+    """Median seconds for an iteration of each library, taking turns."""
+    X, means = blobs(*shape, options.dtype)
+    counts = (1, 1 + options.iterations)
+
+    def seconds(fit, rows, iterations):
+        start = time.perf_counter()
+        fit(rows, means, iterations, options.covariance)
+        return time.perf_counter() - start
+
+    for fit in fits:
+        # gmmx compiles anew for each shape and number of iterations.
+        for iterations in counts if fit is gmmx else counts[:1]:
+            seconds(fit, X if fit is gmmx else X[: len(X) // 2], iterations)
+    times = [[] for _ in fits]
+    for _ in range(options.repeats):
+        for fit, found in zip(fits, times, strict=True):
+            short, long = (seconds(fit, X, iterations) for iterations in counts)
+            found.append((long - short) / options.iterations)
+    return [statistics.median(found) for found in times]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--against", nargs="*", choices=RIVALS, default=["sklearn"])
+    parser.add_argument("--shapes", nargs="+", type=int, choices=range(4), default=range(4))
+    parser.add_argument("--dtype", choices=["float32", "float64"], default="float32")
+    parser.add_argument("--covariance", choices=["full", "diag"], default="full")
+    parser.add_argument("--iterations", type=int, default=10)
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+
+    def row(shape):
+        ours, *others = measure([mixtura, *map(RIVALS.get, options.against)], shape, options)
+        ratios = (f"{1e3 * other:.0f} ms ({other / ours:.1f}x)" for other in others)
+        return [shape, f"{1e3 * ours:.1f} ms", *ratios]
+
+    print_table(["n, d, K", "Mixtura", *options.against], (row(SHAPES[i]) for i in options.shapes))
+
+
+if __name__ == "__main__":
+    main()
