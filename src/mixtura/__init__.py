@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from mixtura.imaging.tasks import upscale as upscale
     from mixtura.io.tables import open_table as open_table
     from mixtura.models.coresets import build_coreset as build_coreset
+    from mixtura.models.deep import DeepGaussianMixture as DeepGaussianMixture
     from mixtura.models.gaussian import GaussianMixture as GaussianMixture
     from mixtura.models.selection import select_mixture as select_mixture
     from mixtura.models.stream import CoresetStream as CoresetStream
@@ -50,6 +51,7 @@ _PUBLIC = {
     "Coreset": "core.coreset",
     "CoresetStream": "models.stream",
     "CorrelatedNoise": "imaging.noise",
+    "DeepGaussianMixture": "models.deep",
     "Downsample": "imaging.sampling",
     "GaussianNoise": "imaging.noise",
     "Mask": "imaging.sampling",

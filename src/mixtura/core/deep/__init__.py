@@ -1,0 +1,1 @@
+"""Deep Gaussian mixtures (van den Oord and Schrauwen, 2014), and their EM."""

@@ -1,0 +1,142 @@
+"""The rows that a deep mixture is fitted on: a table in memory, or a stream that stays one."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from mixtura._progress import Progress
+from mixtura.io.chunks import Source, join, rechunk
+from mixtura.io.sources import as_source, is_source
+from mixtura.models import _deep_options as options
+from mixtura.models._inputs import Table, checked_rows, chunks_for, set_features
+from mixtura.models.coresets import build_coreset
+
+#: Complete rows, and their weights, which are positive.
+Rows = tuple[np.ndarray, np.ndarray]
+
+_CORESET_CELLS = 1 << 24
+_MAX_CORESET_ROWS = 1 << 20
+
+
+@dataclass
+class Data:
+    """`rows` are the whole table or, if there is a `source`, its beginning."""
+
+    rows: np.ndarray
+    weights: np.ndarray
+    held_out: Rows | None = None
+    source: Source | None = None
+    _first_pass: Iterator[Any] | None = None
+
+    def batches(self, size: int) -> Iterator[Rows]:
+        """One pass over the source."""
+        assert self.source is not None
+        chunks, self._first_pass = self._first_pass or self.source.chunks(), None
+        return rechunk(_usable(chunks), size)  # type: ignore[return-value]
+
+    def fingerprint(self) -> int | None:
+        """A checksum of a table. A stream has none, since it may bring new rows each pass."""
+        if self.source is not None:
+            return None
+        return zlib.crc32(np.ascontiguousarray(self.rows), zlib.crc32(self.weights))
+
+
+def read(
+    model: Any,
+    X: Any,
+    sample_weight: Any,
+    X_val: Any,
+    rng: np.random.Generator,
+    progress: Progress,
+) -> Data:
+    """The data for `model`, whose `n_features_in_` and `feature_names_in_` are set."""
+    if is_source(X):
+        source = as_source(X, sample_weight, client=model.client)
+        set_features(model, source.n_features, source.names)
+        data = _stream(model, source) if model.m_step == "stochastic" else None
+        data = data or Data(*_collect(model, source, rng, progress))
+    else:
+        data = Data(*positive(*checked_rows(model, X, sample_weight, reset=True, min_rows=2)))
+    Table(data.rows, data.weights, tuple(getattr(model, "feature_names_in_", ())) or None).check()
+    if X_val is not None:
+        held_out = list(_usable(chunks_for(model, X_val)))
+        if not held_out:
+            raise ValueError("X_val has no rows of positive weight")
+        data.held_out = join(held_out)  # type: ignore[assignment]
+    elif model.validation_fraction is not None:
+        data = _split(data, model.validation_fraction, rng)
+    if len(data.rows) < (needed := max(2, *options.widths(model))):
+        raise ValueError(
+            f"layers={options.widths(model)} needs at least {needed} rows of positive weight "
+            f"to fit on, and there are {len(data.rows)}"
+        )
+    return data
+
+
+def require_complete(rows: np.ndarray) -> None:
+    """Raise unless every cell has a value."""
+    if np.isnan(rows.min(initial=0)):
+        raise ValueError(
+            "a deep mixture cannot take missing values (NaN): drop those rows, or fill them in "
+            "with GaussianMixture.impute"
+        )
+
+
+def positive(rows: np.ndarray, weights: np.ndarray | None) -> Rows:
+    """The rows that have any weight."""
+    weights = np.ones(len(rows)) if weights is None else np.ascontiguousarray(weights)
+    if not weights.all():
+        rows, weights = rows[weights > 0], weights[weights > 0]
+    require_complete(rows)
+    return rows, weights
+
+
+def _usable(chunks: Iterator[Any]) -> Iterator[Rows]:
+    return (kept for chunk in chunks if len((kept := positive(*chunk))[0]))
+
+
+def _collect(model: Any, source: Source, rng: np.random.Generator, progress: Progress) -> Rows:
+    chunk = source.collect(progress)
+    if chunk is None:
+        size = min(_MAX_CORESET_ROWS, _CORESET_CELLS // source.n_features)
+        count = min(options.widths(model)[0], 100)
+        coreset = build_coreset(
+            source,
+            size,
+            n_components=count,
+            random_state=rng,
+            n_jobs=model.n_jobs,
+            progress=progress,
+        )
+        chunk = coreset.points, coreset.weights
+    if chunk[1] is not None and not chunk[1].any():
+        raise ValueError("the weights are all zero: at least one must be positive")
+    return positive(*chunk)
+
+
+def _stream(model: Any, source: Source) -> Data:
+    """A stream with its first two batches at hand, or a table if it has no more than that."""
+    wanted = max(2 * options.batch_size(model, source.n_features), *options.widths(model))
+    chunks, head, count = _usable(source.chunks()), [], 0
+    for chunk in chunks:
+        head.append(chunk)
+        if (count := count + len(chunk[0])) > wanted:
+            rows, weights = join(head)
+            assert weights is not None
+            return Data(rows[:wanted], weights[:wanted], None, source, chain(head, chunks))
+    if not head:
+        raise ValueError("the data has no rows of positive weight")
+    return Data(*positive(*join(head)))
+
+
+def _split(data: Data, fraction: float, rng: np.random.Generator) -> Data:
+    if data.source is not None:
+        raise ValueError("validation_fraction cannot split a stream: pass held-out rows as X_val")
+    order = rng.permutation(len(data.rows))
+    held, kept = np.split(order, [max(1, round(fraction * len(order)))])
+    held_out = data.rows[held], data.weights[held]
+    return replace(data, rows=data.rows[kept], weights=data.weights[kept], held_out=held_out)

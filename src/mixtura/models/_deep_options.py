@@ -1,0 +1,119 @@
+"""Checks on `DeepGaussianMixture`'s parameters, and what "auto" comes to for a given problem."""
+
+import math
+import os
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from mixtura._parallel import thread_count
+from mixtura.core.deep.em import M_STEPS
+from mixtura.core.deep.search import Search
+from mixtura.core.deep.start import STARTS
+from mixtura.models._options import _is_floor
+
+#: The most paths that are ever visited one by one, or given a weight each.
+MAX_EXACT_PATHS = 1 << 20
+#: The most numbers in the layers' matrices, or in a folded mixture's covariances.
+MAX_CELLS = 1 << 27
+_MAX_LAYERS = 32
+_AUTO_EXACT_PATHS = 10_000
+_AUTO_EXACT_DATA_SIDES = 256
+_MIN_BATCH = 8192
+_STOCHASTIC_STEPS = 300
+
+_LEAST = {"n_restarts": 0, "n_init": 1, "n_iter_no_change": 1, "verbose": 0}
+_CHOICES = {
+    "path_weights": ("auto", "table", "factorised"),
+    "assignment": ("drawn", "best"),
+    "search": ("auto", "exact", "ascent"),
+    "m_step": ("auto", *M_STEPS),
+    "init_params": ("auto", *STARTS),
+}
+
+
+def check_parameters(model: Any) -> None:
+    """Raise a ValueError that names the first parameter with a value that it cannot take."""
+
+    def require(name: str, valid: bool, wanted: str) -> None:
+        if not valid:
+            raise ValueError(f"{name} must be {wanted}, not {getattr(model, name)!r}")
+
+    def whole(value: Any, least: int) -> bool:
+        return isinstance(value, Integral) and int(value) >= least
+
+    def fraction(value: Any) -> bool:
+        return isinstance(value, Real) and 0 < float(value) < 1
+
+    layers = model.layers
+    listed = isinstance(layers, list | tuple) or (isinstance(layers, np.ndarray) and layers.ndim)
+    valid = listed and 0 < len(layers) <= _MAX_LAYERS and all(whole(n, 1) for n in layers)
+    require("layers", bool(valid), f"a sequence of 1 to {_MAX_LAYERS} positive integers")
+    for name, least in _LEAST.items():
+        require(name, whole(getattr(model, name), least), f"an integer >= {least}")
+    for name in ("max_iter", "batch_size"):
+        value = getattr(model, name)
+        require(name, value is None or whole(value, 1), "None or an integer >= 1")
+    for name, choices in _CHOICES.items():
+        value = getattr(model, name)
+        require(name, isinstance(value, str) and value in choices, f"one of {choices}")
+    require("tol", isinstance(model.tol, Real) and model.tol >= 0, "a number >= 0")
+    require("reg_covar", _is_floor(model.reg_covar), "'auto', a number >= 0, or one a column")
+    require("learning_rate", fraction(model.learning_rate), "above 0 and below 1")
+    share = model.validation_fraction
+    require("validation_fraction", share is None or fraction(share), "None, or between 0 and 1")
+    require("warm_start", isinstance(model.warm_start, bool | np.bool_), "True or False")
+    require("checkpoint", isinstance(model.checkpoint, str | os.PathLike | None), "None or a path")
+    require("client", model.client is None or hasattr(model.client, "submit"), "a Dask client")
+    thread_count(model.n_jobs)
+
+    paths = math.prod(widths(model))
+    require("layers", paths < 1 << 62, "widths whose product is below 2^62")
+    limit = f"for {paths:,} paths (the limit is {MAX_EXACT_PATHS:,})"
+    few = paths <= MAX_EXACT_PATHS
+    require("path_weights", few or model.path_weights != "table", f"'factorised' {limit}")
+    require("search", few or model.search != "exact", f"'ascent' {limit}")
+
+
+def widths(model: Any) -> tuple[int, ...]:
+    """`layers` as plain integers."""
+    return tuple(map(int, model.layers))
+
+
+def search(model: Any, layers: tuple[int, ...], *, draw: bool) -> Search:
+    """The E-step. Coordinate ascent often misses, so it is kept for models that need it."""
+    small = math.prod(layers) <= _AUTO_EXACT_PATHS
+    exact = small and math.prod(layers[1:]) <= _AUTO_EXACT_DATA_SIDES
+    if model.search != "auto":
+        exact = model.search == "exact" and math.prod(layers) <= MAX_EXACT_PATHS
+    return Search(exact, draw, model.n_restarts, model.n_jobs, model.client)
+
+
+def factorised(model: Any, n_rows: float) -> bool:
+    """Whether the path weights are a product. A table needs some rows for each of its cells."""
+    if model.path_weights != "auto":
+        return model.path_weights == "factorised"
+    return math.prod(widths(model)) > min(n_rows / 20, MAX_EXACT_PATHS / 16)
+
+
+def batch_size(model: Any, d: int) -> int:
+    """The rows of a stochastic step: several for each column, in each node of the widest layer."""
+    return model.batch_size or max(_MIN_BATCH, 5 * d * max(widths(model)))
+
+
+def m_step(model: Any, n_rows: int, d: int) -> str:
+    """The M-step for rows in memory."""
+    if model.m_step != "auto":
+        return model.m_step
+    if n_rows >= 4 * batch_size(model, d):
+        return "stochastic"
+    # A folded gradient costs about d^3 a path, and the other several d^2 a row.
+    sides = min(math.prod(widths(model)[:-1]), n_rows)
+    cheaper = sides * widths(model)[-1] * d <= 2 * n_rows
+    return "folded" if cheaper and sides * d * d <= MAX_CELLS / 8 else "paths"
+
+
+def passes(model: Any, steps_a_pass: int) -> int:
+    """The passes of a stochastic fit."""
+    return model.max_iter or min(100, math.ceil(_STOCHASTIC_STEPS / steps_a_pass))

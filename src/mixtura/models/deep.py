@@ -1,0 +1,350 @@
+"""The deep Gaussian mixture as a scikit-learn estimator."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from copy import copy
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from mixtura._archive import Archive
+from mixtura._files import PathLike
+from mixtura._progress import Progress, silent
+from mixtura.core.deep.search import Search
+from mixtura.core.mixture import Mixture
+from mixtura.models import _deep_data, _deep_saving
+from mixtura.models import _deep_options as options
+from mixtura.models._deep_fitting import Fitting, State
+from mixtura.models._inputs import chunks_for
+from mixtura.models._options import generator
+
+_SCORED_CELLS = 1 << 24
+
+
+class DeepGaussianMixture(DensityMixin, BaseEstimator):
+    """A mixture of many Gaussians that share a few matrices (van den Oord and Schrauwen, 2014).
+
+    Each node of a layer is an affine map. A row is standard normal noise pushed along a path, which
+    is one node from each layer. So ``layers=(100, 5, 5)`` gives 2,500 components from 110 matrices.
+
+    `X` may be an array, a data frame, a coreset, file paths, an iterable of chunks or a Dask
+    collection, with no missing values. float32 rows are fitted in float32, which is faster.
+
+    Parameters
+    ----------
+    layers : sequence of int, default=(4, 2)
+        The layers' widths, from the noise side to the data side. Make the first the widest.
+    path_weights : {"auto", "table", "factorised"}, default="auto"
+        A weight for each path, or a product of one for each node. "auto" takes the table if there
+        are 20 rows for each path.
+    assignment : {"drawn", "best"}, default="drawn"
+        Whether the E-step draws each row's path from its posterior, or takes the best (hard EM).
+    search : {"auto", "exact", "ascent"}, default="auto"
+        Whether it considers every path, or climbs from the row's last path a layer at a time.
+        "auto" is exact up to 10,000 paths.
+    n_restarts : int, default=1
+        Further ascents, from random paths.
+    m_step : {"auto", "folded", "paths", "stochastic"}, default="auto"
+        Gradients from statistics folded for each path, from the rows along their paths, or from
+        one batch at a time. "auto" chooses by size. With "stochastic", chunks and files are
+        streamed in their own order, which should be random.
+    init_params : {"auto", "scales", "clusters", "nested"}, default="auto"
+        The start: one heavy-tailed cloud, a flat mixture in the first layer, or clusters within
+        clusters. "auto" gives each a short trial.
+    n_init : int, default=1
+        How many of each start are tried.
+    reg_covar : "auto", float or array of shape (d,), default="auto"
+        The variance added to a path of average weight. Lighter paths get more, and heavier less.
+    max_iter : int, optional
+        Passes over the rows: by default 100, or if stochastic, enough for 300 batches.
+    tol : float, default=1e-3
+    n_iter_no_change : int, default=10
+        The fit stops after this many passes that gain less than `tol` on the best before them, on
+        the held-out rows if there are any. Without those, a stochastic fit makes every pass.
+    validation_fraction : float, optional
+        The share of the rows to hold out. The model that scores best on them is kept.
+    batch_size : int, optional
+        The rows of a stochastic step; by default 5 d for each node of the widest layer.
+    learning_rate : float, default=0.7
+        The share of a full M-step that the first stochastic step takes. It falls linearly to 0.
+    checkpoint : path, optional
+        A model file that is rewritten after every pass. If it exists, `fit` resumes from it.
+    warm_start : bool, default=False
+        Whether `fit` starts from the previous fit, on the same rows or on others.
+    random_state : int, RandomState or Generator, optional
+    n_jobs : int, optional
+        Threads; by default one for each core. The result does not depend on it.
+    client : dask.distributed.Client, optional
+        The cluster that both steps run on.
+    verbose : int, default=0
+        1 prints a line for each pass.
+
+    Attributes
+    ----------
+    n_paths_, n_parameters_ : int
+    mixture_ : Mixture
+        ``to_mixture()``.
+    m_step_ : str
+        The M-step that was used.
+    converged_ : bool
+    n_iter_ : int
+    lower_bounds_ : list of float
+        The penalised mean log-likelihood in each pass; `lower_bound_` is the last.
+    validation_scores_ : list of float
+        The mean log-likelihood of the held-out rows after each pass, if there were any.
+    n_features_in_ : int
+    feature_names_in_ : array of shape (d,)
+        Only if the columns had names.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mixtura import DeepGaussianMixture
+    >>> X = np.random.default_rng(0).standard_t(3, size=(2000, 4))
+    >>> model = DeepGaussianMixture((4, 3), random_state=0).fit(X)
+    >>> model.to_mixture().n_components
+    12
+    >>> bool(np.allclose(model.score_samples(X), model.to_mixture().log_density(X)))
+    True
+    """
+
+    _FORMAT_VERSION = 1
+
+    def __init__(
+        self,
+        layers: Sequence[int] = (4, 2),
+        *,
+        path_weights: str = "auto",
+        assignment: str = "drawn",
+        search: str = "auto",
+        n_restarts: int = 1,
+        m_step: str = "auto",
+        init_params: str = "auto",
+        n_init: int = 1,
+        reg_covar: Any = "auto",
+        max_iter: int | None = None,
+        tol: float = 1e-3,
+        n_iter_no_change: int = 10,
+        validation_fraction: float | None = None,
+        batch_size: int | None = None,
+        learning_rate: float = 0.7,
+        checkpoint: PathLike | None = None,
+        warm_start: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        client: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.layers = layers
+        self.path_weights = path_weights
+        self.assignment = assignment
+        self.search = search
+        self.n_restarts = n_restarts
+        self.m_step = m_step
+        self.init_params = init_params
+        self.n_init = n_init
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_iter_no_change = n_iter_no_change
+        self.validation_fraction = validation_fraction
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.checkpoint = checkpoint
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.client = client
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Fit to X (n, d). `X_val` are rows to stop early on, in place of `validation_fraction`.
+
+        `y` is ignored, and `progress` is called as (stage, done, total or None).
+        """
+        options.check_parameters(self)
+        # The work is done on a copy, so that a failure leaves an earlier fit as it was.
+        twin = copy(self)
+        twin.client = self.client
+        twin._fit(X, sample_weight, X_val, progress or silent)
+        vars(self).clear()
+        vars(self).update(vars(twin))
+        if not self.converged_:
+            message = f"EM was still gaining after {self.n_iter_} passes. Raise max_iter or tol."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """The exact log-density of each row, (n,). Past 2^20 paths, use `lower_bound_samples`."""
+        return self._per_row(self._exact_density, X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The weighted mean of `score_samples`."""
+        check_is_fitted(self)
+        total = weight = 0.0
+        for chunk in chunks_for(self, X, sample_weight):
+            rows, weights = _deep_data.positive(*chunk)
+            total += weights @ self._on_rows(self._exact_density, rows) if len(rows) else 0
+            weight += weights.sum()
+        if weight == 0:
+            raise ValueError("sample_weight is all zero: at least one weight must be positive")
+        return float(total / weight)
+
+    def lower_bound_samples(self, X: Any) -> np.ndarray:
+        """A lower bound on each row's log-density, (n,), that does not visit every path.
+
+        It sums the best path that coordinate ascent finds, and those that differ in one node.
+        """
+        return self._per_row(
+            lambda rows: self._search().lower_bound(self._model, rows) + self._whitening.log_det, X
+        )
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's most probable path as `search` finds it, (n,).
+
+        A path's number is its component in ``to_mixture()``, and
+        ``numpy.unravel_index(numbers, layers)`` gives its nodes.
+        """
+
+        def best(rows: np.ndarray) -> np.ndarray:
+            paths = self._search().choose(self._model, rows, np.random.default_rng(0)).paths
+            return np.ravel_multi_index(tuple(paths.T), self._model.widths)
+
+        return self._per_row(best, X)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each path's posterior probability for each row, (n, n_paths_)."""
+        mixture = self.mixture_
+        chunks = chunks_for(self, X)
+        rows = (_deep_data.positive(rows, None)[0] for rows, _ in chunks)
+        return np.concatenate([mixture.responsibilities(r, n_jobs=self.n_jobs) for r in rows])
+
+    def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Draw rows in random order. Return them, (n, d), and their paths' numbers, (n,)."""
+        check_is_fitted(self)
+        if not isinstance(n_samples, Integral) or n_samples < 1:
+            raise ValueError(f"n_samples must be an integer >= 1, not {n_samples!r}")
+        points, paths = self._model.sample(n_samples, generator(self.random_state))
+        numbers = np.ravel_multi_index(tuple(paths.T), self._model.widths)
+        return self._whitening.restore(points), numbers
+
+    def to_mixture(self, n_components: int | None = None) -> Mixture:
+        """Fold every path, or the `n_components` heaviest, into a flat mixture, in their order."""
+        check_is_fitted(self)
+        count = self.n_paths_ if n_components is None else n_components
+        if not isinstance(count, Integral) or count < 1:
+            raise ValueError(f"n_components must be None or an integer >= 1, not {count!r}")
+        most = min(options.MAX_EXACT_PATHS, options.MAX_CELLS // (self.n_features_in_ + 1) ** 2)
+        if min(count, self.n_paths_) > most:
+            raise ValueError(
+                f"{min(count, self.n_paths_):,} paths are too many to fold: keep the heaviest, "
+                f"with to_mixture(n_components) of at most {most:,}"
+            )
+        return self._whitening.flatten(self._model, min(count, self.n_paths_))
+
+    @property
+    def mixture_(self) -> Mixture:
+        """Every path as a flat mixture, which can also condition, marginalise and impute."""
+        return self.to_mixture()
+
+    def save(self, path: PathLike) -> None:
+        """Write a file that `mixtura.load` opens."""
+        check_is_fitted(self)
+        _deep_saving.to_archive(self).write(path)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
+    def __sklearn_clone__(self) -> Self:
+        # A client is a connection: it can be shared, but neither copied nor pickled.
+        twin = super(DeepGaussianMixture, copy(self)).__sklearn_clone__()
+        twin.client = self.client
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "client": None}
+
+    def _fit(self, X: Any, sample_weight: Any, X_val: Any, progress: Progress) -> None:
+        checkpoint = _deep_saving.read_checkpoint(self)
+        seed = int(generator(self.random_state).integers(1 << 53))
+        if checkpoint is not None:
+            seed = _deep_saving.seed_of(checkpoint)
+        rng = np.random.default_rng([0, seed])
+        data = _deep_data.read(self, X, sample_weight, X_val, rng, progress)
+        fitting = Fitting(self, data, progress)
+        mark = [data.fingerprint(), data.held_out is not None] if self.checkpoint else []
+        if checkpoint is not None:
+            state = _deep_saving.resume(self, checkpoint, mark, len(data.rows))
+        else:
+            warm = self.warm_start and self.__sklearn_is_fitted__()
+            state = fitting.start(seed, (self._model, self._whitening) if warm else None)
+        for _ in fitting.rounds(state):
+            if self.checkpoint is not None:
+                self._adopt(state, False, fitting.m_step)
+                _deep_saving.to_archive(self, (state, mark)).write(self.checkpoint)
+            progress("Passes of EM", len(state.objectives), fitting.limit(state))
+        converged = fitting.converged(state) or fitting.m_step == "stochastic"
+        self._adopt(state, converged, fitting.m_step)
+
+    def _adopt(self, state: State, converged: bool, m_step: str) -> None:
+        self._model, self._whitening = state.best or state.model, state.whitening
+        self.n_paths_, self.n_parameters_ = self._model.n_paths, self._model.n_parameters
+        self.converged_, self.m_step_, self.n_iter_ = converged, m_step, len(state.objectives)
+        self.lower_bounds_, self.lower_bound_ = state.objectives, state.objectives[-1]
+        self.validation_scores_ = state.held_out
+
+    def _search(self) -> Search:
+        return options.search(self, self._model.widths, draw=False)
+
+    def _exact_density(self, rows: np.ndarray) -> np.ndarray:
+        if self.n_paths_ > options.MAX_EXACT_PATHS:
+            raise ValueError(
+                f"{self.n_paths_:,} paths are too many to sum (the limit is "
+                f"{options.MAX_EXACT_PATHS:,}): lower_bound_samples gives a bound"
+            )
+        return self._search().log_density(self._model, rows) + self._whitening.log_det
+
+    def _per_row(self, function: Callable[[np.ndarray], np.ndarray], X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return np.concatenate([self._on_rows(function, rows) for rows, _ in chunks_for(self, X)])
+
+    def _on_rows(self, function: Callable[[np.ndarray], np.ndarray], X: np.ndarray) -> np.ndarray:
+        if X.shape[1] != self.n_features_in_:
+            raise ValueError(f"X has {X.shape[1]} columns, and the model {self.n_features_in_}")
+        _deep_data.require_complete(X)
+        step, whiten = max(1, _SCORED_CELLS // (X.shape[1] + 16)), self._whitening.rows
+        blocks = (whiten(X[i : i + step], self._model.dtype) for i in range(0, len(X), step))
+        return np.concatenate([function(rows) for rows in blocks])
+
+    @classmethod
+    def _from_archive(cls, archive: Archive) -> Self:
+        return _deep_saving.from_archive(cls, archive)
+
+    def _summary(self) -> dict[str, object]:
+        summary: dict[str, object] = {
+            "layers": " x ".join(map(str, self._model.widths)),
+            "paths": self.n_paths_,
+            "path weights": "factorised" if self._model.factorised else "table",
+            "dimensions": self.n_features_in_,
+            "parameters": self.n_parameters_,
+        }
+        if hasattr(self, "feature_names_in_"):
+            summary["columns"] = ", ".join(self.feature_names_in_)
+        return summary | {
+            "M-step": self.m_step_,
+            "iterations": self.n_iter_,
+            "converged": self.converged_,
+            "mean log-likelihood": round(self.lower_bound_, 6),
+        }
