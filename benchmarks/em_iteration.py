@@ -72,7 +72,7 @@ RIVALS = {each.__name__: each for each in (sklearn, pomegranate, torchgmm, gmmx)
 def measure(fits, shape, options):
     """Median seconds for an iteration of each library, taking turns."""
     X, means = blobs(*shape, options.dtype)
-    counts = (1, 1 + options.iterations)
+    extra = {fit: 10 if fit is mixtura else options.iterations for fit in fits}
 
     def seconds(fit, rows, iterations):
         start = time.perf_counter()
@@ -81,13 +81,13 @@ def measure(fits, shape, options):
 
     for fit in fits:
         # gmmx compiles anew for each shape and number of iterations.
-        for iterations in counts if fit is gmmx else counts[:1]:
-            seconds(fit, X if fit is gmmx else X[: len(X) // 2], iterations)
+        for iterations in (1, 1 + extra[fit]) if fit is gmmx else (1,):
+            seconds(fit, X if fit is gmmx else X[: len(X) // 4], iterations)
     times = [[] for _ in fits]
     for _ in range(options.repeats):
         for fit, found in zip(fits, times, strict=True):
-            short, long = (seconds(fit, X, iterations) for iterations in counts)
-            found.append((long - short) / options.iterations)
+            short, long = (seconds(fit, X, iterations) for iterations in (1, 1 + extra[fit]))
+            found.append((long - short) / extra[fit])
     return [statistics.median(found) for found in times]
 
 
@@ -97,7 +97,7 @@ def main():
     parser.add_argument("--shapes", nargs="+", type=int, choices=range(4), default=range(4))
     parser.add_argument("--dtype", choices=["float32", "float64"], default="float32")
     parser.add_argument("--covariance", choices=["full", "diag"], default="full")
-    parser.add_argument("--iterations", type=int, default=10)
+    parser.add_argument("--iterations", type=int, default=10, help="for the other libraries")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     warnings.simplefilter("ignore")

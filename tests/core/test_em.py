@@ -37,7 +37,7 @@ def test_a_starved_component_is_put_back_to_work(kind):
 def test_a_spike_is_reseeded_unless_it_holds_an_outlier(row, recovered):
     X = np.vstack([blobs()[0], row])
     start = Mixture([1 / 3] * 3, [[4, 0], [0, 8], row], [9, 1, 1e-10])
-    fit = run_em(partial(expect, X=X), start, floor=1e-9, spike_share=2.5 / len(X))
+    fit = run_em(partial(expect, X=X), start, floor=1e-9, row_share=1 / len(X))
     assert fit.recovered == recovered
     assert (fit.mixture.weights.min() > 0.3) == recovered
 

@@ -134,5 +134,7 @@ def test_maximize_undoes_of(kind):
 def test_maximize_repairs_a_singular_scatter_but_not_an_empty_one():
     line = Moments(np.ones(1), np.zeros((1, 2)), np.ones((1, 2, 2)))
     np.testing.assert_allclose(line.maximize().covariances, 1, rtol=1e-9)
+    noise = Moments(np.ones(1), np.zeros((1, 2)), np.array([[[-1e-9, 1e-8], [1e-8, 1e-9]]]))
+    assert np.linalg.eigvalsh(noise.maximize(floor=1e-15).covariances).min() > 0
     with pytest.raises(ValueError, match="reg_covar"):
         Moments(np.ones(1), np.zeros((1, 2)), np.zeros((1, 2, 2))).maximize()

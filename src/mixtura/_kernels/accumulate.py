@@ -109,7 +109,7 @@ def write_monomials(strips: Any, frame: Any, monomials: Any, strip: int) -> None
     """Write weight times 1, u_i, then u_i u_j, to ``monomials[strip]``.
 
     `frame` is (centre, axes, full): u = axes @ (x - centre), with axes (d, d), or (d, 1) for a
-    diagonal, and j <= i if full, or else j = i. `strips` holds x and then the weight, and is spoilt.
+    diagonal, and j <= i if full, or else j = i. `strips` holds x, then the weight; it is spoilt.
     """
     centre, axes, full = frame
     d, size = len(centre), height(strips)

@@ -11,7 +11,7 @@ from mixtura._progress import Progress, silent
 from mixtura.core.expectation import expect
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
-from mixtura.core.recovery import needless_spikes, reseed
+from mixtura.core.recovery import collapsed, reseed
 
 # A component with a smaller share of the weight has no rows left.
 _STARVED = 1e-14
@@ -50,15 +50,15 @@ def run_em(
     max_iter: int = 100,
     tol: float = 1e-3,
     zero_means: bool = False,
-    spike_share: float = 0.0,
+    row_share: float = 0.0,
     previous: float = -math.inf,
     progress: Progress = silent,
 ) -> Fit:
     """Iterate from `start` until the mean log-likelihood changes by less than `tol`.
 
-    A component left without rows is re-seeded. So is one that shrinks onto a single point with
-    less than `spike_share` of the weight, but only once. `previous` is the likelihood at which an
-    earlier run stopped.
+    A component left without rows is re-seeded. Given `row_share`, an average row's share of the
+    weight, so is one that has too few rows to have a width, but only once. `previous` is the
+    likelihood at which an earlier run stopped.
     """
     mixture, moments, converged, bounds = start, None, False, list[float]()
     reseeded = np.zeros(start.n_components, int)
@@ -68,8 +68,8 @@ def run_em(
             bounds.append(moments.mean_log_likelihood)
             converged, previous = abs(bounds[-1] - previous) < tol, bounds[-1]
             lost = moments.counts <= _STARVED * moments.weight
-            if moments.counts.min() < spike_share * moments.weight:
-                lost |= needless_spikes(moments, mixture, floor, spike_share) & (reseeded == 0)
+            if row_share:
+                lost |= collapsed(moments, mixture, floor, row_share) & (reseeded == 0)
             if lost.any():
                 # One that starves again and again must not keep the others from finishing.
                 converged &= bool(reseeded[lost].min() > 2)

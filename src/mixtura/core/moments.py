@@ -8,7 +8,7 @@ from mixtura.core import covariance
 from mixtura.core.mixture import Mixture
 
 # Tried in turn, as shares of each variance, on a matrix that rounding has left indefinite.
-_JITTERS = (0.0, 1e-12, 1e-9, 1e-6, 1e-3, 1.0)
+_JITTERS = (0.0, 1e-12, 1e-9, 1e-6, 1e-3, 1.0, 1e3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,8 +125,12 @@ def _products(vectors: np.ndarray, factors: np.ndarray, ndim: int) -> np.ndarray
 
 
 def _repair(entry: np.ndarray, k: int) -> np.ndarray:
-    """The root of one entry of a stack, whose diagonal is raised in place as far as that needs."""
+    """The root of one entry of a stack, which is changed in place as far as that needs."""
     variances = covariance.diagonals(entry[None])
+    if entry.ndim == 2:
+        # When a component collapses in one step, its covariances are all rounding error.
+        bounds = np.sqrt(variances.T) * np.sqrt(variances)
+        np.clip(entry, -bounds, bounds, out=entry)
     for jitter in _JITTERS:
         variances *= 1 + jitter
         try:

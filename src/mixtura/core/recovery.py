@@ -11,22 +11,33 @@ def flat_columns(moments: Moments, floor: float | np.ndarray) -> np.ndarray:
     return moments.variances <= 1e-3 * floor
 
 
-def needless_spikes(
-    moments: Moments, mixture: Mixture, floor: float | np.ndarray, share: float
+def collapsed(
+    moments: Moments, mixture: Mixture, floor: float | np.ndarray, row_share: float
 ) -> np.ndarray:
-    """Which components sit on one point, inside a sound one, with under `share` of the weight.
+    """Which components are flat for want of rows, and lie inside a sound component, (K,).
 
-    A heavy spike is a value that the data repeats, and a distant one holds an outlier that would
-    distort any other component. Both would only form again.
+    `row_share` is an average row's share of the weight. A heavy flat component is a value that the
+    data repeats, and a distant one holds outliers that would distort any other. Both would only
+    form again.
     """
-    found = flat_columns(moments, floor).all(1)
-    needless = found & (moments.counts < share * moments.weight)
-    for k in np.flatnonzero(needless):
-        whiteners = mixture._each(mixture._whiteners)[~found]
-        gaps = moments.means[k] - mixture.means[~found]
+    d = mixture.n_features
+    rows = moments.counts / (row_share * moments.weight)
+    flat = rows < (2.5 if mixture._diagonal else d + 1.5)
+    if not flat.any():
+        return flat
+    if mixture._diagonal:
+        flat &= flat_columns(moments, floor).any(1)
+    else:
+        spreads = moments.scatters[flat] / np.maximum(moments.counts[flat], 1e-300)[:, None, None]
+        scales = np.sqrt(np.maximum(moments.variances[flat], 0) + floor)
+        correlations = spreads / scales[:, :, None] / scales[:, None]
+        flat[flat] = np.linalg.eigvalsh(correlations)[:, 0] < 1e-9
+    whiteners, means = mixture._each(mixture._whiteners)[~flat], mixture.means[~flat]
+    for k in np.flatnonzero(flat):
+        gaps = moments.means[k] - means
         z = whiteners * gaps if mixture._diagonal else np.einsum("kij,kj->ki", whiteners, gaps)
-        needless[k] = ((z * z).sum(1) < 2 * mixture.n_features + 30).any()
-    return needless
+        flat[k] = ((z * z).sum(1) < 2 * d + 30).any()
+    return flat
 
 
 def reseed(moments: Moments, lost: np.ndarray, zero_means: bool = False) -> Moments:

@@ -16,7 +16,7 @@ from mixtura.core.mixture import Mixture
 _FAR = {4: 256.0, 8: 65536.0}
 # Even then it errs by eps |W| sd, which near-collinear columns make large. Past this, or outside
 # these widths, float32 rows are scored in float64.
-_FLOAT32_CONDITION = 2e4
+_FLOAT32_CONDITION = 1e5
 _FLOAT32_WIDTHS = (1e-30, 1e30)
 
 

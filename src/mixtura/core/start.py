@@ -167,15 +167,19 @@ class Sample:
         return PackedRows((self.points - self.centre) / scale, self.weights)
 
     def _around(self, labels: np.ndarray, diagonal: bool) -> Moments:
-        """The clusters' moments. A small one is widened, as by one more row of the pooled spread.
+        """The clusters' moments. A small one is blended with d rows of the average covariance.
 
         It would otherwise start flat, and never gain another row.
         """
         moments = label_moments(self.points, labels, self.k, self.weights, diagonal=diagonal)
-        members = np.bincount(labels, minlength=self.k)
-        pooled = moments.counts @ moments.variances / moments.weight
-        extra = (members <= 2 * len(pooled)) * moments.counts / (members + 1)
-        covariance.diagonals(moments.scatters)[:] += np.outer(extra, pooled)
+        members, d = np.bincount(labels, minlength=self.k), self.points.shape[1]
+        small = np.flatnonzero((members > 0) & (members <= 2 * d))
+        if len(small):
+            used = members > 0
+            average = np.tensordot(1 / moments.counts[used], moments.scatters[used], 1) / used.sum()
+            for k in small:
+                blend = d / (d + members[k])
+                moments.scatters[k] += blend * (moments.counts[k] * average - moments.scatters[k])
         return moments
 
     def _random_moments(self, diagonal: bool) -> Moments:

@@ -118,15 +118,15 @@ class Fitting:
             e_step = partial(expect, X=table.rows, weights=table.weights, n_jobs=model.n_jobs)
         if model.verbose:
             print(f"Initialization {number}")
-        # With a floor of the user's, a spike is left alone, as scikit-learn leaves it.
-        seeks_spikes = self.automatic and model.covariance_type != "tied"
+        # With a floor of the user's, a flat component is left alone, as scikit-learn leaves it.
+        recovers = self.automatic and model.covariance_type != "tied"
         fit = run_em(
             self._reporting(e_step),
             start,
             floor=self.floor,
             max_iter=model.max_iter,
             tol=model.tol,
-            spike_share=2.5 / table.n_rows if seeks_spikes else 0.0,
+            row_share=1 / table.n_rows if recovers else 0.0,
             previous=previous,
             progress=self.progress,
         )
