@@ -9,8 +9,10 @@ from mixtura.imaging.denoiser import grid_offset
 from mixtura.imaging.filters import Components, FilterBank
 from mixtura.imaging.patches import mean_free_basis
 from mixtura.imaging.presets import Design, Tuning
+from mixtura.training import unrolled
 from mixtura.training.teacher import Teacher
 from mixtura.training.unrolled import unroll
+from mixtura.training.wiener import blend_filters, blend_in_blocks
 
 
 def random_schedule(channels, design, count=7):
@@ -32,7 +34,8 @@ def random_schedule(channels, design, count=7):
         (3, Design(4, 2, 1, 64, 64, 1, 128), 5),
     ],
 )
-def test_kernels_match_the_twin(channels, design, turn):
+def test_kernels_match_the_twin(channels, design, turn, monkeypatch):
+    monkeypatch.setattr(unrolled, "blend_filters", blend_in_blocks)
     components, weights, teacher = random_schedule(channels, design)
     rng = np.random.default_rng(1)
     noisy = (blocks((channels, 37, 45)) + rng.normal(0, 0.1, (channels, 37, 45))).astype("f")
@@ -53,5 +56,21 @@ def test_teacher_gives_the_mixtures_posterior():
     noisy = type(mixture)(mixture.weights, mixture.means, mixture.covariances + 0.09 * np.eye(63))
     coefficients, _ = noisy.sample(50, random_state=0)
     patches = torch.tensor(coefficients @ mean_free_basis(1) + 0.7).float()
-    posterior = teacher.posterior(patches, torch.full((50,), 0.3))
+    posterior = teacher.posterior(patches, torch.tensor([0.3]))
     np.testing.assert_allclose(posterior, noisy.responsibilities(coefficients), atol=1e-3)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_compiled_gradients_match_autograd(channels):
+    _, weights, teacher = random_schedule(channels, Design(4, 1, 2, 64, 64, 1, 64))
+    rng, size = np.random.default_rng(2), 64 * channels
+    arrays = rng.normal(size=(300, size)), rng.random((300, 2)), rng.normal(size=(300, 16))
+    arrays += weights["spectra"], weights["modes"], rng.random(size)
+    inputs = [torch.tensor(array, dtype=torch.float32, requires_grad=True) for array in arrays]
+    fixed = torch.tensor(rng.integers(1, 7, (300, 2))), torch.linspace(0.02, 0.3, 300)
+    upstream = torch.tensor(rng.normal(size=(300, size))).float()
+    compiled, plain = (
+        torch.autograd.grad(blend(teacher, *fixed, *inputs), inputs, upstream)
+        for blend in (blend_filters, blend_in_blocks)
+    )
+    torch.testing.assert_close(compiled, plain, atol=1e-3, rtol=1e-3)

@@ -3,7 +3,12 @@
 Patch (i, j) has its corner at (tops[i], lefts[j]), and is a row of (channel, y, x) values.
 """
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from mixtura._kernels.jit import kernel
 from mixtura._kernels.product import scratch
@@ -14,6 +19,25 @@ SIDE = 8
 AREA = SIDE * SIDE
 #: Keeps every pixel's total weight away from zero.
 MIN_WEIGHT = 1e-3
+
+
+@intrinsic
+def _add_line(_: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
+    """target[to : to + SIDE] += source[start : start + SIDE], which LLVM would not vectorise."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        line = ir.VectorType(ir.FloatType(), SIDE).as_pointer()
+        data = (
+            context.make_array(signature.args[i])(context, builder, args[i]).data for i in (0, 2)
+        )
+        into, extra = (
+            builder.bitcast(builder.gep(first, [offset]), line)
+            for first, offset in zip(data, args[1::2], strict=True)
+        )
+        total = builder.fadd(builder.load(into, align=1), builder.load(extra, align=1))
+        builder.store(total, into, align=1)
+
+    return types.none(target, types.intp, source, types.intp), emit
 
 
 @kernel
@@ -118,9 +142,7 @@ def average_patches(
             for c in range(channels + 1):
                 corner = c * plane + (tops[i] - start) * width + lefts[j]
                 for y in range(first, last):
-                    for x in range(SIDE):
-                        source = np.uint64(c * AREA + y * SIDE + x)
-                        sums[np.uint64(corner + y * width + x)] += patch[source]
+                    _add_line(sums, corner + y * width, patch, c * AREA + y * SIDE)
     for c in range(channels):
         for y in range(start, stop):
             line, seen = out[c, y], observed[c, y]

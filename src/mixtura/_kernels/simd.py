@@ -90,6 +90,20 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start fetching the cache line of element `offset` into the second-level cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        flag = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, flag(0), flag(2), flag(1)])
+
+    return types.none(array, offset), emit
+
+
+@intrinsic
 def splat(_: Any, scalar: Any) -> Any:
     """A vector of copies of a float32 or float64."""
     vector = Vector(scalar)

@@ -7,7 +7,7 @@ import numpy as np
 
 from mixtura._kernels.jit import helper, kernel
 from mixtura._kernels.product import TILE, multiply, scratch
-from mixtura._kernels.simd import LANES, fma, load, maximum, splat, store, total
+from mixtura._kernels.simd import LANES, fma, load, maximum, prefetch, splat, store, total
 from mixtura._kernels.simd_math import exp
 
 #: A log signal-to-noise ratio beyond this already gives a gain of 1.
@@ -15,9 +15,15 @@ MAX_LOG_RATIO = 30.0
 
 
 @helper
-def _copy_row(source: np.ndarray, row: int, target: np.ndarray, to: int, size: int) -> None:
+def copy_row(source: np.ndarray, row: int, target: np.ndarray, to: int, size: int) -> None:
     for j in range(0, size, LANES):
         store(target, to * size + j, load(source, row * size + j))
+
+
+@helper
+def _patch_of(slot: int, blended: int) -> np.int64:
+    # Signed 64-bit division is several times slower.
+    return np.int64(np.uint32(np.uint32(slot) // np.uint32(blended)))
 
 
 @kernel
@@ -39,7 +45,7 @@ def most_probable(
     for first in range(start, stop, batch):
         rows = min(batch, stop - first)
         for row in range(rows):
-            _copy_row(patches, members[first + row], tile, row, size)
+            copy_row(patches, members[first + row], tile, row, size)
             best[row] = np.inf
         for k in range(len(constants)):
             multiply(tile, rows, size, axes, k * size * size, size, projected)
@@ -94,29 +100,38 @@ def apply_filters(
     tile, projected = scratch(TILE * size), scratch(TILE * size)
     tile_codes, shifts = scratch(TILE * code_size), scratch(TILE * size)
     first, k = start, 0
+    sigma = scale = log_noise = np.float32(0)
+    slots = shares.reshape(shares.size)
     while first < stop:
         while ends[k] <= first:
             k += 1
         rows = min(TILE, min(stop, ends[k]) - first)
         for row in range(rows):
-            patch = order[first + row] // blended
-            _copy_row(patches, patch, tile, row, size)
+            patch = _patch_of(order[first + row], blended)
+            copy_row(patches, patch, tile, row, size)
             for j in range(0, code_size, LANES):
                 store(tile_codes, row * code_size + j, load(codes, patch * codes.shape[1] + j))
         multiply(tile, rows, size, axes, k * size * size, size, projected)
         multiply(tile_codes, rows, code_size, modes, k * code_size * size, size, shifts)
         for row in range(rows):
-            patch, rank = divmod(order[first + row], blended)
-            scale = np.float32(1) / sigmas[patch]
-            log_noise = np.float32(2) * np.log(sigmas[patch])
+            slot = order[first + row]
+            if sigmas[_patch_of(slot, blended)] != sigma:
+                sigma = sigmas[_patch_of(slot, blended)]
+                scale, log_noise = np.float32(1) / sigma, np.float32(2) * np.log(sigma)
+            # Sorted rows are scattered in memory, so ask early for this tile's outputs and the
+            # next tile's inputs.
+            later = _patch_of(order[min(first + rows + row, stop - 1)], blended)
+            prefetch(codes, later * codes.shape[1])
             for j in range(0, size, LANES):
+                prefetch(out, slot * size + j)
+                prefetch(patches, later * size + j)
                 centre = load(centres, k * size + j) * scale
                 c = load(projected, row * size + j) - centre
                 deficit = log_noise - load(spectra, k * size + j) - load(shifts, row * size + j)
                 ratio = fma(c * c, load(boost, j), exp(0 - maximum(deficit, -MAX_LOG_RATIO)))
-                filtered = fma(ratio / (ratio + 1), c, centre) * shares[patch, rank]
+                filtered = fma(ratio / (ratio + 1), c, centre) * slots[slot]
                 store(projected, row * size + j, filtered)
         multiply(projected, rows, size, inverses, k * size * size, size, tile)
         for row in range(rows):
-            _copy_row(tile, row, out, order[first + row], size)
+            copy_row(tile, row, out, order[first + row], size)
         first += rows

@@ -13,6 +13,8 @@ from mixtura.imaging.patches import Patches
 
 # Patches are divided by sigma and then squared, in float32.
 _MIN_SIGMA = 1e-7
+# Grids this many turns apart share no offset in their first passes.
+_TURNS_APART = 5
 
 
 class Denoiser(Protocol):
@@ -68,12 +70,17 @@ def grid_offset(turn: int, stride: int) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class PatchDenoiser:
-    """Passes over a sparse grid of patches. If they were `tuned` together, they only run whole."""
+    """Passes over a sparse grid of patches. If they were `tuned` together, they only run whole.
+
+    With several `views`, they run on as many shifted grids, every other one transposed, and the
+    results are averaged.
+    """
 
     passes: Sequence[Pass]
     stride: int
     margin: int
     tuned: bool = False
+    views: int = 1
 
     @classmethod
     def splitting(
@@ -112,6 +119,23 @@ class PatchDenoiser:
                 sigma = np.pad(sigma, growth, "symmetric")
             grown = self._run(passes, np.pad(planes, ((0, 0), *growth), "symmetric"), sigma, turn)
             return grown[:, :height, :width].copy()
+        total = self._run_view(passes, planes, sigma, turn, 0)
+        for view in range(1, self.views):
+            total += self._run_view(passes, planes, sigma, turn + _TURNS_APART * view, view)
+        return total if self.views == 1 else total / np.float32(self.views)
+
+    def _run_view(
+        self,
+        passes: Sequence[Pass],
+        planes: np.ndarray,
+        sigma: float | np.ndarray,
+        turn: int,
+        view: int,
+    ) -> np.ndarray:
+        # Transposing, unlike flipping, leaves the grid where a tile's neighbours have it.
+        if view % 2:
+            across = sigma.T if isinstance(sigma, np.ndarray) else sigma
+            return self._run_view(passes, planes.swapaxes(1, 2), across, turn, 0).swapaxes(1, 2)
         observed = estimate = np.require(planes, np.float32, "CWE")
         shift, memory = grid_offset(turn, self.stride), None
         for index, stage in enumerate(passes):

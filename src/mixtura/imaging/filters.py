@@ -34,7 +34,7 @@ class Components:
         """Decompose a mixture over the coefficients of `mean_free_basis`."""
         count, dimension = mixture.means.shape
         channels = dimension // (AREA - 1)
-        variances, vectors = np.linalg.eigh(mixture.covariances)
+        variances, vectors = np.linalg.eigh(mixture.full_covariances)
         variances, vectors = np.maximum(variances[:, ::-1], _MIN_VARIANCE), vectors[:, :, ::-1]
         flat = np.kron(np.eye(channels), np.full((AREA, 1), 1 / SIDE))
         axes = np.broadcast_to(flat, (count, *flat.shape)), mean_free_basis(channels).T @ vectors
@@ -100,11 +100,26 @@ class FilterBank:
 
     def __call__(self, patches: Patches, choice: Choice) -> np.ndarray:
         """Each chosen filter's estimate, times its share: (n, blended, size)."""
-        choices = choice.components.ravel()
-        ends, order = np.zeros(len(self.spectra), np.int64), np.empty(choices.size, np.int64)
-        sort_choices(choices, ends, order)
-        out = aligned(*choice.components.shape, patches.values.shape[1])
-        data = order, ends, patches.values, patches.sigmas, choice.shares, choice.codes
+        chosen = choice.components, choice.shares, choice.codes
+        return self.apply(self.arguments(patches.values, patches.sigmas, *chosen))
+
+    def arguments(
+        self,
+        values: np.ndarray,
+        sigmas: np.ndarray,
+        components: np.ndarray,
+        shares: np.ndarray,
+        codes: np.ndarray,
+    ) -> tuple[np.ndarray, ...]:
+        """What both the filtering kernel and its gradient read."""
+        ends, order = np.zeros(len(self.spectra), np.int64), np.empty(components.size, np.int64)
+        sort_choices(components.ravel(), ends, order)
         bank = self.axes, self.inverses, self.centres, self.spectra, self.modes, self.boost
-        split_range(apply_filters, choices.size, *data, *bank, out, grain=256)
+        return order, ends, values, sigmas, shares, codes, *bank
+
+    def apply(self, arguments: tuple[np.ndarray, ...]) -> np.ndarray:
+        """Run the filtering kernel."""
+        order, _, values, *_ = arguments
+        out = aligned(len(values), len(order) // len(values), values.shape[1])
+        split_range(apply_filters, len(order), *arguments, out, grain=256)
         return out

@@ -45,11 +45,12 @@ class Design:
     width: int  # Features a patch.
     blocks: int  # Rounds of mixing with the neighbours, each pass.
     hidden: int  # Units inside a block.
+    views: int = 1  # Runs on shifted grids, whose results are averaged.
 
     def __post_init__(self) -> None:
         if not all(type(value) is int and value > 0 for value in vars(self).values()):
             raise ValueError(f"{self} must be made of positive integers")
-        if self.stride > SIDE or self.blended > SIDE or self.width % PANEL:
+        if max(self.stride, self.blended, self.views) > SIDE or self.width % PANEL:
             raise ValueError(f"{self} is not a schedule that can be run")
 
     def shapes(self, n_components: int, size: int) -> dict[str, tuple[int, ...]]:
@@ -96,4 +97,4 @@ class Tuning:
             passes.append(Pass(gate, filters, pass_noise(index), float(own["blend"])))
         # The gates could reach further, but what they take from beyond this is negligible.
         margin = min(48, 2 * SIDE + design.stride * design.passes * design.blocks)
-        return PatchDenoiser(passes, design.stride, margin, tuned=True)
+        return PatchDenoiser(passes, design.stride, margin, tuned=True, views=design.views)

@@ -5,12 +5,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from mixtura._kernels.patches import SIDE
 from mixtura.imaging.network import SIGMA_RANGE
 from mixtura.imaging.patches import mean_free_basis
 from mixtura.training.optimise import Effort, minimise, to_arrays
 from mixtura.training.teacher import Teacher, noise_level
 
 _PATCHES_PER_TILE = 256
+_PATCHES_PER_LEVEL = 32
 
 
 def _mean_remover(teacher: Teacher) -> Tensor:
@@ -24,7 +26,7 @@ def train_iterated_gate(
     """Rosenbaum and Weiss's network, by KL divergence from the posterior of clean patches."""
     (count, size), device = teacher.variances.shape, teacher.device
     batch = effort.batch_size * _PATCHES_PER_TILE
-    sigmas = torch.full((batch,), SIGMA_RANGE[0], device=device)
+    sigmas = torch.full((1,), SIGMA_RANGE[0], device=device)
     # The variances span decades, and descent is slow unless the inputs are whitened.
     variances, axes = torch.linalg.eigh(teacher.covariance().cpu())
     whitening = (axes * (variances.clamp(min=0) + SIGMA_RANGE[0] ** 2).rsqrt()).to(device)
@@ -37,7 +39,7 @@ def train_iterated_gate(
     }
 
     def loss(_: Tensor) -> Tensor:
-        patches = teacher.clean_patches(batch)
+        patches = teacher.crops(batch, SIDE).flatten(1)
         hidden = (patches @ whitening @ weights["filters"] + weights["filter_bias"]).square()
         logits = hidden @ weights["head"] + weights["head_bias"]
         return cross_entropy(logits, teacher.posterior(patches, sigmas))
@@ -63,17 +65,19 @@ def train_noise_aware_gate(
 
     def loss(_: Tensor) -> Tensor:
         # Later passes assume less noise than the first, and their patches hold less still.
-        draws = torch.rand(2, batch, 1, device=device)
-        sigmas = (teacher.sigmas(batch)[:, None] * 4 ** -draws[0]).clamp(min=SIGMA_RANGE[0])
-        clean = teacher.clean_patches(batch)
-        patches = clean + sigmas * (2 * draws[1]).clamp(max=1) * torch.randn_like(clean)
+        levels = teacher.sigmas(batch // _PATCHES_PER_LEVEL)
+        levels = (levels * 4 ** -torch.rand_like(levels)).clamp(min=SIGMA_RANGE[0])
+        sigmas = levels[:, None].expand(-1, _PATCHES_PER_LEVEL).reshape(-1, 1)
+        clean = teacher.crops(batch, SIDE).flatten(1)
+        strengths = sigmas * (2 * torch.rand_like(sigmas)).clamp(max=1)
+        patches = clean + strengths * torch.randn_like(clean)
         squares = (patches @ remover / sigmas @ weights["filters"]).square()
         hidden = (squares @ weights["pools"].square()).log1p() @ weights["embed"]
         hidden = (
             hidden + weights["embed_bias"] + noise_level(sigmas) * weights["embed_level"]
         ).relu()
         logits = hidden @ weights["head"] + weights["head_bias"]
-        return cross_entropy(logits, teacher.posterior(patches, sigmas[:, 0]))
+        return cross_entropy(logits, teacher.posterior(patches, levels))
 
     minimise(loss, weights, ["filters", "embed", "head"], effort, "training the noise-aware gate")
     return to_arrays(weights | {"filters": remover @ weights["filters"]})

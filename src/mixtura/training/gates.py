@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mixtura._progress import Progress
+from mixtura.imaging.presets import PRESETS
 from mixtura.imaging.prior import PatchPrior
 from mixtura.training.distil import train_iterated_gate, train_noise_aware_gate
 from mixtura.training.optimise import Effort, open_device, seeded
@@ -13,7 +14,7 @@ from mixtura.training.tune import DESIGNS, tune
 
 # Small batches are noisy, and a trained schedule should not be shaken out of what it knows.
 _FULL_RATE_BATCH = 16
-_RESUMED_RATE = 0.4
+_RESUMED_RATE = 0.6
 
 
 def train_gates(
@@ -36,10 +37,19 @@ def train_gates(
         if gate_steps:
             networks["iterated"] = train_iterated_gate(teacher, effort)
             networks["noise-aware"] = train_noise_aware_gate(teacher, effort)
-        for preset in presets if tune_steps else ():
+        for preset in PRESETS if tune_steps else ():
+            if preset not in presets:
+                continue
+            design, start = DESIGNS[preset], tunings.get(preset)
             rate = effort.rate * min(1, batch_size / _FULL_RATE_BATCH) ** 0.5
-            rate *= _RESUMED_RATE if preset in tunings else 1
-            start = tunings.get(preset, DESIGNS[prior.channels][preset])
+            if start is not None:
+                design, rate = start.design, rate * _RESUMED_RATE
+            elif preset == "best" and "balanced" in tunings:
+                start = (
+                    tunings["balanced"]
+                    if tunings["balanced"].design == DESIGNS["balanced"]
+                    else None
+                )
             tuning = replace(effort, steps=tune_steps, rate=rate)
-            tunings[preset] = tune(teacher, start, tuning, f"tuning {preset}")
+            tunings[preset] = tune(teacher, design, start, tuning, f"tuning {preset}")
     return PatchPrior._assemble(prior._components, networks, tunings, prior._history)

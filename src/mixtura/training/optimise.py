@@ -107,15 +107,23 @@ def minimise(
                 widening = max(1, matrix.shape[-1] / matrix.shape[-2]) ** 0.5
                 matrix -= rate * (widening * direction + _DECAY * matrix)
 
-    run: Callable[[], None] = step
+    run = _replayed(step) if on_gpu else step
     for done in range(effort.steps):
         part = (done + 0.5) / effort.steps
         fraction.fill_(part)
         rate.fill_(effort.rate * min(part / _WARM_UP, 1, (1 - part) / _COOL_DOWN))
-        if on_gpu and done == _EAGER_STEPS:
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph):
-                step()
-            run = graph.replay
         run()
         effort.progress(stage, done + 1, effort.steps)
+
+
+def _replayed(step: Callable[[], None]) -> Callable[[], None]:
+    """Record `step` as a CUDA graph, after the few plain runs that set its buffers up."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(_EAGER_STEPS):
+            step()
+    with torch.cuda.graph(graph, stream=stream):
+        step()
+    torch.cuda.synchronize()
+    return graph.replay

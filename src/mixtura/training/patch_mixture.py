@@ -1,5 +1,7 @@
 """Fitting the mixture of a patch prior."""
 
+import warnings
+
 import numpy as np
 
 from mixtura._progress import Progress
@@ -14,6 +16,7 @@ _PATCHES_PER_COMPONENT = 200
 _MIN_BATCHES = 10
 # The deep fit holds its patches in memory.
 _MAX_DEEP_VALUES = 1 << 26
+_MIN_DEEP_PASSES = 4
 
 
 def fit_flat(
@@ -43,10 +46,21 @@ def fit_deep(
     progress: Progress,
 ) -> Mixture:
     """A deep mixture, folded into its heaviest `n_components` paths."""
+    from sklearn.exceptions import ConvergenceWarning
+
     from mixtura.models.deep import DeepGaussianMixture
 
     size = bank.tiles.shape[1] * 64
-    patches = bank.patches(min(n_patches, _MAX_DEEP_VALUES // size), rng)
+    patches = bank.patches(
+        max(2, min(n_patches // _MIN_DEEP_PASSES, _MAX_DEEP_VALUES // size)), rng
+    )
     patches += rng.standard_normal(patches.shape, np.float32) * np.float32(_FLOOR**0.5)
-    model = DeepGaussianMixture(layers, max_iter=30, random_state=int(rng.integers(2**31)))
-    return model.fit(patches, progress=progress).to_mixture(n_components)
+    passes = max(_MIN_DEEP_PASSES, n_patches // len(patches))
+    model = DeepGaussianMixture(
+        layers, init_params="scales", max_iter=passes, random_state=int(rng.integers(2**31))
+    )
+    with warnings.catch_warnings():
+        # The fit is meant to stop after `n_patches`, whether or not it has converged.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        model.fit(patches, progress=progress)
+    return model.to_mixture(n_components)

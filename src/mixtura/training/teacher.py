@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mixtura.imaging.filters import Components
+from mixtura.imaging.filters import Components, FilterBank
 from mixtura.imaging.network import SIGMA_RANGE, TYPICAL_SIGMA
 
 # Quantiles of the training noise: the whole range, but mostly where denoising is asked for.
@@ -25,11 +25,11 @@ class Teacher:
             return torch.tensor(array, dtype=torch.float32, device=device)
 
         self.device, self.channels = device, components.channels
+        self.bank = FilterBank.of(components)
         self.tiles = torch.from_numpy(tiles).to(device)
         self.axes, self.centres = tensor(components.axes), tensor(components.centres)
         self.variances = tensor(components.variances)
         self.log_weights = tensor(np.log(np.maximum(components.weights, 1e-12)))
-        self._all_axes = self.axes.transpose(0, 1).flatten(1)
         grid = np.linspace(0, 1, 1025)
         self._sigmas = tensor(np.exp(np.interp(grid, _QUANTILES[0], np.log(_QUANTILES[1]))))
 
@@ -38,7 +38,7 @@ class Teacher:
         bands = torch.arange(count, device=self.device) + torch.rand(count, device=self.device)
         return self._sigmas[(bands * (len(self._sigmas) - 1) / count).long()]
 
-    def augment(self, squares: Tensor) -> Tensor:
+    def _augment(self, squares: Tensor) -> Tensor:
         """Flip, transpose and rescale each of (n, channels, side, side) at random."""
         draws = torch.rand(4, len(squares), 1, 1, 1, device=self.device)
         squares = squares.float() * ((2 * draws[0] - 1) * _CONTRAST_JITTER).exp()
@@ -46,27 +46,26 @@ class Teacher:
         squares = torch.where(draws[2] < 0.5, squares.flip(3), squares)
         return torch.where(draws[3] < 0.5, squares.mT, squares).contiguous()
 
-    def clean_tiles(self, count: int) -> Tensor:
-        """Random tiles, (count, channels, side, side)."""
-        return self.augment(
-            self.tiles[torch.randint(len(self.tiles), (count,), device=self.device)]
-        )
-
-    def clean_patches(self, count: int) -> Tensor:
-        """Random patches, (count, size)."""
-        windows = self.tiles.unfold(2, 8, 1).unfold(3, 8, 1)
+    def crops(self, count: int, side: int) -> Tensor:
+        """Random squares, (count, channels, side, side)."""
+        windows = self.tiles.unfold(2, side, 1).unfold(3, side, 1)
         tile, top, left = (
             torch.randint(windows.shape[axis], (count,), device=self.device) for axis in (0, 2, 3)
         )
-        return self.augment(windows[tile, :, top, left]).flatten(1)
+        return self._augment(windows[tile, :, top, left])
 
     def posterior(self, patches: Tensor, sigmas: Tensor, *, clean: bool = False) -> Tensor:
-        """p(component | patch) under noise; for `clean` patches, from the expected log-density."""
-        noise = sigmas[:, None, None].square()
-        deviations = (patches @ self._all_axes).unflatten(1, self.centres.shape) - self.centres
-        energies = deviations.square() + noise if clean else deviations.square()
-        spread = self.variances + noise
-        return (self.log_weights - (energies / spread + spread.log()).sum(2) / 2).softmax(1)
+        """p(component | patch) for equal groups of patches, one for each of the noise `sigmas`.
+
+        For `clean` patches, it comes from their expected log-density once noise is added.
+        """
+        noise = sigmas[:, None].square()
+        precisions = 1 / (self.variances[:, None] + noise)  # (components, groups, size)
+        constants = (precisions * noise if clean else 0) - precisions.log()
+        squares = (patches @ self.axes).sub_(self.centres[:, None]).square_()
+        energies = squares.unflatten(1, (len(sigmas), -1)) @ precisions[..., None]
+        costs = (energies[..., 0] + constants.sum(2, keepdim=True)).flatten(1)
+        return (self.log_weights - costs.T / 2).softmax(1)
 
     def covariance(self) -> Tensor:
         """The covariance of all mean-free patches, (size, size)."""

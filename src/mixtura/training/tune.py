@@ -1,6 +1,7 @@
 """Training a preset's gates and filters together, for the error of the restored image."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -11,20 +12,15 @@ from mixtura.imaging.gates import CODE_SIZE
 from mixtura.imaging.presets import SHARED_WEIGHTS, Design, Tuning
 from mixtura.training.optimise import Effort, minimise, to_arrays
 from mixtura.training.teacher import Teacher
+from mixtura.training.tiles import TILE_SIDE
 from mixtura.training.unrolled import Grid, Stage, unroll
 
-#: By channels, then preset.
+_BALANCED = Design(stride=4, passes=3, blended=2, filters=128, width=64, blocks=2, hidden=64)
+#: "best" keeps the stride, filters and width of "balanced", so that it can grow out of it.
 DESIGNS = {
-    1: {
-        "fast": Design(stride=4, passes=1, blended=2, filters=128, width=64, blocks=2, hidden=64),
-        "balanced": Design(4, 3, 2, 128, 64, 2, 64),
-        "best": Design(3, 4, 3, 256, 128, 4, 256),
-    },
-    3: {
-        "fast": Design(4, 1, 1, 128, 64, 2, 64),
-        "balanced": Design(4, 2, 2, 192, 64, 3, 128),
-        "best": Design(3, 3, 2, 256, 128, 4, 256),
-    },
+    "fast": replace(_BALANCED, passes=1),
+    "balanced": _BALANCED,
+    "best": replace(_BALANCED, passes=5, blended=3, blocks=3, hidden=128, views=3),
 }
 
 _MATRICES = "filters", "embed", "expand", "reduce", "head"
@@ -32,6 +28,7 @@ _MATRICES = "filters", "embed", "expand", "reduce", "head"
 _GUIDANCE = 0.05
 _GUIDED_PART = 0.4
 _GUIDED_EVERY = 4
+_WHOLE_TILES_FROM = 8
 # An error this far below the noise variance is not worth chasing.
 _ERROR_FLOOR = 0.02
 
@@ -62,37 +59,53 @@ def _first_weights(teacher: Teacher, design: Design) -> dict[str, Tensor]:
 def _guidance(teacher: Teacher, stage: Stage, clean: Tensor) -> Tensor:
     some = slice(1, None, _GUIDED_EVERY)
     patches = Grid(stage.grid.rows[some], stage.grid.columns[some]).cut(clean).flatten(3)
-    sigmas = stage.sigmas[:, None, None].expand(patches.shape[:3])
-    posterior = teacher.posterior(patches.flatten(0, 2), sigmas.flatten(), clean=True)
+    posterior = teacher.posterior(patches.flatten(0, 2), stage.sigmas, clean=True)
     return cross_entropy(stage.logits[:, some, some].flatten(0, 2), posterior)
 
 
-def tune(teacher: Teacher, start: Design | Tuning, effort: Effort, stage: str) -> Tuning:
-    """Train a schedule from nothing, or go on from one that is already trained."""
-    fresh = isinstance(start, Design)
-    if isinstance(start, Design):
-        design, weights = start, _first_weights(teacher, start)
-    else:
-        design, weights = (
-            start.design,
-            {k: torch.tensor(w).float() for k, w in start.weights.items()},
-        )
+def _inherit(weights: dict[str, Tensor], start: Tuning) -> None:
+    """Put a trained schedule inside the weights of one that is at least as large.
+
+    New blocks and units add nothing at first, and a new pass repeats the last one's decisions.
+    """
+    passes = start.design.passes
+    for name, array in start.weights.items():
+        weights[name][tuple(map(slice, array.shape))] = torch.tensor(array)
+    if passes < len(weights["blend"]):
+        for name in ("filters", "pools", "head", "head_bias", "log_boost"):
+            weights[name][passes:] = weights[name][passes - 1]
+        weights["embed"][passes:] = weights["embed_level"][passes:] = 0
+        weights["blend"][passes - 1 : -1] = 0.1
+
+
+def tune(
+    teacher: Teacher, design: Design, start: Tuning | None, effort: Effort, stage: str
+) -> Tuning:
+    """Train a schedule, from nothing or from a `start` whose design fits inside this one."""
+    weights = _first_weights(teacher, design)
+    if start is not None:
+        _inherit(weights, start)
     # A part common to all components lets the rare ones learn from the rest.
     common = {f"common {name}": torch.zeros(weights[name].shape[1:]) for name in SHARED_WEIGHTS}
     trained = {name: tensor.to(teacher.device) for name, tensor in (weights | common).items()}
+
+    # A small batch is cut into quarters, which show more scenes and noise levels for the same work.
+    cuts = 1 if effort.batch_size >= _WHOLE_TILES_FROM else 2
+    count, side = effort.batch_size * cuts**2, TILE_SIDE // cuts
 
     def combined() -> dict[str, Tensor]:
         sums = {name: trained[name] + trained[f"common {name}"] for name in SHARED_WEIGHTS}
         return {name: trained[name] for name in weights} | sums
 
     def loss(fraction: Tensor) -> Tensor:
-        clean, sigmas = teacher.clean_tiles(effort.batch_size), teacher.sigmas(effort.batch_size)
+        clean, sigmas = teacher.crops(count, side), teacher.sigmas(count)
         noisy = clean + sigmas[:, None, None, None] * torch.randn_like(clean)
         shift = torch.randint(design.stride, (2,), device=teacher.device)
         stages = list(unroll(teacher, design, combined(), noisy, sigmas, shift))
         errors = (stages[-1].estimate - clean).square().mean((1, 2, 3))
         total = (errors / sigmas.square() + _ERROR_FLOOR).log().mean()
-        if fresh:
+        # A recorded GPU step cannot branch, so there the guidance only loses its weight.
+        if start is None and (fraction.is_cuda or fraction < _GUIDED_PART):
             guidance = sum(_guidance(teacher, stage, clean) for stage in stages) / len(stages)
             total = total + _GUIDANCE * (1 - fraction / _GUIDED_PART).clamp(min=0) * guidance
         return total

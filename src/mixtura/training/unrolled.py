@@ -8,13 +8,13 @@ from torch import Tensor
 from torch.nn.functional import conv2d, linear
 
 from mixtura._kernels.patches import AREA, MIN_WEIGHT, SIDE
-from mixtura._kernels.wiener import MAX_LOG_RATIO
 from mixtura.imaging.denoiser import grid_offset
 from mixtura.imaging.gates import CODE_SIZE
 from mixtura.imaging.patches import base_reach, grid_size
 from mixtura.imaging.presets import SHARED_WEIGHTS, Design, pass_noise
 from mixtura.training.optimise import Tensors
 from mixtura.training.teacher import Teacher, noise_level
+from mixtura.training.wiener import blend_filters
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,17 @@ class Grid:
 
     def cut(self, images: Tensor) -> Tensor:
         """(batch, channels, height, width) to (batch, m, n, channels, AREA)."""
-        values = images.flatten(2).index_select(2, self._pixels(images.shape[3]))
+        values = images.flatten(2).gather(
+            2, self._pixels(images.shape[3]).expand(*images.shape[:2], -1)
+        )
         return values.unflatten(2, (len(self.rows), len(self.columns), AREA)).movedim(1, 3)
 
     def add_up(self, patches: Tensor, height: int, width: int) -> Tensor:
         """The adjoint of `cut`."""
         values = patches.movedim(3, 1).flatten(2)
         sums = values.new_zeros(*values.shape[:2], height * width)
-        return sums.index_add(2, self._pixels(width), values).unflatten(2, (height, width))
+        sums = sums.scatter_add(2, self._pixels(width).expand_as(values), values)
+        return sums.unflatten(2, (height, width))
 
 
 @dataclass(frozen=True)
@@ -82,49 +85,6 @@ def _gate(own: Tensors, values: Tensor, levels: Tensor, memory: Tensor | None) -
     return hidden
 
 
-def _group(components: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Lay the choices out in equal blocks of one component each, so that one product serves all.
-
-    Returns each choice's place, and each block's component. The shapes depend on no values.
-    """
-    size = 64 if len(components) >= 128 * count else 16
-    ordered, order = components.to(torch.int16).sort()
-    firsts = torch.searchsorted(ordered, torch.arange(count + 1, device=order.device).short())
-    blocks = (firsts.diff() + size - 1) // size
-    ends = blocks.cumsum(0)
-    moves = (ends - blocks) * size - firsts[:-1]
-    places = torch.arange(len(order), device=order.device) + moves[ordered.long()]
-    numbers = torch.arange(len(order) // size + count, device=order.device)
-    owners = torch.searchsorted(ends, numbers, right=True).clamp(max=count - 1)
-    return torch.empty_like(order).scatter_(0, order, places), owners[:, None].expand(-1, size)
-
-
-def _filter(
-    teacher: Teacher, own: Tensors, values: Tensor, sigmas: Tensor, codes: Tensor, chosen: Tensor
-) -> Tensor:
-    """Each chosen component's estimate, (patches, blended, size)."""
-    places, owners = _group(chosen.flatten(), len(teacher.axes))
-    # Spare places take any patch, and their results go unread. Spreading them avoids contention.
-    sources = torch.arange(owners.numel(), device=places.device) % len(values)
-    sources.scatter_(0, places, torch.arange(len(places), device=places.device) // chosen.shape[1])
-    values, sigmas, codes = (
-        tensor.index_select(0, sources).unflatten(0, owners.shape)
-        for tensor in (values, sigmas, codes)
-    )
-    axes, centres, spectra, modes = (
-        tensor.index_select(0, owners[:, 0])
-        for tensor in (teacher.axes, teacher.centres, own["spectra"], own["modes"])
-    )
-    centres = centres[:, None] / sigmas
-    c = torch.baddbmm(centres, values, axes, beta=-1)
-    log_ratio = torch.baddbmm(spectra[:, None] - 2 * sigmas.log(), codes, modes)
-    spread = torch.addcmul(
-        log_ratio.clamp(max=MAX_LOG_RATIO).exp() + 1, c * c, own["log_boost"].exp()
-    )
-    filtered = (centres + c - c / spread) @ axes.mT
-    return filtered.flatten(0, 1).index_select(0, places).unflatten(0, chosen.shape)
-
-
 def unroll(
     teacher: Teacher, design: Design, weights: Tensors, noisy: Tensor, sigmas: Tensor, shift: Tensor
 ) -> Iterator[Stage]:
@@ -145,9 +105,9 @@ def unroll(
         codes, window, logits = outputs.split([CODE_SIZE, AREA, len(teacher.axes)], 3)
         best, chosen = logits.topk(min(design.blended, logits.shape[3]))
 
-        rows = values, noise.expand(*values.shape[:3], 1), codes, chosen
-        filtered = _filter(teacher, own, *(tensor.flatten(0, 2) for tensor in rows))
-        filtered = (filtered * best.softmax(3).flatten(0, 2)[..., None]).sum(1)
+        rows = chosen, noise[..., 0].expand(values.shape[:3]), values, best.softmax(3), codes
+        bank = own["spectra"], own["modes"], own["log_boost"].exp()
+        filtered = blend_filters(teacher, *(tensor.flatten(0, 2) for tensor in rows), *bank)
         restored = torch.addcmul(bases, filtered.view(patches.shape), noise[..., None])
 
         window = window.sigmoid()[:, :, :, None] + MIN_WEIGHT

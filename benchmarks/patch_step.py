@@ -1,0 +1,63 @@
+"""Each stage of one patch step, as a share of the processor's float32 matrix-product rate."""
+
+import os
+
+import numpy as np
+from common import median_times, print_table
+from denoising_data import clean_images, noisy
+from threadpoolctl import threadpool_limits
+
+import mixtura as mx
+from mixtura.imaging.patches import Patches
+
+SIGMA = 25 / 255
+
+
+def stages():
+    """{name: (callable, multiplications)} for the first pass of the default preset."""
+    prior = mx.PatchPrior.bundled("grey")
+    planes = noisy(0, clean_images("bsd68", 68)[0], SIGMA)[None].astype(np.float32)
+    denoiser, tuning = prior._denoiser("balanced"), prior._tunings["balanced"]
+    first, exact = denoiser.passes[0], prior._patch_gate("exact")
+    patches = Patches.cut(planes, SIGMA, denoiser.stride, (0, 0))
+    choice = first.gate(patches, None)
+    filtered = first.filters(patches, choice)
+    count, size = patches.values.shape
+    layers = "filters", "pools", "embed", "taps", "expand", "reduce", "head"
+    gate = sum(tuning.weights[name][0].size for name in layers)
+    one_filter = 2 * size**2 + tuning.weights["modes"][0].size
+    square = np.ones((1536, 1536), np.float32)
+    return {
+        "cutting patches": (
+            lambda: Patches.cut(planes, SIGMA, denoiser.stride, (0, 0)),
+            count * size,
+        ),
+        "context gate": (lambda: first.gate(patches, None), count * gate),
+        "exact gate": (lambda: exact(patches, None), count * prior._components.axes.size),
+        "filtering": (lambda: first.filters(patches, choice), choice.shares.size * one_filter),
+        "aggregation": (
+            lambda: patches.average(filtered, choice.codes, planes, 0),
+            filtered.size + count * size,
+        ),
+        "matrix product": (lambda: square @ square, len(square) ** 3),
+    }
+
+
+def main():
+    work, columns = stages(), []
+    for threads in (1, 2):
+        os.environ["OMP_NUM_THREADS"] = str(threads)
+        with threadpool_limits(threads):
+            # One after the other, since BLAS threads spin for a while after a product.
+            seconds = {name: median_times({name: run}, 7)[name] for name, (run, _) in work.items()}
+        rates = {name: count / seconds[name] for name, (_, count) in work.items()}
+        peak = rates["matrix product"]
+        print(f"{threads} thread(s): {peak / 1e9:.1f} G multiply-adds a second")
+        columns += [[f"{1e3 * seconds[name]:.1f}" for name in work]]
+        columns += [[f"{rates[name] / peak:.0%}" for name in work]]
+    header = ["Stage", "ms, 1 thread", "Share", "ms, 2 threads", "Share"]
+    print_table(header, zip(work, *columns, strict=True))
+
+
+if __name__ == "__main__":
+    main()

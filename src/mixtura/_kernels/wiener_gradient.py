@@ -1,0 +1,82 @@
+"""The gradients of `wiener.apply_filters`, for tuning a prior."""
+
+import numpy as np
+
+from mixtura._kernels.jit import kernel
+from mixtura._kernels.product import TILE, multiply, scratch
+from mixtura._kernels.simd import LANES, fma, load, maximum, splat, store, total
+from mixtura._kernels.simd_math import exp
+from mixtura._kernels.wiener import MAX_LOG_RATIO, copy_row
+
+
+@kernel
+def filter_gradients(
+    start: int,
+    stop: int,
+    order: np.ndarray,
+    ends: np.ndarray,
+    patches: np.ndarray,
+    sigmas: np.ndarray,
+    shares: np.ndarray,
+    codes: np.ndarray,
+    axes: np.ndarray,
+    inverses: np.ndarray,
+    centres: np.ndarray,
+    spectra: np.ndarray,
+    modes: np.ndarray,
+    boost: np.ndarray,
+    plain_modes: np.ndarray,
+    upstream: np.ndarray,
+    by_choice: tuple[np.ndarray, np.ndarray, np.ndarray],
+    by_component: tuple[np.ndarray, np.ndarray, np.ndarray],
+) -> None:
+    """Pull `upstream` (patches, size), the gradient of the blend, back through some components.
+
+    `by_choice` is filled with the gradients of each choice's patch, code and share. Those of each
+    component's spectrum, modes and boost are added to `by_component`.
+    """
+    d_patches, d_codes, d_shares = by_choice
+    d_spectra, d_modes, d_boost = by_component
+    size, blended, code_size = patches.shape[1], shares.shape[1], modes.shape[2]
+    tile, projected, pulled = scratch(TILE * size), scratch(TILE * size), scratch(TILE * size)
+    tile_codes, shifts = scratch(TILE * code_size), scratch(TILE * size)
+    for k in range(start, stop):
+        for first in range(ends[k - 1] if k else 0, ends[k], TILE):
+            rows = min(TILE, ends[k] - first)
+            for row in range(rows):
+                patch = order[first + row] // blended
+                copy_row(patches, patch, tile, row, size)
+                copy_row(upstream, patch, shifts, row, size)
+                copy_row(codes, patch, tile_codes, row, code_size)
+            multiply(tile, rows, size, axes, k * size * size, size, projected)
+            multiply(shifts, rows, size, axes, k * size * size, size, pulled)
+            multiply(tile_codes, rows, code_size, modes, k * code_size * size, size, shifts)
+            for row in range(rows):
+                patch, rank = divmod(order[first + row], blended)
+                scale, log_noise = np.float32(1) / sigmas[patch], 2 * np.log(sigmas[patch])
+                agreement = splat(np.float32(0))
+                for j in range(0, size, LANES):
+                    at, own = row * size + j, k * size + j
+                    centre = load(centres, own) * scale
+                    c = load(projected, at) - centre
+                    deficit = log_noise - load(spectra, own) - load(shifts, at)
+                    prior = exp(0 - maximum(deficit, -MAX_LOG_RATIO))
+                    loss = 1 / fma(c * c, load(boost, j), prior + 1)  # 1 - gain
+                    agreement = fma(load(pulled, at), fma(1 - loss, c, centre), agreement)
+                    d_filtered = load(pulled, at) * shares[patch, rank]
+                    d_ratio = d_filtered * c * loss * loss
+                    store(pulled, at, fma(d_filtered, 1 - loss, d_ratio * c * load(boost, j) * 2))
+                    store(shifts, at, d_ratio * prior)
+                    store(d_spectra, own, fma(d_ratio, prior, load(d_spectra, own)))
+                    store(d_boost, own, fma(d_ratio, c * c, load(d_boost, own)))
+                d_shares[patch, rank] = total(agreement)
+                for m in range(code_size):
+                    overlap = splat(np.float32(0))
+                    for j in range(0, size, LANES):
+                        d_shift, own = load(shifts, row * size + j), (k * code_size + m) * size + j
+                        overlap = fma(d_shift, load(plain_modes, own), overlap)
+                        store(d_modes, own, fma(d_shift, codes[patch, m], load(d_modes, own)))
+                    d_codes[patch, rank, m] = total(overlap)
+            multiply(pulled, rows, size, inverses, k * size * size, size, tile)
+            for row in range(rows):
+                copy_row(tile, row, d_patches, order[first + row], size)

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mixtura._kernels.jit import kernel
+from mixtura._kernels.product import TILE, multiply, pack
+from mixtura._kernels.simd import lanes, load, store
+from mixtura._kernels.simd_math import exp, log
+
+
+@kernel
+def exp_and_log(x, y, exps, logs):
+    for at in range(0, x.size, lanes(x)):
+        store(exps, at, exp(load(x, at)))
+        store(logs, at, log(load(y, at)))
+
+
+@kernel
+def product(a, rows, b, c):
+    multiply(a, rows, a.shape[1], b, 0, c.shape[1], c)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_exp_and_log_match_numpy(dtype):
+    info = np.finfo(dtype)
+    x = np.linspace(np.log(info.tiny) + 1, np.log(info.max) - 1, 4096).astype(dtype)
+    x[:3] = -np.inf, 2 * x[0], np.nan
+    y = np.geomspace(info.tiny, info.max / 2, 4096).astype(dtype)
+    exps, logs = np.empty_like(x), np.empty_like(y)
+    exp_and_log(x, y, exps, logs)
+    np.testing.assert_allclose(exps, np.exp(x), rtol=8 * info.eps)
+    np.testing.assert_allclose(logs, np.log(y), rtol=8 * info.eps)
+
+
+@given(rows=st.integers(1, TILE), depth=st.integers(1, 70), panels=st.integers(1, 3))
+def test_product_matches_numpy(rows, depth, panels):
+    rng = np.random.default_rng(0)
+    a, b = rng.random((TILE, depth), np.float32), rng.random((depth, 64 * panels), np.float32)
+    c = np.empty((TILE, 64 * panels), np.float32)
+    product(a, rows, pack(b), c)
+    np.testing.assert_allclose(c[:rows], a[:rows] @ b, rtol=1e-5)

@@ -1,0 +1,82 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from oracle_patches import blocks, random_mixture
+
+import mixtura as mx
+from mixtura._archive import Archive
+
+NOISY = (blocks((1, 24, 24)) + np.random.default_rng(0).normal(0, 0.1, (1, 24, 24))).astype("f")
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_prior_gives_its_mixture_back(channels):
+    mixture = random_mixture(3, channels, spread=0.1)
+    back = mx.PatchPrior(mixture).mixture
+    np.testing.assert_allclose(back.covariances, mixture.covariances, atol=1e-7)
+    np.testing.assert_allclose(back.means, mixture.means, atol=1e-6)
+
+
+def test_a_diagonal_mixture_is_a_prior_too():
+    variances = np.geomspace(1, 1e-3, 63)[None]
+    diagonal = mx.Mixture([1.0], np.zeros((1, 63)), variances, "diag")
+    np.testing.assert_allclose(
+        mx.PatchPrior(diagonal).mixture.covariances[0], np.diag(*variances), atol=1e-6
+    )
+
+
+def test_mistakes_are_named():
+    prior = mx.PatchPrior(random_mixture())
+    with pytest.raises(ValueError, match="63 or 189"):
+        mx.PatchPrior(mx.Mixture([1.0], np.zeros((1, 2)), np.eye(2)[None]))
+    with pytest.raises(ValueError, match="gates are exact, not 'context'"):
+        prior.with_gate("context")
+    with pytest.raises(ValueError, match="fast, balanced, best"):
+        prior._denoiser("quick")
+    with pytest.raises(ValueError, match="grey and colour"):
+        mx.PatchPrior.bundled("sepia")
+
+
+def test_saving_keeps_the_gate_and_the_results(saved, tmp_path):
+    prior = mx.load(saved / "PatchPrior-v1.mixtura").with_gate("iterated")
+    prior.save(tmp_path / "prior")
+    back = mx.load(tmp_path / "prior")
+    assert back.gate == "iterated"
+    assert back._summary() == prior._summary()
+    for gate in prior.gates:
+        results = (p.with_gate(gate)._denoiser("fast").denoise(NOISY, 0.1) for p in (prior, back))
+        np.testing.assert_array_equal(*results)
+
+
+def test_the_first_format_still_opens(saved):
+    prior, expected = mx.load(saved / "PatchPrior-v1.mixtura"), np.load(saved / "PatchPrior-v1.npz")
+    assert prior.gates == ("context", "noise-aware", "iterated", "exact")
+    for gate in prior.gates:
+        result = prior.with_gate(gate)._denoiser("fast").denoise(expected["noisy"], 0.1)
+        np.testing.assert_allclose(result, expected[gate], atol=1e-3)
+
+
+def test_an_untuned_preset_falls_back_to_the_next_gate(saved):
+    prior = mx.load(saved / "PatchPrior-v1.mixtura")
+    assert prior._denoiser("balanced") is prior.with_gate("noise-aware")._denoiser("balanced")
+
+
+def test_no_array_reaches_the_kernels_with_a_wrong_shape_or_value(saved, tmp_path):
+    archive = Archive.read(saved / "PatchPrior-v1.mixtura")
+    for name, array in archive.arrays.items():
+        for wrong in (array[..., :-1], array * np.nan):
+            dataclasses.replace(archive, arrays={**archive.arrays, name: wrong}).write(
+                tmp_path / "p"
+            )
+            with pytest.raises(ValueError, match="damaged"):
+                mx.load(tmp_path / "p")
+
+
+@pytest.mark.parametrize("name", ["grey", "colour"])
+def test_bundled_priors_record_how_they_were_made(name):
+    prior = mx.PatchPrior.bundled(name)
+    assert set(prior._tunings) == {"fast", "balanced", "best"}
+    for run in prior._history:
+        assert run["command"].startswith("mixtura learn-prior bsds500/train")
+        assert run["data"].startswith("200 images")

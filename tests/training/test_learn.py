@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+import torch
+from oracle_patches import blocks, psnr
+from PIL import Image
+
+import mixtura as mx
+from mixtura.training import learn, tiles
+from mixtura.training.tiles import TileBank
+
+SMALL = {"n_components": 6, "n_patches": 6000}
+IMAGES = [blocks((128, 128), seed) for seed in range(1, 5)]
+CLEAN = blocks((64, 64))
+NOISY = CLEAN + np.random.default_rng(0).normal(0, 0.1, CLEAN.shape)
+
+
+def quality(prior, preset="fast"):
+    return psnr(mx.denoise(NOISY, 0.1, prior=prior, preset=preset), CLEAN)
+
+
+@pytest.fixture(scope="module")
+def prior():
+    return mx.learn_prior(IMAGES, gate_steps=80, batch_size=2, **SMALL)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "images").mkdir()
+    for number, image in enumerate(IMAGES):
+        Image.fromarray(np.uint8(255 * image)).save(tmp_path / "images" / f"{number}.png")
+    return tmp_path / "images"
+
+
+def test_a_learned_prior_denoises_with_every_gate(prior):
+    assert prior.gates == ("noise-aware", "iterated", "exact")
+    exact = quality(prior.with_gate("exact"))
+    assert exact > psnr(NOISY, CLEAN) + 6
+    assert quality(prior) > exact - 0.5
+    assert quality(prior.with_gate("iterated")) > exact - 2
+
+
+def test_tuning_lowers_the_error_and_leaves_pytorch_as_it_was(prior):
+    state = torch.get_rng_state()
+    tune = {"presets": ["fast"], "batch_size": 2}
+    barely = mx.learn_prior(IMAGES, start=prior, tune_steps=1, **tune)
+    tuned = mx.learn_prior(IMAGES, start=barely, tune_steps=60, **tune)
+    assert tuned.gate == "context"
+    assert quality(tuned) > quality(barely) + 0.5
+    assert len(tuned._history) == 3
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_the_prior_does_not_depend_on_units():
+    plain = mx.learn_prior(IMAGES, gate_steps=0, **SMALL)
+    scaled = mx.learn_prior((1e4 * image + 1e9 for image in IMAGES), gate_steps=0, **SMALL)
+    assert quality(scaled) == pytest.approx(quality(plain), abs=0.1)
+
+
+def test_channels_follow_the_first_image_unless_given():
+    colour = np.moveaxis(blocks((3, 40, 40)), 0, 2)
+    tiny = {"n_components": 1, "n_patches": 2000, "gate_steps": 0}
+    assert mx.learn_prior(colour, **tiny).channels == 3
+    assert mx.learn_prior([colour, IMAGES[0]], channels=1, **tiny).channels == 1
+
+
+def test_a_deep_mixture_makes_a_prior():
+    deep = mx.learn_prior(IMAGES, layers=(3, 2), n_components=5, n_patches=4000, gate_steps=0)
+    assert len(deep.mixture.weights) == 5
+    assert quality(deep) > psnr(NOISY, CLEAN) + 5
+
+
+def test_the_bank_is_bounded_and_samples_every_image(monkeypatch):
+    monkeypatch.setattr(tiles, "MAX_VALUES", 20 * 128 * 128)
+    across, down = np.mgrid[:128, :128]
+    bank = TileBank.collect([across] * 100 + [down] * 100, 1, np.random.default_rng(0))
+    assert len(bank.tiles) == 20
+    assert 4 < (np.ptp(bank.tiles[:, 0, 0], axis=1) > 0).sum() < 16
+
+
+@pytest.mark.parametrize(
+    ("images", "options", "message"),
+    [
+        ([], {}, "nothing to learn from"),
+        ([np.ones((32, 32))], {}, "blank"),
+        ([np.ones((4, 32))], {}, "smaller than one 8x8 patch"),
+        ([np.full((32, 32), np.nan)], {}, "image 0 has NaN"),
+        (IMAGES, {"n_components": 0}, "n_components must be"),
+        (IMAGES, {"layers": (100, 10, 10)}, "at most 4096"),
+        (IMAGES, {"scales": [2]}, "scales must be"),
+        (IMAGES, {"presets": ["quick"]}, "preset must be"),
+        (IMAGES, {"device": "abacus"}, "'abacus' cannot be used"),
+        (IMAGES, {"start": "grey"}, "give tune_steps"),
+        (IMAGES, {"start": "grey", "n_components": 3}, "start fixes"),
+    ],
+)
+def test_mistakes_are_named(images, options, message):
+    with pytest.raises(ValueError, match=message):
+        mx.learn_prior(images, **options)
+
+
+def test_without_pytorch_the_command_makes_an_exact_prior_and_says_so(cli, folder, monkeypatch):
+    monkeypatch.setattr(learn, "installed", lambda module: False)
+    output = folder.parent / "my prior"
+    result = cli("learn-prior", folder, "-o", output, "-k", 3, "--patches", 3000)
+    assert result.status == 0
+    assert "mixtura[torch]" in result.err
+    assert mx.load(output).gates == ("exact",)
+    described = cli("info", output).out
+    assert "4 images" in described
+    assert "--components 3 --patches 3000" in described
+
+
+def test_the_command_refuses_a_bad_output_or_image_in_one_line(cli, folder):
+    (folder / "9.png").write_bytes((folder / "0.png").read_bytes()[:200])
+    for output, cause in [
+        ("none/p", "No such file"),
+        ("0.png", "one of the images"),
+        ("p", "9.png"),
+    ]:
+        result = cli("learn-prior", folder, "-o", folder / output, "--gate-steps", 0)
+        assert result.status == 1
+        assert cause in result.err
+        assert result.err.count("\n") == 1
+    assert not (folder / "p").exists()
