@@ -15,6 +15,20 @@ LIBRARIES = {"Mixtura": GaussianMixture, "scikit-learn": ScikitLearnMixture}
 TABLES = ["kdd04_protein", "covertype", "nycflights13"]
 
 
+class SameStart(GaussianMixture):
+    """scikit-learn's start and Mixtura's iterations: scikit-learn's result, in far less time."""
+
+    def fit(self, X):
+        settings = {"reg_covar": self.reg_covar, "random_state": self.random_state}
+        start = ScikitLearnMixture(self.n_components, max_iter=0, **settings).fit(X.astype(float))
+        self.weights_init, self.means_init = start.weights_, start.means_
+        self.precisions_init = start.precisions_
+        return super().fit(X)
+
+
+CONTENDERS = LIBRARIES | {"scikit-learn-start": SameStart}
+
+
 def large(options):
     """k = 20, with the floor 1e-3 on both sides, and otherwise the defaults."""
 
@@ -22,11 +36,11 @@ def large(options):
         train, test = split(name)
         results = {library: [] for library in options.libraries}
         for library in results:
-            LIBRARIES[library](2, reg_covar=1e-3).fit(train[:30_000])
+            CONTENDERS[library](2, reg_covar=1e-3).fit(train[:10_000])
         for seed in range(options.first_seed, options.first_seed + options.seeds):
             for library, found in results.items():
                 start = time.perf_counter()
-                model = LIBRARIES[library](20, reg_covar=1e-3, random_state=seed).fit(train)
+                model = CONTENDERS[library](20, reg_covar=1e-3, random_state=seed).fit(train)
                 found.append((time.perf_counter() - start, model.n_iter_, model.score(test)))
                 yield name, library, seed, *np.round(found[-1], 3)
         for library, found in results.items():
@@ -90,7 +104,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--tables", nargs="+", default=TABLES)
-    parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
+    parser.add_argument("--libraries", nargs="+", choices=CONTENDERS, default=LIBRARIES)
     parser.add_argument("--seeds", type=int, default=9)
     parser.add_argument("--first-seed", type=int, default=0)
     options = parser.parse_args()

@@ -36,7 +36,7 @@ def main():
 
     def row(algorithm, max_iter):
         settings = {"algorithm": algorithm, "random_state": 0}
-        GaussianMixture(100, max_iter=2, **settings).fit(train[:10_000])
+        GaussianMixture(300, max_iter=2, **settings).fit(train[:10_000])
         model = GaussianMixture(options.components, max_iter=max_iter, **settings)
         clock = [time.perf_counter()]
         model.fit(train, progress=lambda *_: clock.append(time.perf_counter()))

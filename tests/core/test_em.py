@@ -81,3 +81,22 @@ def test_truncated_em_keeps_up_with_exact_em(kind):
     assert truncated.lower_bound == pytest.approx(exact.lower_bound, abs=2e-3)
     assert truncated.moments.weight == pytest.approx(weights.sum())
     assert threaded.lower_bounds == truncated.lower_bounds
+
+
+def test_truncated_em_finds_a_reseeded_component_at_once():
+    rng = np.random.default_rng(0)
+    truth = random_mixture(rng, 300, 2, "spherical", spread=40)
+    X, means = truth.sample(9000, rng)[0].astype(np.float32), truth.means.copy()
+    X[:2000], means[0] = rng.normal(means[1], 1, (2000, 2)), 1e4
+    start = Mixture(truth.weights, means, truth.covariances)
+    fit = run_em(TruncatedStep(X, None, rng), start, floor=1e-3, max_iter=2, tol=0)
+    assert fit.recovered >= 1
+    assert fit.mixture.weights[0] > 0.05
+
+
+def test_truncated_em_starts_from_the_best_component_when_means_tell_nothing():
+    rng = np.random.default_rng(0)
+    mixture = Mixture(np.full(200, 1 / 200), np.zeros((200, 6)), 1.2 ** np.arange(200.0))
+    X = mixture.sample(3000, rng)[0]
+    found, exact = TruncatedStep(X, None, rng)(mixture), expect(mixture, X)
+    assert found.mean_log_likelihood == pytest.approx(exact.mean_log_likelihood, abs=0.01)

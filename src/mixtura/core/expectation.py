@@ -22,6 +22,7 @@ from mixtura.core.scorer import Scorer, reject_unscored
 
 # By the bytes of a float: a responsibility under this share of the row's largest is dropped.
 _NEGLIGIBLE = {4: 1e-7, 8: 1e-16}
+_TRUNCATED = 1e-4
 # Up to this many monomials are always cheaper than queues, and past the second figure never.
 _FEW_MONOMIALS, _MAX_MONOMIALS = 48, 600
 # From this many rows, planning the step with care costs less than it saves.
@@ -125,7 +126,7 @@ class Step:
 
     def __init__(self, mixture: Mixture, X: np.ndarray, truncated: bool = False) -> None:
         self.scorer = scorer = Scorer(mixture, working_type(X))
-        self.cut = math.log(_NEGLIGIBLE[scorer.dtype.itemsize])
+        self.cut = math.log(_TRUNCATED if truncated else _NEGLIGIBLE[scorer.dtype.itemsize])
         terms, many = n_monomials(mixture.n_features, mixture._diagonal), len(X) >= _MANY_ROWS
         wanted = np.full(mixture.n_components, mixture._diagonal or terms <= _MAX_MONOMIALS)
         if wanted[0] and terms > _FEW_MONOMIALS and many and not truncated:

@@ -49,6 +49,7 @@ class PackedRows:
         """
         centres, labels, _ = self.lloyd(self.X[self.plusplus(2 * k, rng, 2)], max_iter=2)
         masses = np.bincount(labels, self.weights[: len(labels)], 2 * k)
+        centres = centres.astype(np.float64)
         kernels.merge(centres, masses, k)
         return self.lloyd(centres[masses >= 0], tol=1e-3)[1]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mixtura._parallel import ordered_map
 from mixtura.core import covariance
-from mixtura.core.buffers import row_blocks
+from mixtura.core.buffers import row_blocks, working_type
 from mixtura.core.columns import column_moments
 from mixtura.core.em import run_em
 from mixtura.core.expectation import assigned_grams, expect, label_moments, unpack_grams
@@ -164,7 +164,9 @@ class Sample:
         return _Partition(labels, np.sqrt(pooled), float(score))
 
     def _packed(self, scale: np.ndarray) -> PackedRows:
-        return PackedRows((self.points - self.centre) / scale, self.weights)
+        # Only with many centres is float32's speed worth compiling the kernels for.
+        dtype = working_type(self.rows) if self.k > _FEW_COMPONENTS else np.float64
+        return PackedRows(((self.points - self.centre) / scale).astype(dtype), self.weights)
 
     def _around(self, labels: np.ndarray, diagonal: bool) -> Moments:
         """The clusters' moments. A small one is blended with d rows of the average covariance.

@@ -7,18 +7,24 @@ candidates that took most of its responsibility, and tries some of their candida
 random.
 """
 
+from functools import partial
+
 import numpy as np
 
 from mixtura._parallel import map_reduce
-from mixtura.core.buffers import frozen
+from mixtura.core import covariance
+from mixtura.core.buffers import frozen, working_type
 from mixtura.core.expectation import Step, Sums, expect
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
+from mixtura.core.seeding import nearest
 
 CANDIDATES = 64
 _KEPT, _RANDOM = 48, 4
-# The rows of each group that are scored against every component, to find its first candidates.
+# Draws from a component that are scored against all the others, to find its first candidates.
 _PROBES = 16
+# The share of responsibility that must fall to the candidates of the nearest mean, in so many rows.
+_COVERAGE, _CHECKED_ROWS = 0.9, 1024
 _TASK_ROWS = 1 << 17
 
 
@@ -42,27 +48,50 @@ class TruncatedStep:
         self.rows = np.flatnonzero(complete & (self.weights > 0))
         self.others = np.flatnonzero(~complete)
         self.labels = self.candidates = np.empty(0, np.intp)
+        self.last: Moments | None = None
 
     def __call__(self, mixture: Mixture) -> Moments:
         """The moments of the rows under their truncated responsibilities."""
         if mixture.n_components > CANDIDATES and len(self.rows):
-            if not len(self.labels):
-                self._begin(mixture)
-            if (moments := self._truncated(mixture)) is not None:
-                return moments
-        return expect(mixture, self.X, self.weights, n_jobs=self.n_jobs)
+            self._locate(mixture)
+            self.last = self._truncated(mixture)
+        return self.last or expect(mixture, self.X, self.weights, n_jobs=self.n_jobs)
 
-    def _begin(self, mixture: Mixture) -> None:
+    def _locate(self, mixture: Mixture) -> None:
+        """Search all the components, at first for everything, and later for what was re-seeded."""
+        if self.last is None:
+            self.candidates = np.empty((mixture.n_components, CANDIDATES), np.intp)
+            self._probe(mixture, np.arange(mixture.n_components))
+            self.labels = self._first_labels(mixture)[self.rows]
+            return
+        # Only re-seeding gives a component another weight than the last step found for it.
+        growth = mixture.weights - self.last.counts / self.last.weight
+        self._probe(mixture, np.flatnonzero(np.abs(growth) > 1e-3 * mixture.weights))
+        left = np.flatnonzero((growth > 1e-3 * mixture.weights)[self.labels])
+        if len(left):
+            self.labels[left] = mixture.predict(self.X[self.rows[left]], n_jobs=self.n_jobs)
+
+    def _first_labels(self, mixture: Mixture) -> np.ndarray:
+        """Each row's nearest mean, if its candidates are good enough, or else its best component."""
+        scale = np.sqrt(mixture.weights @ mixture._each(covariance.diagonals(mixture._stack)))
+        closest = partial(nearest, centres=mixture.means, scale=scale, n_jobs=self.n_jobs)
+        rows = self.X[self.rng.choice(self.rows, _CHECKED_ROWS)]
+        shares = mixture.responsibilities(rows, n_jobs=self.n_jobs)
+        covered = np.take_along_axis(shares, self.candidates[closest(rows)[0]], 1).sum(1)
+        if covered.mean() > _COVERAGE:
+            return closest(self.X)[0].astype(np.intp)
+        return mixture.predict(self.X, n_jobs=self.n_jobs)
+
+    def _probe(self, mixture: Mixture, moved: np.ndarray) -> None:
+        """Give these components new candidates: those that explain draws from them."""
         count = mixture.n_components
-        self.labels = mixture.predict(self.X, n_jobs=self.n_jobs)[self.rows]
-        ends = self._sort(count)
-        sizes = np.diff(ends, prepend=0)[:, None]
-        picks = ends[:, None] - 1 - (sizes * self.rng.random((count, _PROBES))).astype(np.intp)
-        self.candidates = np.empty((count, CANDIDATES), np.intp)
         step = max(1, (1 << 22) // (_PROBES * count))
-        for start in range(0, count, step):
-            groups = np.arange(start, min(start + step, count))
-            probes = self.X[self.rows[picks[groups].ravel()]]
+        for start in range(0, len(moved), step):
+            groups = moved[start : start + step]
+            roots = mixture._each(mixture._roots)[groups]
+            noise = self.rng.standard_normal((len(groups), _PROBES, mixture.n_features))
+            offsets = noise * roots[:, None] if mixture._diagonal else noise @ roots.mT
+            probes = np.vstack(mixture.means[groups, None] + offsets).astype(working_type(self.X))
             shares = mixture.responsibilities(probes, n_jobs=self.n_jobs)
             masses = shares.reshape(len(groups), _PROBES, count).sum(1)
             masses[np.arange(len(groups)), groups] = np.inf
