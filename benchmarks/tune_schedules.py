@@ -7,7 +7,6 @@ It climbs from the present values, one field at a time, and prints each improvem
 
 import argparse
 import dataclasses
-import math
 from functools import partial
 
 import damage
@@ -48,7 +47,7 @@ def inpaint():
 
 
 def upscale():
-    for index, scene, rng in crops(10, 96, "RGB"):
+    for index, scene, rng in crops(10, 96, "L"):
         factor, noise = 3 if index == 7 else 2, mx.GaussianNoise(0 if index < 8 else 0.03)
         small = noise.sample(damage.resized(scene, 1 / factor), rng)
         yield scene, partial(mx.upscale, small, factor, noise)
@@ -77,9 +76,9 @@ def general():
 
 
 def jpeg():
-    for index, scene, _ in crops(12, 192, "RGB"):
+    for index, scene, _ in crops(12, 192, "L"):
         # Halving removes the blocks of the photograph's own file.
-        scene = damage.resized(scene if index % 4 == 3 else scene.mean(axis=2), 0.5)
+        scene = damage.resized(scene, 0.5)
         data = damage.compressed(scene, (10, 10, 30, 10, 60, 90)[index % 6])
         yield scene, lambda data=data: mx.dejpeg(data) / 255
 
@@ -113,8 +112,8 @@ def tune(task, cases, sweeps, turns):
     top = score(best)
     print(f"{task}: {top:.3f} dB at the start", flush=True)
     for sweep in range(sweeps):
-        for name, value in dataclasses.asdict(best).items():
-            if name in FIXED or math.isinf(value):
+        for name in dataclasses.asdict(best):
+            if name in FIXED:
                 continue
             for step in (0.7**sweep, -(0.7**sweep)):
                 start = best

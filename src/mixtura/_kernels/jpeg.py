@@ -39,7 +39,17 @@ def _symbol(data: np.ndarray, state: np.ndarray, tables: np.ndarray, table: int)
 
 
 @helper
-def _first_ac(data: np.ndarray, state: np.ndarray, tables: np.ndarray, table: int, blocks: np.ndarray, block: int, first: int, last: int, shift: int) -> None:
+def _first_ac(
+    data: np.ndarray,
+    state: np.ndarray,
+    tables: np.ndarray,
+    table: int,
+    blocks: np.ndarray,
+    block: int,
+    first: int,
+    last: int,
+    shift: int,
+) -> None:
     if state[EMPTY_RUN]:
         state[EMPTY_RUN] -= 1
         return
@@ -57,7 +67,17 @@ def _first_ac(data: np.ndarray, state: np.ndarray, tables: np.ndarray, table: in
 
 
 @helper
-def _refine_ac(data: np.ndarray, state: np.ndarray, tables: np.ndarray, table: int, blocks: np.ndarray, block: int, first: int, last: int, shift: int) -> None:
+def _refine_ac(
+    data: np.ndarray,
+    state: np.ndarray,
+    tables: np.ndarray,
+    table: int,
+    blocks: np.ndarray,
+    block: int,
+    first: int,
+    last: int,
+    shift: int,
+) -> None:
     k = first
     while k <= last:
         run, value = 64, 0

@@ -177,7 +177,7 @@ class _Canvas:
         change = conjugate_gradients(
             lambda spectrum: pull_back(blurred(spectrum)) + tie * spectrum,
             pull_back(observed - blurred(self.forward(guess))),
-            tolerance=0.05,
+            tolerance=0.015,
             limit=12,
             precondition=lambda spectrum: periodic * spectrum,
             dot=self.dot,

@@ -43,8 +43,8 @@ class ColouredSchedule:
     tie: float
 
 
-#: Found by benchmarks/tune_schedules.py.
-COLOURED = ColouredSchedule(2, 1.2, 0.6, 1.0)
+#: Tuned on the crops of benchmarks/tune_schedules.py.
+COLOURED = ColouredSchedule(2, 0.9, 0.35, 0.25)
 
 
 def denoise_frame(

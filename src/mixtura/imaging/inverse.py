@@ -21,6 +21,8 @@ from mixtura.imaging.schedules import SCHEDULES, alternate
 _HEAVIEST_WEIGHT = 20.0
 # The schedule for one operator alone still suits it with this share of its pixels missing.
 _FEW_MISSING = 0.02
+# A last image step gives back what was observed without noise, and next to nothing of a noisy value.
+_CLOSING_TIE = 30.0
 
 
 class _DataTerm:
@@ -155,7 +157,7 @@ def solve_frame(
         return data.step(guess, tie * (sigma / level) ** 2)
 
     scene = alternate(data.start, levels, image_step, patch_step, schedule.carry, schedule.momentum)
-    if math.isfinite(schedule.closing_tie):
-        scene = image_step(scene, levels[-1], schedule.closing_tie)
+    if not schedule.least_sigma:
+        scene = image_step(scene, levels[-1], _CLOSING_TIE)
     progress("restoring", len(levels), len(levels))
     return data.map.backward(scene)

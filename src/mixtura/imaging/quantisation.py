@@ -38,8 +38,8 @@ class JpegSchedule:
     carry: float
 
 
-#: Found by benchmarks/tune_schedules.py.
-JPEG = JpegSchedule(3, 1.0, 0.5, 0.7, 0.25, 0.3, 0.3, 0.0)
+#: Tuned on the crops of benchmarks/tune_schedules.py.
+JPEG = JpegSchedule(3, 1.15, 0.6, 0.65, 0.25, 0.3, 0.2, 0.3)
 
 
 def jpeg_level(steps: np.ndarray) -> float:

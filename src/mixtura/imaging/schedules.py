@@ -13,8 +13,8 @@ class Schedule:
 
     The patch step's noise level falls geometrically over `turns`, from `first` to `last`, or to
     `noise_share` times the observation's sigma if that is more. The image step ties the scene to
-    the prior's estimate by ``tie * (sigma / level)**2``, and the closing one by `closing_tie`;
-    sigma counts as at least `least_sigma`. `carry` and `momentum` are explained in `alternate`.
+    the prior's estimate by ``tie * (sigma / level)**2``, where sigma counts as at least
+    `least_sigma`. `carry` and `momentum` are explained in `alternate`.
     """
 
     turns: int
@@ -22,7 +22,6 @@ class Schedule:
     last: float
     noise_share: float
     tie: float
-    closing_tie: float
     carry: float = 0.0
     momentum: float = 0.0
     least_sigma: float = 0.0
@@ -32,13 +31,14 @@ class Schedule:
         return np.geomspace(math.hypot(self.first, last), last, self.turns).tolist()
 
 
-#: Found by benchmarks/tune_schedules.py, on photographs that no benchmark scores.
+#: Tuned on the crops of benchmarks/tune_schedules.py, which no benchmark scores. Behind a blur, a
+#: tie below about 0.3 amplifies the noise past the level that the prior is told, and costs decibels.
 SCHEDULES = {
-    "deblur": Schedule(6, 0.15, 0.01, 2.5, 0.3, math.inf, 0.3, 0.2, least_sigma=0.001),
-    "inpaint": Schedule(10, 0.15, 0.02, 1.0, 0.5, 2.0, 0.3, 0.3),
-    "upscale": Schedule(6, 0.1, 0.03, 1.5, 0.2, 1.0, 0.3, 0.3),
-    "demosaic": Schedule(6, 0.05, 0.01, 1.0, 0.5, 2.0, 0.3, 0.3),
-    "general": Schedule(12, 0.2, 0.015, 2.5, 0.3, 2.0, 0.3, 0.2, least_sigma=0.001),
+    "deblur": Schedule(6, 0.02, 0.017, 2.8, 0.42, 0.6, 0.5, least_sigma=0.001),
+    "inpaint": Schedule(10, 0.08, 0.025, 1.0, 0.5, 0.7, 0.6),
+    "upscale": Schedule(6, 0.08, 0.03, 1.5, 0.2, 0.5, 0.55),
+    "demosaic": Schedule(6, 0.05, 0.011, 1.0, 0.35, 0.55, 0.5),
+    "general": Schedule(10, 0.04, 0.017, 2.8, 0.42, 0.6, 0.5, least_sigma=0.001),
 }
 
 
