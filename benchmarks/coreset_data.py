@@ -15,7 +15,7 @@ FLOOR = 1e-3
 SEEDS = range(9)
 
 # Ties and near-constant columns in these tables are reported by every fit.
-warnings.filterwarnings("ignore", module="mixtura|coreset_")
+warnings.simplefilter("ignore", UserWarning)
 
 
 def plane_mixture():

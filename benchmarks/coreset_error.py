@@ -1,8 +1,13 @@
-"""The error of a fit on a coreset, beside a uniform sample's. Arguments choose among the parts."""
+"""The error of a fit on a coreset, beside a uniform sample's.
+
+Arguments choose among the tables and the parts "passes", "construction" and "far". One such as
+kdd04_protein=-40.113 gives a full fit's score from an earlier run, to save finding it again.
+"brief" leaves out the columns for restarts and passes.
+"""
 
 import sys
 import tempfile
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import coreset_data as protocol
@@ -20,20 +25,51 @@ TABLES = {
     "covertype": (50, 10_000),
     "plane": (150, 10_000),
 }
+BRIEF = "brief" in sys.argv
+STARTS = (1,) if BRIEF else (1, 3)
+KNOWN = {name: float(best) for name, best in (a.split("=") for a in sys.argv[1:] if "=" in a)}
+
+
+@cache
+def prepared(name):
+    train, test = protocol.split(name)
+    best = KNOWN.get(name) or protocol.best_full_score(train, test, TABLES[name][0])
+    print(f"{name}={best:.4f}", file=sys.stderr)
+    return train, test, best
 
 
 def table_row(name):
-    (k, size), (train, test) = TABLES[name], protocol.split(name)
-    best = protocol.best_full_score(train, test, k)
-    fits = [
-        partial(protocol.on_uniform_sample, train, k, size),
-        partial(protocol.on_coreset, train, k, size),
-        partial(protocol.on_coreset, train, k, size, n_init=5),
-        partial(protocol.on_coreset, train, k, size, passes=1),
-        partial(protocol.on_coreset, train, k, size, passes=3, n_init=5),
-    ]
-    losses = [protocol.shown(protocol.loss(fit, test, best), best) for fit in fits]
-    return name, "{:,} x {}".format(*train.shape), k, f"{size:,}", f"{best:.3f}", *losses
+    (k, size), (train, test, best) = TABLES[name], prepared(name)
+
+    def scores(seed):
+        coreset = mx.build_coreset(train, size, n_components=k, random_state=seed)
+        fits = [protocol.model(k, seed, n_init=starts).fit(coreset) for starts in STARTS]
+        found = [
+            fit.score(test) for fit in (protocol.on_uniform_sample(train, k, size, seed), *fits)
+        ]
+        if BRIEF:
+            return found
+        # One more iteration on all the rows is what refine_passes=1 adds.
+        refined = (fit.set_params(warm_start=True, max_iter=1).fit(train) for fit in fits)
+        return found + [fit.score(test) for fit in refined]
+
+    losses = best - np.median([scores(seed) for seed in protocol.SEEDS], 0)
+    errors = (protocol.shown(nats, best) for nats in losses)
+    return name, "{:,} x {}".format(*train.shape), k, f"{size:,}", f"{best:.3f}", *errors
+
+
+def passes_row():
+    train, test, best = prepared("kdd04_protein")
+
+    def scores(seed):
+        fit = protocol.on_coreset(train, 10, 10_000, seed, n_init=5)
+        yield fit.score(test)
+        for more in (1, 2, 7):
+            fit.set_params(warm_start=True, coreset_size=None, max_iter=more)
+            yield fit.fit(train).score(test)
+
+    losses = best - np.median([list(scores(seed)) for seed in protocol.SEEDS], 0)
+    return [protocol.shown(nats, best) for nats in losses]
 
 
 def streamed(rows, k, size, seed):
@@ -46,16 +82,14 @@ def streamed(rows, k, size, seed):
 def construction_rows():
     from distributed import Client
 
-    train, test = protocol.split("kdd04_protein")
-    best = protocol.best_full_score(train, test, 10)
-    by_cluster = np.argsort(protocol.model(10, 0).fit(train).predict(train), kind="stable")
+    train, test, best = prepared("kdd04_protein")
+    by_cluster = np.argsort(protocol.on_coreset(train, 10, 10_000, 0).predict(train), kind="stable")
     cluster = Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
     with cluster as client, tempfile.TemporaryDirectory() as folder:
         for order, rows in {"shuffled": train, "sorted by cluster": train[by_cluster]}.items():
             for i, part in enumerate(np.array_split(rows, 16)):
                 np.save(Path(folder, f"{i}.npy"), part)
             fits = [
-                partial(protocol.on_coreset, rows, 10, 10_000),
                 partial(streamed, rows, 10, 10_000),
                 partial(protocol.on_coreset, folder, 10, 10_000, client=client),
             ]
@@ -77,11 +111,14 @@ def far_cluster_rows():
 
 
 if __name__ == "__main__":
-    parts = sys.argv[1:] or [*TABLES, "construction", "far"]
+    parts = sys.argv[1:] or [*TABLES, "passes", "construction", "far"]
     if names := [name for name in parts if name in TABLES]:
         header = ["Table", "Shape", "k", "Size", "Full fit", "Uniform sample", "Coreset"]
-        print_table([*header, "5 starts", "1 pass", "5 starts, 3 passes"], map(table_row, names))
+        header += [] if BRIEF else ["3 starts", "1 pass", "3 starts, 1 pass"]
+        print_table(header, map(table_row, names))
+    if "passes" in parts:
+        print_table(["5 starts", "1 pass", "3 passes", "10 passes"], [passes_row()])
     if "construction" in parts:
-        print_table(["Rows", "Batch", "Stream", "Cluster, 16 files"], construction_rows())
+        print_table(["Rows", "Stream", "Cluster, 16 files"], construction_rows())
     if "far" in parts:
         print_table(["100 rows", "Fits of 100 that find the far cluster"], far_cluster_rows())

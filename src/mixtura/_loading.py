@@ -15,6 +15,7 @@ _KINDS = {
     "CoresetStream": "mixtura.models.stream",
     "DeepGaussianMixture": "mixtura.models.deep",
     "GaussianMixture": "mixtura.models.gaussian",
+    "KarklinLewickiPrior": "mixtura.training.karklin_lewicki",
     "Mixture": "mixtura.core.mixture",
     "PatchPrior": "mixtura.imaging.prior",
 }

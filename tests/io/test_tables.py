@@ -127,6 +127,12 @@ def test_small_tables(write, text, expected):
     np.testing.assert_array_equal(read(write(text))[1], expected)
 
 
+@pytest.mark.parametrize("delimiter", "\t;,")
+def test_blanks_in_text_are_not_delimiters(write, delimiter):
+    text = "site,weight kg\nSite 100,1.5\nSite 200,2.5\n".replace(",", delimiter)
+    assert read(write(text), exclude=["site"])[1].tolist() == [[1.5], [2.5]]
+
+
 def test_numbers_as_names(write):
     path = write(pd.DataFrame(ROWS).to_csv(index=False))
     with pytest.warns(UserWarning, match="numbers on line 1 as column names"):

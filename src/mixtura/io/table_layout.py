@@ -114,6 +114,9 @@ def sniff(lines: Sequence[str], options: TextOptions) -> Layout:
             trials.append(_Trial(records, candidate, options))
     if failure is not None and not any(trial.digits for trial in trials):
         raise failure
+    # Blanks split text such as "Site 7" too, so they never overrule a delimiter that works.
+    if any(trial.is_convincing() for trial in trials):
+        trials = [trial for trial in trials if trial.delimiter != " "]
     return max(trials, key=_Trial.merit).layout()
 
 
@@ -146,6 +149,11 @@ class _Trial:
         # With no number anywhere, as in a file that is only a header, the widest reading wins.
         named = self.header is not None and (self.width > 1 or "," not in self.header[0])
         return self.digits > 0, named, self.digits or self.width
+
+    def is_convincing(self) -> bool:
+        # A comma may be a decimal mark, unless a header bears it out.
+        plain = self.delimiter in "\t;|" or (self.delimiter == "," and self.header is not None)
+        return plain and self.width > 1 and self.digits > 0
 
     def _has_number(self, record: Record) -> bool:
         return not self.numbers.isdisjoint(record.cells)

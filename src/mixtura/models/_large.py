@@ -55,7 +55,7 @@ def summarise(
     coreset = build_coreset(
         source, size, n_components=n_components, random_state=rng, n_jobs=n_jobs, progress=progress
     )
-    complete = len(coreset) < size or len(coreset) == coreset.n_rows
+    complete = len(coreset) == coreset.n_rows
     if coreset_size is None and not complete and not source.rereadable:
         warnings.warn(
             f"the {coreset.n_rows:,} rows can be read only once, so the fit is on a coreset of "
