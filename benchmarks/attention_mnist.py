@@ -1,6 +1,6 @@
 """Train one attention classifier on an MNIST task, and write its test error and history.
 
-    python benchmarks/attention_mnist.py scaled --epochs 16 --out runs
+    python benchmarks/attention_mnist.py scaled --epochs 2 --out runs
 
 A run that is stopped, or that reaches --max-time, resumes when the command is repeated.
 """
@@ -38,6 +38,10 @@ VARIANTS = {
     "var+q+c": _variant("variational", q=True, c=True),
 }
 
+#: --quick trains this smaller model, for 250 steps an epoch.
+QUICK = {"n_glimpses": 2, "hidden_size": 64, "n_rollouts": 4, "check_every": 50}
+QUICK_DIGITS = 16_000
+
 
 class RandomGlimpses(mx.AttentionClassifier):
     """The same reader, with a policy fixed at uniform locations and scales."""
@@ -50,50 +54,54 @@ class RandomGlimpses(mx.AttentionClassifier):
         return network
 
 
-def train(task, variant, **options):
+def train(task, variant, count, **options):
     if task == "translated":
         # What a user would do: one fixed array, and nothing but the defaults.
         digits, labels = mnist("train")
         canvases = TASKS[task](digits, np.random.default_rng(2))
-        return mx.AttentionClassifier(**options).fit(canvases, labels)
+        return mx.AttentionClassifier(**options).fit(canvases[:count], labels[:count])
     if variant == "random":
         model = RandomGlimpses(**VARIANTS["ws+c"], **options)
     else:
         model = mx.AttentionClassifier(**VARIANTS.get(variant, {}), **options)
     digits, labels, validation = training_set(task)
-    return model.fit(digits, labels, validation_data=validation, transform=TASKS[task])
+    return model.fit(
+        digits[:count], labels[:count], validation_data=validation, transform=TASKS[task]
+    )
 
 
-def main():
+def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("--variant", choices=["default", "random", *VARIANTS], default="default")
     parser.add_argument("--epochs", type=int, required=True)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--check-every", type=int)
+    parser.add_argument("--quick", action="store_true")
     parser.add_argument("--max-time", type=float)
     parser.add_argument("--out", type=Path, required=True)
-    given = parser.parse_args()
+    given = parser.parse_args(arguments)
     given.out.mkdir(parents=True, exist_ok=True)
     stem = given.out / f"{given.task}-{given.variant}-{given.epochs}-{given.seed}"
+    start = time.process_time()
     model = train(
         given.task,
         given.variant,
+        QUICK_DIGITS if given.quick else None,
         max_epochs=given.epochs,
         max_time=given.max_time,
-        check_every=given.check_every,
         checkpoint=f"{stem}.checkpoint",
         random_state=given.seed,
         verbose=True,
+        **(QUICK if given.quick else {"check_every": given.check_every}),
     )
     history = model.history_
     if given.max_time and not (history and history[-1]["epoch"] == given.epochs):
         return
     model.save(f"{stem}.mixtura")
-    start = time.perf_counter()
     result = {
+        "processor_seconds": time.process_time() - start,
         "test_error": 1 - model.score(*held_out_set(given.task)),
-        "test_seconds": time.perf_counter() - start,
         "training_seconds": history[-1]["seconds"],
         "threads": torch.get_num_threads(),
     }

@@ -59,7 +59,10 @@ class Backbone:
     @torch.no_grad()
     def _run(self, pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
         square = (self._size, self._size)
-        resized = [Image.fromarray(p).resize(square, Image.Resampling.BICUBIC) for p in pictures]
+        resized = [
+            np.asarray(Image.fromarray(p).resize(square, Image.Resampling.BICUBIC))
+            for p in pictures
+        ]
         batch = torch.from_numpy(np.stack(resized)).to(self._device).permute(0, 3, 1, 2)
         problem = f"the backbone {self._name} is not a convolutional network with two resolutions"
         try:

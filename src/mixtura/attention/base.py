@@ -35,7 +35,7 @@ _MIN_STEPS = 1500
 _MIN_STEPS_BETWEEN_CHECKS = 100
 #: A run may be resumed with other values of these.
 _FREE = (
-    *("max_epochs", "max_time", "n_iter_no_change", "check_every", "checkpoint", "random_state"),
+    *("max_epochs", "max_time", "n_iter_no_change", "check_every", "checkpoint"),
     *("device", "verbose", "beam_size", "cache_dir", "backbone"),
 )
 #: These describe one machine or one run, so a model file leaves them out.
@@ -146,7 +146,8 @@ class AttentionEstimator(BaseEstimator):
         """Before a fit: the run's seed, and the checkpoint that it resumes, if there is one."""
         self._check_parameters()
         self._device()
-        vars(self).pop("history_", None)
+        if hasattr(self, "history_"):
+            del self.history_
         if self.checkpoint is None or not os.path.exists(self.checkpoint):
             if self.checkpoint is not None:
                 os.stat(os.path.dirname(os.path.abspath(self.checkpoint)))

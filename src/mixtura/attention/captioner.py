@@ -216,7 +216,8 @@ class AttentionCaptioner(AttentionEstimator):
         device = self._ready()
         features = self._encode(image_items(X), silent)
         network, noise = self._network, even_noise(self.n_rollouts, 1, device)[:, 0]
-        captions, windows = [], []
+        captions: list[str] = []
+        windows: list[np.ndarray] = []
 
         def describe(rows: slice) -> None:
             local, whole = features.tensors(rows, device)

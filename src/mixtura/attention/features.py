@@ -57,7 +57,7 @@ class Projection:
 
     @classmethod
     def fit(cls, layers: Sequence[np.ndarray]) -> "Projection":
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for (part, width), values in zip(_PARTS.items(), _parts(layers), strict=True):
             rows = values.reshape(-1, values.shape[-1])
             mean = rows.mean(axis=0)
