@@ -11,10 +11,10 @@ from mixtura.imaging.filters import FilterBank
 from mixtura.imaging.gates import CODE_SIZE, ContextGate, Weights
 
 #: The stride and the penalties, times sigma^2, for a gate that sees one patch.
-#: "best" is Zoran and Weiss's own schedule.
+#: "best" is Zoran and Weiss's own schedule; the others were chosen on held-out training images.
 SPLITTING = {
-    "fast": (4, (1, 5, 20)),
-    "balanced": (3, (1, 4, 8, 16, 32)),
+    "fast": (5, (1, 2, 6, 20)),
+    "balanced": (4, (1, 2, 5, 12, 32)),
     "best": (1, (1, 4, 8, 16, 32)),
 }
 PRESETS = tuple(SPLITTING)

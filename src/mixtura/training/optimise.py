@@ -16,7 +16,6 @@ _MOMENTUM = 0.95
 _DECAY = 0.02
 _WARM_UP = 0.02
 _COOL_DOWN = 0.7
-_EAGER_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -39,20 +38,14 @@ def open_device(name: str) -> torch.device:
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed PyTorch and allow a GPU its fast products, then restore the caller's settings."""
-    precision = torch.get_float32_matmul_precision()
+    """Seed PyTorch, and then restore the caller's random state."""
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(seed)
-        if device.type == "cuda":
-            torch.set_float32_matmul_precision("high")
-        try:
-            yield
-        finally:
-            torch.set_float32_matmul_precision(precision)
+        yield
 
 
 def to_arrays(weights: Tensors, dtype: type = np.float16) -> dict[str, np.ndarray]:
-    """The weights as they are stored. Half precision costs under 0.001 dB."""
+    """The weights as they are stored, so that saving them changes nothing."""
     arrays = {name: t.detach().cpu().numpy().astype(dtype) for name, t in weights.items()}
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise ValueError("training diverged; try again with a larger batch size")
@@ -71,7 +64,7 @@ def _orthogonalised(matrices: Tensor) -> Tensor:
 
 
 def minimise(
-    loss: Callable[[Tensor], Tensor],
+    loss: Callable[[float], Tensor],
     weights: Tensors,
     matrices: Collection[str],
     effort: Effort,
@@ -79,24 +72,18 @@ def minimise(
 ) -> None:
     """Lower ``loss(fraction_done)`` in place: by Muon for the `matrices`, and Adam for the rest.
 
-    PyTorch's own Muon takes no stacks of matrices. On a GPU the step is recorded once and
-    replayed, as launching its small kernels takes longer than running them; so `loss` must keep
-    its shapes, and draw its random numbers on the device.
+    PyTorch's own Muon takes no stacks of matrices.
     """
     every = [tensor.requires_grad_() for tensor in weights.values()]
-    device = every[0].device
-    on_gpu = device.type == "cuda"
-    fraction, rate = torch.zeros((), device=device), torch.zeros((), device=device)
     others = [tensor for name, tensor in weights.items() if name not in matrices]
-    adam = torch.optim.Adam(
-        others, rate, betas=(0.9, 0.99), eps=1e-10, fused=True, capturable=on_gpu
-    )
+    adam = torch.optim.Adam(others, betas=(0.9, 0.99), eps=1e-10, fused=True)
     momenta = {name: torch.zeros_like(weights[name]) for name in matrices}
 
-    def step() -> None:
+    def step(fraction: float, rate: float) -> None:
         for tensor, gradient in zip(every, torch.autograd.grad(loss(fraction), every), strict=True):
             tensor.grad = torch.nan_to_num(gradient, 0, 0, 0).contiguous()
         torch.nn.utils.clip_grad_norm_(every, 1.0)
+        adam.param_groups[0]["lr"] = rate
         adam.step()
         with torch.no_grad():
             for name, momentum in momenta.items():
@@ -107,23 +94,7 @@ def minimise(
                 widening = max(1, matrix.shape[-1] / matrix.shape[-2]) ** 0.5
                 matrix -= rate * (widening * direction + _DECAY * matrix)
 
-    run = _replayed(step) if on_gpu else step
     for done in range(effort.steps):
         part = (done + 0.5) / effort.steps
-        fraction.fill_(part)
-        rate.fill_(effort.rate * min(part / _WARM_UP, 1, (1 - part) / _COOL_DOWN))
-        run()
+        step(part, effort.rate * min(part / _WARM_UP, 1, (1 - part) / _COOL_DOWN))
         effort.progress(stage, done + 1, effort.steps)
-
-
-def _replayed(step: Callable[[], None]) -> Callable[[], None]:
-    """Record `step` as a CUDA graph, after the few plain runs that set its buffers up."""
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(_EAGER_STEPS):
-            step()
-    with torch.cuda.graph(graph, stream=stream):
-        step()
-    torch.cuda.synchronize()
-    return graph.replay

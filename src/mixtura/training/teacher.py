@@ -10,6 +10,7 @@ from mixtura.imaging.network import SIGMA_RANGE, TYPICAL_SIGMA
 # Quantiles of the training noise: the whole range, but mostly where denoising is asked for.
 _QUANTILES = (0, 0.08, 0.22, 0.85, 1), (SIGMA_RANGE[0], 0.01, 0.04, 0.25, SIGMA_RANGE[1])
 _CONTRAST_JITTER = 0.25
+_CACHED_VALUES = 1 << 18
 
 
 def noise_level(sigmas: Tensor) -> Tensor:
@@ -62,9 +63,15 @@ class Teacher:
         noise = sigmas[:, None].square()
         precisions = 1 / (self.variances[:, None] + noise)  # (components, groups, size)
         constants = (precisions * noise if clean else 0) - precisions.log()
-        squares = (patches @ self.axes).sub_(self.centres[:, None]).square_()
-        energies = squares.unflatten(1, (len(sigmas), -1)) @ precisions[..., None]
-        costs = (energies[..., 0] + constants.sum(2, keepdim=True)).flatten(1)
+        # On a CPU, a few components at a time stay in the cache.
+        step = len(self.axes) if patches.is_cuda else max(1, _CACHED_VALUES // patches.numel())
+        energies = []
+        for axes, centres, scales in zip(
+            self.axes.split(step), self.centres.split(step), precisions.split(step), strict=True
+        ):
+            squares = (patches @ axes).sub_(centres[:, None]).square_()
+            energies.append(scales[:, :, None] @ squares.unflatten(1, (len(sigmas), -1)).mT)
+        costs = (torch.cat(energies)[:, :, 0] + constants.sum(2, keepdim=True)).flatten(1)
         return (self.log_weights - costs.T / 2).softmax(1)
 
     def covariance(self) -> Tensor:

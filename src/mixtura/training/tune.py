@@ -97,17 +97,16 @@ def tune(
         sums = {name: trained[name] + trained[f"common {name}"] for name in SHARED_WEIGHTS}
         return {name: trained[name] for name in weights} | sums
 
-    def loss(fraction: Tensor) -> Tensor:
+    def loss(fraction: float) -> Tensor:
         clean, sigmas = teacher.crops(count, side), teacher.sigmas(count)
         noisy = clean + sigmas[:, None, None, None] * torch.randn_like(clean)
         shift = torch.randint(design.stride, (2,), device=teacher.device)
         stages = list(unroll(teacher, design, combined(), noisy, sigmas, shift))
         errors = (stages[-1].estimate - clean).square().mean((1, 2, 3))
         total = (errors / sigmas.square() + _ERROR_FLOOR).log().mean()
-        # A recorded GPU step cannot branch, so there the guidance only loses its weight.
-        if start is None and (fraction.is_cuda or fraction < _GUIDED_PART):
+        if start is None and fraction < _GUIDED_PART:
             guidance = sum(_guidance(teacher, stage, clean) for stage in stages) / len(stages)
-            total = total + _GUIDANCE * (1 - fraction / _GUIDED_PART).clamp(min=0) * guidance
+            total = total + _GUIDANCE * (1 - fraction / _GUIDED_PART) * guidance
         return total
 
     minimise(loss, trained, _MATRICES, effort, stage)

@@ -77,11 +77,10 @@ def _gate(own: Tensors, values: Tensor, levels: Tensor, memory: Tensor | None) -
     if memory is not None:
         hidden = hidden + memory
     blocks = (own[name].unbind() for name in ("taps", "expand", "expand_bias", "reduce"))
-    with torch.autocast("cuda", torch.bfloat16, enabled=values.is_cuda, cache_enabled=False):
-        for taps, expand, bias, reduce in zip(*blocks, strict=True):
-            kernel = taps.T.reshape(-1, 1, 3, 3)
-            mixed = conv2d(hidden.movedim(3, 1), kernel, padding=1, groups=len(kernel))
-            hidden = hidden + linear(mixed.movedim(1, 3), expand.T, bias).relu() @ reduce
+    for taps, expand, bias, reduce in zip(*blocks, strict=True):
+        kernel = taps.T.reshape(-1, 1, 3, 3)
+        mixed = conv2d(hidden.movedim(3, 1), kernel, padding=1, groups=len(kernel))
+        hidden = hidden + linear(mixed.movedim(1, 3), expand.T, bias).relu() @ reduce
     return hidden
 
 
