@@ -1,6 +1,6 @@
 """The error of a fit on a coreset, beside a uniform sample's.
 
-Arguments choose among the tables and the parts "passes", "construction" and "far". One such as
+Arguments choose among the tables and "passes", "shuffled", "sorted" and "far". One such as
 kdd04_protein=-40.113 gives a full fit's score from an earlier run, to save finding it again.
 "brief" leaves out the columns for restarts and passes.
 """
@@ -79,14 +79,15 @@ def streamed(rows, k, size, seed):
     return protocol.model(k, seed).fit(stream.coreset())
 
 
-def construction_rows():
+def construction_rows(orders):
     from distributed import Client
 
     train, test, best = prepared("kdd04_protein")
     by_cluster = np.argsort(protocol.on_coreset(train, 10, 10_000, 0).predict(train), kind="stable")
     cluster = Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
     with cluster as client, tempfile.TemporaryDirectory() as folder:
-        for order, rows in {"shuffled": train, "sorted by cluster": train[by_cluster]}.items():
+        for order in orders:
+            rows = train[by_cluster] if order == "sorted" else train
             for i, part in enumerate(np.array_split(rows, 16)):
                 np.save(Path(folder, f"{i}.npy"), part)
             fits = [
@@ -111,14 +112,14 @@ def far_cluster_rows():
 
 
 if __name__ == "__main__":
-    parts = sys.argv[1:] or [*TABLES, "passes", "construction", "far"]
+    parts = sys.argv[1:] or [*TABLES, "passes", "shuffled", "sorted", "far"]
     if names := [name for name in parts if name in TABLES]:
         header = ["Table", "Shape", "k", "Size", "Full fit", "Uniform sample", "Coreset"]
         header += [] if BRIEF else ["3 starts", "1 pass", "3 starts, 1 pass"]
         print_table(header, map(table_row, names))
     if "passes" in parts:
         print_table(["5 starts", "1 pass", "3 passes", "10 passes"], [passes_row()])
-    if "construction" in parts:
-        print_table(["Rows", "Stream", "Cluster, 16 files"], construction_rows())
+    if orders := [order for order in ("shuffled", "sorted") if order in parts]:
+        print_table(["Rows", "Stream", "Cluster, 16 files"], construction_rows(orders))
     if "far" in parts:
         print_table(["100 rows", "Fits of 100 that find the far cluster"], far_cluster_rows())
