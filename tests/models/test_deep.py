@@ -128,19 +128,19 @@ def test_units_and_offsets_do_not_matter(change):
 
 @pytest.mark.parametrize(("m_step", "dtype"), [("folded", np.float64), ("paths", np.float32)])
 @pytest.mark.parametrize(
-    "X",
+    ("X", "cause"),
     [
-        np.c_[cloud(200, 2), np.full(200, 7.0)],
-        cloud(200, 2) @ [[1, 0, 1], [0, 1, 2]],
-        np.repeat(cloud(2), 50, axis=0),
-        np.ones((30, 2)),
-        cloud(10, 12),
-        np.r_[cloud(200), [[1e12] * 4]],
+        (np.c_[cloud(200, 2), np.full(200, 7.0)], "constant in column 2"),
+        (cloud(200, 2) @ [[1, 0, 1], [0, 1, 2]], "collinear"),
+        (np.repeat(cloud(2), 50, axis=0), "only 2 distinct rows"),
+        (np.ones((30, 2)), "only 1 distinct"),
+        (cloud(10, 12), "too few"),
+        (np.r_[cloud(200), [[1e12] * 4]], "collinear"),
     ],
-    ids=["constant", "collinear", "two rows", "one row", "wide", "outlier"],
 )
-def test_degenerate_tables_give_a_finite_model(X, m_step, dtype):
-    model = deep(init_params="auto", m_step=m_step, max_iter=2).fit(X.astype(dtype))
+def test_degenerate_tables_give_a_warning_and_a_finite_model(X, cause, m_step, dtype):
+    with pytest.warns(UserWarning, match=cause):
+        model = deep(init_params="auto", m_step=m_step, max_iter=2).fit(X.astype(dtype))
     assert np.isfinite(model.score_samples(np.r_[X, X[:1] + 1e30])).all()
     assert np.isfinite(model.to_mixture().log_density(X)).all()
 

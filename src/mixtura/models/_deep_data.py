@@ -1,5 +1,6 @@
 """The rows that a deep mixture is fitted on: a table in memory, or a stream that stays one."""
 
+import warnings
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from mixtura._progress import Progress
+from mixtura.core.columns import probe
 from mixtura.io.chunks import Source, join, rechunk
 from mixtura.io.sources import as_source, is_source
 from mixtura.models import _deep_options as options
+from mixtura.models._diagnosis import _collinear, _repeats
 from mixtura.models._inputs import Table, checked_rows, chunks_for, set_features
 from mixtura.models.coresets import build_coreset
 
@@ -61,7 +64,8 @@ def read(
         data = data or Data(*_collect(model, source, rng, progress))
     else:
         data = Data(*positive(*checked_rows(model, X, sample_weight, reset=True, min_rows=2)))
-    Table(data.rows, data.weights, tuple(getattr(model, "feature_names_in_", ())) or None).check()
+    table = Table(data.rows, data.weights, tuple(getattr(model, "feature_names_in_", ())) or None)
+    table.check()
     if X_val is not None:
         held_out = list(_usable(chunks_for(model, X_val)))
         if not held_out:
@@ -74,7 +78,20 @@ def read(
             f"layers={options.widths(model)} needs at least {needed} rows of positive weight "
             f"to fit on, and there are {len(data.rows)}"
         )
+    if cause := _degeneracy(table, options.widths(model)):
+        warnings.warn(f"{cause}, so only reg_covar gives some paths a width", stacklevel=4)
     return data
+
+
+def _degeneracy(table: Table, widths: tuple[int, ...]) -> str | None:
+    rows, constant = probe(table.rows, table.weights), table.columns[1] == 0
+    if (distinct := len(_repeats(rows))) <= max(widths) and distinct < len(rows):
+        return f"there are only {distinct} distinct rows"
+    if constant.any():
+        return f"the values are constant in {table.name(constant)}"
+    if table.n_rows < 2 * rows.shape[1] * max(widths):
+        return f"{table.n_rows} rows are too few for layers={widths} on {rows.shape[1]} columns"
+    return f"{table.name(tied)} are collinear" if (tied := _collinear(rows)).any() else None
 
 
 def require_complete(rows: np.ndarray) -> None:
