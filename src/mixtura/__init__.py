@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from mixtura.models.gaussian import GaussianMixture as GaussianMixture
     from mixtura.models.selection import select_mixture as select_mixture
     from mixtura.models.stream import CoresetStream as CoresetStream
+    from mixtura.training.karklin_lewicki import KarklinLewickiPrior as KarklinLewickiPrior
     from mixtura.training.learn import learn_prior as learn_prior
 
 _PUBLIC = {
@@ -54,6 +55,7 @@ _PUBLIC = {
     "DeepGaussianMixture": "models.deep",
     "Downsample": "imaging.sampling",
     "GaussianNoise": "imaging.noise",
+    "KarklinLewickiPrior": "training.karklin_lewicki",
     "Mask": "imaging.sampling",
     "GaussianMixture": "models.gaussian",
     "Mixture": "core.mixture",

@@ -1,0 +1,169 @@
+"""`KarklinLewickiPrior`: a patch prior whose covariance varies continuously."""
+
+from dataclasses import replace
+from numbers import Integral
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mixtura._archive import Archive
+from mixtura._extras import require
+from mixtura._files import PathLike
+from mixtura._progress import Progress, silent
+from mixtura.imaging.covariance_model import CovarianceModel
+from mixtura.imaging.covariance_step import CovarianceStep, network_shapes
+from mixtura.imaging.denoiser import Denoiser, PatchDenoiser
+from mixtura.imaging.presets import SPLITTING, check_preset
+
+if TYPE_CHECKING:
+    from mixtura.training.tiles import Images
+
+_COEFFICIENTS = 63
+_MAX_FEATURES = 1024
+_MAX_PATCHES = 10_000_000
+_INFERENCES = "network", "map"
+
+
+class KarklinLewickiPrior:
+    """Karklin and Lewicki's covariance model of grey 8x8 patches, with an inference network.
+
+    A whitened patch with the code y is ``N(0, expm(sum_k (y W)_k b_k b_k'))``, and y has a Laplace
+    prior. Get one from `learn` or `mixtura.load`, and pass it as ``prior=`` to any restoring
+    function, which applies it to each channel. It is immutable.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import mixtura as mx
+    >>> image = np.random.default_rng(0).normal(size=(32, 32)).cumsum(0).cumsum(1)
+    >>> prior = mx.KarklinLewickiPrior.learn(image, steps=2, n_patches=100, network_steps=2)
+    >>> mx.denoise(image, 1.0, prior=prior).shape
+    (32, 32)
+    """
+
+    _FORMAT_VERSION = 1
+    _step: CovarianceStep
+    _inference: str
+
+    def __init__(self) -> None:
+        raise TypeError("get a KarklinLewickiPrior from KarklinLewickiPrior.learn or mixtura.load")
+
+    @classmethod
+    def _of(cls, step: CovarianceStep, inference: str) -> "KarklinLewickiPrior":
+        if inference not in _INFERENCES:
+            raise ValueError(f"inference must be 'network' or 'map', not {inference!r}")
+        prior = cls.__new__(cls)
+        prior._step, prior._inference = step, inference
+        return prior
+
+    @classmethod
+    def learn(
+        cls,
+        images: "Images",
+        *,
+        n_features: int = 128,
+        n_units: int = 32,
+        steps: int = 400,
+        n_patches: int = 20_000,
+        network_steps: int = 1000,
+        random_state: int | None = 0,
+        progress: Progress | None = None,
+    ) -> "KarklinLewickiPrior":
+        """Learn the model from clean images, and then its network. This needs PyTorch.
+
+        Parameters
+        ----------
+        images : path, array, or an iterable of them
+            Files, folders, globs, or arrays of shape (H, W) or (H, W, 3). Colour is read as grey.
+        n_features : int, default=128
+            The vectors b: from 63 to 1,024.
+        n_units : int, default=32
+            The length of the code, at most `n_features`.
+        steps : int, default=400
+            Steps on W and b, each after MAP inference on 128 patches.
+        n_patches : int, default=20000
+            The MAP codes that the network is regressed on.
+        network_steps : int, default=1000
+        random_state : int, optional
+        progress : callable, optional
+            Called as (stage, done, total or None).
+        """
+        limits = {
+            "n_features": (n_features, _COEFFICIENTS, _MAX_FEATURES),
+            "n_units": (n_units, 1, n_features),
+            "steps": (steps, 1, None),
+            "n_patches": (n_patches, 1, _MAX_PATCHES),
+            "network_steps": (network_steps, 1, None),
+        }
+        for name, (value, least, most) in limits.items():
+            if not isinstance(value, Integral) or not least <= value <= (most or value):
+                span = f"from {least} to {most:,}" if most else f"of at least {least}"
+                raise ValueError(f"{name} must be an integer {span}, not {value!r}")
+        require("torch", extra="torch", purpose="learning a Karklin-Lewicki prior")
+        from mixtura.training.covariance_learning import learn_model, learn_network
+        from mixtura.training.tiles import TileBank
+
+        rng, progress = np.random.default_rng(random_state), progress or silent
+        bank = TileBank.collect(images, 1, rng, progress=progress)
+        exact = learn_model(bank, n_features, n_units, steps, rng, progress)
+        step = learn_network(exact, bank, n_patches, network_steps, rng, progress)
+        return cls._of(step, "network")
+
+    @property
+    def channels(self) -> int:
+        """1: the prior is grey."""
+        return 1
+
+    @property
+    def inference(self) -> str:
+        """How a patch's code is found: by the "network", or by iterating to the "map" code."""
+        return self._inference
+
+    def with_inference(self, inference: str) -> "KarklinLewickiPrior":
+        """The same prior, with "network" or "map" inference."""
+        return self._of(self._step, inference)
+
+    def save(self, path: PathLike) -> None:
+        """Write a file that `mixtura.load` opens."""
+        step = self._step
+        arrays = {"scales": step.scales, "features": step.model.features}
+        arrays["weights"] = step.model.weights
+        arrays |= {f"network/{name}": array for name, array in (step.weights or {}).items()}
+        meta = {"inference": self.inference}
+        Archive("KarklinLewickiPrior", self._FORMAT_VERSION, meta, arrays).write(path)
+
+    def __repr__(self) -> str:
+        units, features = self._step.model.weights.shape
+        return f"<KarklinLewickiPrior: {features} features, {units} units, {self.inference}>"
+
+    def _denoiser(self, preset: str) -> Denoiser:
+        check_preset(preset)
+        step = self._step if self.inference == "network" else replace(self._step, weights=None)
+        return PatchDenoiser.splitting(step.gate, step.filters, *SPLITTING[preset])
+
+    def _summary(self) -> dict[str, object]:
+        units, features = self._step.model.weights.shape
+        return {"channels": 1, "features": features, "units": units, "inference": self.inference}
+
+    @classmethod
+    def _from_archive(cls, archive: Archive) -> "KarklinLewickiPrior":
+        arrays, d = archive.arrays, _COEFFICIENTS
+        units, count = arrays["weights"].shape
+        widths = *arrays["network/pools"].shape, len(arrays["network/head"])
+        layers = network_shapes(d, units, *widths)
+        shapes = {"scales": (d,), "features": (count, d), "weights": (units, count)}
+        for name, shape in (shapes | {f"network/{key}": layers[key] for key in layers}).items():
+            array = arrays[name]
+            if array.shape != shape or not array.size or array.dtype != np.float32:
+                raise ValueError(f"{name} has the wrong shape or type")
+            if not np.isfinite(array).all():
+                raise ValueError(f"{name} is not finite")
+        model = CovarianceModel(arrays["features"], arrays["weights"])
+        if not units <= count <= _MAX_FEATURES:
+            raise ValueError(f"it has {units} units and {count} features")
+        if not np.allclose(np.linalg.norm(model.features, axis=1), 1, atol=1e-3):
+            raise ValueError("its features are not unit vectors")
+        if arrays["scales"].min() <= 0 or model.weights[0].sum() <= 0:
+            raise ValueError("its scales, or its contrast unit, are not positive")
+        weights = {name: arrays[f"network/{name}"] for name in layers}
+        return cls._of(CovarianceStep(model, arrays["scales"], weights), archive.meta["inference"])

@@ -1,0 +1,75 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import linalg, optimize
+from scipy.stats import multivariate_normal
+
+from mixtura.imaging.covariance_model import CovarianceModel
+
+
+def problem(d, seed=0, n=3, units=4):
+    rng = np.random.default_rng(seed)
+    features = np.r_[np.eye(d), rng.normal(size=(d, d))]
+    features /= np.linalg.norm(features, axis=1, keepdims=True)
+    weights = np.r_[[np.arange(2 * d) < d], 0.4 * rng.normal(size=(units - 1, 2 * d))]
+    return CovarianceModel(features, weights), rng.normal(size=(n, d)), rng.normal(size=(n, units))
+
+
+def covariance(model, code):
+    return linalg.expm(model.features.T * (code @ model.weights) @ model.features)
+
+
+def energy(model, x, code):
+    density = multivariate_normal(cov=covariance(model, code)).logpdf(x)
+    return -density - len(x) / 2 * np.log(2 * np.pi)
+
+
+@given(st.sampled_from([2, 7, 20, 63]), st.integers(0, 100))
+def test_the_energy_is_the_gaussians(d, seed):
+    model, X, codes = problem(d, seed)
+    expected = [energy(model, x, code) for x, code in zip(X, codes, strict=True)]
+    np.testing.assert_allclose(model.energy(X, codes).values, expected, rtol=1e-6)
+
+
+def test_gradients_match_finite_differences():
+    model, X, codes = problem(20, n=1)
+    found, rng = model.energy(X, codes), np.random.default_rng(1)
+
+    step = 1e-6 * rng.normal(size=4)
+    change = energy(model, X[0], codes[0] + step) - energy(model, X[0], codes[0] - step)
+    assert found.slopes()[0] @ model.weights.T @ step == pytest.approx(change / 2, rel=1e-3)
+
+    turn = 1e-6 * rng.normal(size=model.features.shape)
+    turn -= np.vecdot(turn, model.features)[:, None] * model.features
+    up, down = (replace(model, features=model.features + sign * turn) for sign in (1, -1))
+    change = energy(up, X[0], codes[0]) - energy(down, X[0], codes[0])
+    slopes = found.feature_slopes(codes @ model.weights)
+    assert np.vdot(slopes, turn) == pytest.approx(change / 2, rel=1e-3)
+
+
+@pytest.mark.parametrize("scale", [0.01, 1, 30])
+def test_inference_reaches_the_posteriors_peak(scale):
+    model, X, _ = problem(12, n=2)
+    X *= scale * np.exp(np.linspace(-1.5, 1.5, 12))
+    for x, code in zip(X, model.infer(X), strict=True):
+
+        def cost(halves, x=x):
+            return energy(model, x, halves[:4] - halves[4:]) + halves.sum()
+
+        start = np.maximum(np.r_[code, -code], 0)
+        best = optimize.minimize(cost, start + 0.2, bounds=[(0, None)] * 8).fun
+        assert cost(start) == pytest.approx(best, abs=0.05)
+
+
+@given(st.sampled_from([2, 20, 63]), st.integers(0, 100))
+def test_the_filter_is_wieners(d, seed):
+    model, X, codes = problem(d, seed)
+    noise = np.random.default_rng(seed).uniform(0.1, 3, X.shape)
+    for x, code, variances, found in zip(
+        X, codes, noise, model.wiener(X, codes, noise), strict=True
+    ):
+        C = covariance(model, code)
+        np.testing.assert_allclose(found, C @ np.linalg.solve(C + np.diag(variances), x), atol=0.01)

@@ -1,0 +1,107 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from oracle_patches import psnr
+from photographs import photograph, with_noise
+
+import mixtura as mx
+from mixtura._archive import Archive
+from mixtura.training.tiles import TileBank
+
+SIGMA = 20 / 255
+
+
+@pytest.fixture
+def file(saved):
+    return saved / "KarklinLewickiPrior-v1.mixtura"
+
+
+def test_learning_raises_the_posterior_and_the_network_follows_it(tmp_path):
+    pytest.importorskip("torch")
+    image, rng = photograph(128, 128), np.random.default_rng(1)
+    patches = TileBank.collect(image, 1, rng).patches(200, rng)
+    costs = []
+    for steps in (1, 40):
+        prior = mx.KarklinLewickiPrior.learn(
+            image,
+            n_features=70,
+            n_units=8,
+            steps=steps,
+            n_patches=25 * steps,
+            network_steps=2 * steps,
+        )
+        step = prior._step
+        x = step.dithered(patches / step.scales)
+        codes = step.model.contrast_codes(x), step.codes(patches / step.scales), step.model.infer(x)
+        costs.append([np.median(step.model._cost(x, y)[0]) for y in codes])
+    assert costs[1][2] < costs[0][2] - 1
+    assert costs[1][2] < costs[1][1] < costs[1][0]
+    prior.with_inference("map").save(tmp_path / "prior")
+    loaded = mx.load(tmp_path / "prior")
+    assert loaded._summary() == {"channels": 1, "features": 70, "units": 8, "inference": "map"}
+    np.testing.assert_array_equal(
+        loaded.with_inference("network")._step.codes(x), prior._step.codes(x)
+    )
+
+
+def test_the_first_format_opens_and_both_inferences_denoise(file):
+    clean, prior = photograph(24, 24), mx.load(file)
+    network, exact = (
+        psnr(clean, mx.denoise(with_noise(clean), SIGMA, preset="fast", prior=chosen))
+        for chosen in (prior, prior.with_inference("map"))
+    )
+    assert network > psnr(clean, with_noise(clean)) + 1.5
+    assert network == pytest.approx(exact, abs=0.4)
+    x = np.cos(np.arange(63, dtype=np.float32))[None]
+    np.testing.assert_allclose(prior._step.codes(x)[0, :3], [-0.552, 0.7012, 0.2745], atol=1e-3)
+
+
+def test_the_same_solver_inpaints_with_it(file):
+    clean = photograph(24, 24, colour=True)
+    mask = np.random.default_rng(0).random((24, 24)) < 0.3
+    filled = mx.inpaint(np.where(mask[..., None], 0, clean), mask, preset="fast", prior=file)
+    assert psnr(clean, filled) > 24
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("inference", ["network", "map"])
+@pytest.mark.parametrize("sigma", [1e-7, 0.1, 50])
+def test_flat_and_wild_patches_stay_finite(file, inference, sigma):
+    denoiser = mx.load(file).with_inference(inference)._denoiser("fast")
+    planes = np.full((1, 8, 24), 0.5, np.float32)
+    np.testing.assert_allclose(denoiser.denoise(planes, sigma), planes, atol=1e-5)
+    planes[0, 3, 3] = 100
+    assert np.abs(denoiser.denoise(planes, sigma)).max() < 101
+
+
+def test_restoring_imports_no_pytorch(file):
+    code = (
+        "import sys, numpy, mixtura;"
+        "mixtura.denoise(numpy.eye(8), 0.1, preset='fast', prior=sys.argv[1]);"
+        "sys.exit('torch' in sys.modules or 'sklearn' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, file], check=True)
+
+
+@pytest.mark.parametrize("name", ["scales", "features", "weights", "network/hidden"])
+@pytest.mark.parametrize("damage", [lambda a: a[..., :-1], lambda a: a * np.nan])
+def test_a_damaged_file_is_refused(file, tmp_path, name, damage):
+    archive = Archive.read(file)
+    arrays = {**archive.arrays, name: damage(archive.arrays[name])}
+    replace(archive, arrays=arrays).write(tmp_path / "prior")
+    with pytest.raises(ValueError, match="damaged"):
+        mx.load(tmp_path / "prior")
+
+
+def test_mistakes_are_named(file):
+    with pytest.raises(ValueError, match="n_features must be an integer from 63"):
+        mx.KarklinLewickiPrior.learn(photograph(), n_features=10)
+    with pytest.raises(ValueError, match="n_units must be an integer from 1 to 128"):
+        mx.KarklinLewickiPrior.learn(photograph(), n_units=200)
+    with pytest.raises(ValueError, match="'network' or 'map'"):
+        mx.load(file).with_inference("exact")
+    with pytest.raises(TypeError, match="learn"):
+        mx.KarklinLewickiPrior()
