@@ -18,17 +18,18 @@ from common import median_times, print_table
 import mixtura as mx
 
 #: How many images are timed at each magnification.
-COUNTS = {1: 1024, 3: 512, 10: 128}
+COUNTS = {1: 256, 3: 128, 10: 32}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("attention")
-    parser.add_argument("convnet")
+    parser.add_argument("convnet", nargs="?", help="without it, an untrained one is only timed")
     parser.add_argument("--only", choices=["times", "errors"])
     given = parser.parse_args()
     model, network = mx.load(given.attention), attention_convnet.convnet()
-    network.load_state_dict(torch.load(given.convnet, weights_only=True))
+    if given.convnet:
+        network.load_state_dict(torch.load(given.convnet, weights_only=True))
     contenders = {
         f"attention, {count} roll-outs": copy.copy(model).set_params(n_rollouts=count).predict
         for count in (1, 2, 8)
@@ -36,7 +37,8 @@ def main():
     contenders["convolutional"] = partial(attention_convnet.predict, network)
     images, labels = held_out_set("scaled")
     if given.only != "times":
-        rows = ([name, f"{np.mean(run(images) != labels):.2%}"] for name, run in contenders.items())
+        trained = list(contenders.items())[: None if given.convnet else -1]
+        rows = ([name, f"{np.mean(run(images) != labels):.2%}"] for name, run in trained)
         print_table(["model", "test error"], rows)
     if given.only != "errors":
         columns = []

@@ -79,10 +79,15 @@ def main(arguments=None):
     parser.add_argument("--check-every", type=int)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--max-time", type=float)
+    parser.add_argument("--score", action="store_true", help="only test the checkpoint")
     parser.add_argument("--out", type=Path, required=True)
     given = parser.parse_args(arguments)
     given.out.mkdir(parents=True, exist_ok=True)
     stem = given.out / f"{given.task}-{given.variant}-{given.epochs}-{given.seed}"
+    if given.score:
+        model = mx.load(f"{stem}.checkpoint")
+        print(f"test error {1 - model.score(*held_out_set(given.task)):.2%}", model.history_[-1])
+        return
     start = time.process_time()
     model = train(
         given.task,

@@ -1,6 +1,6 @@
 """Tabulate and plot the one-epoch runs that attention_mnist.py wrote for the variants.
 
-python benchmarks/attention_variants.py runs docs/images/attention-variants.png
+python benchmarks/attention_variants.py runs curves.png
 """
 
 import argparse
