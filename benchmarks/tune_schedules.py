@@ -84,13 +84,14 @@ def jpeg():
 
 
 def coloured():
-    for index, scene, rng in crops(10, 128, "RGB"):
+    for index, scene, rng in crops(12, 192, "RGB"):
         # A camera's own pictures are softer than these reduced ones.
-        noisy, clean = damage.camera_shot(damage.resized(scene, 1.5), rng)
-        if index >= 8:
+        scene = damage.resized(scene, 2)
+        noisy, clean = damage.camera_shot(scene, rng)
+        if index >= 10:
             clean = scene.mean(axis=2)
-            noisy = mx.CorrelatedNoise(0.05, mx.Blur.gaussian(index - 7.3).psf).sample(clean, rng)
-        middle = np.s_[:128, :128]
+            noisy = mx.CorrelatedNoise(0.05, mx.Blur.gaussian(index - 9.3).psf).sample(clean, rng)
+        middle = np.s_[128:256, 128:256]
         yield clean[middle], partial(mx.denoise, noisy[middle], mx.estimate_noise(noisy))
 
 

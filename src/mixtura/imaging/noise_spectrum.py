@@ -24,6 +24,7 @@ _FEWEST_BLOCKS, _MANY_BLOCKS = 9, 50
 _FLAT_SHARE = 0.08
 # A texture with edges in it has more, and is not to be taken for noise.
 _MOST_KURTOSIS = 3.35
+_MOST_STRENGTH = 5.0
 
 
 def correlated_noise(
@@ -51,6 +52,8 @@ def correlated_noise(
         return None
     if kurtosis(coefficients[flat, 0], _COARSE * bands[0, _BAND] ** -0.5) > _MOST_KURTOSIS:
         return None
+    strengths = np.tensordot(squares.sum(axis=1), _BANDS, ((1, 2), (1, 2))) / bands.sum(axis=0)
+    bands *= _typical_strength(strengths, coefficients[:, 0, 0, 0])
     # The coarsest band is the one that the picture leaks into most.
     bands[:, 0] = np.minimum(bands[:, 0], 2 * bands[:, 1])
     kernel = np.stack([_kernel(own) for own in bands], axis=2)
@@ -66,6 +69,23 @@ def _is_coloured(bands: np.ndarray, few: bool) -> bool:
     """
     needed = 8 if few else np.clip(2 * bands[0] / bands[2], 2.5, 8)
     return bool(bands[1:3].mean() / bands[-2:].mean() > needed)
+
+
+def _typical_strength(strengths: np.ndarray, brightness: np.ndarray) -> float:
+    """How much stronger the noise is over the whole picture than in its flattest blocks.
+
+    A camera's noise varies with brightness, and the flattest blocks are where it is weakest. So
+    each band of brightness is asked, through its blocks whose spectrum has the noise's shape.
+    `strengths` is each block's power over the flattest blocks', in each band of frequency.
+    """
+    coarse, fine = strengths[:, :3].mean(axis=1), strengths[:, 3:6].mean(axis=1)
+    alike = (coarse < 1.6 * fine) & (fine < 1.6 * coarse)
+    found = [
+        np.quantile(fine[band][alike[band]], 0.25)
+        for band in np.array_split(np.argsort(brightness), 6)
+        if alike[band].sum() >= 4
+    ]
+    return float(np.clip(found, 1, _MOST_STRENGTH).mean()) if found else 1.0
 
 
 def _kernel(bands: np.ndarray) -> np.ndarray:

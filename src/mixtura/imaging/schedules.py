@@ -34,11 +34,11 @@ class Schedule:
 #: Tuned on the crops of benchmarks/tune_schedules.py, which no benchmark scores. Behind a blur, a
 #: tie below about 0.3 amplifies the noise past the level that the prior is told, and costs decibels.
 SCHEDULES = {
-    "deblur": Schedule(6, 0.02, 0.017, 2.8, 0.42, 0.6, 0.5, least_sigma=0.001),
+    "deblur": Schedule(6, 0.02, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
     "inpaint": Schedule(10, 0.08, 0.025, 1.0, 0.5, 0.7, 0.6),
     "upscale": Schedule(6, 0.08, 0.03, 1.5, 0.2, 0.5, 0.55),
     "demosaic": Schedule(6, 0.05, 0.011, 1.0, 0.35, 0.55, 0.5),
-    "general": Schedule(10, 0.04, 0.017, 2.8, 0.42, 0.6, 0.5, least_sigma=0.001),
+    "general": Schedule(10, 0.04, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
 }
 
 

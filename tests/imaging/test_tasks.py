@@ -1,0 +1,218 @@
+"""Deblurring, inpainting, upscaling, demosaicing, and operators composed or of one's own."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from photographs import photograph, psnr, to_bytes, with_noise
+from PIL import Image
+from scipy import ndimage
+
+import mixtura as mx
+from mixtura.imaging import prior_step, tiling
+
+CLEAN = photograph()
+COLOUR = photograph(colour=True)
+HOLES = np.random.default_rng(0).random((64, 64)) < 0.5
+# Lopsided and of even size, so that a flip or a wrong centre shows.
+PSF = np.float64([[0, 0, 0, 0, 0, 9], [1, 2, 3, 4, 5, 6], [3, 0, 0, 0, 0, 0], [2, 0, 0, 0, 0, 0]])
+
+
+def blurred_crop(colour=False, sigma=0.005):
+    """The middle of a larger blurred photograph, and the same part of the sharp one."""
+    scene, middle = photograph(96, 96, colour), np.s_[16:80, 16:80]
+    blurred = ndimage.convolve(scene, (PSF / PSF.sum())[..., None] if colour else PSF / PSF.sum())
+    return with_noise(blurred[middle], sigma), scene[middle]
+
+
+@pytest.mark.parametrize("colour", [False, True])
+@pytest.mark.parametrize("sigma", [0.005, None])
+def test_a_crop_is_deblurred_without_ringing_from_its_borders(colour, sigma):
+    blurred, sharp = blurred_crop(colour)
+    result = mx.deblur(blurred, PSF * 255 / PSF.sum(), sigma)
+    assert result.shape == blurred.shape
+    assert psnr(result, sharp) > psnr(blurred, sharp) + 8
+    border = np.pad(np.zeros((58, 58), bool), 3, constant_values=True)
+    assert psnr(result[border], sharp[border]) > psnr(blurred[border], sharp[border]) + 3
+
+
+def test_a_blur_without_noise_is_undone_too():
+    blurred, sharp = blurred_crop(sigma=0)
+    assert psnr(mx.deblur(blurred, PSF, 0), sharp) > psnr(blurred, sharp) + 8
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        mx.PoissonGaussianNoise(0.001),
+        mx.ClippedNoise(mx.GaussianNoise(0.02), 0, 0.9),
+        mx.GaussianNoise(np.tile(np.linspace(0.002, 0.03, 64), (64, 1))),
+        mx.CorrelatedNoise(0.01, np.ones((2, 2))),
+    ],
+    ids=lambda noise: type(noise).__name__,
+)
+def test_every_kind_of_noise_goes_with_a_blur(noise):
+    blurred, sharp = blurred_crop(sigma=0)
+    result = mx.deblur(noise.sample(blurred, 0), PSF, noise)
+    assert psnr(result, sharp) > psnr(blurred, sharp) + 3
+    assert result.mean() == pytest.approx(sharp.mean(), abs=0.004)
+
+
+def test_a_large_hole_is_filled_and_the_known_pixels_are_exact():
+    clean, hole = photograph(96, 96), np.pad(np.ones((40, 40), bool), 28)
+    result = mx.inpaint(np.where(hole, np.nan, clean), hole)
+    np.testing.assert_array_equal(result[~hole], clean[~hole])
+    assert psnr(result[hole], clean[hole]) > psnr(clean[~hole].mean(), clean[hole]) + 1
+    np.testing.assert_array_equal(mx.inpaint(np.where(hole, 9, clean), 255 * hole), result)
+
+
+@pytest.mark.parametrize("clean", [CLEAN, COLOUR], ids=["grey", "colour"])
+def test_scattered_holes_are_filled_better_than_by_interpolation(clean):
+    rough = mx.Mask(HOLES)._rough_inverse(clean)
+    assert psnr(mx.inpaint(clean, HOLES), clean) > psnr(rough, clean) + 0.25
+
+
+def test_inpainting_with_noise_cleans_the_known_pixels_too():
+    noisy = with_noise(CLEAN)
+    assert (
+        psnr(mx.inpaint(noisy, HOLES, 20 / 255), CLEAN) > psnr(mx.inpaint(noisy, HOLES), CLEAN) + 2
+    )
+
+
+def test_a_full_or_misfitting_mask_is_an_error_and_an_empty_one_changes_nothing():
+    with pytest.raises(ValueError, match="every pixel is missing"):
+        mx.inpaint(CLEAN, np.ones((64, 64)))
+    with pytest.raises(ValueError, match=r"mask has the shape \(63, 64\)"):
+        mx.inpaint(CLEAN, HOLES[1:])
+    np.testing.assert_array_equal(mx.inpaint(CLEAN, np.zeros((64, 64))), CLEAN)
+
+
+def test_each_frame_of_a_stack_may_have_its_own_mask():
+    result = mx.inpaint(np.stack([CLEAN, CLEAN]), np.stack([HOLES, ~HOLES]), channel_axis=None)
+    np.testing.assert_array_equal(result[1], mx.inpaint(CLEAN, ~HOLES))
+
+
+def test_upscaling_beats_bicubic_and_reduces_to_its_input():
+    small = mx.Downsample(2).apply(CLEAN)
+    result = mx.upscale(small, 2)
+    bicubic = Image.fromarray(small.astype(np.float32)).resize((64, 64), Image.BICUBIC)
+    assert psnr(result, CLEAN) > psnr(bicubic, CLEAN) + 0.6
+    assert psnr(mx.Downsample(2).apply(result), small) > 55
+
+
+@pytest.mark.parametrize("pattern", ["RGGB", "gbrg"])
+def test_demosaicing_beats_interpolation_and_keeps_the_samples(pattern):
+    bayer = mx.Bayer(pattern)
+    raw = bayer.apply(to_bytes(COLOUR)).astype(np.uint8)
+    result = mx.demosaic(raw, pattern)
+    np.testing.assert_array_equal(bayer.apply(result), raw)
+    assert psnr(result / 255, COLOUR) > psnr(bayer._rough_inverse(raw / 255), COLOUR) + 0.2
+
+
+def test_a_noisy_mosaic_is_cleaned_with_its_noise_estimated():
+    raw = with_noise(mx.Bayer("RGGB").apply(COLOUR), 0.12)
+    cleaned, plain = mx.demosaic(raw, "RGGB", None), mx.demosaic(raw, "RGGB")
+    assert psnr(cleaned, COLOUR) > psnr(plain, COLOUR) + 1.5
+
+
+TASKS = {
+    "deblur": lambda image, scale: mx.deblur(image, PSF, 0.02 * scale),
+    "inpaint": lambda image, _: mx.inpaint(image, np.eye(*image.shape, 1)),
+    "upscale": lambda image, _: mx.upscale(image, 1.5),
+    "demosaic": lambda image, _: mx.demosaic(image, "RGGB"),
+}
+
+
+@pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
+def test_units_change_nothing(task):
+    image = CLEAN[:32, 16:48]
+    assert psnr((task(image * 1e-6 + 5, 1e-6) - 5) / 1e-6, task(image, 1)) > 55
+
+
+@given(st.sampled_from(sorted(TASKS)), st.integers(1, 9), st.integers(1, 9), st.integers(0, 65535))
+def test_a_constant_of_any_size_stays_constant(name, height, width, value):
+    result = TASKS[name](np.full((height, width), value, np.uint16), 100)
+    assert result.dtype == np.uint16
+    assert (result == value).all()
+
+
+@pytest.mark.parametrize("task", ["deblur", "inpaint"])
+def test_tiles_leave_no_seams(task, monkeypatch):
+    image = with_noise(mx.Blur(PSF).apply(photograph(100, 260)), 0.02)
+    whole = TASKS[task](image, 1)
+    monkeypatch.setattr(tiling, "TILE_SIDE", 100)
+    monkeypatch.setattr(prior_step, "_SPARSE_TILE_SIDE", 100)
+    assert abs(TASKS[task](image, 1) - whole).max() < 2 / 255
+
+
+def test_blur_holes_and_noise_are_undone_together():
+    blurred, sharp = blurred_crop(sigma=0.01)
+    blur, mask = mx.Blur(PSF), mx.Mask(np.random.default_rng(0).random((64, 64)) < 0.3)
+    scene = mx.restore(mask.apply(blurred), mask @ blur, mx.GaussianNoise(0.01))
+    assert psnr(blur.crop(scene), sharp) > psnr(blurred, sharp) + 4
+    holed = np.where(mask.missing, np.nan, blurred)
+    np.testing.assert_array_equal(mx.deblur(holed, PSF, mx.GaussianNoise(0.01)), blur.crop(scene))
+
+
+class Shade(mx.Operator):
+    """A gain at each pixel."""
+
+    def __init__(self, gains):
+        self.gains = gains
+
+    def apply(self, scene):
+        return self.gains * scene
+
+    adjoint = apply
+
+
+@pytest.mark.parametrize("gain", [1, 1000])
+def test_a_users_operator_needs_only_two_methods(gain):
+    shade = Shade(gain * np.linspace(0.3, 1, 64))
+    observed = with_noise(shade.apply(CLEAN + 100), 0.04 * gain)
+    result = mx.restore(observed, shade, 0.04 * gain)
+    assert psnr(result - 100, CLEAN) > psnr(observed / shade.gains - 100, CLEAN) + 3
+
+
+def test_a_users_direct_solution_is_used():
+    class Direct(Shade):
+        calls = 0
+
+        def solve(self, observed, guess, tie):
+            self.calls += 1
+            return (self.gains * observed + tie * guess) / (self.gains**2 + tie)
+
+    direct = Direct(np.linspace(0.3, 1, 64))
+    observed = with_noise(direct.apply(CLEAN), 0.04)
+    result = mx.restore(observed, direct, 0.04)
+    assert direct.calls > 0
+    assert psnr(result, mx.restore(observed, Shade(direct.gains), 0.04)) > 45
+
+
+def test_an_operator_may_give_a_vector_of_measurements():
+    class Projections(mx.Operator):
+        matrix = np.random.default_rng(0).normal(size=(300, 576))
+
+        def apply(self, scene):
+            return self.matrix @ scene.ravel()
+
+        def adjoint(self, observed):
+            return (observed @ self.matrix).reshape(24, 24)
+
+    scene = CLEAN[20:44, 20:44]
+    assert psnr(mx.restore(Projections().apply(scene), Projections(), 0), scene) > 24
+
+
+def test_a_faulty_operator_is_named():
+    with pytest.raises(ValueError, match="every scene to zero"):
+        mx.restore(CLEAN, Shade(0), 0.1)
+    with pytest.raises(ValueError, match="must be an Operator"):
+        mx.restore(CLEAN, PSF, 0.1)
+
+
+def test_progress_counts_the_turns_of_each_frame():
+    calls = []
+    stack = np.stack([CLEAN[:16, :16]] * 2)
+    mx.upscale(stack, 2, channel_axis=None, progress=lambda *call: calls.append(call))
+    stage, done, total = calls[-1]
+    assert (stage, done) == ("frame 2 of 2: restoring", total)
