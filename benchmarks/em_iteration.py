@@ -26,13 +26,14 @@ def sklearn(X, means, iterations, kind):
 
 
 def pomegranate(X, means, iterations, kind):
+    """A little inertia stands in for a floor, without which its factorisation fails."""
     import torch
     from pomegranate.distributions import Normal
     from pomegranate.gmm import GeneralMixtureModel
 
     eye = np.eye(X.shape[1], dtype=X.dtype)
     spread = eye if kind == "full" else eye.sum(0)
-    parts = [Normal(mean.copy(), spread.copy(), kind, min_cov=1e-3) for mean in means]
+    parts = [Normal(mean.copy(), spread.copy(), kind, inertia=1e-3) for mean in means]
     priors = np.full(len(means), 1 / len(means), X.dtype)
     model = GeneralMixtureModel(parts, priors, max_iter=iterations, check_data=False)
     model.tol = -np.inf
@@ -40,7 +41,7 @@ def pomegranate(X, means, iterations, kind):
 
 
 def torchgmm(X, means, iterations, kind):
-    """It takes only the means of a start, and spends two epochs on an iteration if in batches."""
+    """It takes only the means of a start."""
     import torch
     from torchgmm.bayes import GaussianMixture as TorchMixture
 

@@ -21,7 +21,7 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def frozen(array: np.ndarray, dtype: DTypeLike = None) -> np.ndarray:
+def frozen(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     """A C-contiguous, read-only view or copy. Numba compiles anew for each other kind of array."""
     result = np.ascontiguousarray(array, dtype)
     result = result.view() if result.flags.aligned else result.copy()

@@ -31,7 +31,7 @@ def unmasked(X: Any) -> Any:
     """A masked array with NaN in its masked cells; anything else as it is."""
     if not isinstance(X, np.ma.MaskedArray):
         return X
-    return (X if X.dtype.kind == "f" else X.astype(np.float64)).filled(np.nan)
+    return np.ma.filled(X if X.dtype.kind == "f" else X.astype(np.float64), np.nan)
 
 
 def check_weights(sample_weight: ArrayLike | None, n: int) -> np.ndarray | None:

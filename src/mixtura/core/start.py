@@ -20,7 +20,9 @@ METHODS = ("kmeans", "k-means++", "random", "random_from_data")
 
 # With more components, luck averages out over them, and trying several starts gains little.
 _FEW_COMPONENTS = 256
-_TRIAL_ITERATIONS = 30
+_TRIAL_ITERATIONS = 100
+# Iterations on the sample are cheap, so they go on across plateaus where a fit would stop.
+_TRIAL_TOL = 1e-4
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,9 @@ class Sample:
         if iterations < 5 or not 1 < self.k <= _FEW_COMPONENTS:
             return mixture_of(self._around(_best(partitions).labels, diagonal))
         e_step = partial(expect, X=self.rows, weights=self.weights, n_jobs=1)
-        trial = partial(run_em, e_step, floor=floor, max_iter=iterations, zero_means=zero_means)
+        trial = partial(
+            run_em, e_step, floor=floor, max_iter=iterations, tol=_TRIAL_TOL, zero_means=zero_means
+        )
         starts = [mixture_of(self._around(each.labels, diagonal)) for each in partitions]
         fits = ordered_map(trial, starts, n_jobs=self.n_jobs)
         return max(fits, key=lambda fit: fit.lower_bound).mixture

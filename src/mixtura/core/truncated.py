@@ -72,7 +72,7 @@ class TruncatedStep:
             self.labels[left] = mixture.predict(self.X[self.rows[left]], n_jobs=self.n_jobs)
 
     def _first_labels(self, mixture: Mixture) -> np.ndarray:
-        """Each row's nearest mean, if its candidates are good enough, or else its best component."""
+        """Each row's nearest mean if that has good candidates, or else its best component."""
         scale = np.sqrt(mixture.weights @ mixture._each(covariance.diagonals(mixture._stack)))
         closest = partial(nearest, centres=mixture.means, scale=scale, n_jobs=self.n_jobs)
         rows = self.X[self.rng.choice(self.rows, _CHECKED_ROWS)]
