@@ -84,4 +84,4 @@ if __name__ == "__main__":
         panels += [panel(title, clean, damaged), panel("Restored", clean, restored)]
     sheet = draw_sheet([panels[start : start + 4] for start in range(0, len(panels), 4)])
     path = sys.argv[1] if len(sys.argv) > 1 else "docs/images/restoration-gallery.jpg"
-    Image.fromarray(sheet.pixels).save(path, quality=88, subsampling=0, optimize=True)
+    Image.fromarray(sheet.pixels).save(path, quality=80, subsampling=0, optimize=True)

@@ -223,7 +223,7 @@ def test_the_demo_writes_a_sheet_and_shows_a_gain(cli):
 @pytest.mark.skipif("MIXTURA_FORMATS" not in os.environ, reason="needs a folder of sample files")
 def test_every_sample_file_keeps_what_it_came_with(cli):
     samples = Path(os.environ["MIXTURA_FORMATS"])
-    assert cli("restore", samples, "done", "--preset", "fast").status == 0
+    assert cli("restore", samples, "done").status == 0
     for path in find_images(samples):
         source, result = read_image(path), read_image("done" / path.relative_to(samples))
         for a, b in zip(source.pages, result.pages, strict=True):

@@ -21,7 +21,7 @@ from mixtura.imaging.schedules import SCHEDULES, alternate
 _HEAVIEST_WEIGHT = 20.0
 # The schedule for one operator alone still suits it with this share of its pixels missing.
 _FEW_MISSING = 0.02
-# A last image step gives back what was observed without noise, and next to nothing of a noisy value.
+# A last image step gives back what was observed without noise, and little of a noisy value.
 _CLOSING_TIE = 30.0
 
 

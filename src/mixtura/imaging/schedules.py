@@ -32,7 +32,7 @@ class Schedule:
 
 
 #: Tuned on the crops of benchmarks/tune_schedules.py, which no benchmark scores. Behind a blur, a
-#: tie below about 0.3 amplifies the noise past the level that the prior is told, and costs decibels.
+#: tie below about 0.3 amplifies the noise past the level that the prior is told, at a great loss.
 SCHEDULES = {
     "deblur": Schedule(6, 0.02, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
     "inpaint": Schedule(10, 0.08, 0.025, 1.0, 0.5, 0.7, 0.6),
