@@ -77,9 +77,10 @@ def text_page():
         np.full((32, 32), 255, np.uint8),
         np.zeros((32, 32, 3)),
         text_page(),
+        np.uint8([[238, 255, 34], [34, 102, 255]])[(np.indices((32, 32)) // 4).sum(axis=0) % 2],
         np.uint8(Image.fromarray(to_bytes(CLEAN)).convert("1")) * 255,
     ],
-    ids=["grey", "colour", "saturated", "white", "black", "text", "dithered"],
+    ids=["grey", "colour", "saturated", "white", "black", "text", "chequered", "dithered"],
 )
 def test_a_clean_image_is_all_but_unchanged(image):
     result = mx.denoise(image)

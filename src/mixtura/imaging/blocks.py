@@ -15,6 +15,7 @@ _FEWEST_PIXELS = 50_000
 _MOST_VALUES = 1_200_000
 # With a smaller share of blocks that are not blank, an image is a drawing or a page of text.
 _LEAST_USABLE = 0.2
+_MOST_REPEATS = 0.6
 
 
 @functools.cache
@@ -62,6 +63,20 @@ class Blocks:
     def complete(self) -> float:
         """How many separate blocks the sample is worth."""
         return len(self.pixels) * self.independence
+
+    def look_drawn(self) -> bool:
+        """Whether most neighbours are exactly equal, which is so in graphics and never in noise."""
+        some = self.pixels[self.usable.any(axis=1)]
+        some = some[:: len(some) // 256 + 1]
+        if some.size == 0:
+            return False
+        # Clipping and low photon counts make equal neighbours too, but only at the extremes.
+        inside = ((some != some.min()) & (some != some.max())).any(axis=1)
+        for lines, counted in ((some, inside), (some.swapaxes(2, 3), inside.swapaxes(1, 2))):
+            equal = (lines[..., 1:] == lines[..., :-1]).all(axis=1)[counted[..., 1:]]
+            if equal.size and equal.mean() > _MOST_REPEATS:
+                return True
+        return False
 
     @classmethod
     def cut(

@@ -61,6 +61,8 @@ def estimate_frames(frames: Sequence[np.ndarray], allow_correlated: bool = True)
         return GaussianNoise(0.0)  # Blank, or black and white: dithering is not noise.
     intensity = IntensityMap.fit(values, 0.0)
     blocks = Blocks.cut(frames, SIDE, intensity, values)
+    if blocks.look_drawn():
+        return GaussianNoise(0.0)
     if blocks.complete < _FEWEST_BLOCKS:
         return GaussianNoise(_from_differences(frames, intensity))
     if not blocks.usable.any():
