@@ -13,15 +13,15 @@ def data_folder():
     return Path(os.environ["MIXTURA_DATA"])
 
 
-def median_times(contenders, repeats=3):
+def median_times(contenders, repeats=3, warm_up=True):
     """Median seconds of each named callable. They are warmed up, and then take turns."""
     times = {name: [] for name in contenders}
-    for _ in range(repeats + 1):
+    for _ in range(repeats + warm_up):
         for name, run in contenders.items():
             start = time.perf_counter()
             run()
             times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+    return {name: statistics.median(seconds[-repeats:]) for name, seconds in times.items()}
 
 
 def print_table(header, rows):

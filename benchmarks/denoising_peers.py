@@ -79,8 +79,9 @@ def main():
     options = parser.parse_args()
     images = clean_images("cbsd68" if options.colour else "bsd68", options.every)
     methods, first = contenders(options.colour), noisy(0, images[0], SIGMA)
-    seconds = median_times({name: partial(run, first, SIGMA) for name, run in methods.items()})
     scores = {name: mean_psnr(run, images, SIGMA) for name, run in methods.items()}
+    runs = {name: partial(run, first, SIGMA) for name, run in methods.items()}
+    seconds = median_times(runs, warm_up=False)  # Scoring has warmed them up.
     print_table(
         ["Method", f"dB, {len(images)} images", "ms", "Time / balanced"],
         [

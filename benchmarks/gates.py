@@ -18,11 +18,11 @@ def main():
     options = parser.parse_args()
     prior, images = mx.PatchPrior.bundled("grey"), clean_images("bsd68", options.every)
     methods = {gate: partial(mx.denoise, prior=prior.with_gate(gate)) for gate in prior.gates}
-    methods["classic EPLL"] = partial(methods["exact"], preset="best")
     if options.measure == "quality":
         rows = ((name, f"{mean_psnr(run, images, SIGMA):.3f}") for name, run in methods.items())
         print_table(["Gate", f"dB, {len(images)} images"], rows)
         return
+    methods["classic EPLL"] = partial(methods["exact"], preset="best")
     first = noisy(0, images[0], SIGMA)
     seconds = median_times({name: partial(run, first, SIGMA) for name, run in methods.items()})
     classic = seconds["classic EPLL"]

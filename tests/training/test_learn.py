@@ -114,7 +114,7 @@ def test_the_command_refuses_a_bad_output_or_image_in_one_line(cli, folder):
     (folder / "9.png").write_bytes((folder / "0.png").read_bytes()[:200])
     for output, cause in [
         ("none/p", "No such file"),
-        ("0.png", "one of the images"),
+        ("0.png", "is an input"),
         ("p", "9.png"),
     ]:
         result = cli("learn-prior", folder, "-o", folder / output, "--gate-steps", 0)

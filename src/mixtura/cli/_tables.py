@@ -1,7 +1,6 @@
 """What the table commands share: their options for reading, their output, and the cluster."""
 
 import csv
-import errno
 import logging
 import os
 import zipfile
@@ -16,6 +15,7 @@ from cyclopts import Parameter
 
 from mixtura._extras import require
 from mixtura.cli._console import printable
+from mixtura.cli._output import check_output
 
 if TYPE_CHECKING:
     from mixtura.core.coreset import Coreset
@@ -117,17 +117,6 @@ def _is_saved(path: str) -> bool:
             return "header.json" in bundle.namelist()
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
         return False
-
-
-def check_output(output: Path | None, inputs: Sequence[str | Path]) -> None:
-    """Refuse, before any long work, an output that has no folder or would replace an input."""
-    if output is None:
-        return
-    if output.is_dir() or not output.parent.is_dir():
-        code = errno.EISDIR if output.is_dir() else errno.ENOENT
-        raise OSError(code, os.strerror(code), str(output))
-    if output.is_file() and any(os.path.isfile(path) and output.samefile(path) for path in inputs):
-        raise ValueError(f"{output} is an input: choose another name for the output")
 
 
 def print_fields(fields: Mapping[str, object]) -> None:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import App, Parameter
 
 from mixtura.cli._console import compile_notice, note, printable, progress_bar
-from mixtura.cli.learn_prior import _check_output
+from mixtura.cli._output import check_output
 
 attention = App(help="Classify or caption images from a few glimpses.")
 
@@ -125,7 +125,7 @@ def train(
             raise ValueError(f"--{flag.replace('_', '-')} {needs} --captions")
     from mixtura.io.images import find_images
 
-    _check_output(output, [*find_images(images), *([captions] if captions else [])])
+    check_output(output, [*find_images(images), *([captions] if captions else [])])
     if checkpoint is not None and checkpoint.resolve() == output.resolve():
         raise ValueError("the checkpoint and the output must be different files")
     held_out = (validation, captions) if validation and captions else validation
@@ -203,7 +203,7 @@ def show(
     if len(files) > _MAX_SHOWN:
         raise ValueError(f"a sheet shows at most {_MAX_SHOWN} images, not {len(files):,}")
     kind = format_of(output)
-    _check_output(output, [*files, model])
+    check_output(output, [*files, model])
     groups = []
     with compile_notice():
         if hasattr(estimator, "classes_"):

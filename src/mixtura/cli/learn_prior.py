@@ -1,7 +1,5 @@
 """``mixtura learn-prior``."""
 
-import errno
-import os
 import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,6 +7,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from mixtura.cli._console import compile_notice, note, progress_bar
+from mixtura.cli._output import check_output
 
 _MANY = Parameter(consume_multiple=True)
 
@@ -69,7 +68,7 @@ def learn_prior(
 
     if not images:
         raise ValueError("name the images to learn from")
-    _check_output(output, find_images(images))
+    check_output(output, find_images(images))
     renamed = {"components": "n_components", "patches": "n_patches", "seed": "random_state"}
     options = {renamed.get(name, name): value for name, value in flags.items() if name != "output"}
     with compile_notice(), progress_bar() as progress:
@@ -79,17 +78,6 @@ def learn_prior(
     note(
         f"wrote {output}: {len(prior.mixture.weights)} components, gates: {', '.join(prior.gates)}"
     )
-
-
-def _check_output(output: Path, inputs: list[Path]) -> None:
-    """Find out now, and not after an hour of training, that the prior cannot be saved."""
-    if output.is_dir() or not output.parent.is_dir():
-        code = errno.EISDIR if output.is_dir() else errno.ENOENT
-        raise OSError(code, os.strerror(code), str(output))
-    if not os.access(output.parent, os.W_OK):
-        raise OSError(errno.EACCES, os.strerror(errno.EACCES), str(output))
-    if output.exists() and any(output.samefile(path) for path in inputs):
-        raise ValueError(f"{output} is one of the images; choose another output")
 
 
 def _command(images: tuple[str, ...], flags: dict[str, Any]) -> str:

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from mixtura._extras import require
 from mixtura.cli._console import compile_notice, note, progress_bar
-from mixtura.cli._tables import OptionalOutput, Reading, TablePath, check_output, split_names
+from mixtura.cli._output import check_output
+from mixtura.cli._tables import OptionalOutput, Reading, TablePath, split_names
 
 _FORMATS = ("png", "svg", "pdf")
 _DEFAULT_AXES, _MOST_AXES = 4, 8

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from mixtura.cli._console import compile_notice, progress_bar
-from mixtura.cli._tables import OptionalOutput, Reading, TablePath, check_output
+from mixtura.cli._output import check_output
+from mixtura.cli._tables import OptionalOutput, Reading, TablePath
 
 
 def predict(

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from mixtura.cli._console import progress_bar
-from mixtura.cli._tables import OptionalOutput, check_output
+from mixtura.cli._output import check_output
+from mixtura.cli._tables import OptionalOutput
 
 
 def sample(
