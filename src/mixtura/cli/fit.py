@@ -86,7 +86,7 @@ def fit(
         "random_state": seed,
         "n_jobs": jobs,
     }
-    options = {name: value for name, value in given.items() if value is not None}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     data = open_data(tables, reading or Reading(), weights, output)
     with cluster(scheduler, jobs) as client, compile_notice(), progress_bar() as progress:
         options["client"] = client

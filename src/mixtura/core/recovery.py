@@ -45,7 +45,7 @@ def reseed(moments: Moments, lost: np.ndarray, zero_means: bool = False) -> Mome
     counts, means, scatters = moments.counts.copy(), moments.means.copy(), moments.scatters.copy()
     counts[lost] = 0
     variances = moments.variances
-    wide = (variances > 0).any(1)
+    wide = np.asarray((variances > 0).any(1))
     pooled = counts @ variances
     scale = np.sqrt(np.where(pooled > 0, pooled, 1.0))
     for k in np.flatnonzero(lost):

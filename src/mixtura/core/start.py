@@ -58,7 +58,7 @@ class Sample:
         #: How many times larger the data is.
         self.ratio = n / size
         if n > size:
-            rows, masses = self._draw(X, weights, size, np.count_nonzero(variances))
+            rows, masses = self._draw(X, weights, size, int(np.count_nonzero(variances)))
         else:
             rows = np.arange(n) if weights is None else np.flatnonzero(weights)
             masses = np.ones(n) if weights is None else weights[rows]

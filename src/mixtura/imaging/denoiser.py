@@ -136,7 +136,7 @@ class PatchDenoiser:
         if view % 2:
             across = sigma.T if isinstance(sigma, np.ndarray) else sigma
             return self._run_view(passes, planes.swapaxes(1, 2), across, turn, 0).swapaxes(1, 2)
-        observed = estimate = np.require(planes, np.float32, "CWE")
+        observed = estimate = np.require(planes, np.float32, ["C", "W", "E"])
         shift, memory = grid_offset(turn, self.stride), None
         for index, stage in enumerate(passes):
             dy, dx = grid_offset(index, self.stride)

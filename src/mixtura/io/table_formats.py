@@ -23,7 +23,7 @@ from mixtura.io.table_layout import TextOptions
 from mixtura.io.table_text import TextFile
 
 STDIN = "-"
-_COMPRESSIONS = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _SIGNATURE_BYTES = 8
 _PARQUET, _NUMPY = b"PAR1", b"\x93NUMPY"
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
@@ -32,8 +32,8 @@ _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 def find_tables(paths: PathLike | Iterable[PathLike]) -> list[str]:
     """The files that these paths, folders and glob patterns name. Matches are sorted."""
     found = []
-    for path in map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        path = os.path.expanduser(path)
+    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        path = os.path.expanduser(given)
         if path == STDIN or os.path.exists(path):
             matches = [path]
         elif "://" in path:

@@ -151,8 +151,8 @@ class _Selection:
                 if sentinels:
                     like = np.array(sentinels, rows.dtype if rows.dtype.kind == "f" else None)
                     rows = np.where(np.isin(rows, like), np.nan, rows)
-                parts = (rows[:, :-1], rows[:, -1]) if self.weighted else (rows, None)
-                yield checked(*parts, self.labels, before)
+                values, weights = (rows[:, :-1], rows[:, -1]) if self.weighted else (rows, None)
+                yield checked(values, weights, self.labels, before)
                 before += len(rows)
 
     def read_path(self, path: str, name: str, span: range | None) -> Iterator[Chunk]:

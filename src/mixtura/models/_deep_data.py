@@ -45,7 +45,7 @@ class Data:
         """A checksum of a table. A stream has none, since it may bring new rows each pass."""
         if self.source is not None:
             return None
-        return zlib.crc32(np.ascontiguousarray(self.rows), zlib.crc32(self.weights))
+        return zlib.crc32(np.ascontiguousarray(self.rows).data, zlib.crc32(self.weights.data))
 
 
 def read(

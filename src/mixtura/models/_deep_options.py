@@ -58,7 +58,7 @@ def check_parameters(model: Any) -> None:
     for name, choices in _CHOICES.items():
         value = getattr(model, name)
         require(name, isinstance(value, str) and value in choices, f"one of {choices}")
-    require("tol", isinstance(model.tol, Real) and model.tol >= 0, "a number >= 0")
+    require("tol", isinstance(model.tol, Real) and float(model.tol) >= 0, "a number >= 0")
     require("reg_covar", _is_floor(model.reg_covar), "'auto', a number >= 0, or one a column")
     require("learning_rate", fraction(model.learning_rate), "above 0 and below 1")
     share = model.validation_fraction

@@ -37,11 +37,11 @@ def check_parameters(model: Any) -> None:
 
     for name, least in _LEAST.items():
         value = getattr(model, name)
-        require(name, isinstance(value, Integral) and value >= least, f"an integer >= {least}")
+        require(name, isinstance(value, Integral) and int(value) >= least, f"an integer >= {least}")
     for name, choices in _CHOICES.items():
         value = getattr(model, name)
         require(name, isinstance(value, str) and value in choices, f"one of {choices}")
-    require("tol", isinstance(model.tol, Real) and model.tol >= 0, "a number >= 0")
+    require("tol", isinstance(model.tol, Real) and float(model.tol) >= 0, "a number >= 0")
     require("warm_start", isinstance(model.warm_start, bool | np.bool_), "True or False")
     require(
         "reg_covar", _is_floor(model.reg_covar), "'auto', a number >= 0, or one for each column"
@@ -65,7 +65,7 @@ def generator(random_state: Any) -> np.random.Generator:
     """A generator by scikit-learn's rules, under which None follows ``numpy.random.seed``."""
     if isinstance(random_state, np.random.Generator):
         return random_state
-    if isinstance(random_state, Integral) and random_state >= 0:
+    if isinstance(random_state, Integral) and int(random_state) >= 0:
         return np.random.default_rng(int(random_state))
     return np.random.default_rng(check_random_state(random_state).randint(2**31, size=4))
 

@@ -179,8 +179,8 @@ class DeepGaussianMixture(DensityMixin, BaseEstimator):
         twin = copy(self)
         twin.client = self.client
         twin._fit(X, sample_weight, X_val, progress or silent)
-        vars(self).clear()
-        vars(self).update(vars(twin))
+        self.__dict__.clear()
+        self.__dict__.update(vars(twin))
         if not self.converged_:
             message = f"EM was still gaining after {self.n_iter_} passes. Raise max_iter or tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)

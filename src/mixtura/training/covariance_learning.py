@@ -121,7 +121,8 @@ def _examples(
     Half are noisy, as in a first pass. The others stand for later passes, on an estimate that
     holds less noise than the filter is told.
     """
-    sigmas = np.exp(rng.uniform(*np.log(_SIGMAS), _BATCH)).astype(np.float32)
+    low, high = np.log(_SIGMAS)
+    sigmas = np.exp(rng.uniform(low, high, _BATCH)).astype(np.float32)
     noise, clean = exact.noise(sigmas), bank.patches(_BATCH, rng) / exact.scales
     x = clean + np.sqrt(noise) * rng.standard_normal(clean.shape, np.float32)
     half = slice(_BATCH // 2)

@@ -46,7 +46,9 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 def to_arrays(weights: Tensors, dtype: type = np.float16) -> dict[str, np.ndarray]:
     """The weights as they are stored, so that saving them changes nothing."""
-    arrays = {name: t.detach().cpu().numpy().astype(dtype) for name, t in weights.items()}
+    arrays: dict[str, np.ndarray] = {
+        name: t.detach().cpu().numpy().astype(dtype) for name, t in weights.items()
+    }
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise ValueError("training diverged; try again with a larger batch size")
     return arrays
@@ -87,10 +89,10 @@ def minimise(
         adam.step()
         with torch.no_grad():
             for name, momentum in momenta.items():
-                matrix, gradient = weights[name], weights[name].grad
-                assert gradient is not None
-                momentum.lerp_(gradient, 1 - _MOMENTUM)
-                direction = _orthogonalised(gradient.lerp(momentum, _MOMENTUM))
+                matrix, slope = weights[name], weights[name].grad
+                assert slope is not None
+                momentum.lerp_(slope, 1 - _MOMENTUM)
+                direction = _orthogonalised(slope.lerp(momentum, _MOMENTUM))
                 widening = max(1, matrix.shape[-1] / matrix.shape[-2]) ** 0.5
                 matrix -= rate * (widening * direction + _DECAY * matrix)
 

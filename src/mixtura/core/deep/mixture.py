@@ -123,7 +123,7 @@ class DeepMixture:
         pushers *= np.sqrt(self.node_weights(0))[:, None, None]
         stacked = np.concatenate(pushers, axis=1)  # type: ignore[call-overload]
         # With the constant first, the inverse Cholesky factor of the moments is [[1, 0], [c, Q]].
-        root = np.linalg.qr(np.roll(stacked, 1, axis=0).T, mode="r").T
+        root = np.transpose(np.linalg.qr(np.roll(stacked, 1, axis=0).T, mode="r"))
         node = np.roll(np.tril(np.linalg.inv(root * np.sign(np.diag(root)))), -1, axis=(0, 1))
         weights = (self.weights[0].sum(axis=0, keepdims=True), *self.weights[1:])
         return DeepMixture((node[None].astype(self.dtype), *self.maps[1:]), weights)
