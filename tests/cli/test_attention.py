@@ -66,7 +66,7 @@ def test_train_predict_and_show_captions(cli, tmp_path, monkeypatch):
         ("predict MODEL", "name the images"),
         ("predict a/000.png a", "not a Mixtura model"),
         ("predict MODEL a --backbone b", "no backbone"),
-        ("show MODEL a -o a/000.png", "another output"),
+        ("show MODEL a -o a/000.png", "is an input"),
         ("show MODEL a -o sheet.pdf", "format"),
     ],
 )

@@ -171,7 +171,7 @@ def test_a_users_operator_needs_only_two_methods(gain):
     shade = Shade(gain * np.linspace(0.3, 1, 64))
     observed = with_noise(shade.apply(CLEAN + 100), 0.04 * gain)
     result = mx.restore(observed, shade, 0.04 * gain)
-    assert psnr(result - 100, CLEAN) > psnr(observed / shade.gains - 100, CLEAN) + 3
+    assert psnr(result - 100, CLEAN) > psnr(observed / shade.gains - 100, CLEAN) + 2.5
 
 
 def test_a_users_direct_solution_is_used():

@@ -43,10 +43,12 @@ def test_tuning_lowers_the_error_and_leaves_pytorch_as_it_was(prior):
     state = torch.get_rng_state()
     tune = {"presets": ["fast"], "batch_size": 2}
     barely = mx.learn_prior(IMAGES, start=prior, tune_steps=1, **tune)
-    tuned = mx.learn_prior(IMAGES, start=barely, tune_steps=60, **tune)
+    tuned = mx.learn_prior(IMAGES, start=prior, tune_steps=80, **tune)
+    resumed = mx.learn_prior(IMAGES, start=tuned, tune_steps=1, **tune)
     assert tuned.gate == "context"
     assert quality(tuned) > quality(barely) + 0.5
-    assert len(tuned._history) == 3
+    assert quality(resumed) == pytest.approx(quality(tuned), abs=0.3)
+    assert len(resumed._history) == 3
     assert torch.equal(state, torch.get_rng_state())
 
 

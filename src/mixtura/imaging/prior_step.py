@@ -7,7 +7,7 @@ import numpy as np
 
 from mixtura._files import PathLike
 from mixtura.imaging.denoiser import Denoiser, Prior
-from mixtura.imaging.prior import PatchPrior
+from mixtura.imaging.prior import BUNDLED, PatchPrior
 from mixtura.imaging.tiling import Window, tiles
 
 # A patch is squared in float32, so a wild pixel is held back from the prior and added afterwards.
@@ -18,6 +18,8 @@ _SPARSE_TILE_SIDE = 192
 
 def open_prior(prior: Prior | PathLike | None) -> Prior | None:
     """The prior that a user means. None stays None, until the channels are known."""
+    if isinstance(prior, str) and prior in BUNDLED:
+        return PatchPrior.bundled(prior)
     if isinstance(prior, str | os.PathLike):
         from mixtura._loading import load
 
@@ -26,7 +28,7 @@ def open_prior(prior: Prior | PathLike | None) -> Prior | None:
             raise ValueError(f"{os.fspath(prior)} holds a {type(model).__name__}, not a prior")
         return model
     if prior is not None and not hasattr(prior, "_denoiser"):
-        raise ValueError(f"prior must be a PatchPrior, a path or None, not {type(prior).__name__}")
+        raise ValueError(f"prior must be a prior, its path or None, not {type(prior).__name__}")
     return prior
 
 
