@@ -1,5 +1,7 @@
 """The ``mixtura`` command. Each command's file imports the library only when it runs."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -50,6 +52,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         # Unwinding, rather than dying at once, removes a half-written temporary file.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        # Importing Numba makes many lasting objects. Searching them for garbage, as they come and
+        # again at exit, is a fifth of a short run.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
