@@ -275,7 +275,7 @@ def test_many_threads_get_the_same_result():
         ({"sigma": -1}, "not negative"),
         ({"sigma": [1, 2, 3]}, "shape"),
         ({"preset": "quick"}, "fast, balanced, best"),
-        ({"prior": 3}, "PatchPrior"),
+        ({"prior": 3}, "must be a prior"),
     ],
 )
 def test_bad_arguments_are_named(arguments, cause):
