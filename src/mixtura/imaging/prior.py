@@ -12,7 +12,6 @@ import numpy as np
 from mixtura._archive import Archive
 from mixtura._files import PathLike
 from mixtura._kernels.patches import AREA
-from mixtura._loading import load
 from mixtura.core.mixture import Mixture
 from mixtura.imaging.denoiser import Denoiser, PatchDenoiser
 from mixtura.imaging.filters import Components, FilterBank
@@ -206,15 +205,3 @@ class PatchPrior:
             tunings[preset] = Tuning(design, group(preset, design.shapes(count, size)))
         history = [dict(run) for run in archive.meta["history"]]
         return cls._assemble(components, networks, tunings, history).with_gate(archive.meta["gate"])
-
-
-def open_patch_prior(prior: PatchPrior | PathLike) -> PatchPrior:
-    """A prior itself, a bundled one by name, or the one in a file."""
-    if isinstance(prior, PatchPrior):
-        return prior
-    opened = (
-        PatchPrior.bundled(prior) if isinstance(prior, str) and prior in BUNDLED else load(prior)
-    )
-    if not isinstance(opened, PatchPrior):
-        raise ValueError(f"{prior} holds a {type(opened).__name__}, not a patch prior")
-    return opened

@@ -14,7 +14,8 @@ from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
 from mixtura.imaging.filters import Components
 from mixtura.imaging.presets import PRESETS, check_preset
-from mixtura.imaging.prior import PatchPrior, open_patch_prior
+from mixtura.imaging.prior import PatchPrior
+from mixtura.imaging.prior_step import open_prior
 from mixtura.training.patch_mixture import fit_deep, fit_flat
 from mixtura.training.tiles import Images, TileBank
 
@@ -90,7 +91,9 @@ def learn_prior(
     _check_shape(channels, n_components, layers, scales)
     for preset in presets:
         check_preset(preset)
-    prior = None if start is None else open_patch_prior(start)
+    prior = open_prior(start)
+    if not isinstance(prior, PatchPrior | None):
+        raise ValueError(f"{start} holds a {type(prior).__name__}, not a patch prior")
     if prior is not None:
         if n_components or layers or channels not in (None, prior.channels):
             raise ValueError("start fixes the channels, components and layers: leave them out")
