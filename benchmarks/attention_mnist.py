@@ -79,6 +79,7 @@ def main(arguments=None):
     parser.add_argument("--check-every", type=int)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--max-time", type=float)
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--score", action="store_true", help="only test the checkpoint")
     parser.add_argument("--out", type=Path, required=True)
     given = parser.parse_args(arguments)
@@ -96,6 +97,7 @@ def main(arguments=None):
         max_epochs=given.epochs,
         max_time=given.max_time,
         checkpoint=f"{stem}.checkpoint",
+        device=given.device,
         random_state=given.seed,
         verbose=True,
         **(QUICK if given.quick else {"check_every": given.check_every}),

@@ -37,17 +37,26 @@ def scratch(tmp_path_factory):
     return tmp_path_factory.mktemp("fuzz") / "input"
 
 
+@pytest.fixture(scope="module", autouse=True)
+def traced():
+    for model in MODELS:
+        read_model(model)  # Imports are slow to trace.
+    # Stopping can race with other threads, so it is done once and not for each case.
+    tracemalloc.start()
+    yield
+    tracemalloc.stop()
+
+
 def outcome(read, path):
     """What `read` gives, or None for an error that names the file."""
-    tracemalloc.start()
+    tracemalloc.reset_peak()
+    before = tracemalloc.get_traced_memory()[0]
     try:
         return read(path)
     except ValueError as error:
         message = str(error)
     finally:
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert peak < 64 << 20
+        assert tracemalloc.get_traced_memory()[1] - before < 64 << 20
     assert path.name in message or message == "the table has no rows"
     return None
 
@@ -148,7 +157,6 @@ def tampered(archive, rng):
 @pytest.mark.parametrize("model", MODELS, ids=lambda path: path.stem)
 def test_a_model_with_a_wrong_value_loads_or_is_refused(scratch, model):
     archive, rng, refused = Archive.read(model), np.random.default_rng(0), 0
-    read_model(model)
     for _ in range(40):
         tampered(archive, rng).write(scratch)
         refused += outcome(read_model, scratch) is None

@@ -127,7 +127,7 @@ class TextFile(TableFile):
         wanted = [names[i] for i in positions]
         try:
             table = arrow_csv.read_csv(
-                pa.BufferReader(block.encode(errors="replace")),
+                _arrow_stream(block),
                 arrow_csv.ReadOptions(column_names=names),
                 arrow_csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values='"' in block),
                 arrow_csv.ConvertOptions(
@@ -220,6 +220,14 @@ class TextFile(TableFile):
             f"{where} is not a {'number' if value is None else 'finite number'}: "
             "correct it, list it in the missing option, or exclude the column"
         )
+
+
+def _arrow_stream(text: str) -> pa.BufferReader:
+    # Arrow's threads may drop their input after the read has returned. If Python owned it, they
+    # would take the GIL at any later moment, which crashes while the interpreter is shutting down.
+    copy = pa.BufferOutputStream()
+    copy.write(text.encode(errors="replace"))
+    return pa.BufferReader(copy.getvalue())
 
 
 def _shown(cell: str | None) -> str:
