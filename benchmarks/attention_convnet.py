@@ -41,32 +41,34 @@ def predict(network, images):
     return torch.cat([network(batch).argmax(1) for batch in batches]).numpy()
 
 
-def train(epochs):
+def train(epochs, device):
     torch.manual_seed(0)
     rng = np.random.default_rng(0)
     digits, labels, _ = training_set("scaled")
-    network = convnet()
+    network = convnet().to(device)
     optimizer = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.99), weight_decay=0.05)
     orders = (rng.permutation(len(digits)) for _ in range(epochs))
     batches = [order[at : at + BATCH] for order in orders for at in range(0, len(order), BATCH)]
     for step, rows in enumerate(batches):
         rate = 0.003 * min(1, (step + 1) / 50) * (1 - step / len(batches))
         optimizer.param_groups[0]["lr"] = rate
-        logits = network(as_input(scaled(digits[rows], rng)))
+        logits = network(as_input(scaled(digits[rows], rng)).to(device))
         optimizer.zero_grad()
-        nn.functional.cross_entropy(logits, torch.from_numpy(labels[rows]).long()).backward()
+        truth = torch.from_numpy(labels[rows]).long().to(device)
+        nn.functional.cross_entropy(logits, truth).backward()
         optimizer.step()
-    return network
+    return network.cpu()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, required=True)
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--out", type=Path, required=True)
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
     start = time.process_time()
-    network = train(given.epochs)
+    network = train(given.epochs, given.device)
     seconds = time.process_time() - start
     torch.save(network.state_dict(), given.out / f"convnet-{given.epochs}.pt")
     images, labels = held_out_set("scaled")

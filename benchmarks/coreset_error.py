@@ -1,8 +1,8 @@
 """The error of a fit on a coreset, beside a uniform sample's.
 
-Arguments choose among the tables and "passes", "shuffled", "sorted" and "far". One such as
+Arguments choose among the tables and "shuffled", "sorted" and "far". One such as
 kdd04_protein=-40.113 gives a full fit's score from an earlier run, to save finding it again.
-"brief" leaves out the columns for restarts and passes.
+n_init=3 sets the starts on the coreset, and "brief" leaves out the exact passes.
 """
 
 import sys
@@ -25,9 +25,9 @@ TABLES = {
     "covertype": (50, 10_000),
     "plane": (150, 10_000),
 }
-BRIEF = "brief" in sys.argv
-STARTS = (1,) if BRIEF else (1, 3)
+PASSES = () if "brief" in sys.argv else (1, 3, 10)
 KNOWN = {name: float(best) for name, best in (a.split("=") for a in sys.argv[1:] if "=" in a)}
+STARTS = int(KNOWN.get("n_init", 1))
 
 
 @cache
@@ -42,34 +42,17 @@ def table_row(name):
     (k, size), (train, test, best) = TABLES[name], prepared(name)
 
     def scores(seed):
-        coreset = mx.build_coreset(train, size, n_components=k, random_state=seed)
-        fits = [protocol.model(k, seed, n_init=starts).fit(coreset) for starts in STARTS]
-        found = [
-            fit.score(test) for fit in (protocol.on_uniform_sample(train, k, size, seed), *fits)
-        ]
-        if BRIEF:
-            return found
-        # One more iteration on all the rows is what refine_passes=1 adds.
-        refined = (fit.set_params(warm_start=True, max_iter=1).fit(train) for fit in fits)
-        return found + [fit.score(test) for fit in refined]
-
-    losses = best - np.median([scores(seed) for seed in protocol.SEEDS], 0)
-    errors = (protocol.shown(nats, best) for nats in losses)
-    return name, "{:,} x {}".format(*train.shape), k, f"{size:,}", f"{best:.3f}", *errors
-
-
-def passes_row():
-    train, test, best = prepared("kdd04_protein")
-
-    def scores(seed):
-        fit = protocol.on_coreset(train, 10, 10_000, seed, n_init=5)
+        yield protocol.on_uniform_sample(train, k, size, seed).score(test)
+        fit = protocol.on_coreset(train, k, size, seed, n_init=STARTS)
         yield fit.score(test)
-        for more in (1, 2, 7):
+        # Further iterations on all the rows are what refine_passes adds.
+        for more in np.diff([0, *PASSES]):
             fit.set_params(warm_start=True, coreset_size=None, max_iter=more)
             yield fit.fit(train).score(test)
 
     losses = best - np.median([list(scores(seed)) for seed in protocol.SEEDS], 0)
-    return [protocol.shown(nats, best) for nats in losses]
+    errors = (protocol.shown(nats, best) for nats in losses)
+    return name, "{:,} x {}".format(*train.shape), k, f"{size:,}", f"{best:.3f}", *errors
 
 
 def streamed(rows, k, size, seed):
@@ -112,13 +95,11 @@ def far_cluster_rows():
 
 
 if __name__ == "__main__":
-    parts = sys.argv[1:] or [*TABLES, "passes", "shuffled", "sorted", "far"]
+    parts = sys.argv[1:] or [*TABLES, "shuffled", "sorted", "far"]
     if names := [name for name in parts if name in TABLES]:
         header = ["Table", "Shape", "k", "Size", "Full fit", "Uniform sample", "Coreset"]
-        header += [] if BRIEF else ["3 starts", "1 pass", "3 starts, 1 pass"]
+        header += [f"refine_passes={count}" for count in PASSES]
         print_table(header, map(table_row, names))
-    if "passes" in parts:
-        print_table(["5 starts", "1 pass", "3 passes", "10 passes"], [passes_row()])
     if orders := [order for order in ("shuffled", "sorted") if order in parts]:
         print_table(["Rows", "Stream", "Cluster, 16 files"], construction_rows(orders))
     if "far" in parts:

@@ -64,6 +64,7 @@ def fit(args):
     checkpoint = Path(f"{args.model}.checkpoint")
     model = mx.DeepGaussianMixture(
         args.layers,
+        search="shortlist",
         m_step="stochastic",
         init_params="scales",
         batch_size=args.batch_size,
@@ -109,7 +110,7 @@ def score(args):
 
 def search(args):
     model, test = mx.load(args.model), deep_data.held_out_patches(args.test)
-    variants = {"exact": copy(model).set_params(search="exact")}
+    variants = {name: copy(model).set_params(search=name) for name in ("exact", "shortlist")}
     for n in (0, 1, 3):
         variants[f"ascent, {n} restarts"] = copy(model).set_params(search="ascent", n_restarts=n)
     found = {name: variant.predict(test) for name, variant in variants.items()}

@@ -9,9 +9,9 @@ from oracle_deep import objective, random_model
 from mixtura.core.deep import node
 from mixtura.core.deep.em import M_STEPS, DeepEM
 from mixtura.core.deep.mixture import DeepMixture, homogeneous
-from mixtura.core.deep.search import Search
+from mixtura.core.deep.search import SEARCHES, Search
 
-BEST = Search(exact=True, draw=False)
+BEST = Search("exact", draw=False)
 
 
 def problem(widths, d=3, n=300, seed=0, factorised=False):
@@ -58,14 +58,14 @@ def test_m_steps_end_where_the_objective_is_flat(m_step):
 @given(
     st.lists(st.integers(1, 3), min_size=1, max_size=3),
     st.sampled_from(["folded", "paths"]),
-    st.booleans(),
+    st.sampled_from(SEARCHES),
     st.booleans(),
     st.sampled_from([5, 200]),
     st.integers(0, 100),
 )
-def test_hard_em_never_lowers_the_penalised_objective(widths, m_step, exact, factorised, n, seed):
+def test_hard_em_never_lowers_the_penalised_objective(widths, m_step, kind, factorised, n, seed):
     model, _, rows, weights, paths, rng = problem(widths, 3, n, seed, factorised)
-    em, values = DeepEM(Search(exact, draw=False), m_step, 1e-3 * np.eye(3)), []
+    em, values = DeepEM(Search(kind, draw=False), m_step, 1e-3 * np.eye(3)), []
     for _ in range(5):
         paths, scores = em.search.choose(model, rows, rng, paths)
         values.append(np.average(scores, weights=weights) + em.penalty(model))

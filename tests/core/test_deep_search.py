@@ -36,14 +36,14 @@ def close(model):
 @given(problems)
 def test_density_is_the_sum_over_paths(arguments):
     model, rows, joints, _ = problem(*arguments)
-    found = Search(True, False).log_density(model, rows)
+    found = Search("exact", False).log_density(model, rows)
     np.testing.assert_allclose(found, logsumexp(joints, axis=1), **close(model))
 
 
 @given(problems)
 def test_exact_search_finds_the_best_path(arguments):
     model, rows, joints, rng = problem(*arguments)
-    paths, scores = Search(exact=True, draw=False).choose(model, rows, rng)
+    paths, scores = Search("exact", draw=False).choose(model, rows, rng)
     np.testing.assert_allclose(scores, joints.max(axis=1), **close(model))
     np.testing.assert_allclose(chosen(model, joints, paths), scores, **close(model))
 
@@ -52,7 +52,7 @@ def test_exact_search_finds_the_best_path(arguments):
 def test_ascent_ends_where_no_one_layer_can_gain(arguments):
     model, rows, joints, rng = problem(*arguments)
     start = model.draw_paths(len(rows), rng)
-    paths, scores = Search(exact=False, draw=False, restarts=0).choose(model, rows, rng, start)
+    paths, scores = Search("ascent", draw=False, restarts=0).choose(model, rows, rng, start)
     np.testing.assert_allclose(chosen(model, joints, paths), scores, **close(model))
     assert (scores > chosen(model, joints, start) - 1e-2).all()
     for layer, width in enumerate(model.widths):
@@ -63,9 +63,31 @@ def test_ascent_ends_where_no_one_layer_can_gain(arguments):
 
 
 @given(problems)
-def test_the_bound_is_below_the_density(arguments):
+def test_a_shortlist_of_every_node_is_exact(arguments):
+    model, rows, joints, rng = problem(*arguments)
+    paths, scores = Search("shortlist", draw=False).choose(model, rows, rng)
+    np.testing.assert_allclose(scores, joints.max(axis=1), **close(model))
+    np.testing.assert_allclose(chosen(model, joints, paths), scores, **close(model))
+
+
+@pytest.mark.parametrize("widths", [(40, 3), (20, 7, 6)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_shortlist_finds_most_best_paths_and_keeps_a_better_start(widths, dtype):
+    model, rows, joints, rng = problem(widths, 9, dtype=dtype, n=300)
+    search = Search("shortlist", draw=False)
+    paths, scores = search.choose(model, rows, rng)
+    np.testing.assert_allclose(chosen(model, joints, paths), scores, **close(model))
+    found = np.isclose(scores, joints.max(axis=1), **close(model))
+    assert 1.5 * (np.sqrt(widths[0]) + 2) / widths[0] < found.mean() < 1
+    best = np.column_stack(np.unravel_index(joints.argmax(axis=1), widths))
+    scores = search.choose(model, rows, rng, best).scores
+    np.testing.assert_allclose(scores, joints.max(axis=1), **close(model))
+
+
+@given(problems, st.sampled_from(["shortlist", "ascent"]))
+def test_the_bound_is_below_the_density(arguments, kind):
     model, rows, joints, _ = problem(*arguments)
-    bound = Search(False, False).lower_bound(model, rows)
+    bound = Search(kind, False).lower_bound(model, rows)
     assert (bound < logsumexp(joints, axis=1) + 1e-3).all()
 
 
@@ -73,23 +95,26 @@ def test_the_bound_sums_the_best_path_and_its_neighbours():
     model, rows, joints, _ = problem((3, 2, 3), 3)
     every = np.array(list(np.ndindex(*model.widths)))
     near = (every[joints.argmax(axis=1), None] != every).sum(axis=2) <= 1
-    bound = Search(False, False, restarts=60).lower_bound(model, rows)
+    bound = Search("ascent", False, restarts=60).lower_bound(model, rows)
     np.testing.assert_allclose(bound, logsumexp(joints, b=near, axis=1))
 
 
 def test_restarts_find_more_best_paths():
     model, rows, joints, rng = problem((6, 4, 4), 8, n=500)
     hits = [
-        np.isclose(Search(False, False, n).choose(model, rows, rng).scores, joints.max(1)).mean()
+        np.isclose(Search("ascent", False, n).choose(model, rows, rng).scores, joints.max(1)).mean()
         for n in (0, 20)
     ]
     assert hits[0] < 0.9 < 0.97 < hits[1]
 
 
-@pytest.mark.parametrize(("widths", "exact"), [((3, 2, 2), True), ((1, 5), False), ((5, 1), False)])
-def test_drawn_paths_follow_the_posterior(widths, exact):
+@pytest.mark.parametrize(
+    ("widths", "kind"),
+    [((3, 2, 2), "exact"), ((3, 2, 2), "shortlist"), ((1, 5), "ascent"), ((5, 1), "ascent")],
+)
+def test_drawn_paths_follow_the_posterior(widths, kind):
     model, rows, joints, rng = problem(widths, 2, n=2)
-    paths = Search(exact, draw=True).choose(model, np.repeat(rows, 20_000, axis=0), rng).paths
+    paths = Search(kind, draw=True).choose(model, np.repeat(rows, 20_000, axis=0), rng).paths
     numbers = np.ravel_multi_index(tuple(paths.T), widths).reshape(2, -1)
     shares = [np.bincount(row, minlength=model.n_paths) / len(row) for row in numbers]
     np.testing.assert_allclose(shares, softmax(joints, axis=1), atol=0.012)

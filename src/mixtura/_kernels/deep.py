@@ -1,4 +1,4 @@
-"""The two loops of a deep mixture: a matrix for each row, and a pruned scan of the first layer."""
+"""The loops of a deep mixture: a matrix for each row, and scans of the first layer."""
 
 from typing import Any
 
@@ -10,7 +10,10 @@ from mixtura._kernels.simd_math import exp
 
 #: The outputs of a triangular factor that `scan_nodes` takes at a time.
 BLOCK = 8
-_LOWEST = -3e38
+#: The score of a path that is out of the running.
+LOWEST = -3e38
+# Tiles that `nearest_nodes` scores for each reading of a factor, since the factors outgrow L2.
+_TILES = 4
 
 
 @kernel
@@ -135,7 +138,7 @@ def scan_nodes(
                 block += 1
 
         for side in (0, half):
-            top = splat(real(_LOWEST))
+            top = splat(real(LOWEST))
             total = best = drawn = splat(real(0))
             for i in range(survivors):
                 score = load(scores, 2 * i * half + side)
@@ -151,3 +154,79 @@ def scan_nodes(
                 drawn = where_greater(before, target, drawn, real(kept[i]))
             for line, vector in enumerate((top, total, best, drawn)):
                 store(out, line * out.shape[1] + start + side, vector)
+
+
+@kernel
+def nearest_nodes(
+    rows: np.ndarray, factors: np.ndarray, costs: np.ndarray, offset: float, out: np.ndarray
+) -> None:
+    """Each row's nodes of least ``costs[node] * (offset + |factor[node] (1, row)|^2)``, in order.
+
+    `factors` is as for `scan_nodes`, and `out` is (n, C).
+    """
+    count, blocks, size, _ = factors.shape
+    real, half, last = rows.dtype.type, lanes(rows), out.shape[1] - 1
+    tiles = np.ones((_TILES, size, 2 * half), rows.dtype)
+    keys = np.empty((count, _TILES * 2 * half), rows.dtype)
+    least = np.empty(last + 1, rows.dtype)
+
+    for start in range(0, len(rows), _TILES * 2 * half):
+        held = min(_TILES * 2 * half, len(rows) - start)
+        for i in range(held):
+            for k in range(size - 1):
+                tiles[i // (2 * half), k + 1, i % (2 * half)] = rows[start + i, k]
+        for node in range(count):
+            for at in range(0, held, 2 * half):
+                tile = tiles[at // (2 * half)]
+                left = right = splat(real(-offset))
+                for block in range(blocks):
+                    depth = min(size, BLOCK * (block + 1) + 1)
+                    left, right = _less_squares(tile, factors[node, block], depth, left, right)
+                store(keys, node * keys.shape[1] + at, left * splat(-costs[node]))
+                store(keys, node * keys.shape[1] + at + half, right * splat(-costs[node]))
+        for i in range(held):
+            chosen = out[start + i]
+            for node in range(count):
+                key, place = keys[node, i], min(node, last)
+                if node > last and not key < least[last]:
+                    continue
+                while place and key < least[place - 1]:
+                    least[place], chosen[place] = least[place - 1], chosen[place - 1]
+                    place -= 1
+                least[place], chosen[place] = key, node
+
+
+@kernel
+def scan_shortlists(
+    tiles: np.ndarray,
+    factors: np.ndarray,
+    bias: np.ndarray,
+    shortlists: np.ndarray,
+    margin: float,
+    out: np.ndarray,
+) -> None:
+    """Score each row's own few nodes, with the row pulled through every data side.
+
+    `tiles` is (n, T, 1 + d, two vectors), with a data side in each lane. `bias` is (N, T, two
+    vectors) and `out` is (n, C, T, two vectors). Tiles `margin` below the best may get `LOWEST`.
+    """
+    _, blocks, size, _ = factors.shape
+    real, half, count = tiles.dtype.type, lanes(tiles), tiles.shape[1]
+    at = 0
+    for row in range(len(tiles)):
+        limit = real(LOWEST)
+        for node in shortlists[row]:
+            for t in range(count):
+                first = (node * count + t) * 2 * half
+                left, right = load(bias, first), load(bias, first + half)
+                tile = tiles[row, t]
+                for block in range(blocks):
+                    depth = min(size, BLOCK * (block + 1) + 1)
+                    left, right = _less_squares(tile, factors[node, block], depth, left, right)
+                    if largest(maximum(left, right)) < limit:
+                        left = right = splat(real(LOWEST))
+                        break
+                limit = max(limit, real(largest(maximum(left, right)) - margin))
+                store(out, at, left)
+                store(out, at + half, right)
+                at += 2 * half

@@ -49,14 +49,15 @@ class Sample:
         rng: np.random.Generator,
         columns: tuple[np.ndarray, np.ndarray] | None = None,
         n_jobs: int | None = None,
+        stands_for: int | None = None,
     ) -> None:
         self.k, self.rng = k, rng
         self.centre, variances = columns or column_moments(X, weights)
         self.scale = np.sqrt(np.where(variances > 0, variances, 1.0))
         size = max(8192, 32 * k, min(65536, k * max(64, 12 * X.shape[1])))
         n = len(X) if weights is None else np.count_nonzero(weights)
-        #: How many times larger the data is.
-        self.ratio = n / size
+        #: How many times larger the data is. X may be a coreset that `stands_for` more rows.
+        self.ratio = (stands_for or n) / min(n, size)
         if n > size:
             rows, masses = self._draw(X, weights, size, int(np.count_nonzero(variances)))
         else:
@@ -86,12 +87,14 @@ class Sample:
                 moments = reseed(moments, moments.counts == 0, zero_means)
             return moments.maximize(covariance_type, floor, zero_means)
 
+        def near(means: np.ndarray) -> Mixture:
+            labels = nearest(self.points, means, scale=self.scale, n_jobs=self.n_jobs)[0]
+            return mixture_of(replace(self._around(labels, diagonal), means=means))
+
         if means is None and method == "random":
             return mixture_of(self._random_moments(diagonal))
         if means is not None or method != "kmeans":
-            means = self._seeds(method) if means is None else means
-            labels = nearest(self.points, means, scale=self.scale, n_jobs=self.n_jobs)[0]
-            return mixture_of(replace(self._around(labels, diagonal), means=means))
+            return near(self._seeds(method) if means is None else means)
 
         partitions = self._partitions()
         # On much larger data, a few iterations on the sample from every partition cost little.
@@ -103,6 +106,8 @@ class Sample:
             run_em, e_step, floor=floor, max_iter=iterations, tol=_TRIAL_TOL, zero_means=zero_means
         )
         starts = [mixture_of(self._around(each.labels, diagonal)) for each in partitions]
+        # k-means spends centres on the tails. Without clear clusters, dense parts repay more.
+        starts += [near(self._seeds("random_from_data")) for _ in range(2)]
         fits = ordered_map(trial, starts, n_jobs=self.n_jobs)
         return max(fits, key=lambda fit: fit.lower_bound).mixture
 

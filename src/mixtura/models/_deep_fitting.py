@@ -186,7 +186,8 @@ class Fitting:
         return rate, rate * (done >= _WEIGHTS_WAIT)
 
     def _validate(self, state: State, X: np.ndarray, weights: np.ndarray) -> None:
-        score = self.search.log_density if self.search.exact else self.search.lower_bound
+        exact = self.search.kind == "exact"
+        score = self.search.log_density if exact else self.search.lower_bound
         scores = score(state.model, state.whitening.rows(X, state.model.dtype))
         mean = float(np.average(scores, weights=weights)) + state.whitening.log_det
         if mean >= max(state.held_out, default=-math.inf):

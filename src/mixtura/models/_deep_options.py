@@ -9,7 +9,7 @@ import numpy as np
 
 from mixtura._parallel import thread_count
 from mixtura.core.deep.em import M_STEPS
-from mixtura.core.deep.search import Search
+from mixtura.core.deep.search import SEARCHES, Search
 from mixtura.core.deep.start import STARTS
 from mixtura.models._options import _is_floor
 
@@ -19,7 +19,8 @@ MAX_EXACT_PATHS = 1 << 20
 MAX_CELLS = 1 << 27
 _MAX_LAYERS = 32
 _AUTO_EXACT_PATHS = 10_000
-_AUTO_EXACT_DATA_SIDES = 256
+_AUTO_DATA_SIDES = 256
+_MAX_DATA_SIDES = 4096
 _MIN_BATCH = 8192
 _STOCHASTIC_STEPS = 300
 
@@ -27,7 +28,7 @@ _LEAST = {"n_restarts": 0, "n_init": 1, "n_iter_no_change": 1, "verbose": 0}
 _CHOICES = {
     "path_weights": ("auto", "table", "factorised"),
     "assignment": ("drawn", "best"),
-    "search": ("auto", "exact", "ascent"),
+    "search": ("auto", *SEARCHES),
     "m_step": ("auto", *M_STEPS),
     "init_params": ("auto", *STARTS),
 }
@@ -74,6 +75,9 @@ def check_parameters(model: Any) -> None:
     few = paths <= MAX_EXACT_PATHS
     require("path_weights", few or model.path_weights != "table", f"'factorised' {limit}")
     require("search", few or model.search != "exact", f"'ascent' {limit}")
+    sides = paths // widths(model)[0]
+    limit = f"for {sides:,} ways through the later layers (the limit is {_MAX_DATA_SIDES:,})"
+    require("search", sides <= _MAX_DATA_SIDES or model.search != "shortlist", f"'ascent' {limit}")
 
 
 def widths(model: Any) -> tuple[int, ...]:
@@ -83,11 +87,13 @@ def widths(model: Any) -> tuple[int, ...]:
 
 def search(model: Any, layers: tuple[int, ...], *, draw: bool) -> Search:
     """The E-step. Coordinate ascent often misses, so it is kept for models that need it."""
-    small = math.prod(layers) <= _AUTO_EXACT_PATHS
-    exact = small and math.prod(layers[1:]) <= _AUTO_EXACT_DATA_SIDES
-    if model.search != "auto":
-        exact = model.search == "exact" and math.prod(layers) <= MAX_EXACT_PATHS
-    return Search(exact, draw, model.n_restarts, model.n_jobs, model.client)
+    kind, paths, sides = model.search, math.prod(layers), math.prod(layers[1:])
+    if kind == "auto" and sides <= _AUTO_DATA_SIDES:
+        kind = "exact" if paths <= _AUTO_EXACT_PATHS else "shortlist"
+    possible = {"exact": paths <= MAX_EXACT_PATHS, "shortlist": sides <= _MAX_DATA_SIDES}
+    return Search(
+        kind if possible.get(kind) else "ascent", draw, model.n_restarts, model.n_jobs, model.client
+    )
 
 
 def factorised(model: Any, n_rows: float) -> bool:

@@ -106,7 +106,13 @@ class Fitting:
         model, table = self.model, self.table
         self.progress("Seeding", 0, None)
         return Sample(
-            table.rows, model.n_components, table.weights, self.rng, table.columns, model.n_jobs
+            table.rows,
+            model.n_components,
+            table.weights,
+            self.rng,
+            table.columns,
+            model.n_jobs,
+            table.stands_for,
         )
 
     def _run(self, start: Mixture, number: int, previous: float = -np.inf) -> Fit:

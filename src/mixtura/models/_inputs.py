@@ -1,7 +1,7 @@
 """From what a user passes to `GaussianMixture` to checked rows and weights."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,14 +23,14 @@ _MAX_WIDTH = 1e140
 class Table:
     """The rows in memory that a mixture is seeded and fitted on.
 
-    They are all the data if `complete`, and otherwise a coreset. Then `e_step` is the exact
+    They are all the data, or a coreset that `stands_for` more rows. Then `e_step` is the exact
     E-step on all the data, unless that could be read only once.
     """
 
     rows: np.ndarray
     weights: np.ndarray | None
     names: tuple[str, ...] | None = None
-    complete: bool = True
+    stands_for: int | None = None
     e_step: Callable[[Mixture], Moments] | None = None
 
     @cached_property
@@ -56,7 +56,7 @@ class Table:
 
     def check(self, n_components: int = 1) -> None:
         """Raise unless there are enough rows, and each column has values that can be squared."""
-        if self.complete and len(self.rows) < n_components:
+        if self.stands_for is None and len(self.rows) < n_components:
             raise ValueError(
                 "Expected n_samples >= n_components but got "
                 f"n_components = {n_components}, n_samples = {len(self.rows)}"
@@ -101,7 +101,7 @@ def read_table(
     else:
         from mixtura.models._large import summarise
 
-        summary = summarise(
+        table = summarise(
             X,
             sample_weight,
             n_components=model.n_components,
@@ -111,9 +111,8 @@ def read_table(
             client=model.client,
             progress=progress,
         )
-        names = names if in_memory else tuple(summary.feature_names or ()) or None
-        table = Table(summary.points, summary.weights, names, summary.complete, summary.e_step)
-        set_features(model, table.rows.shape[1], names)
+        table = replace(table, names=names if in_memory else tuple(table.names or ()) or None)
+        set_features(model, table.rows.shape[1], table.names)
     return table
 
 

@@ -1,9 +1,9 @@
 """What `GaussianMixture` fits on when the data is large, on a cluster, or not in memory."""
 
 import warnings
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,20 +14,8 @@ from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
 from mixtura.io.chunks import Source
 from mixtura.io.sources import as_source
+from mixtura.models._inputs import Table
 from mixtura.models.coresets import build_coreset, default_size
-
-
-class Summary(NamedTuple):
-    """Rows in memory: all the data if `complete`, and otherwise a coreset.
-
-    `e_step` is the exact E-step on all the data, if that is more and can be read again.
-    """
-
-    points: np.ndarray
-    weights: np.ndarray | None
-    feature_names: tuple[str, ...] | None
-    complete: bool
-    e_step: Callable[[Mixture], Moments] | None = None
 
 
 def summarise(
@@ -40,17 +28,17 @@ def summarise(
     n_jobs: int | None,
     client: Any,
     progress: Progress,
-) -> Summary:
+) -> Table:
     """Read `X` whole if no coreset is asked for and it fits in memory, or else summarise it."""
     source = as_source(X, sample_weight, client=client)
     if isinstance(X, Coreset):
         if coreset_size is not None:
             X = X.compress(coreset_size, n_components=n_components, random_state=rng)
-        return Summary(X.points, X.weights, X.feature_names, len(X) == X.n_rows)
+        return _table(X)
     if coreset_size is None and client is None and (data := source.collect(progress)) is not None:
         if data[1] is not None and not data[1].any():
             raise ValueError("the weights are all zero: at least one must be positive")
-        return Summary(*data, source.names, True)
+        return Table(*data, source.names)
     size = coreset_size or default_size(n_components, source.n_features)
     coreset = build_coreset(
         source, size, n_components=n_components, random_state=rng, n_jobs=n_jobs, progress=progress
@@ -63,7 +51,12 @@ def summarise(
             stacklevel=1,
         )
     e_step = partial(_expect, source, n_jobs) if source.rereadable and not complete else None
-    return Summary(coreset.points, coreset.weights, source.names, complete, e_step)
+    return replace(_table(coreset), names=source.names, e_step=e_step)
+
+
+def _table(coreset: Coreset) -> Table:
+    stands_for = None if len(coreset) == coreset.n_rows else coreset.n_rows
+    return Table(coreset.points, coreset.weights, coreset.feature_names, stands_for)
 
 
 def _expect(source: Source, n_jobs: int | None, mixture: Mixture) -> Moments:

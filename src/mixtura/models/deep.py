@@ -43,9 +43,9 @@ class DeepGaussianMixture(DensityMixin, BaseEstimator):
         are 20 rows for each path.
     assignment : {"drawn", "best"}, default="drawn"
         Whether the E-step draws each row's path from its posterior, or takes the best (hard EM).
-    search : {"auto", "exact", "ascent"}, default="auto"
-        Whether it considers every path, or climbs from the row's last path a layer at a time.
-        "auto" is exact up to 10,000 paths.
+    search : {"auto", "exact", "shortlist", "ascent"}, default="auto"
+        Whether it considers every path, or those through the row's likeliest few nodes of the first
+        layer, or climbs from its last path a layer at a time. "auto" is exact up to 10,000 paths.
     n_restarts : int, default=1
         Further ascents, from random paths.
     m_step : {"auto", "folded", "paths", "stochastic"}, default="auto"
@@ -205,7 +205,8 @@ class DeepGaussianMixture(DensityMixin, BaseEstimator):
     def lower_bound_samples(self, X: Any) -> np.ndarray:
         """A lower bound on each row's log-density, (n,), that does not visit every path.
 
-        It sums the best path that coordinate ascent finds, and those that differ in one node.
+        It sums the paths on the shortlist if that is the `search`, and otherwise the best path that
+        coordinate ascent finds and those that differ in one node.
         """
         return self._per_row(
             lambda rows: self._search().lower_bound(self._model, rows) + self._whitening.log_det, X

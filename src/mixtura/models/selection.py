@@ -140,7 +140,7 @@ def _scores(model: GaussianMixture, table: Table, blur: np.ndarray) -> dict[str,
         rows, weights = table.rows, table.weights
         if weights is not None:
             rows, weights = rows[weights > 0], weights[weights > 0]
-            if not table.complete:
+            if table.stands_for:
                 # Scaled up to all the rows, the noise of a coreset would pass for structure.
                 n = n**2 / (weights @ weights)
         densities = mixture.log_density(rows, n_jobs=model.n_jobs).astype(np.float64)

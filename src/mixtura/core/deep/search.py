@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +12,9 @@ from mixtura._kernels.deep import scan_nodes
 from mixtura._kernels.simd import VECTOR_BYTES
 from mixtura._parallel import ordered_map
 from mixtura.core.deep.mixture import DeepMixture
+from mixtura.core.deep.shortlist import Shortlist
 
+SEARCHES = ("exact", "shortlist", "ascent")
 # A draw may leave out a path that is this many nats below the best.
 _DRAW_MARGIN = 7.0
 _MAX_SWEEPS = 5
@@ -38,9 +40,9 @@ class _Scan(NamedTuple):
 
 @dataclass(frozen=True)
 class Search:
-    """An E-step: over all paths or by coordinate ascent, for the best path or a drawn one."""
+    """An E-step: one of the `SEARCHES`, for the best path or a drawn one."""
 
-    exact: bool
+    kind: str
     draw: bool
     restarts: int = 1
     n_jobs: int | None = None
@@ -55,10 +57,15 @@ class Search:
     ) -> Choice:
         """A path for each row, looking first at `start`.
 
-        The scores are log p(x) after an exact draw, and otherwise the best log p(x, path) found.
+        A score is the best log p(x, path) found or, if a draw weighed many paths, their log sum.
         """
-        if self.exact or len(model.maps) == 1:
-            return self._all_paths(model, rows, start, _DRAW_MARGIN if self.draw else 0.0, rng)
+        margin = _DRAW_MARGIN if self.draw else 0.0
+        if self.kind == "exact" or len(model.maps) == 1:
+            return self._all_paths(model, rows, start, margin, rng)
+        if self.kind == "shortlist":
+            return self._chunked(
+                partial(_shortlisted, Shortlist.of(model), margin), rng, rows, start
+            )
         return self._chunked(partial(_climb, model, self.restarts, self.draw), rng, rows, start)
 
     def log_density(self, model: DeepMixture, rows: np.ndarray) -> np.ndarray:
@@ -67,9 +74,11 @@ class Search:
         return self._all_paths(model, rows, None, margin, np.random.default_rng(0)).scores
 
     def lower_bound(self, model: DeepMixture, rows: np.ndarray) -> np.ndarray:
-        """The log of the sum over the best path found, and those that differ from it in a node."""
-        bound = partial(_neighbourhood, model, self.restarts)
-        return self._chunked(bound, np.random.default_rng(0), rows).scores
+        """The log of the sum over the shortlist, or else over a summit and its neighbours."""
+        rng = np.random.default_rng(0)
+        if self.kind == "shortlist":
+            return replace(self, draw=True).choose(model, rows, rng).scores
+        return self._chunked(partial(_neighbourhood, model, self.restarts), rng, rows).scores
 
     def map(self, function: Callable[..., Any], tasks: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
         """``function(*task)`` for each task, on the threads or the cluster."""
@@ -134,6 +143,13 @@ def _enumerate(
         paths[taken, 0] = nodes[taken]
         top = np.maximum(top, scan.top)
     return Choice(paths, np.maximum(total, top))
+
+
+def _shortlisted(
+    shortlist: Shortlist, margin: float, rows: np.ndarray, start: np.ndarray | None, seed: int
+) -> Choice:
+    guess, rng = _start(shortlist.model, rows, start), np.random.default_rng(seed)
+    return Choice(*shortlist.choose(rows, guess, start is not None, margin, rng))
 
 
 def _climb(
