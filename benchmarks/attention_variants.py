@@ -32,7 +32,7 @@ def row(variant, runs):
         ", ".join(f"{error:.2f}" for error in errors),
         f"{100 * curve(runs, 'validation_error')[1]:.1f}%",
         f"{curve(runs, 'effective_sample_size')[-1]:.2f}",
-        f"{np.mean([run['processor_seconds'] for run in runs]):.0f}",
+        f"{np.mean([run['training_seconds'] for run in runs]):.0f}",
     ]
 
 
@@ -52,7 +52,7 @@ def main():
         "by seed",
         "validation error at the second check",
         "ESS",
-        "processor seconds",
+        "seconds",
     ]
     print_table(header, (row(variant, runs) for variant, runs in results.items()))
 

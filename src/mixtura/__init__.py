@@ -6,6 +6,7 @@ The names here are the whole public interface. Each is imported when it is first
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from mixtura._extras import installed as _installed
 from mixtura._version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -79,7 +80,8 @@ _PUBLIC = {
     "upscale": "imaging.tasks",
 }
 
-__all__ = sorted(_PUBLIC)
+# Without PyTorch, listing the attention models would break `import *` and `help`.
+__all__ = [name for name in _PUBLIC if not name.startswith("Attention") or _installed("torch")]
 
 
 def __getattr__(name: str) -> Any:

@@ -151,7 +151,7 @@ def test_a_model_trained_on_a_gpu_predicts_on_the_processor():
         ({"method": "sleep"}, X, Y, "method"),
         ({"n_samples": 1}, X, Y, "n_samples"),
         ({"scales": [14, 28]}, X, Y, "fractions"),
-        ({"device": "abacus"}, X, Y, "device 'abacus'"),
+        ({"device": "abacus"}, X, Y, "'abacus' cannot be used"),
         ({"learning_rate": 1e30, "max_epochs": 5}, X, Y, "diverged"),
         ({}, X, None, "y is needed"),
         ({}, X, Y[:5], "32 images but 5 labels"),

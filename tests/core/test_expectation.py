@@ -1,5 +1,4 @@
 import tracemalloc
-from functools import partial
 
 import numpy as np
 import oracle
@@ -9,7 +8,7 @@ from hypothesis import strategies as st
 from oracle import TYPES, random_mixture
 
 from mixtura import Mixture
-from mixtura.core.expectation import Step, expect, expect_chunks, label_moments
+from mixtura.core.expectation import Step, expect, label_moments
 from mixtura.core.moments import Moments
 
 seeds = st.integers(0, 2**32)
@@ -94,9 +93,8 @@ def test_any_division_of_the_rows_adds_up(seed, cuts, kind):
     rng = np.random.default_rng(seed)
     mixture = random_mixture(rng, 3, 2, kind)
     X = mixture.sample(200, rng)[0]
-    chunks = [(rows, None) for rows in np.split(X, sorted(cuts))]
-    chunks[0] = partial(tuple, chunks[0])
-    assert_moments(expect_chunks(mixture, chunks), oracle.moments(mixture, X), 1e-9)
+    first, *others = (expect(mixture, rows) for rows in np.split(X, sorted(cuts)))
+    assert_moments(sum(others, first), oracle.moments(mixture, X), 1e-9)
 
 
 def test_threads_change_no_bit_and_memory_is_not_n_by_k():

@@ -6,7 +6,7 @@ from oracle import blobs
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
-from mixtura.core.seeding import kmeans, kmeans_plusplus, nearest
+from mixtura.core.seeding import PackedRows, nearest
 from mixtura.core.start import Sample
 
 
@@ -29,7 +29,7 @@ def test_nearest_over_many_blocks_far_from_the_origin():
 def test_plusplus_draws_by_weighted_squared_distance():
     X, weights = np.array([[0.0], [1], [2], [50]]), np.array([1e9, 2, 1, 0])
     rng = np.random.default_rng(0)
-    draws = np.array([kmeans_plusplus(X, 2, weights, rng=rng, trials=1) for _ in range(1500)])
+    draws = np.array([PackedRows(X, weights).plusplus(2, rng, trials=1) for _ in range(1500)])
     assert not draws[:, 0].any()
     shares = np.bincount(draws[:, 1], minlength=4) / 1500
     np.testing.assert_allclose(shares, [0, 1 / 3, 2 / 3, 0], atol=0.04)
@@ -37,14 +37,14 @@ def test_plusplus_draws_by_weighted_squared_distance():
 
 def test_plusplus_repeats_a_row_only_when_it_must():
     X = np.repeat([[0.0], [1], [2]], 50, axis=0)
-    chosen = kmeans_plusplus(X, 5, rng=np.random.default_rng(0))
+    chosen = PackedRows(X).plusplus(5, np.random.default_rng(0))
     assert sorted(X[chosen[:3], 0]) == [0, 1, 2]
 
 
 def test_kmeans_equals_scikit_learn():
     X = blobs()[0]
     weights = np.random.default_rng(0).random(len(X))
-    centres, labels, cost = kmeans(X, X[::300], weights, max_iter=300, tol=0)
+    centres, labels, cost = PackedRows(X, weights).lloyd(X[::300], max_iter=300, tol=0)
     theirs = KMeans(5, init=X[::300], tol=0).fit(X, sample_weight=weights)
     np.testing.assert_allclose(centres, theirs.cluster_centers_)
     np.testing.assert_array_equal(labels, theirs.labels_)

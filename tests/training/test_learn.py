@@ -112,6 +112,13 @@ def test_without_pytorch_the_command_makes_an_exact_prior_and_says_so(cli, folde
     assert "--components 3 --patches 3000" in described
 
 
+def test_the_command_folds_a_deep_mixture(cli, folder):
+    output = folder.parent / "deep"
+    options = "--layers", "3,2", "--patches", 4000, "--gate-steps", 0
+    assert cli("learn-prior", folder, "-o", output, *options).status == 0
+    assert mx.load(output).mixture.n_components == 6
+
+
 def test_the_command_refuses_a_bad_output_or_image_in_one_line(cli, folder):
     (folder / "9.png").write_bytes((folder / "0.png").read_bytes()[:200])
     for output, cause in [

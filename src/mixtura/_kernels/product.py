@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 
 from mixtura._kernels.jit import helper
 from mixtura._kernels.simd import LANES, Vector, broadcast, call_llvm
+from mixtura._memory import empty_floats
 
 #: Packed matrices are panels of this many columns, so that a panel stays in the L1 cache.
 PANEL = 64
@@ -23,18 +24,10 @@ _VECTORS = 4 if LANES == 16 else 2
 _COLUMNS = _VECTORS * LANES
 
 
-def aligned(*shape: int) -> np.ndarray:
-    """An empty float32 array that starts on a cache line; a vector across two costs double."""
-    size = int(np.prod(shape))
-    memory = np.empty(size + 16, np.float32)
-    start = -memory.ctypes.data % 64 // 4
-    return memory[start : start + size].reshape(shape)
-
-
 def pack(matrices: np.ndarray) -> np.ndarray:
     """Rearrange (..., depth, width) as (..., width / PANEL, depth, PANEL)."""
     *lead, depth, width = matrices.shape
-    packed = aligned(*lead, width // PANEL, depth, PANEL)
+    packed = empty_floats(*lead, width // PANEL, depth, PANEL)
     packed[...] = matrices.reshape(*lead, depth, -1, PANEL).swapaxes(-2, -3)
     return packed
 

@@ -31,7 +31,9 @@ class Vector(types.Type):
 
 
 @register_model(Vector)
-class _VectorModel(models.PrimitiveModel):
+class VectorModel(models.PrimitiveModel):
+    """Holds a `Vector` as an LLVM vector."""
+
     def __init__(self, manager: Any, vector: Vector) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, vector.count))
@@ -54,12 +56,15 @@ def call_llvm(builder: Any, name: str, *vectors: Any) -> Any:
     )
 
 
+def element_address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Emit a pointer into the array that is the first argument, at the second."""
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    return builder.gep(data, [context.cast(builder, args[1], signature.args[1], types.intp)])
+
+
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    array = signature.args[0]
-    data = context.make_array(array)(context, builder, args[0]).data
-    offset = context.cast(builder, args[1], signature.args[1], types.intp)
-    vector = context.get_value_type(Vector(array.dtype))
-    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+    vector = context.get_value_type(Vector(signature.args[0].dtype))
+    return builder.bitcast(element_address(context, builder, signature, args), vector.as_pointer())
 
 
 @intrinsic

@@ -16,9 +16,10 @@ from mixtura._kernels.jit import helper
 from mixtura._kernels.simd import (
     VECTOR_BYTES,
     Vector,
-    _VectorModel,
+    VectorModel,
     broadcast,
     call_llvm,
+    element_address,
     elementwise,
 )
 
@@ -35,12 +36,7 @@ class Strip(Vector):
         types.Type.__init__(self, f"Strip({dtype}x{self.count})")
 
 
-register_model(Strip)(_VectorModel)
-
-
-def _element(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    return builder.gep(data, [context.cast(builder, args[1], signature.args[1], types.intp)])
+register_model(Strip)(VectorModel)
 
 
 @intrinsic
@@ -55,7 +51,7 @@ def item(_: Any, array: Any, offset: Any) -> Any:
     """Element `offset` of a C-contiguous array, whatever its shape."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_element(context, builder, signature, args))
+        return builder.load(element_address(context, builder, signature, args))
 
     return array.dtype(array, offset), emit
 
@@ -66,7 +62,7 @@ def put(_: Any, array: Any, offset: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         element = context.cast(builder, args[2], value, array.dtype)
-        builder.store(element, _element(context, builder, signature, args))
+        builder.store(element, element_address(context, builder, signature, args))
 
     return types.none(array, offset, value), emit
 
@@ -89,7 +85,7 @@ def read(_: Any, array: Any, offset: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = context.get_value_type(strip).as_pointer()
-        address = builder.bitcast(_element(context, builder, signature, args), pointer)
+        address = builder.bitcast(element_address(context, builder, signature, args), pointer)
         return builder.load(address, align=1)
 
     return strip(array, offset), emit
@@ -100,7 +96,7 @@ def write(_: Any, array: Any, offset: Any, strip: Any) -> Any:
     """Write `strip` from element `offset` of `array`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _element(context, builder, signature, args)
+        address = element_address(context, builder, signature, args)
         builder.store(args[2], builder.bitcast(address, args[2].type.as_pointer()), align=1)
 
     return types.none(array, offset, Strip(array.dtype)), emit

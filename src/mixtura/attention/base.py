@@ -30,6 +30,7 @@ from mixtura.attention.trainer import (
     weights_of,
     with_prefix,
 )
+from mixtura.training.optimise import open_device
 
 _MIN_STEPS = 1500
 _MIN_STEPS_BETWEEN_CHECKS = 100
@@ -125,27 +126,18 @@ class AttentionEstimator(BaseEstimator):
         if not (isinstance(fraction, Real) and 0 <= fraction < 1):
             raise ValueError(f"validation_fraction must be from 0 to below 1, not {fraction!r}")
 
-    def _device(self) -> torch.device:
-        try:
-            device = torch.device(self.device)
-            torch.zeros(1, device=device).cpu()
-        except (AssertionError, ImportError, RuntimeError, TypeError) as error:
-            cause = str(error).partition("\n")[0]
-            raise ValueError(f"cannot use the device {self.device!r}: {cause}") from error
-        return device
-
     def _ready(self) -> torch.device:
         """Before a prediction: move the network to `device`, which may have been set since."""
         check_is_fitted(self)
         self._check_parameters()
-        device = self._device()
+        device = open_device(self.device)
         self._network.to(device)
         return device
 
     def _begin(self) -> tuple[int, Archive | None]:
         """Before a fit: the run's seed, and the checkpoint that it resumes, if there is one."""
         self._check_parameters()
-        self._device()
+        open_device(self.device)
         if hasattr(self, "history_"):
             del self.history_
         if self.checkpoint is None or not os.path.exists(self.checkpoint):
@@ -183,7 +175,7 @@ class AttentionEstimator(BaseEstimator):
         """Fit a new network. `digest` identifies the data, so that no other run is resumed."""
         with _SEEDING, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self._network = self._build().to(self._device())
+            self._network = self._build().to(open_device(self.device))
         trainer = Trainer(self._network, task, self._plan(task.n_examples, seed))
         digest += f"/{task.n_examples}/{task.validation_error is not None}"
         if saved is not None:

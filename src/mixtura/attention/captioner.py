@@ -27,6 +27,7 @@ from mixtura.attention.features import CELLS, Features, Projection, encode
 from mixtura.attention.pictures import as_rgb, image_items
 from mixtura.attention.sampling import even_noise, random_noise
 from mixtura.attention.trainer import Task, with_prefix
+from mixtura.training.optimise import open_device
 
 _ROLLOUTS_PER_BATCH = 512
 
@@ -129,7 +130,7 @@ class AttentionCaptioner(AttentionEstimator):
         self.verbose = verbose
 
     def fit(
-        self, X: Any, y: Any, *, validation_data: Any = None, progress: Progress = silent
+        self, X: Any, y: Any, *, validation_data: Any = None, progress: Progress | None = None
     ) -> Self:
         """Train on images and their captions.
 
@@ -143,6 +144,7 @@ class AttentionCaptioner(AttentionEstimator):
         progress : callable, optional
             Called as ``progress(stage, done, total)``.
         """
+        progress = progress or silent
         seed, saved = self._begin()
         items, texts = captioned(X, y)
         if validation_data is None:
@@ -172,7 +174,7 @@ class AttentionCaptioner(AttentionEstimator):
         unseen = self._encode([items[row] for row in held], progress) if len(held) else None
         images, tokens = examples(train)
         images = np.searchsorted(train, images)
-        device = self._device()
+        device = open_device(self.device)
 
         def rollouts(batch: np.ndarray, rng: np.random.Generator, heat: float) -> Rollouts:
             local, whole = known.tensors(images[batch], device)
@@ -272,7 +274,7 @@ class AttentionCaptioner(AttentionEstimator):
 
     def _opened_backbone(self) -> Backbone:
         """Loading takes seconds, so the backbone stays open until a setting changes."""
-        settings = (self.backbone, self.image_size, self._device(), self.cache_dir)
+        settings = (self.backbone, self.image_size, open_device(self.device), self.cache_dir)
         if self._opened is None or self._opened[0] != settings:
             self._opened = settings, Backbone(*settings)
         return self._opened[1]

@@ -23,6 +23,7 @@ from mixtura.attention.pictures import Pictures, as_pictures, files_by_class, is
 from mixtura.attention.sampling import even_noise, random_noise
 from mixtura.attention.sensor import Sensor
 from mixtura.attention.trainer import Task
+from mixtura.training.optimise import open_device
 
 Transform = Callable[[list[np.ndarray], np.random.Generator], Any]
 
@@ -167,7 +168,7 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
         *,
         validation_data: Any = None,
         transform: Transform | None = None,
-        progress: Progress = silent,
+        progress: Progress | None = None,
     ) -> Self:
         """Train on images and their labels, or on a folder with one subfolder for each class.
 
@@ -182,6 +183,7 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
         progress : callable, optional
             Called as ``progress(stage, done, total)``.
         """
+        progress = progress or silent
         seed, saved = self._begin()
         pictures, y = _labelled(X, y, None, progress)
         self.classes_, codes = np.unique(y, return_inverse=True)
@@ -214,7 +216,7 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
             validation = _labelled(images, labels, sample.channels, progress)
             if not np.isin(validation[1], self.classes_).any():
                 raise ValueError("no label of the validation data is a class of the training data")
-        device = self._device()
+        device = open_device(self.device)
 
         def rollouts(examples: np.ndarray, rng: np.random.Generator, heat: float) -> Rollouts:
             rows = train[examples]

@@ -9,42 +9,57 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-from cyclopts import App, CycloptsError, Parameter
-
 from mixtura._version import __version__
 from mixtura.cli._console import describe, note
 
-# A command is the function, or App, that has its module's name.
-_COMMANDS: tuple[str, ...] = (
-    "coreset",
-    "fit",
-    "info",
-    "plot",
-    "predict",
-    "sample",
-    "score",
-    "attention",
-    "demo",
-    "restore",
-    "learn_prior",
-)
+# A command is the function, or App, that has its module's name. Listing them here spares the
+# overview the quarter of a second that importing the parser takes.
+_COMMANDS = {
+    "fit": "Fit a mixture to tables.",
+    "predict": "Write each row's most probable component.",
+    "score": "Print the likelihood of tables under a model.",
+    "sample": "Draw new rows from a model.",
+    "plot": "Draw a model's components over the data.",
+    "coreset": "Summarise tables in one pass as a few weighted rows.",
+    "demo": "Damage a sample photograph, and restore it.",
+    "restore": "Remove noise, blur, holes or JPEG blocks from images.",
+    "learn-prior": "Learn a prior for restoration from clean images.",
+    "attention": "Classify or caption images from a few glimpses.",
+    "info": "Describe a saved model, prior or coreset.",
+}
+_OVERVIEW = """Usage: mixtura COMMAND [OPTIONS]
 
+Gaussian mixtures, fast at any scale, and image restoration with them.
+
+{}
+
+mixtura COMMAND --help lists a command's options, and mixtura --version the release."""
+_WRONG_USAGE = 2
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
 
 
-def _app() -> App:
+def _run(arguments: list[str]) -> int | None:
+    if arguments in ([], ["--help"], ["-h"]):
+        print(_OVERVIEW.format("\n".join(f"  {n:13}{text}" for n, text in _COMMANDS.items())))
+        return None
+    from cyclopts import App, CycloptsError, Parameter
+
     app = App(
         name="mixtura",
-        help="Gaussian mixtures, fast at any scale, and image restoration with them.",
         help_format="plaintext",
         version=__version__,
         default_parameter=Parameter(negative=()),
     )
-    for name in _COMMANDS:
-        command = getattr(import_module(f"mixtura.cli.{name}"), name)
-        app.command(command, name=name.replace("_", "-"))
-    return app
+    for name in arguments[:1] if arguments[0] in _COMMANDS else _COMMANDS:
+        module = name.replace("-", "_")
+        app.command(getattr(import_module(f"mixtura.cli.{module}"), module), name=name)
+    try:
+        command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        note(f"error: {describe(error)}")
+        return _WRONG_USAGE
+    return command(*bound.args, **bound.kwargs)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -59,8 +74,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
-            command, bound, _ = _app().parse_args(argv, exit_on_error=False, print_error=False)
-            status = command(*bound.args, **bound.kwargs)
+            status = _run(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
         return status or 0
     except KeyboardInterrupt:
@@ -69,9 +83,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BROKEN_PIPE
-    except CycloptsError as error:
-        note(f"error: {describe(error)}")
-        return 2
     except (ImportError, MemoryError, OSError, ValueError) as error:
         note(f"error: {describe(error)}")
         return 1

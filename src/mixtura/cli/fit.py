@@ -1,16 +1,15 @@
 """``mixtura fit``."""
 
-import re
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 from mixtura._progress import Progress
 from mixtura.cli._console import compile_notice, progress_bar
+from mixtura.cli._counts import parse_counts
 from mixtura.cli._tables import Output, Reading, TablePath, cluster, open_data, print_fields
 
 _COVARIANCES = ("full", "tied", "diag", "spherical")
-_MOST_CANDIDATES = 1000
 
 
 def fit(
@@ -75,7 +74,7 @@ def fit(
         raise ValueError("--passes goes with --coreset")
     if layers and any(option is not None for option in (covariance, coreset, restarts)):
         raise ValueError("--layers cannot be combined with --covariance, --coreset or --restarts")
-    sizes = _counts(components, "-k") if components is not None else _counts(layers, "--layers")
+    sizes = parse_counts(components or layers or "", "-k" if layers is None else "--layers")
     given = {
         "coreset_size": coreset,
         "refine_passes": passes,
@@ -121,18 +120,3 @@ def _fit_flat(
         return model.fit(data, progress=progress), None
     scores = select_mixture(data, sizes, kinds, criterion=criterion, progress=progress, **options)
     return scores.best_estimator_, scores
-
-
-def _counts(text: str | None, option: str) -> list[int]:
-    """The numbers in a list such as 2,5-8."""
-    counts: list[int] = []
-    for item in (text or "").split(","):
-        match = re.fullmatch(r" *([1-9][0-9]{0,8})(?:-([1-9][0-9]{0,8}))? *", item)
-        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-        if not span or len(counts) + len(span) > _MOST_CANDIDATES:
-            raise ValueError(
-                f"{option} takes up to {_MOST_CANDIDATES} positive whole numbers, "
-                f"such as 3, 4,8 or 1-10, not {text!r}"
-            )
-        counts += span
-    return counts

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from mixtura.cli._console import compile_notice, note, progress_bar
+from mixtura.cli._counts import parse_counts
 from mixtura.cli._output import check_output
 
 _MANY = Parameter(consume_multiple=True)
@@ -17,7 +18,7 @@ def learn_prior(
     output: Annotated[Path, Parameter(alias="-o")],
     channels: Literal[1, 3] | None = None,
     components: Annotated[int | None, Parameter(alias="-k")] = None,
-    layers: Annotated[list[int] | None, _MANY] = None,
+    layers: str | None = None,
     patches: int | None = None,
     scales: Annotated[list[float] | None, _MANY] = None,
     gate_steps: int | None = None,
@@ -41,7 +42,7 @@ def learn_prior(
     components
         Components of the mixture (240 for grey, 64 for colour).
     layers
-        Fit a deep mixture of these widths, such as 32 3 3, and fold it.
+        Fit a deep mixture of these widths, such as 32,3,3, and fold it.
     patches
         Patches that EM sees (2000000).
     scales
@@ -71,6 +72,8 @@ def learn_prior(
     check_output(output, find_images(images))
     renamed = {"components": "n_components", "patches": "n_patches", "seed": "random_state"}
     options = {renamed.get(name, name): value for name, value in flags.items() if name != "output"}
+    if layers is not None:
+        options["layers"] = parse_counts(layers, "--layers")
     with compile_notice(), progress_bar() as progress:
         prior = learn_prior(images, progress=progress, **options)
     prior._history[-1]["command"] = _command(images, flags)

@@ -1,24 +1,14 @@
 """Arrays as the kernels want them, and the division of rows among tasks."""
 
-import math
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-_CACHE_LINE = 64
 # A task is worth a thread from about this many multiply-adds.
 _TASK_WORK = 30_000_000
 _TASKS = 16
 _MAX_ROWS = 1 << 16
-
-
-def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + _CACHE_LINE, np.uint8)
-    start = -raw.__array_interface__["data"][0] % _CACHE_LINE
-    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def frozen(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:

@@ -2,17 +2,16 @@
 
 import functools
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from mixtura._kernels.accumulate import PANEL, add_assigned
 from mixtura._kernels.e_step import e_step
 from mixtura._kernels.simd import VECTOR_BYTES
+from mixtura._memory import aligned
 from mixtura._parallel import map_reduce
-from mixtura.core.buffers import aligned, frozen, row_blocks, working_type
+from mixtura.core.buffers import frozen, row_blocks, working_type
 from mixtura.core.columns import as_rows
 from mixtura.core.frame import Frame, n_monomials
 from mixtura.core.mixture import Mixture
@@ -45,17 +44,6 @@ def expect(
     # A task clears and adds K Gram matrices, which costs as much as some hundreds of rows.
     blocks = row_blocks(len(X), step.scorer.work, 256 if mixture._diagonal else 4096)
     return step.moments(map_reduce(add_block, blocks, n_jobs=n_jobs))
-
-
-def expect_chunks(
-    mixture: Mixture, chunks: Iterable[Any], *, n_jobs: int | None = None, client: Any = None
-) -> Moments:
-    """The sum of `expect` over chunks, on threads or a Dask client.
-
-    A chunk is a pair (X, weights or None), or a function without arguments that reads one.
-    """
-    task = functools.partial(_expect_chunk, mixture, n_jobs)
-    return map_reduce(task, chunks, n_jobs=n_jobs, client=client)
 
 
 def label_moments(
@@ -207,11 +195,6 @@ class Step:
             return replace(self.frame.moments(sums.monomials), log_likelihood=sums.likelihood)
         queued = Moments.about(mixture.means, *parts, sums.likelihood)
         return queued + self.frame.moments(sums.monomials) if self.terms else queued
-
-
-def _expect_chunk(mixture: Mixture, n_jobs: int | None, chunk: Any) -> Moments:
-    X, weights = chunk() if callable(chunk) else chunk
-    return expect(mixture, X, weights, n_jobs=n_jobs)
 
 
 def _queues(anchors: np.ndarray, diagonal: bool) -> tuple[np.ndarray, ...]:

@@ -3,8 +3,9 @@
 import numpy as np
 
 from mixtura._kernels.densities import posterior
+from mixtura._memory import aligned
 from mixtura._parallel import ordered_map
-from mixtura.core.buffers import aligned, frozen, row_blocks, working_type
+from mixtura.core.buffers import frozen, row_blocks, working_type
 from mixtura.core.mixture import Mixture
 from mixtura.core.scorer import Scorer, reject_unscored
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from mixtura._kernels.missing import incomplete_rows
 from mixtura._kernels.strips import STRIP_BYTES
+from mixtura._memory import aligned
 from mixtura.core import covariance
-from mixtura.core.buffers import aligned, frozen
+from mixtura.core.buffers import frozen
 from mixtura.core.mixture import Mixture
 
 # Whitening W x - W m errs by about eps |W| |m|. Past this, in units of the component's own width,

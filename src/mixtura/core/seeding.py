@@ -6,8 +6,9 @@ import numpy as np
 
 from mixtura._kernels import kmeans as kernels
 from mixtura._kernels.strips import STRIP_BYTES
+from mixtura._memory import aligned
 from mixtura._parallel import ordered_map
-from mixtura.core.buffers import aligned, frozen, row_blocks, working_type
+from mixtura.core.buffers import frozen, row_blocks, working_type
 
 # `nearest` packs this many cells at a time, so that they are still in cache when it reads them.
 _PACKED_CELLS = 1 << 16
@@ -24,7 +25,10 @@ class PackedRows:
         self.weights[: len(X)] = 1 if weights is None else weights / self.unit
 
     def plusplus(self, k: int, rng: np.random.Generator, trials: int | None = None) -> np.ndarray:
-        """See `kmeans_plusplus`."""
+        """The indices of k rows, each the best of `trials` drawn by weighted squared distance.
+
+        The default is about 2 + ln k trials. Indices repeat only if fewer than k rows are distinct.
+        """
         trials = 2 * int(1.5 + math.log(k) / 2) if trials is None else trials
         distances = aligned((trials + 1, len(self.weights)), self.X.dtype)
         distances[-1] = 1
@@ -35,7 +39,7 @@ class PackedRows:
     def lloyd(
         self, centres: np.ndarray, max_iter: int = 30, tol: float = 1e-4
     ) -> tuple[np.ndarray, np.ndarray, float]:
-        """See `kmeans`."""
+        """Rounds until one gains under the share `tol`: centres, labels and weighted cost."""
         centres = _checked_centres(centres, self.X)
         found = aligned((2, len(self.weights)), self.X.dtype)
         cost = kernels.lloyd(self.X, self.packed, self.weights, centres, max_iter, tol, found)
@@ -52,33 +56,6 @@ class PackedRows:
         centres = centres.astype(np.float64)
         kernels.merge(centres, masses, k)
         return self.lloyd(centres[masses >= 0], tol=1e-3)[1]
-
-
-def kmeans_plusplus(
-    X: np.ndarray,
-    k: int,
-    weights: np.ndarray | None = None,
-    *,
-    rng: np.random.Generator,
-    trials: int | None = None,
-) -> np.ndarray:
-    """The indices of k rows, each the best of `trials` drawn by weighted squared distance.
-
-    The default is about 2 + ln k trials. Indices repeat only if fewer than k rows are distinct.
-    """
-    return PackedRows(X, weights).plusplus(k, rng, trials)
-
-
-def kmeans(
-    X: np.ndarray,
-    centres: np.ndarray,
-    weights: np.ndarray | None = None,
-    *,
-    max_iter: int = 30,
-    tol: float = 1e-4,
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """Lloyd's rounds, until one gains under the share `tol`: centres, labels and weighted cost."""
-    return PackedRows(X, weights).lloyd(centres, max_iter, tol)
 
 
 def nearest(

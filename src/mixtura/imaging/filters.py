@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mixtura._kernels.patches import AREA, SIDE
-from mixtura._kernels.product import PANEL, aligned, pack
+from mixtura._kernels.product import PANEL, pack
 from mixtura._kernels.wiener import apply_filters, sort_choices
+from mixtura._memory import empty_floats
 from mixtura._parallel import split_range
 from mixtura.core.mixture import Mixture
 from mixtura.imaging.patches import Patches, mean_free_basis
@@ -90,7 +91,7 @@ class FilterBank:
             pack(components.axes.swapaxes(1, 2)),
             np.array(components.centres, order="C"),
             np.log(components.variances, order="C"),
-            aligned(count, size // PANEL, 0, PANEL),
+            empty_floats(count, size // PANEL, 0, PANEL),
             np.zeros(size, np.float32),
         )
 
@@ -120,6 +121,6 @@ class FilterBank:
     def apply(self, arguments: tuple[np.ndarray, ...]) -> np.ndarray:
         """Run the filtering kernel."""
         order, _, values, *_ = arguments
-        out = aligned(len(values), len(order) // len(values), values.shape[1])
+        out = empty_floats(len(values), len(order) // len(values), values.shape[1])
         split_range(apply_filters, len(order), *arguments, out, grain=256)
         return out

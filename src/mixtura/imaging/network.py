@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mixtura._kernels.network import LINEAR, NEVER, run_network
-from mixtura._kernels.product import PANEL, aligned, pack
+from mixtura._kernels.product import PANEL, pack
+from mixtura._memory import empty_floats
 from mixtura._parallel import split_range
 from mixtura.imaging.filters import Choice
 from mixtura.imaging.patches import Patches
@@ -54,8 +55,8 @@ class Network:
             table.append((depth, width, layer.activation, offset))
             depth, offset = width, offset + padded.size
         self._layers = np.array(table, np.int64)
-        self._weights = np.concatenate(parts, out=aligned(offset))
-        self._taps = aligned(*taps.shape)
+        self._weights = np.concatenate(parts, out=empty_floats(offset))
+        self._taps = empty_floats(*taps.shape)
         self._taps[...] = taps
         self._kept = columns - logits if logits else width
         self._logits = logits
@@ -77,7 +78,7 @@ class Network:
     ) -> Choice:
         count = len(inputs)
         components, shares = np.empty((count, top), np.int32), np.empty((count, top), np.float32)
-        out = aligned(count, self._kept)
+        out = empty_floats(count, self._kept)
         network = self._taps, self._layers, self._weights
         results = out, components, shares
         split_range(

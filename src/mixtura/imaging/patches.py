@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mixtura._kernels.patches import AREA, SIDE, average_patches, cut_patches, patch_means
-from mixtura._kernels.product import aligned
+from mixtura._memory import empty_floats
 from mixtura._parallel import split_range
 
 # Below this many rows of pixels, a second thread costs more than it saves.
@@ -60,7 +60,10 @@ class Patches:
             sigmas = np.sqrt(means_of(np.square(sigma, dtype=np.float32, order="C")[None])).ravel()
         else:
             sigmas = np.full(count, sigma, np.float32)
-        values, bases = aligned(count, channels * AREA), np.empty((count, channels), np.float32)
+        values, bases = (
+            empty_floats(count, channels * AREA),
+            np.empty((count, channels), np.float32),
+        )
         arguments = planes, tops, lefts, means_of(planes), base_reach(stride), sigmas, bases, values
         split_range(cut_patches, tops.size, *arguments, grain=grain)
         return cls(values, sigmas, bases, tops, lefts)

@@ -40,7 +40,7 @@ def restore(
     preset: str = "balanced",
     prior: Prior | PathLike | None = None,
     channel_axis: int | None = -1,
-    progress: Progress = silent,
+    progress: Progress | None = None,
 ) -> np.ndarray:
     """Recover the scene x from ``observed = operator.apply(x) + noise``, with a patch prior.
 
@@ -89,12 +89,12 @@ def restore_array(
     preset: str,
     prior: Prior | PathLike | None,
     channel_axis: int | None,
-    progress: Progress,
+    progress: Progress | None,
 ) -> np.ndarray:
     """`restore`, with a `mask` that may be in the layout of `observed`."""
     if operator is not None and not isinstance(operator, Operator):
         raise ValueError(f"operator must be an Operator or None, not {type(operator).__name__}")
-    array, prior = checked_image(observed), open_prior(prior)
+    array, prior, tell = checked_image(observed), open_prior(prior), progress or silent
     vector = array.ndim == 1 and operator is not None and operator._task == "general"
     layout = Layout(array.shape, None) if vector else Layout.of(array.shape, channel_axis)
     frames = layout.split(array)
@@ -113,12 +113,12 @@ def restore_array(
 
     def restore_frame(index: int) -> np.ndarray:
         def report(stage: str, done: int, total: int | None) -> None:
-            progress(f"frame {index + 1} of {len(frames)}: {stage}", done, total)
+            tell(f"frame {index + 1} of {len(frames)}: {stage}", done, total)
 
         frame = frames[index]
         missing = missing_values(frame, outer + [shared[index] for shared in masks])
         own = frame_noise(frame, missing, inner, noises[index])
-        told = report if layout.is_stack else progress
+        told = report if layout.is_stack else tell
         return _restore_frame(frame, missing, inner, own, prior, preset, told)
 
     with serial_blas():

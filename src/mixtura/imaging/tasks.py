@@ -21,7 +21,7 @@ def denoise(
     preset: str = "balanced",
     prior: Prior | PathLike | None = None,
     channel_axis: int | None = -1,
-    progress: Progress = silent,
+    progress: Progress | None = None,
 ) -> np.ndarray:
     """Remove noise.
 
@@ -58,7 +58,7 @@ def deblur(
     preset: str = "balanced",
     prior: Prior | PathLike | None = None,
     channel_axis: int | None = -1,
-    progress: Progress = silent,
+    progress: Progress | None = None,
 ) -> np.ndarray:
     """Undo a known blur. The scene is taken to go on beyond the borders, so they do not ring.
 
@@ -102,7 +102,7 @@ def inpaint(
     preset: str = "balanced",
     prior: Prior | PathLike | None = None,
     channel_axis: int | None = -1,
-    progress: Progress = silent,
+    progress: Progress | None = None,
 ) -> np.ndarray:
     """Fill in missing pixels.
 
@@ -141,7 +141,7 @@ def upscale(
     preset: str = "balanced",
     prior: Prior | PathLike | None = None,
     channel_axis: int | None = -1,
-    progress: Progress = silent,
+    progress: Progress | None = None,
 ) -> np.ndarray:
     """Enlarge an image: find the likeliest scene whose bicubic reduction it is.
 
@@ -179,7 +179,7 @@ def demosaic(
     preset: str = "balanced",
     prior: Prior | PathLike | None = None,
     channel_axis: int | None = -1,
-    progress: Progress = silent,
+    progress: Progress | None = None,
 ) -> np.ndarray:
     """Recover full colour from a Bayer mosaic.
 
@@ -220,7 +220,7 @@ def dejpeg(
     preset: str = "balanced",
     prior: Prior | PathLike | None = None,
     channel_axis: int | None = -1,
-    progress: Progress = silent,
+    progress: Progress | None = None,
 ) -> np.ndarray:
     """Decode a JPEG file without its blocks and ringing.
 
@@ -257,7 +257,9 @@ def dejpeg(
     jpeg, page = open_jpeg(source)
     step = PriorStep.choose(open_prior(prior), preset, page.pixels.shape)
     with serial_blas():
-        stored = restore_jpeg(jpeg, to_stored(page.pixels, page.orientation), step, progress)
+        stored = restore_jpeg(
+            jpeg, to_stored(page.pixels, page.orientation), step, progress or silent
+        )
     upright = to_upright(stored, page.orientation)
     if upright.ndim == 3 and channel_axis is not None:
         upright = np.moveaxis(upright, -1, channel_axis)

@@ -14,7 +14,7 @@ from mixtura.core.columns import probe
 from mixtura.io.chunks import Source, join, rechunk
 from mixtura.io.sources import as_source, is_source
 from mixtura.models import _deep_options as options
-from mixtura.models._diagnosis import _collinear, _repeats
+from mixtura.models._diagnosis import collinear_columns, row_repeats
 from mixtura.models._inputs import Table, checked_rows, chunks_for, set_features
 from mixtura.models.coresets import build_coreset
 
@@ -85,13 +85,13 @@ def read(
 
 def _degeneracy(table: Table, widths: tuple[int, ...]) -> str | None:
     rows, constant = probe(table.rows, table.weights), table.columns[1] == 0
-    if (distinct := len(_repeats(rows))) <= max(widths) and distinct < len(rows):
+    if (distinct := len(row_repeats(rows))) <= max(widths) and distinct < len(rows):
         return f"there are only {distinct} distinct rows"
     if constant.any():
         return f"the values are constant in {table.name(constant)}"
     if table.n_rows < 2 * rows.shape[1] * max(widths):
         return f"{table.n_rows} rows are too few for layers={widths} on {rows.shape[1]} columns"
-    return f"{table.name(tied)} are collinear" if (tied := _collinear(rows)).any() else None
+    return f"{table.name(tied)} are collinear" if (tied := collinear_columns(rows)).any() else None
 
 
 def require_complete(rows: np.ndarray) -> None:

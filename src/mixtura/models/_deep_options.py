@@ -2,16 +2,16 @@
 
 import math
 import os
-from numbers import Integral, Real
+from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from mixtura._parallel import thread_count
 from mixtura.core.deep.em import M_STEPS
 from mixtura.core.deep.search import SEARCHES, Search
 from mixtura.core.deep.start import STARTS
-from mixtura.models._options import _is_floor
+from mixtura.models._options import check_common, is_count, require_valid
 
 #: The most paths that are ever visited one by one, or given a weight each.
 MAX_EXACT_PATHS = 1 << 20
@@ -36,38 +36,24 @@ _CHOICES = {
 
 def check_parameters(model: Any) -> None:
     """Raise a ValueError that names the first parameter with a value that it cannot take."""
-
-    def require(name: str, valid: bool, wanted: str) -> None:
-        if not valid:
-            raise ValueError(f"{name} must be {wanted}, not {getattr(model, name)!r}")
-
-    def whole(value: Any, least: int) -> bool:
-        return isinstance(value, Integral) and int(value) >= least
+    check_common(model, _LEAST, _CHOICES)
+    require = partial(require_valid, model)
 
     def fraction(value: Any) -> bool:
         return isinstance(value, Real) and 0 < float(value) < 1
 
     layers = model.layers
     listed = isinstance(layers, list | tuple) or (isinstance(layers, np.ndarray) and layers.ndim)
-    valid = listed and 0 < len(layers) <= _MAX_LAYERS and all(whole(n, 1) for n in layers)
+    valid = listed and 0 < len(layers) <= _MAX_LAYERS and all(is_count(n, 1) for n in layers)
     require("layers", bool(valid), f"a sequence of 1 to {_MAX_LAYERS} positive integers")
-    for name, least in _LEAST.items():
-        require(name, whole(getattr(model, name), least), f"an integer >= {least}")
     for name in ("max_iter", "batch_size"):
         value = getattr(model, name)
-        require(name, value is None or whole(value, 1), "None or an integer >= 1")
-    for name, choices in _CHOICES.items():
-        value = getattr(model, name)
-        require(name, isinstance(value, str) and value in choices, f"one of {choices}")
-    require("tol", isinstance(model.tol, Real) and float(model.tol) >= 0, "a number >= 0")
-    require("reg_covar", _is_floor(model.reg_covar), "'auto', a number >= 0, or one a column")
+        require(name, value is None or is_count(value, 1), "None or an integer >= 1")
     require("learning_rate", fraction(model.learning_rate), "above 0 and below 1")
     share = model.validation_fraction
     require("validation_fraction", share is None or fraction(share), "None, or between 0 and 1")
-    require("warm_start", isinstance(model.warm_start, bool | np.bool_), "True or False")
     require("checkpoint", isinstance(model.checkpoint, str | os.PathLike | None), "None or a path")
     require("client", model.client is None or hasattr(model.client, "submit"), "a Dask client")
-    thread_count(model.n_jobs)
 
     paths = math.prod(widths(model))
     require("layers", paths < 1 << 62, "widths whose product is below 2^62")
@@ -105,7 +91,7 @@ def factorised(model: Any, n_rows: float) -> bool:
 
 def batch_size(model: Any, d: int) -> int:
     """The rows of a stochastic step: several for each column, in each node of the widest layer."""
-    return model.batch_size or max(_MIN_BATCH, 5 * d * max(widths(model)))
+    return model.batch_size or max(_MIN_BATCH, 10 * d * max(widths(model)))
 
 
 def m_step(model: Any, n_rows: int, d: int) -> str:

@@ -38,9 +38,11 @@ def _causes(fit: Fit, moments: Moments, table: Table, floor: np.ndarray) -> Iter
     count, d = moments.means.shape
     kind, constant = fit.mixture.covariance_type, table.columns[1] == 0
     rows = probe(table.rows, table.weights)
-    repeats = _repeats(rows)
+    repeats = row_repeats(rows)
     if len(repeats) < count and table.n_rows > len(rows):
-        repeats = _repeats(table.rows if table.weights is None else table.rows[table.weights > 0])
+        repeats = row_repeats(
+            table.rows if table.weights is None else table.rows[table.weights > 0]
+        )
     if len(repeats) < count:
         yield (
             f"there are fewer distinct rows ({len(repeats)}) than components ({count}), so some "
@@ -56,7 +58,7 @@ def _causes(fit: Fit, moments: Moments, table: Table, floor: np.ndarray) -> Iter
             f"n_components={count}: use covariance_type='diag', or a larger reg_covar"
         )
         return
-    if matrices and (tied := _collinear(rows)).any():
+    if matrices and (tied := collinear_columns(rows)).any():
         yield f"{table.name(tied)} are collinear: only reg_covar gives them a width across that"
     if repeats.max() >= max(10, _IDENTICAL_SHARE * repeats.sum()):
         share = repeats.max() / repeats.sum()
@@ -70,13 +72,13 @@ def _causes(fit: Fit, moments: Moments, table: Table, floor: np.ndarray) -> Iter
         )
 
 
-def _repeats(rows: np.ndarray) -> np.ndarray:
+def row_repeats(rows: np.ndarray) -> np.ndarray:
     """How often each distinct row occurs."""
     whole_rows = np.dtype((np.void, rows.shape[1] * rows.itemsize))
     return np.unique(np.ascontiguousarray(rows).view(whole_rows), return_counts=True)[1]
 
 
-def _collinear(rows: np.ndarray) -> np.ndarray:
+def collinear_columns(rows: np.ndarray) -> np.ndarray:
     """The columns that take part in an exact linear relation, (d,)."""
     rows = rows[~np.isnan(rows).any(1)].astype(np.float64)
     found = np.zeros(rows.shape[1], bool)

@@ -1,7 +1,9 @@
 """Checks on `GaussianMixture`'s parameters, and the parts of a start that a user gives."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -30,26 +32,37 @@ _CHOICES = {
 
 def check_parameters(model: Any) -> None:
     """Raise a ValueError that names the first parameter with a value that it cannot take."""
-
-    def require(name: str, valid: bool, wanted: str) -> None:
-        if not valid:
-            raise ValueError(f"{name} must be {wanted}, not {getattr(model, name)!r}")
-
-    for name, least in _LEAST.items():
-        value = getattr(model, name)
-        require(name, isinstance(value, Integral) and int(value) >= least, f"an integer >= {least}")
-    for name, choices in _CHOICES.items():
-        value = getattr(model, name)
-        require(name, isinstance(value, str) and value in choices, f"one of {choices}")
-    require("tol", isinstance(model.tol, Real) and float(model.tol) >= 0, "a number >= 0")
-    require("warm_start", isinstance(model.warm_start, bool | np.bool_), "True or False")
-    require(
-        "reg_covar", _is_floor(model.reg_covar), "'auto', a number >= 0, or one for each column"
-    )
+    check_common(model, _LEAST, _CHOICES)
     size = model.coreset_size
     valid = size is None or (isinstance(size, Integral) and size >= model.n_components)
-    require("coreset_size", valid, "None or an integer >= n_components")
+    require_valid(model, "coreset_size", valid, "None or an integer >= n_components")
+
+
+def check_common(
+    model: Any, least: Mapping[str, int], choices: Mapping[str, Sequence[str]]
+) -> None:
+    """Check a flat or deep model's counts, its choices, and the parameters that both have."""
+    require = partial(require_valid, model)
+    for name, bound in least.items():
+        require(name, is_count(getattr(model, name), bound), f"an integer >= {bound}")
+    for name, allowed in choices.items():
+        value = getattr(model, name)
+        require(name, isinstance(value, str) and value in allowed, f"one of {allowed}")
+    require("tol", isinstance(model.tol, Real) and float(model.tol) >= 0, "a number >= 0")
+    require("warm_start", isinstance(model.warm_start, bool | np.bool_), "True or False")
+    require("reg_covar", _is_floor(model.reg_covar), "'auto', a number >= 0, or one a column")
     thread_count(model.n_jobs)
+
+
+def require_valid(model: Any, name: str, valid: bool, wanted: str) -> None:
+    """Raise, unless the parameter `name` is `valid`, an error that says what is `wanted`."""
+    if not valid:
+        raise ValueError(f"{name} must be {wanted}, not {getattr(model, name)!r}")
+
+
+def is_count(value: Any, least: int) -> bool:
+    """Whether `value` is an integer of at least `least`."""
+    return isinstance(value, Integral) and int(value) >= least
 
 
 def _is_floor(value: Any) -> bool:

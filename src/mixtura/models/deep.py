@@ -7,7 +7,6 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
@@ -18,6 +17,7 @@ from mixtura.core.deep.search import Search
 from mixtura.core.mixture import Mixture
 from mixtura.models import _deep_data, _deep_saving
 from mixtura.models import _deep_options as options
+from mixtura.models._base import MixtureEstimator, check_n_samples
 from mixtura.models._deep_fitting import Fitting, State
 from mixtura.models._inputs import chunks_for
 from mixtura.models._options import generator
@@ -25,7 +25,7 @@ from mixtura.models._options import generator
 _SCORED_CELLS = 1 << 24
 
 
-class DeepGaussianMixture(DensityMixin, BaseEstimator):
+class DeepGaussianMixture(MixtureEstimator):
     """A mixture of many Gaussians that share a few matrices (van den Oord and Schrauwen, 2014).
 
     Each node of a layer is an affine map. A row is standard normal noise pushed along a path, which
@@ -68,7 +68,7 @@ class DeepGaussianMixture(DensityMixin, BaseEstimator):
     validation_fraction : float, optional
         The share of the rows to hold out. The model that scores best on them is kept.
     batch_size : int, optional
-        The rows of a stochastic step; by default 5 d for each node of the widest layer.
+        The rows of a stochastic step; by default 10 d for each node of the widest layer.
     learning_rate : float, default=0.7
         The share of a full M-step that the first stochastic step takes. It falls linearly to 0.
     checkpoint : path, optional
@@ -235,8 +235,7 @@ class DeepGaussianMixture(DensityMixin, BaseEstimator):
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Draw rows in random order. Return them, (n, d), and their paths' numbers, (n,)."""
         check_is_fitted(self)
-        if not isinstance(n_samples, Integral) or n_samples < 1:
-            raise ValueError(f"n_samples must be an integer >= 1, not {n_samples!r}")
+        check_n_samples(n_samples)
         points, paths = self._model.sample(n_samples, generator(self.random_state))
         numbers = np.ravel_multi_index(tuple(paths.T), self._model.widths)
         return self._whitening.restore(points), numbers
@@ -267,15 +266,6 @@ class DeepGaussianMixture(DensityMixin, BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
-
-    def __sklearn_clone__(self) -> Self:
-        # A client is a connection: it can be shared, but neither copied nor pickled.
-        twin = super(DeepGaussianMixture, copy(self)).__sklearn_clone__()
-        twin.client = self.client
-        return twin
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "client": None}
 
     def _fit(self, X: Any, sample_weight: Any, X_val: Any, progress: Progress) -> None:
         checkpoint = _deep_saving.read_checkpoint(self)

@@ -4,11 +4,9 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -19,13 +17,14 @@ from mixtura.core import covariance
 from mixtura.core.em import Fit
 from mixtura.core.mixture import Mixture
 from mixtura.models import _saving
+from mixtura.models._base import MixtureEstimator, check_n_samples
 from mixtura.models._diagnosis import warn_about
 from mixtura.models._fitting import Fitting, stand_ins
 from mixtura.models._inputs import Table, checked_rows, chunks_for, read_table
 from mixtura.models._options import check_parameters, generator
 
 
-class GaussianMixture(DensityMixin, BaseEstimator):
+class GaussianMixture(MixtureEstimator):
     """A Gaussian mixture fitted by weighted EM, in place of scikit-learn's `GaussianMixture`.
 
     `X` may be an array, a memory map, a data frame, a file path or several, an iterable of chunks,
@@ -241,8 +240,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Draw rows in random order. Return them, (n, d), and their components, (n,)."""
         mixture = self.mixture_
-        if not isinstance(n_samples, Integral) or n_samples < 1:
-            raise ValueError(f"n_samples must be an integer >= 1, not {n_samples!r}")
+        check_n_samples(n_samples)
         return mixture.sample(n_samples, generator(self.random_state))
 
     def save(self, path: PathLike) -> None:
@@ -256,15 +254,6 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
-
-    def __sklearn_clone__(self) -> Self:
-        # A client is a connection: it can be shared, but neither copied nor pickled.
-        twin = super(GaussianMixture, copy(self)).__sklearn_clone__()
-        twin.client = self.client
-        return twin
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "client": None}
 
     def _fit_table(
         self, table: Table, rng: np.random.Generator, progress: Progress

@@ -31,9 +31,12 @@ class Effort:
 def open_device(name: str) -> torch.device:
     """The named device, or a ValueError that says why it cannot be used."""
     try:
-        return torch.empty(0, device=name).device
-    except (AssertionError, RuntimeError) as error:
-        raise ValueError(f"device {name!r} cannot be used: {error}") from error
+        probe = torch.zeros(1, device=name)
+        probe.cpu()
+    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ValueError(f"device {name!r} cannot be used: {cause}") from error
+    return probe.device
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import numpy as np
 
 from mixtura._kernels.deep import LOWEST, nearest_nodes, scan_shortlists
 from mixtura._kernels.simd import VECTOR_BYTES
-from mixtura.core.buffers import aligned
+from mixtura._memory import aligned
 from mixtura.core.deep.mixture import DeepMixture
 
 _DEGREES_OF_FREEDOM = 3

@@ -71,6 +71,11 @@ class Starts:
                     matrix = _inverse_root(covariance)
                 maps[layer][group, :d, :d] = matrix
                 points[members] = points[members] @ matrix.T
+        if depth > 2 and self.widths[1] > 1:
+            # Layer 2 also fills the gaps between layer 1's scales, which EM is slow to find.
+            gap = np.median(np.diff(np.sort(np.log(maps[1][:, 0, 0]))))
+            offsets = (np.arange(self.widths[2]) + 0.5) / self.widths[2] - 0.5
+            maps[2][:, :d] *= np.exp(gap * offsets)[:, None, None]
         return self._model(maps, [np.ones(width) for width in self.widths])
 
     def clusters(self) -> DeepMixture:

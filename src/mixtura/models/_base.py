@@ -1,0 +1,27 @@
+"""What the flat and the deep estimator do alike."""
+
+from copy import copy
+from numbers import Integral
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator, DensityMixin
+
+
+class MixtureEstimator(DensityMixin, BaseEstimator):
+    """A density estimator whose `client` can be shared, but neither copied nor pickled."""
+
+    client: Any
+
+    def __sklearn_clone__(self) -> Self:
+        twin = super(MixtureEstimator, copy(self)).__sklearn_clone__()
+        twin.client = self.client
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "client": None}
+
+
+def check_n_samples(n_samples: Any) -> None:
+    """Raise unless `n_samples` is a number of rows to draw."""
+    if not isinstance(n_samples, Integral) or int(n_samples) < 1:
+        raise ValueError(f"n_samples must be an integer >= 1, not {n_samples!r}")
