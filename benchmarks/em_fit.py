@@ -1,6 +1,7 @@
 """Whole fits beside scikit-learn's: time, held-out likelihood, clusters found, and agreement."""
 
 import argparse
+import signal
 import time
 import warnings
 
@@ -29,6 +30,24 @@ class SameStart(GaussianMixture):
 CONTENDERS = LIBRARIES | {"scikit-learn-start": SameStart}
 
 
+def timed_fit(model, train, test, limit):
+    """Seconds, iterations and held-out nats. A fit stopped at `limit` has only seconds."""
+
+    def stop(*_):
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, stop)
+    start = time.perf_counter()
+    signal.alarm(limit)
+    try:
+        model.fit(train)
+    except TimeoutError:
+        return time.perf_counter() - start, np.nan, np.nan
+    finally:
+        signal.alarm(0)
+    return time.perf_counter() - start, model.n_iter_, model.score(test)
+
+
 def large(options):
     """k = 20, with the floor 1e-3 on both sides, and otherwise the defaults."""
 
@@ -39,9 +58,8 @@ def large(options):
             CONTENDERS[library](2, reg_covar=1e-3).fit(train[:10_000])
         for seed in range(options.first_seed, options.first_seed + options.seeds):
             for library, found in results.items():
-                start = time.perf_counter()
-                model = CONTENDERS[library](20, reg_covar=1e-3, random_state=seed).fit(train)
-                found.append((time.perf_counter() - start, model.n_iter_, model.score(test)))
+                model = CONTENDERS[library](20, reg_covar=1e-3, random_state=seed)
+                found.append(timed_fit(model, train, test, options.limit))
                 yield name, library, seed, *np.round(found[-1], 3)
         for library, found in results.items():
             yield name, library, "median", *np.median(found, 0).round(3)
@@ -107,6 +125,7 @@ def main():
     parser.add_argument("--libraries", nargs="+", choices=CONTENDERS, default=LIBRARIES)
     parser.add_argument("--seeds", type=int, default=9)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--limit", type=int, default=0, help="stop a fit after this many seconds")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     parts[options.part](options)

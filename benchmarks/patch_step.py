@@ -1,8 +1,13 @@
-"""Each stage of one patch step, as a share of the processor's float32 matrix-product rate."""
+"""Each stage of the solver, as a share of the processor's float32 matrix-product rate."""
 
+import math
 import os
+from functools import partial
+from unittest import mock
 
+import damage
 import numpy as np
+import scipy.fft
 from common import median_times, print_table
 from denoising_data import clean_images, noisy
 from threadpoolctl import threadpool_limits
@@ -11,6 +16,16 @@ import mixtura as mx
 from mixtura.imaging.patches import Patches
 
 SIGMA = 25 / 255
+
+
+def deblurring_solve():
+    """One image step. A real transform of n pixels counts as 1.25 n log2 n multiply-adds."""
+    blur, clean = mx.Blur(damage.levin_kernel(0)), clean_images("bsd68", 68)[0]
+    observed = noisy(0, blur.apply(clean), 0.01).astype(np.float32)
+    solve = partial(blur._image_step(), observed, None, blur._rough_inverse(observed), 0.05)
+    with mock.patch("scipy.fft.irfft2", wraps=scipy.fft.irfft2) as inverse:
+        solve()
+    return solve, 2 * inverse.call_count * 1.25 * clean.size * math.log2(clean.size)
 
 
 def stages():
@@ -39,14 +54,16 @@ def stages():
             lambda: patches.average(filtered, choice.codes, planes, 0),
             filtered.size + count * size,
         ),
+        "deblurring solve": deblurring_solve(),
         "matrix product": (lambda: square @ square, len(square) ** 3),
     }
 
 
 def main():
-    work, columns = stages(), []
+    columns = []
     for threads in (1, 2):
         os.environ["OMP_NUM_THREADS"] = str(threads)
+        work = stages()
         with threadpool_limits(threads):
             # One after the other, since BLAS threads spin for a while after a product.
             seconds = {name: median_times({name: run}, 7)[name] for name, (run, _) in work.items()}

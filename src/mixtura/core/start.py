@@ -23,6 +23,11 @@ _FEW_COMPONENTS = 256
 _TRIAL_ITERATIONS = 100
 # Iterations on the sample are cheap, so they go on across plateaus where a fit would stop.
 _TRIAL_TOL = 1e-4
+# With fewer rows than this for each parameter, a trial rewards the start that overfits most.
+# Then two starts run on more rows, for long enough that a slow one can overtake.
+_ROWS_PER_PARAMETER = 2
+_RACE_ITERATIONS = 15
+_RACE_CELLS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -51,15 +56,17 @@ class Sample:
         n_jobs: int | None = None,
         stands_for: int | None = None,
     ) -> None:
-        self.k, self.rng = k, rng
+        self.k, self.rng, self._X, self._all_weights = k, rng, X, weights
         self.centre, variances = columns or column_moments(X, weights)
         self.scale = np.sqrt(np.where(variances > 0, variances, 1.0))
         size = max(8192, 32 * k, min(65536, k * max(64, 12 * X.shape[1])))
+        self._size, self._varying = size, int(np.count_nonzero(variances))
         n = len(X) if weights is None else np.count_nonzero(weights)
         #: How many times larger the data is. X may be a coreset that `stands_for` more rows.
         self.ratio = (stands_for or n) / min(n, size)
+        self._is_part = n > 2 * size
         if n > size:
-            rows, masses = self._draw(X, weights, size, int(np.count_nonzero(variances)))
+            rows, masses = self._draw(size)
         else:
             rows = np.arange(n) if weights is None else np.flatnonzero(weights)
             masses = np.ones(n) if weights is None else weights[rows]
@@ -101,20 +108,31 @@ class Sample:
         iterations = min(int(2 * self.ratio), _TRIAL_ITERATIONS)
         if iterations < 5 or not 1 < self.k <= _FEW_COMPONENTS:
             return mixture_of(self._around(_best(partitions).labels, diagonal))
-        e_step = partial(expect, X=self.rows, weights=self.weights, n_jobs=1)
-        trial = partial(
-            run_em, e_step, floor=floor, max_iter=iterations, tol=_TRIAL_TOL, zero_means=zero_means
-        )
         starts = [mixture_of(self._around(each.labels, diagonal)) for each in partitions]
         # k-means spends centres on the tails. Without clear clusters, dense parts repay more.
         starts += [near(self._seeds("random_from_data")) for _ in range(2)]
+        weights: np.ndarray | None
+        rows, weights, tol = self.rows, self.weights, _TRIAL_TOL
+        wanted = min(_ROWS_PER_PARAMETER * starts[0].n_parameters, _RACE_CELLS // rows.shape[1])
+        if self._is_part and wanted > 2 * self._size:
+            starts = [mixture_of(self._around(_best(partitions).labels, diagonal)), starts[-1]]
+            (rows, weights), iterations, tol = self._more_rows(wanted), _RACE_ITERATIONS, 1e-3
+        e_step = partial(expect, X=rows, weights=weights, n_jobs=1)
+        trial = partial(
+            run_em, e_step, floor=floor, max_iter=iterations, tol=tol, zero_means=zero_means
+        )
         fits = ordered_map(trial, starts, n_jobs=self.n_jobs)
         return max(fits, key=lambda fit: fit.lower_bound).mixture
 
-    def _draw(
-        self, X: np.ndarray, weights: np.ndarray | None, size: int, varying: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _more_rows(self, size: int) -> tuple[np.ndarray, np.ndarray | None]:
+        if 2 * size >= len(self._X):
+            return self._X, self._all_weights
+        rows, masses = self._draw(size)
+        return self._X[rows], masses
+
+    def _draw(self, size: int) -> tuple[np.ndarray, np.ndarray]:
         """Draw half by weight and half by squared distance, which keeps small, far clusters."""
+        X, weights, varying = self._X, self._all_weights, self._varying
         total = len(X) if weights is None else weights.sum()
         rows, masses = [], []
         for block in row_blocks(len(X), 0):
