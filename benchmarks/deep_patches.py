@@ -1,7 +1,7 @@
 """A deep mixture of BSDS300 patches: fit one, score a saved one, time its searches, draw from it.
 
-    deep_patches.py fit MODEL --layers 100 5 5 --passes 20
-    deep_patches.py fit MODEL --layers 400 5 3 --passes 60 --fresh --mirror --batch-size 80000
+    deep_patches.py fit MODEL --layers 125 5 4 --mirror --passes 5
+    deep_patches.py fit MODEL --layers 400 8 4 --fresh --mirror --batch-size 250000
     deep_patches.py score MODEL | search MODEL | samples MODEL --picture FILE
 
 An interrupted fit resumes from MODEL.checkpoint.
@@ -64,7 +64,7 @@ def fit(args):
     checkpoint = Path(f"{args.model}.checkpoint")
     model = mx.DeepGaussianMixture(
         args.layers,
-        search="shortlist",
+        search=args.search,
         m_step="stochastic",
         init_params="scales",
         batch_size=args.batch_size,
@@ -156,6 +156,7 @@ if __name__ == "__main__":
     parser.add_argument("action", choices=actions)
     parser.add_argument("model")
     parser.add_argument("--layers", type=int, nargs="+", default=[125, 5, 4])
+    parser.add_argument("--search", default="shortlist")
     parser.add_argument("--patches", type=int, default=500_000, help="in one pass")
     parser.add_argument("--passes", type=int, default=20)
     parser.add_argument("--minutes", type=float, help="change the passes to fill this time")
