@@ -1,6 +1,7 @@
 """The mixture that EM starts from. Nothing here depends on the columns' units or offsets."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,10 +10,11 @@ from mixtura._parallel import ordered_map
 from mixtura.core import covariance
 from mixtura.core.buffers import row_blocks, working_type
 from mixtura.core.columns import column_moments
-from mixtura.core.em import run_em
+from mixtura.core.em import Fit, run_em
 from mixtura.core.expectation import assigned_grams, expect, label_moments, unpack_grams
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
+from mixtura.core.partitions import best_partition, partitions
 from mixtura.core.recovery import reseed
 from mixtura.core.seeding import PackedRows, nearest
 
@@ -27,16 +29,8 @@ _TRIAL_TOL = 1e-4
 # Then two starts run on more rows, for long enough that a slow one can overtake.
 _ROWS_PER_PARAMETER = 2
 _RACE_ITERATIONS = 15
+_RACE_TOL = 1e-3
 _RACE_CELLS = 1 << 24
-
-
-@dataclass(frozen=True)
-class _Partition:
-    labels: np.ndarray
-    #: Each column's standard deviation within clusters.
-    widths: np.ndarray
-    #: The log-likelihood of rows and labels, up to a constant, with diagonal covariances.
-    score: float
 
 
 class Sample:
@@ -94,34 +88,53 @@ class Sample:
                 moments = reseed(moments, moments.counts == 0, zero_means)
             return moments.maximize(covariance_type, floor, zero_means)
 
-        def near(means: np.ndarray) -> Mixture:
-            labels = nearest(self.points, means, scale=self.scale, n_jobs=self.n_jobs)[0]
-            return mixture_of(replace(self._around(labels, diagonal), means=means))
-
+        if means is None and method == "kmeans":
+            run = partial(run_em, floor=floor, zero_means=zero_means)
+            return self._from_kmeans(mixture_of, diagonal, run)
         if means is None and method == "random":
             return mixture_of(self._random_moments(diagonal))
-        if means is not None or method != "kmeans":
-            return near(self._seeds(method) if means is None else means)
+        return mixture_of(self._near(self._seeds(method) if means is None else means, diagonal))
 
-        partitions = self._partitions()
-        # On much larger data, a few iterations on the sample from every partition cost little.
-        iterations = min(int(2 * self.ratio), _TRIAL_ITERATIONS)
-        if iterations < 5 or not 1 < self.k <= _FEW_COMPONENTS:
-            return mixture_of(self._around(_best(partitions).labels, diagonal))
-        starts = [mixture_of(self._around(each.labels, diagonal)) for each in partitions]
-        # k-means spends centres on the tails. Without clear clusters, dense parts repay more.
-        starts += [near(self._seeds("random_from_data")) for _ in range(2)]
-        weights: np.ndarray | None
-        rows, weights, tol = self.rows, self.weights, _TRIAL_TOL
-        wanted = min(_ROWS_PER_PARAMETER * starts[0].n_parameters, _RACE_CELLS // rows.shape[1])
-        if self._is_part and wanted > 2 * self._size:
-            starts = [mixture_of(self._around(_best(partitions).labels, diagonal)), starts[-1]]
-            (rows, weights), iterations, tol = self._more_rows(wanted), _RACE_ITERATIONS, 1e-3
-        e_step = partial(expect, X=rows, weights=weights, n_jobs=1)
-        trial = partial(
-            run_em, e_step, floor=floor, max_iter=iterations, tol=tol, zero_means=zero_means
+    def _from_kmeans(
+        self, mixture_of: Callable[[Moments], Mixture], diagonal: bool, run: Callable[..., Fit]
+    ) -> Mixture:
+        """The best partition's mixture or, on much larger data, the winner of a trial by EM."""
+        few = self.k <= _FEW_COMPONENTS
+        found = partitions(
+            lambda scale, rng: self._packed(scale).cluster(self.k, rng),
+            self.points,
+            self.weights,
+            self.k,
+            self.scale,
+            self.rng,
+            rerun=few,
+            n_jobs=self.n_jobs,
         )
-        fits = ordered_map(trial, starts, n_jobs=self.n_jobs)
+        best = mixture_of(self._around(best_partition(found).labels, diagonal))
+        iterations = min(int(2 * self.ratio), _TRIAL_ITERATIONS)
+        if iterations < 5 or self.k == 1 or not few:
+            return best
+        # k-means spends centres on the tails. Without clear clusters, dense parts repay more.
+        seeds = [self._seeds("random_from_data") for _ in range(2)]
+        wanted = min(_ROWS_PER_PARAMETER * best.n_parameters, _RACE_CELLS // self.rows.shape[1])
+        if self._is_part and wanted > 2 * self._size:
+            rival = mixture_of(self._near(seeds[-1], diagonal))
+            race = partial(run, max_iter=_RACE_ITERATIONS, tol=_RACE_TOL)
+            return self._winner(race, [best, rival], *self._more_rows(wanted))
+        moments = [self._around(each.labels, diagonal) for each in found]
+        moments += [self._near(means, diagonal) for means in seeds]
+        trial = partial(run, max_iter=iterations, tol=_TRIAL_TOL)
+        return self._winner(trial, map(mixture_of, moments), self.rows, self.weights)
+
+    def _winner(
+        self,
+        run: Callable[..., Fit],
+        starts: Iterable[Mixture],
+        rows: np.ndarray,
+        weights: np.ndarray | None,
+    ) -> Mixture:
+        e_step = partial(expect, X=rows, weights=weights, n_jobs=1)
+        fits = ordered_map(partial(run, e_step), starts, n_jobs=self.n_jobs)
         return max(fits, key=lambda fit: fit.lower_bound).mixture
 
     def _more_rows(self, size: int) -> tuple[np.ndarray, np.ndarray | None]:
@@ -152,48 +165,14 @@ class Sample:
         chances = self.weights / self.weights.sum()
         return self.rng.choice(self.points, self.k, replace=len(chances) < self.k, p=chances)
 
-    def _partitions(self) -> list[_Partition]:
-        """Runs of k-means that weigh the columns differently.
-
-        A column's standard deviation includes the gaps between clusters, so scaling by it plays
-        down the very columns that separate them. One run closes the gaps between a column's
-        values instead, and the later ones use the widths of the best clusters so far.
-        """
-        if self.k == 1:
-            return [_Partition(np.zeros(len(self.points), np.int32), self.scale, 0.0)]
-        spacings, occupied = self.scale.copy(), self.scale.copy()
-        for j, column in enumerate(self.points.T):
-            gaps = np.sort(np.diff(np.unique(column)))
-            if len(gaps):
-                spacings[j] = gaps[(len(gaps) - 1) // 2]
-                occupied[j] = min(occupied[j], spacings[j] * (len(gaps) + 1) / 2)
-
-        def runs(*scales: np.ndarray) -> list[_Partition]:
-            tasks = [(scale, np.random.default_rng(self.rng.integers(2**63))) for scale in scales]
-            run = partial(self._partition, spacings**2 / 12)
-            return list(ordered_map(lambda task: run(*task), tasks, n_jobs=self.n_jobs))
-
-        found = runs(self.scale, occupied)
-        if self.k <= _FEW_COMPONENTS:
-            found += runs(*[_best(found).widths] * 2)
-        return found
-
-    def _partition(
-        self, blur: np.ndarray, scale: np.ndarray, rng: np.random.Generator
-    ) -> _Partition:
-        """`blur`, the variance of rounding, keeps tied values from scoring without bound."""
-        labels = self._packed(scale).cluster(self.k, rng)
-        moments = label_moments(self.points, labels, self.k, self.weights, diagonal=True)
-        shares, variances = moments.counts / moments.weight, moments.variances
-        pooled = shares @ variances + blur
-        variances += blur + pooled / (np.bincount(labels, minlength=self.k)[:, None] + 1)
-        score = shares @ (np.log(shares + 1e-300) - 0.5 * np.log(variances).sum(1))
-        return _Partition(labels, np.sqrt(pooled), float(score))
-
     def _packed(self, scale: np.ndarray) -> PackedRows:
         # Only with many centres is float32's speed worth compiling the kernels for.
         dtype = working_type(self.rows) if self.k > _FEW_COMPONENTS else np.float64
         return PackedRows(((self.points - self.centre) / scale).astype(dtype), self.weights)
+
+    def _near(self, means: np.ndarray, diagonal: bool) -> Moments:
+        labels = nearest(self.points, means, scale=self.scale, n_jobs=self.n_jobs)[0]
+        return replace(self._around(labels, diagonal), means=means)
 
     def _around(self, labels: np.ndarray, diagonal: bool) -> Moments:
         """The clusters' moments. A small one is blended with d rows of the average covariance.
@@ -239,9 +218,3 @@ def initial_mixture(
 ) -> Mixture:
     """A start for EM on X (n, d), found on a sample of its rows."""
     return Sample(X, k, weights, rng).start(floor, covariance_type, method, zero_means)
-
-
-def _best(partitions: list[_Partition]) -> _Partition:
-    """The first of the best. Scores that differ by rounding alone are a tie, in any units."""
-    top = max(each.score for each in partitions)
-    return next((each for each in partitions if each.score > top - 1e-5), partitions[0])

@@ -19,10 +19,10 @@ _MOST_REPEATS = 0.6
 
 
 @functools.cache
-def cosine_basis(side: int) -> np.ndarray:
+def cosine_basis(side: int, dtype: type = np.float32) -> np.ndarray:
     """The orthonormal DCT-II, with one frequency a row."""
     basis = np.cos(np.outer(np.arange(side), np.arange(side) + 0.5) * np.pi / side)
-    return (basis / np.linalg.norm(basis, axis=1, keepdims=True)).astype(np.float32)
+    return (basis / np.linalg.norm(basis, axis=1, keepdims=True)).astype(dtype)
 
 
 @functools.cache

@@ -7,6 +7,7 @@ import numpy as np
 from mixtura._kernels.patches import AREA, SIDE, average_patches, cut_patches, patch_means
 from mixtura._memory import empty_floats
 from mixtura._parallel import split_range
+from mixtura.imaging.blocks import cosine_basis
 
 # Below this many rows of pixels, a second thread costs more than it saves.
 _GRAIN = 32
@@ -14,8 +15,7 @@ _GRAIN = 32
 
 def mean_free_basis(channels: int) -> np.ndarray:
     """Orthonormal rows (63 channels, 64 channels): each channel's DCT, less its constant."""
-    cosines = np.cos(np.outer(np.arange(SIDE), np.arange(SIDE) + 0.5) * np.pi / SIDE)
-    cosines /= np.linalg.norm(cosines, axis=1, keepdims=True)
+    cosines = cosine_basis(SIDE, np.float64)
     return np.kron(np.eye(channels), np.kron(cosines, cosines)[1:])
 
 

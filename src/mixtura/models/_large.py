@@ -43,15 +43,18 @@ def summarise(
     coreset = build_coreset(
         source, size, n_components=n_components, random_state=rng, n_jobs=n_jobs, progress=progress
     )
-    complete = len(coreset) == coreset.n_rows
-    if coreset_size is None and not complete and not source.rereadable:
+    table = replace(_table(coreset), names=source.names)
+    if table.stands_for is None:
+        return table
+    if source.rereadable:
+        return replace(table, e_step=partial(_expect, source, n_jobs))
+    if coreset_size is None:
         warnings.warn(
             f"the {coreset.n_rows:,} rows can be read only once, so the fit is on a coreset of "
             f"{size:,}; set the coreset's size to choose another",
             stacklevel=1,
         )
-    e_step = partial(_expect, source, n_jobs) if source.rereadable and not complete else None
-    return replace(_table(coreset), names=source.names, e_step=e_step)
+    return table
 
 
 def _table(coreset: Coreset) -> Table:

@@ -1,0 +1,78 @@
+"""Runs of k-means that weigh the columns differently, and a score to choose among them.
+
+A column's standard deviation includes the gaps between clusters, so scaling by it plays down the
+very columns that separate them. One run closes the gaps between a column's values instead, and the
+later ones use the widths of the best clusters so far.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from mixtura._parallel import ordered_map
+from mixtura.core.expectation import label_moments
+
+#: ``cluster(scale, rng)`` labels the points by k-means, with their columns divided by `scale`.
+Clustering = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Partition:
+    labels: np.ndarray
+    #: Each column's standard deviation within clusters.
+    widths: np.ndarray
+    #: The log-likelihood of rows and labels, up to a constant, with diagonal covariances.
+    score: float
+
+
+def partitions(
+    cluster: Clustering,
+    points: np.ndarray,
+    weights: np.ndarray,
+    k: int,
+    scale: np.ndarray,
+    rng: np.random.Generator,
+    *,
+    rerun: bool,
+    n_jobs: int | None,
+) -> list[Partition]:
+    """Two partitions of the points or, with `rerun`, four. `scale` is each column's deviation."""
+    if k == 1:
+        return [Partition(np.zeros(len(points), np.int32), scale, 0.0)]
+    spacings, occupied = _spacings(points, scale)
+    # The variance of rounding keeps tied values from scoring without bound.
+    blur = spacings**2 / 12
+
+    def run(task: tuple[np.ndarray, np.random.Generator]) -> Partition:
+        labels = cluster(*task)
+        moments = label_moments(points, labels, k, weights, diagonal=True)
+        shares, variances = moments.counts / moments.weight, moments.variances
+        pooled = shares @ variances + blur
+        variances += blur + pooled / (np.bincount(labels, minlength=k)[:, None] + 1)
+        score = shares @ (np.log(shares + 1e-300) - 0.5 * np.log(variances).sum(1))
+        return Partition(labels, np.sqrt(pooled), float(score))
+
+    def runs(*scales: np.ndarray) -> list[Partition]:
+        tasks = [(each, np.random.default_rng(rng.integers(2**63))) for each in scales]
+        return list(ordered_map(run, tasks, n_jobs=n_jobs))
+
+    found = runs(scale, occupied)
+    return found + runs(*[best_partition(found).widths] * 2) if rerun else found
+
+
+def best_partition(found: list[Partition]) -> Partition:
+    """The first of the best. Scores that differ by rounding alone are a tie, in any units."""
+    top = max(each.score for each in found)
+    return next((each for each in found if each.score > top - 1e-5), found[0])
+
+
+def _spacings(points: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's median gap between values, and its scale with the wider gaps closed."""
+    spacings, occupied = scale.copy(), scale.copy()
+    for j, column in enumerate(points.T):
+        gaps = np.sort(np.diff(np.unique(column)))
+        if len(gaps):
+            spacings[j] = gaps[(len(gaps) - 1) // 2]
+            occupied[j] = min(occupied[j], spacings[j] * (len(gaps) + 1) / 2)
+    return spacings, occupied
