@@ -72,6 +72,11 @@ def test_fit_chooses_among_sizes_and_plot_shows_the_choice(cli):
     assert Image.open("chosen.png").width == 2 * Image.open("model.png").width
 
 
+def test_fit_says_when_the_best_size_is_the_largest_tried(cli):
+    assert "2, is the largest tried" in cli("fit", "blobs.csv", "-k", "1-2", "-o", "out").err
+    assert "largest" not in cli("fit", "blobs.csv", "-k", "3-4", "-o", "out").err
+
+
 def test_a_plot_keeps_names_as_text(cli, folder):
     pytest.importorskip("matplotlib")
     frame = FRAME.assign(z=X[::-1, 0]).set_axis([r"$\nonsense{$", "<b>&", "z"], axis=1)

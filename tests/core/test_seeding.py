@@ -3,9 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from oracle import blobs
+from scipy.cluster.hierarchy import cut_tree, ward
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
+from mixtura._kernels.kmeans import merge
 from mixtura.core.seeding import PackedRows, nearest
 from mixtura.core.start import Sample
 
@@ -24,6 +26,18 @@ def test_nearest_over_many_blocks_far_from_the_origin():
     X = (1e4 + np.random.default_rng(0).normal(size=(70_001, 2))).astype(np.float32)
     table = cdist(X, X[:5], "sqeuclidean")
     np.testing.assert_allclose(nearest(X, X[:5])[1], table.min(1), rtol=1e-5)
+
+
+@given(st.integers(0, 2**32), st.integers(2, 40), st.integers(1, 5))
+def test_merging_equals_wards_linkage(seed, count, d):
+    rng = np.random.default_rng(seed)
+    centres, repeats = rng.normal(size=(count, d)), rng.integers(1, 4, count)
+    merged, masses, merges = centres.copy(), repeats.astype(float), int(rng.integers(count))
+    merge(merged, masses, merges)
+    rows = np.repeat(centres, repeats, axis=0)
+    labels = cut_tree(ward(rows), count - merges).ravel()
+    expected = [rows[labels == label].mean(0) for label in np.unique(labels)]
+    np.testing.assert_allclose(np.sort(merged[masses >= 0], 0), np.sort(expected, 0), atol=1e-12)
 
 
 def test_plusplus_draws_by_weighted_squared_distance():

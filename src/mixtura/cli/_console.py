@@ -40,7 +40,7 @@ def compile_notice() -> Iterator[None]:
         def on_start(self, _: object) -> None:
             if not self.told:
                 self.told = True
-                note("compiling for this machine; later runs start at once")
+                note("compiling kernels for this machine; later runs reuse them")
 
         def on_end(self, _: object) -> None:
             pass
@@ -82,6 +82,7 @@ def _progress_lines() -> Progress:
         nonlocal last
         if time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
             last = time.monotonic()
-            note(f"{stage}: {done:,}" + (f" of {total:,}" if total else ""))
+            count = f": {done:,} of {total:,}" if total else f": {done:,}" if done else ""
+            note(stage + count)
 
     return report

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from mixtura._progress import Progress
-from mixtura.cli._console import compile_notice, progress_bar
+from mixtura.cli._console import compile_notice, note, progress_bar
 from mixtura.cli._counts import parse_counts
 from mixtura.cli._tables import Output, Reading, TablePath, cluster, open_data, print_fields
 
@@ -100,6 +100,8 @@ def fit(
     model.save(output)
     if scores is not None:
         print(f"{scores}\n")
+        if min(sizes) < model.n_components == max(sizes):
+            note(f"the best size, {max(sizes)}, is the largest tried: a larger one may be better")
     print_fields(model._summary())
 
 

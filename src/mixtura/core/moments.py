@@ -102,10 +102,7 @@ class Moments:
         variances = covariance.diagonals(stack)
         variances[:] = np.maximum(variances, 0) + floor
         stack = covariance.constrained(stack, weights, covariance_type)
-        try:
-            roots = covariance.roots(stack)
-        except ValueError:
-            roots = np.stack([_repair(entry, k) for k, entry in enumerate(stack)])
+        roots = _repaired_roots(stack)
         covariances = covariance.unstacked(stack, covariance_type)
         return Mixture._unchecked(weights, means, covariances, covariance_type, roots)
 
@@ -122,6 +119,18 @@ def _products(vectors: np.ndarray, factors: np.ndarray, ndim: int) -> np.ndarray
     """Each vector's outer product with itself, or its diagonal, times a factor of at least 0."""
     scaled = vectors * np.sqrt(factors)[:, None]
     return scaled**2 if ndim == 2 else np.einsum("ki,kj->kij", scaled, scaled)
+
+
+def _repaired_roots(stack: np.ndarray, first: int = 0) -> np.ndarray:
+    """The roots of a stack. Halving finds its few singular entries without a call for each."""
+    try:
+        return covariance.roots(stack)
+    except ValueError:
+        pass
+    if not (half := len(stack) // 2):
+        return _repair(stack[0], first)[None]
+    parts = _repaired_roots(stack[:half], first), _repaired_roots(stack[half:], first + half)
+    return np.concatenate(parts)
 
 
 def _repair(entry: np.ndarray, k: int) -> np.ndarray:

@@ -69,6 +69,9 @@ def select_mixture(
     values gains nothing. With such columns the scores are a little worse than those of `bic` and
     `aic`, and the default `reg_covar` includes the variance of the rounding.
 
+    If only a coreset is at hand, the scores count its effective number of points in place of the
+    rows that it stands for.
+
     Parameters
     ----------
     X, sample_weight, progress
