@@ -6,6 +6,7 @@ from PIL import Image
 from scipy import ndimage, signal
 
 import mixtura as mx
+from mixtura._parallel import limited_threads
 from mixtura.imaging.interpolation import fill_holes
 from mixtura.imaging.operators import Identity
 
@@ -66,6 +67,19 @@ def test_each_channel_may_have_its_own_psf():
     )
     with pytest.raises(ValueError, match="channels"):
         mx.Blur(psf).apply(scene[..., 0])
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_colour_image_step_equals_that_of_each_channel(threads):
+    rng = np.random.default_rng(0)
+    psf, guess = rng.random((3, 4, 3)), rng.random((20, 24, 3), np.float32)
+    observed, weights = rng.random((2, 18, 21, 3), np.float32)
+    with limited_threads(threads):
+        found = mx.Blur(psf)._image_step()(observed, weights, guess, 0.1)
+    for c in range(3):
+        alone = mx.Blur(psf[..., c])._image_step()
+        expected = alone(observed[..., c], weights[..., c], guess[..., c], 0.1)
+        np.testing.assert_allclose(found[..., c], expected, atol=1e-5)
 
 
 def test_named_kernels_have_their_stated_size_and_direction():

@@ -10,7 +10,7 @@ import scipy
 from numpy.typing import ArrayLike
 
 from mixtura._files import PathLike
-from mixtura._parallel import thread_count
+from mixtura._parallel import ordered_map, thread_count
 from mixtura.imaging.conjugate import conjugate_gradients
 from mixtura.imaging.operators import ImageStep, Operator, real_array
 
@@ -94,7 +94,7 @@ class Blur(Operator):
         observed = real_array(observed)
         height, width = np.add(observed.shape[:2], self.psf.shape[:2]) - 1
         canvas = _Canvas(self.psf, (height, width, *observed.shape[2:]), observed.dtype)
-        return canvas.inverse(canvas.transfer.conj() * canvas.forward(observed))[canvas.scene]
+        return canvas.inverse(canvas.transposed * canvas.forward(observed))[canvas.scene]
 
     def crop(self, scene: np.ndarray) -> np.ndarray:
         """The part of a scene that lies under the observation, pixel for pixel."""
@@ -117,13 +117,16 @@ class Blur(Operator):
             observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
         ) -> np.ndarray:
             _check_channels(self.psf, guess.shape)
-            result = np.empty_like(guess)
-            for channel in np.ndindex(guess.shape[2:]):
+
+            def solve(channel: tuple[int, ...]) -> np.ndarray:
                 at = (..., *channel)
                 own = canvas(channel[0] if self.psf.ndim == 3 else 0, guess.shape[:2])
                 weight = None if weights is None else np.broadcast_to(weights, observed.shape)[at]
-                result[at] = own.solve(observed[at], weight, guess[at], tie)
-            return result
+                return own.solve(observed[at], weight, guess[at], tie)
+
+            # Threads gain more from a channel each than from sharing every transform.
+            planes = list(ordered_map(solve, np.ndindex(guess.shape[2:])))
+            return np.stack(planes, axis=-1, dtype=guess.dtype).reshape(guess.shape)
 
         return step
 
@@ -137,19 +140,19 @@ class _Canvas:
         self.shape = tuple(scipy.fft.next_fast_len(side, real=True) for side in (height, width))
         self.scene = np.s_[:height, :width]
         self.observed = np.s_[: height - rows + 1, : width - columns + 1]
-        self.workers = thread_count()
         flipped = psf[::-1, ::-1].reshape(psf.shape + (1,) * (len(shape) - psf.ndim))
-        self.transfer = self.forward(flipped.astype(dtype)).conj()
+        self.transposed = self.forward(flipped.astype(dtype))
+        self.transfer = self.transposed.conj()
 
     @functools.cached_property
     def power(self) -> np.ndarray:
         return abs(self.transfer) ** 2
 
     def forward(self, image: np.ndarray) -> np.ndarray:
-        return scipy.fft.rfft2(image, self.shape, axes=(0, 1), workers=self.workers)
+        return scipy.fft.rfft2(image, self.shape, axes=(0, 1), workers=thread_count())
 
     def inverse(self, spectrum: np.ndarray) -> np.ndarray:
-        return scipy.fft.irfft2(spectrum, self.shape, axes=(0, 1), workers=self.workers)
+        return scipy.fft.irfft2(spectrum, self.shape, axes=(0, 1), workers=thread_count())
 
     def dot(self, a: np.ndarray, b: np.ndarray) -> float:
         """The inner product of two images, from their half spectra."""
@@ -164,13 +167,13 @@ class _Canvas:
         The periodic problem is the preconditioner, so only the borders and the weights are left to
         iterate on, at two transforms a time.
         """
-        transposed = self.transfer.conj()
 
         def blurred(spectrum: np.ndarray) -> np.ndarray:
             return self.inverse(self.transfer * spectrum)[self.observed]
 
         def pull_back(residual: np.ndarray) -> np.ndarray:
-            return transposed * self.forward(residual if weights is None else weights * residual)
+            weighted = residual if weights is None else weights * residual
+            return self.transposed * self.forward(weighted)
 
         typical = 1.0 if weights is None else float(weights.mean())
         periodic = 1 / (typical * self.power + np.float32(tie))
