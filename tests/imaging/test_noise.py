@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from photographs import photograph, to_bytes, with_noise
-from scipy import fft
+from PIL import Image, ImageDraw
+from scipy import fft, ndimage
 
 import mixtura as mx
 
@@ -132,6 +133,31 @@ def test_correlated_noise_is_estimated_as_such(scene, kernel):
 def test_correlated_noise_is_estimated_at_its_strength(scene, kernel):
     noise = mx.estimate_noise(mx.CorrelatedNoise(0.05, kernel).sample(scene, 0))
     assert noise.sigma == pytest.approx(0.05, rel=0.15)
+
+
+def small_print(size, softness):
+    """A crop of a page, with no margin."""
+    page, rng = Image.new("L", (300, 220), 225), np.random.default_rng(size)
+    for top in range(-3, 220, round(1.25 * size)):
+        line = "".join(rng.choice(list("the quick brown fox jumps"), 90))
+        ImageDraw.Draw(page).text((-3, top), line, fill=30, font_size=size)
+    return ndimage.gaussian_filter(np.asarray(page, float), softness)
+
+
+@pytest.mark.parametrize("sigma", [3, 10, 20])
+@pytest.mark.parametrize(("size", "softness"), [(10, 0), (12, 0), (14, 0.6)])
+def test_small_print_is_not_taken_for_noise(size, softness, sigma):
+    page = small_print(size, softness)
+    for clean in (page, page.T, page[..., None] * [1, 0.95, 0.8]):
+        noisy = mx.GaussianNoise(sigma).sample(clean, 0).clip(0, 255).round().astype(np.uint8)
+        noise = mx.estimate_noise(noisy)._unclipped()
+        assert isinstance(noise, mx.GaussianNoise)
+        np.testing.assert_allclose(noise.sigma, sigma, rtol=0.15)
+
+
+def test_correlated_noise_that_is_cut_off_at_white_is_not_taken_for_print():
+    noisy = mx.CorrelatedNoise(0.05, SOFT).sample(np.full((200, 300), 0.96), 0)
+    assert isinstance(mx.estimate_noise(to_bytes(noisy))._unclipped(), mx.CorrelatedNoise)
 
 
 @pytest.mark.parametrize("value", [0, 128, 255])

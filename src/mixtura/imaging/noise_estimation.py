@@ -16,7 +16,8 @@ from mixtura.imaging.intensity import IntensityMap, clipping_limits, sorted_samp
 from mixtura.imaging.layout import Layout, with_gaps
 from mixtura.imaging.noise import GaussianNoise, Noise, PoissonGaussianNoise, clip_if_limited
 from mixtura.imaging.noise_curve import SIDE, NoiseCurve
-from mixtura.imaging.noise_spectrum import correlated_noise
+from mixtura.imaging.noise_gaps import Gaps
+from mixtura.imaging.noise_spectrum import LARGE_SIDE, correlated_noise
 
 _FEWEST_BLOCKS = 4
 _MOST_FRAMES = 16
@@ -68,9 +69,14 @@ def estimate_frames(frames: Sequence[np.ndarray], allow_correlated: bool = True)
     if not blocks.usable.any():
         return GaussianNoise(0.0)
     low, high = clipping_limits(values, frames)
-    if allow_correlated and (shared := correlated_noise(frames, intensity, values)):
-        return clip_if_limited(shared, low, high)
-    curve = NoiseCurve.measure(blocks, intensity)
+    curve = None
+    if allow_correlated:
+        large = Blocks.cut(frames, LARGE_SIDE, intensity, values)
+        if gaps := Gaps.find(large):
+            curve = gaps.curve(intensity)
+        elif shared := correlated_noise(large, intensity):
+            return clip_if_limited(shared, low, high)
+    curve = curve or NoiseCurve.measure(blocks, intensity)
     if low > -math.inf and curve.is_counts(low, step := float(values[values > low][0] - low)):
         return clip_if_limited(PoissonGaussianNoise(step, 0.0, low), -math.inf, high)
     noise = curve.unclipped(low, high).best_fit(blocks.usable.shape[1])

@@ -1,7 +1,6 @@
 """Finding noise that neighbouring pixels share, and measuring its spectrum."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,8 +8,8 @@ from mixtura.imaging.blocks import Blocks, cosine_basis, cosine_transform, kurto
 from mixtura.imaging.intensity import IntensityMap
 from mixtura.imaging.noise import CorrelatedNoise
 
-_SIDE = 16
-_DOWN, _ACROSS = np.indices((_SIDE, _SIDE))
+LARGE_SIDE = 16
+_DOWN, _ACROSS = np.indices((LARGE_SIDE, LARGE_SIDE))
 _RADIUS = np.hypot(_DOWN, _ACROSS)
 # Shading and straight edges lie on the axes, so those frequencies are left out.
 _BAND = np.where(_DOWN * _ACROSS > 0, np.digitize(_RADIUS, (3, 4.5, 6.5, 9, 12, 16)), -1)
@@ -27,11 +26,8 @@ _MOST_KURTOSIS = 3.35
 _MOST_STRENGTH = 5.0
 
 
-def correlated_noise(
-    frames: Sequence[np.ndarray], intensity: IntensityMap, values: np.ndarray
-) -> CorrelatedNoise | None:
-    """The noise of frames whose sorted sample is `values`, or None if it seems to be white."""
-    blocks = Blocks.cut(frames, _SIDE, intensity, values)
+def correlated_noise(blocks: Blocks, intensity: IntensityMap) -> CorrelatedNoise | None:
+    """The noise in blocks of `LARGE_SIDE`, or None if it seems to be white."""
     pixels = blocks.pixels[blocks.usable.all(axis=1)]
     if len(pixels) * blocks.independence < _FEWEST_BLOCKS:
         return None
@@ -90,7 +86,7 @@ def _typical_strength(strengths: np.ndarray, brightness: np.ndarray) -> float:
 
 def _kernel(bands: np.ndarray) -> np.ndarray:
     """The symmetric kernel whose power, by distance from zero frequency, is `bands`."""
-    frequencies = 2 * _SIDE * np.fft.fftfreq(_SIDE - 1)
+    frequencies = 2 * LARGE_SIDE * np.fft.fftfreq(LARGE_SIDE - 1)
     radius = np.hypot(frequencies[:, None], frequencies)
     amplitude = np.exp(np.interp(radius, _CENTRES, np.log(bands)) / 2)
     return np.fft.fftshift(np.fft.ifft2(amplitude).real)
