@@ -20,6 +20,7 @@ from common import print_table
 import mixtura as mx
 
 TABLE_FLOOR = 1e-3
+TITLES = {"bsds": "BSDS300", "tiny": "Flickr8k at 32x32"}
 
 
 def estimator(name, patches):
@@ -75,6 +76,7 @@ def compare(args):
 
 
 def plot(record, picture):
+    from matplotlib import ticker
     from matplotlib.figure import Figure
 
     with open(record) as file:
@@ -87,7 +89,10 @@ def plot(record, picture):
             axes.semilogx(
                 [r["parameters"] for r in line], [r["nats"] for r in line], "o-", label=label
             )
-        axes.set(title=name, xlabel="parameters", ylabel="held-out nats")
+        axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+        axes.xaxis.set_minor_formatter(ticker.NullFormatter())
+        axes.set(title=TITLES.get(name, name), xlabel="parameters", ylabel="held-out nats")
         axes.legend(frameon=False)
     figure.savefig(picture, dpi=100)
 

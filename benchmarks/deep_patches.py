@@ -1,7 +1,8 @@
 """A deep mixture of BSDS300 patches: fit one, score a saved one, time its searches, draw from it.
 
     deep_patches.py fit MODEL --layers 125 5 4 --mirror --passes 5
-    deep_patches.py fit MODEL --layers 400 8 4 --fresh --mirror --batch-size 250000
+    deep_patches.py fit MODEL --layers 800 8 4 --fresh --mirror --passes 30 \\
+        --patches 1500000 --batch-size 500000
     deep_patches.py score MODEL | search MODEL | samples MODEL --picture FILE
 
 An interrupted fit resumes from MODEL.checkpoint.
