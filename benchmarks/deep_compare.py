@@ -93,7 +93,7 @@ def plot(record, picture):
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         axes.xaxis.set_minor_formatter(ticker.NullFormatter())
         axes.set(title=TITLES.get(name, name), xlabel="parameters", ylabel="held-out nats")
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, loc="lower right")
     figure.savefig(picture, dpi=100)
 
 

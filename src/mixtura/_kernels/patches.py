@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from mixtura._kernels.jit import kernel
 from mixtura._kernels.product import scratch
-from mixtura._kernels.simd import LANES, fma, load, maximum, splat, store
+from mixtura._kernels.simd import LANES, broadcast, fma, load, maximum, splat, store
 from mixtura._kernels.simd_math import exp
 
 SIDE = 8
@@ -21,23 +21,41 @@ AREA = SIDE * SIDE
 MIN_WEIGHT = 1e-3
 
 
+def _lines(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
+    """Emit pointers to two lines of SIDE pixels, whose loops LLVM would not vectorise."""
+    line = ir.VectorType(ir.FloatType(), SIDE).as_pointer()
+    arrays = (context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 2))
+    return [
+        builder.bitcast(builder.gep(array.data, [offset]), line)
+        for array, offset in zip(arrays, (args[1], args[3]), strict=True)
+    ]
+
+
 @intrinsic
 def _add_line(_: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
-    """target[to : to + SIDE] += source[start : start + SIDE], which LLVM would not vectorise."""
+    """target[to : to + SIDE] += source[start : start + SIDE]."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        line = ir.VectorType(ir.FloatType(), SIDE).as_pointer()
-        data = (
-            context.make_array(signature.args[i])(context, builder, args[i]).data for i in (0, 2)
-        )
-        into, extra = (
-            builder.bitcast(builder.gep(first, [offset]), line)
-            for first, offset in zip(data, args[1::2], strict=True)
-        )
+        into, extra = _lines(context, builder, signature, args)
         total = builder.fadd(builder.load(into, align=1), builder.load(extra, align=1))
         builder.store(total, into, align=1)
 
     return types.none(target, types.intp, source, types.intp), emit
+
+
+@intrinsic
+def _scale_line(
+    _: Any, target: Any, to: Any, source: Any, start: Any, base: Any, scale: Any
+) -> Any:
+    """target[to : to + SIDE] = (source[start : start + SIDE] - base) * scale."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        into, pixels = _lines(context, builder, signature, args)
+        bases, scales = (broadcast(builder, value, SIDE) for value in args[4:])
+        scaled = builder.fmul(builder.fsub(builder.load(pixels, align=1), bases), scales)
+        builder.store(scaled, into, align=1)
+
+    return types.none(target, types.intp, source, types.intp, types.float32, types.float32), emit
 
 
 @kernel
@@ -78,7 +96,6 @@ def cut_patches(
     """Write (patch - base) / sigma, where a base averages 3x3 means, `reach` grid steps apart."""
     rows, columns, channels = means.shape
     _, height, width = planes.shape
-    pixels, values = planes.reshape(planes.size), out.reshape(out.size)
     for i in range(start, stop):
         up, down = max(i - reach, 0), min(i + reach, rows - 1)
         for j in range(columns):
@@ -93,9 +110,7 @@ def cut_patches(
                 source = (c * height + tops[i]) * width + lefts[j]
                 target = (patch * channels + c) * AREA
                 for y in range(SIDE):
-                    for x in range(SIDE):
-                        pixel = pixels[np.uint64(source + y * width + x)]
-                        values[np.uint64(target + y * SIDE + x)] = (pixel - base) * scale
+                    _scale_line(out, target + y * SIDE, planes, source + y * width, base, scale)
 
 
 @kernel
