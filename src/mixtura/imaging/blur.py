@@ -4,6 +4,7 @@ import functools
 import math
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy
@@ -119,7 +120,7 @@ class Blur(Operator):
             _check_channels(self.psf, guess.shape)
 
             def solve(channel: tuple[int, ...]) -> np.ndarray:
-                at = (..., *channel)
+                at: Any = (..., *channel)
                 own = canvas(channel[0] if self.psf.ndim == 3 else 0, guess.shape[:2])
                 weight = None if weights is None else np.broadcast_to(weights, observed.shape)[at]
                 return own.solve(observed[at], weight, guess[at], tie)
