@@ -1,7 +1,7 @@
 """A deep mixture of BSDS300 patches: fit one, score a saved one, time its searches, draw from it.
 
     deep_patches.py fit MODEL --layers 125 5 4 --mirror --passes 5
-    deep_patches.py fit MODEL --layers 800 8 4 --fresh --mirror --passes 30 \\
+    deep_patches.py fit MODEL --layers 800 8 4 --fresh --mirror --passes 34 \\
         --patches 1500000 --batch-size 500000
     deep_patches.py score MODEL | search MODEL | samples MODEL --picture FILE
 
@@ -103,7 +103,7 @@ def score(args):
     print(f"One Gaussian, which must score 96.7 +- 0.3: {gaussian:.2f}")
     began, scores = time.perf_counter(), model.score_samples(test)
     print(
-        f"{model.layers}, {model.n_parameters_:,} parameters: {scores.mean():.2f} "
+        f"{model.layers}, {model.n_parameters_:,} parameters: {scores.mean():.3f} "
         f"+- {scores.std() / len(test) ** 0.5:.2f} nats on {len(test):,} patches, "
         f"in {time.perf_counter() - began:.0f} s"
     )
