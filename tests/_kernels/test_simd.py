@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mixtura._kernels.jit import kernel
-from mixtura._kernels.product import TILE, multiply, pack
-from mixtura._kernels.simd import lanes, load, store
-from mixtura._kernels.simd_math import exp, log
+from mixtura._kernels.vectors.elementary import exp, log
+from mixtura._kernels.vectors.product import TILE, multiply, pack
+from mixtura._kernels.vectors.simd import lanes, load, store
 
 
 @kernel

@@ -7,7 +7,7 @@ from scipy.cluster.hierarchy import cut_tree, ward
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
-from mixtura._kernels.kmeans import merge
+from mixtura._kernels.em.kmeans import merge
 from mixtura.core.seeding import PackedRows, nearest
 from mixtura.core.start import Sample
 

@@ -61,7 +61,7 @@ def check_weights(sample_weight: ArrayLike | None, n: int) -> np.ndarray | None:
 def column_moments(X: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """The weighted mean and variance of each column's observed cells; NaN if it has none."""
     # Imported here so that opening a model does not load the compiler.
-    from mixtura._kernels.columns import add_columns
+    from mixtura._kernels.em.columns import add_columns
     from mixtura.core.buffers import frozen, row_blocks, working_type
 
     state = np.zeros((4, X.shape[1]))

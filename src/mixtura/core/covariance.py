@@ -81,7 +81,7 @@ def inverse_roots(factors: np.ndarray) -> np.ndarray:
     if factors.ndim == 2:
         return 1 / factors
     # Imported here so that opening a model does not load the compiler.
-    from mixtura._kernels.densities import invert_lower
+    from mixtura._kernels.em.densities import invert_lower
 
     inverse = np.zeros(factors.shape)
     invert_lower(factors, inverse)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mixtura._kernels.accumulate import PANEL, add_assigned
-from mixtura._kernels.e_step import e_step
-from mixtura._kernels.simd import VECTOR_BYTES
+from mixtura._kernels.em.accumulate import PANEL, add_assigned
+from mixtura._kernels.em.e_step import e_step
+from mixtura._kernels.vectors.simd import VECTOR_BYTES
 from mixtura._memory import aligned
 from mixtura._parallel import map_reduce
 from mixtura.core.buffers import frozen, row_blocks, working_type

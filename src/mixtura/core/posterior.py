@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mixtura._kernels.densities import posterior
+from mixtura._kernels.em.densities import posterior
 from mixtura._memory import aligned
 from mixtura._parallel import ordered_map
 from mixtura.core.buffers import frozen, row_blocks, working_type

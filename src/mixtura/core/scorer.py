@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from mixtura._kernels.missing import incomplete_rows
-from mixtura._kernels.strips import STRIP_BYTES
+from mixtura._kernels.em.missing import incomplete_rows
+from mixtura._kernels.vectors.strips import STRIP_BYTES
 from mixtura._memory import aligned
 from mixtura.core import covariance
 from mixtura.core.buffers import frozen

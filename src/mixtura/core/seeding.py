@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from mixtura._kernels import kmeans as kernels
-from mixtura._kernels.strips import STRIP_BYTES
+from mixtura._kernels.em import kmeans as kernels
+from mixtura._kernels.vectors.strips import STRIP_BYTES
 from mixtura._memory import aligned
 from mixtura._parallel import ordered_map
 from mixtura.core.buffers import frozen, row_blocks, working_type

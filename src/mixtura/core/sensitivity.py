@@ -10,7 +10,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from mixtura._kernels import sampling as kernels
+from mixtura._kernels.em import sampling as kernels
 from mixtura._parallel import serial_blas
 from mixtura.core.buffers import frozen
 from mixtura.core.calibration import calibrated

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from mixtura._kernels.patches import SIDE
+from mixtura._kernels.patches.grid import SIDE
 from mixtura.imaging.filters import Choice
 from mixtura.imaging.gates import Gate
 from mixtura.imaging.patches import Patches

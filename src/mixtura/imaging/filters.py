@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mixtura._kernels.patches import AREA, SIDE
-from mixtura._kernels.product import PANEL, pack
-from mixtura._kernels.wiener import apply_filters, sort_choices
+from mixtura._kernels.patches.grid import AREA, SIDE
+from mixtura._kernels.patches.wiener import apply_filters, sort_choices
+from mixtura._kernels.vectors.product import PANEL, pack
 from mixtura._memory import empty_floats
 from mixtura._parallel import split_range
 from mixtura.core.mixture import Mixture

@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from mixtura._kernels.network import LOG1P, RELU, SQUARE
-from mixtura._kernels.wiener import most_probable
+from mixtura._kernels.patches.network import LOG1P, RELU, SQUARE
+from mixtura._kernels.patches.wiener import most_probable
 from mixtura._parallel import split_range
 from mixtura.imaging.filters import Choice, Components, FilterBank
 from mixtura.imaging.network import Layer, Network, noise_levels

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mixtura._kernels.network import LINEAR, NEVER, run_network
-from mixtura._kernels.product import PANEL, pack
+from mixtura._kernels.patches.network import LINEAR, NEVER, run_network
+from mixtura._kernels.vectors.product import PANEL, pack
 from mixtura._memory import empty_floats
 from mixtura._parallel import split_range
 from mixtura.imaging.filters import Choice

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mixtura._kernels.patches import AREA, SIDE, average_patches, cut_patches, patch_means
+from mixtura._kernels.patches.grid import AREA, SIDE, average_patches, cut_patches, patch_means
 from mixtura._memory import empty_floats
 from mixtura._parallel import split_range
 from mixtura.imaging.blocks import cosine_basis

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mixtura._kernels.patches import AREA, SIDE
-from mixtura._kernels.product import PANEL
+from mixtura._kernels.patches.grid import AREA, SIDE
+from mixtura._kernels.vectors.product import PANEL
 from mixtura.imaging.denoiser import Pass, PatchDenoiser
 from mixtura.imaging.filters import FilterBank
 from mixtura.imaging.gates import CODE_SIZE, ContextGate, Weights

@@ -11,7 +11,7 @@ import numpy as np
 
 from mixtura._archive import Archive
 from mixtura._files import PathLike
-from mixtura._kernels.patches import AREA
+from mixtura._kernels.patches.grid import AREA
 from mixtura.core.mixture import Mixture
 from mixtura.imaging.denoiser import Denoiser, PatchDenoiser
 from mixtura.imaging.filters import Components, FilterBank

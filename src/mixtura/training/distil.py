@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from mixtura._kernels.patches import SIDE
+from mixtura._kernels.patches.grid import SIDE
 from mixtura.imaging.network import SIGMA_RANGE
 from mixtura.imaging.patches import mean_free_basis
 from mixtura.training.optimise import Effort, minimise, to_arrays

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
 from mixtura._files import PathLike
-from mixtura._kernels.patches import SIDE
+from mixtura._kernels.patches.grid import SIDE
 from mixtura._progress import Progress, silent
 from mixtura.imaging.patches import mean_free_basis
 from mixtura.io.images import find_images, read_image

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from mixtura._kernels.patches import AREA, SIDE
+from mixtura._kernels.patches.grid import AREA, SIDE
 from mixtura.imaging.gates import CODE_SIZE
 from mixtura.imaging.presets import SHARED_WEIGHTS, Design, Tuning
 from mixtura.training.optimise import Effort, minimise, to_arrays

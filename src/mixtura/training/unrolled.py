@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d, linear
 
-from mixtura._kernels.patches import AREA, MIN_WEIGHT, SIDE
+from mixtura._kernels.patches.grid import AREA, MIN_WEIGHT, SIDE
 from mixtura.imaging.denoiser import grid_offset
 from mixtura.imaging.gates import CODE_SIZE
 from mixtura.imaging.patches import base_reach, grid_size

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mixtura._kernels.wiener import MAX_LOG_RATIO
-from mixtura._kernels.wiener_gradient import filter_gradients
+from mixtura._kernels.patches.wiener import MAX_LOG_RATIO
+from mixtura._kernels.patches.wiener_gradient import filter_gradients
 from mixtura._parallel import split_range
 from mixtura.training.teacher import Teacher
 

@@ -10,8 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
-from mixtura._kernels.deep import BLOCK, apply_nodes
-from mixtura._kernels.simd import VECTOR_BYTES
+from mixtura._kernels.em.deep import BLOCK, apply_nodes
+from mixtura._kernels.vectors.simd import VECTOR_BYTES
 
 
 def padded(array: np.ndarray, dtype: np.dtype) -> np.ndarray:

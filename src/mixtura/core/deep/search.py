@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixtura._kernels.deep import scan_nodes
-from mixtura._kernels.simd import VECTOR_BYTES
+from mixtura._kernels.em.deep import scan_nodes
+from mixtura._kernels.vectors.simd import VECTOR_BYTES
 from mixtura._parallel import ordered_map
 from mixtura.core.deep.mixture import DeepMixture
 from mixtura.core.deep.shortlist import Shortlist

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mixtura._kernels.deep import LOWEST, nearest_nodes, scan_shortlists
-from mixtura._kernels.simd import VECTOR_BYTES
+from mixtura._kernels.em.deep import LOWEST, nearest_nodes, scan_shortlists
+from mixtura._kernels.vectors.simd import VECTOR_BYTES
 from mixtura._memory import aligned
 from mixtura.core.deep.mixture import DeepMixture
 

@@ -10,9 +10,18 @@ from typing import Any
 import numpy as np
 
 from mixtura._kernels.jit import helper, kernel
-from mixtura._kernels.simd import fma, maximum, where_greater
-from mixtura._kernels.simd_math import log
-from mixtura._kernels.strips import exp_above, filled, height, item, put, read, transpose, write
+from mixtura._kernels.vectors.elementary import log
+from mixtura._kernels.vectors.simd import fma, maximum, where_greater
+from mixtura._kernels.vectors.strips import (
+    exp_above,
+    filled,
+    height,
+    item,
+    put,
+    read,
+    transpose,
+    write,
+)
 
 
 @helper

@@ -5,8 +5,17 @@ from typing import Any
 import numpy as np
 
 from mixtura._kernels.jit import helper, kernel
-from mixtura._kernels.simd import fma, lanes, largest, load, maximum, splat, store, where_greater
-from mixtura._kernels.simd_math import exp
+from mixtura._kernels.vectors.elementary import exp
+from mixtura._kernels.vectors.simd import (
+    fma,
+    lanes,
+    largest,
+    load,
+    maximum,
+    splat,
+    store,
+    where_greater,
+)
 
 #: The outputs of a triangular factor that `scan_nodes` takes at a time.
 BLOCK = 8

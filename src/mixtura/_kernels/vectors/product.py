@@ -11,7 +11,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from mixtura._kernels.jit import helper
-from mixtura._kernels.simd import LANES, Vector, broadcast, call_llvm
+from mixtura._kernels.vectors.simd import LANES, Vector, broadcast, call_llvm
 from mixtura._memory import empty_floats
 
 #: Packed matrices are panels of this many columns, so that a panel stays in the L1 cache.

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from mixtura._kernels.jit import helper, kernel
-from mixtura._kernels.simd import fma, total, where_greater
-from mixtura._kernels.strips import filled, height, item, put, read, write
+from mixtura._kernels.vectors.simd import fma, total, where_greater
+from mixtura._kernels.vectors.strips import filled, height, item, put, read, write
 
 
 @kernel

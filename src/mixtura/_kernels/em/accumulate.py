@@ -14,8 +14,8 @@ import math
 from typing import Any
 
 from mixtura._kernels.jit import helper, kernel
-from mixtura._kernels.simd import VECTOR_BYTES, fma, lanes, load, splat, store, total
-from mixtura._kernels.strips import filled, height, item, put, read, write
+from mixtura._kernels.vectors.simd import VECTOR_BYTES, fma, lanes, load, splat, store, total
+from mixtura._kernels.vectors.strips import filled, height, item, put, read, write
 
 #: The float64 columns of one block of a Gram matrix.
 PANEL = VECTOR_BYTES // 4

@@ -7,9 +7,18 @@ holds its packed matrix, its bias, and the weights of the patch's log noise leve
 import numpy as np
 
 from mixtura._kernels.jit import helper, kernel
-from mixtura._kernels.product import TILE, multiply, scratch
-from mixtura._kernels.simd import LANES, fma, largest, load, maximum, splat, store, where_greater
-from mixtura._kernels.simd_math import exp, log
+from mixtura._kernels.vectors.elementary import exp, log
+from mixtura._kernels.vectors.product import TILE, multiply, scratch
+from mixtura._kernels.vectors.simd import (
+    LANES,
+    fma,
+    largest,
+    load,
+    maximum,
+    splat,
+    store,
+    where_greater,
+)
 
 LINEAR, RELU, SQUARE, LOG1P = range(4)
 #: The logit of a column that is only padding.

@@ -3,10 +3,10 @@
 import numpy as np
 
 from mixtura._kernels.jit import kernel
-from mixtura._kernels.product import TILE, multiply, scratch
-from mixtura._kernels.simd import LANES, fma, load, maximum, splat, store, total
-from mixtura._kernels.simd_math import exp
-from mixtura._kernels.wiener import MAX_LOG_RATIO, copy_row
+from mixtura._kernels.patches.wiener import MAX_LOG_RATIO, copy_row
+from mixtura._kernels.vectors.elementary import exp
+from mixtura._kernels.vectors.product import TILE, multiply, scratch
+from mixtura._kernels.vectors.simd import LANES, fma, load, maximum, splat, store, total
 
 
 @kernel

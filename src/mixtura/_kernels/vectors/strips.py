@@ -13,7 +13,7 @@ from numba import types
 from numba.extending import intrinsic, register_model
 
 from mixtura._kernels.jit import helper
-from mixtura._kernels.simd import (
+from mixtura._kernels.vectors.simd import (
     VECTOR_BYTES,
     Vector,
     VectorModel,

@@ -6,9 +6,9 @@ Patches are in units of their noise level, `sigmas`; variances and centres are i
 import numpy as np
 
 from mixtura._kernels.jit import helper, kernel
-from mixtura._kernels.product import TILE, multiply, scratch
-from mixtura._kernels.simd import LANES, fma, load, maximum, prefetch, splat, store, total
-from mixtura._kernels.simd_math import exp
+from mixtura._kernels.vectors.elementary import exp
+from mixtura._kernels.vectors.product import TILE, multiply, scratch
+from mixtura._kernels.vectors.simd import LANES, fma, load, maximum, prefetch, splat, store, total
 
 #: A log signal-to-noise ratio beyond this already gives a gain of 1.
 MAX_LOG_RATIO = 30.0

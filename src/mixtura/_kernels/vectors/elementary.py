@@ -6,7 +6,7 @@ from typing import Any
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from mixtura._kernels.simd import call_llvm, elementwise, emit_maximum
+from mixtura._kernels.vectors.simd import call_llvm, elementwise, emit_maximum
 
 # By bit width: fraction bits, exponent bias, and the terms that each series needs.
 _FORMATS = {32: (23, 127, 7, 5), 64: (52, 1023, 13, 11)}

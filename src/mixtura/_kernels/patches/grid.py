@@ -11,9 +11,9 @@ from numba import types
 from numba.extending import intrinsic
 
 from mixtura._kernels.jit import kernel
-from mixtura._kernels.product import scratch
-from mixtura._kernels.simd import LANES, broadcast, fma, load, maximum, splat, store
-from mixtura._kernels.simd_math import exp
+from mixtura._kernels.vectors.elementary import exp
+from mixtura._kernels.vectors.product import scratch
+from mixtura._kernels.vectors.simd import LANES, broadcast, fma, load, maximum, splat, store
 
 SIDE = 8
 AREA = SIDE * SIDE

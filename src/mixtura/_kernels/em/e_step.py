@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from mixtura._kernels.accumulate import (
+from mixtura._kernels.em.accumulate import (
     add_monomials,
     enqueue,
     flush,
     fold_lanes,
     write_monomials,
 )
-from mixtura._kernels.densities import best_slot, exponentiate, score_strip
+from mixtura._kernels.em.densities import best_slot, exponentiate, score_strip
 from mixtura._kernels.jit import kernel
-from mixtura._kernels.simd import total
-from mixtura._kernels.strips import (
+from mixtura._kernels.vectors.simd import total
+from mixtura._kernels.vectors.strips import (
     above,
     filled,
     first_lane,

@@ -1,0 +1,1 @@
+"""The loops that fit and score mixtures of rows."""

@@ -1,0 +1,1 @@
+"""The loops that cut, gate and filter image patches."""

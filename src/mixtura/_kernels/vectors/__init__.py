@@ -1,0 +1,1 @@
+"""The explicit vectors that kernels are written in."""
