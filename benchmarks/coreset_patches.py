@@ -9,9 +9,9 @@ from common import print_table
 from deep_data import bsds, patches
 
 import mixtura as mx
-from mixtura.core.em import online_em, run_em
-from mixtura.core.expectation import expect
-from mixtura.core.start import initial_mixture
+from mixtura.core.em.expectation import expect
+from mixtura.core.em.loop import online_em, run_em
+from mixtura.core.start.sample import initial_mixture
 
 K, POOL, SIZE, ITERATIONS, BATCH, FLOOR = 50, 1_000_000, 100_000, 20, 10_000, 1e-6
 

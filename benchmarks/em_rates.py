@@ -12,8 +12,8 @@ from em_data import SHAPES, blobs, from_start
 from threadpoolctl import threadpool_limits
 
 from mixtura import GaussianMixture
-from mixtura.core.expectation import expect
-from mixtura.core.seeding import PackedRows, nearest
+from mixtura.core.em.expectation import expect
+from mixtura.core.start.kmeans import PackedRows, nearest
 
 SIDE = 1536
 

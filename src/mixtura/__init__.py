@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from mixtura._loading import load as load
     from mixtura.attention.captioner import AttentionCaptioner as AttentionCaptioner
     from mixtura.attention.classifier import AttentionClassifier as AttentionClassifier
-    from mixtura.core.coreset import Coreset as Coreset
+    from mixtura.core.coreset.value import Coreset as Coreset
     from mixtura.core.mixture import Mixture as Mixture
     from mixtura.imaging.blur import Blur as Blur
     from mixtura.imaging.noise import ClippedNoise as ClippedNoise
@@ -50,7 +50,7 @@ _PUBLIC = {
     "Bayer": "imaging.sampling",
     "Blur": "imaging.blur",
     "ClippedNoise": "imaging.noise",
-    "Coreset": "core.coreset",
+    "Coreset": "core.coreset.value",
     "CoresetStream": "models.stream",
     "CorrelatedNoise": "imaging.noise",
     "DeepGaussianMixture": "models.deep",

@@ -11,7 +11,7 @@ from mixtura._files import PathLike
 _KINDS = {
     "AttentionCaptioner": "mixtura.attention.captioner",
     "AttentionClassifier": "mixtura.attention.classifier",
-    "Coreset": "mixtura.core.coreset",
+    "Coreset": "mixtura.core.coreset.value",
     "CoresetStream": "mixtura.models.stream",
     "DeepGaussianMixture": "mixtura.models.deep",
     "GaussianMixture": "mixtura.models.gaussian",

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from oracle import blobs, random_mixture
 
 import mixtura as mx
-from mixtura.core.sensitivity import Cells
+from mixtura.core.coreset.sensitivity import Cells
 
 
 def plain_chances(scores, size):

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from oracle import TYPES, blobs, is_right, random_mixture
 
 from mixtura import Mixture
-from mixtura.core.em import online_em, run_em
-from mixtura.core.expectation import expect
-from mixtura.core.start import initial_mixture
-from mixtura.core.truncated import TruncatedStep
+from mixtura.core.em.expectation import expect
+from mixtura.core.em.loop import online_em, run_em
+from mixtura.core.em.truncated import TruncatedStep
+from mixtura.core.start.sample import initial_mixture
 
 
 @given(st.integers(0, 2**32), st.sampled_from(TYPES), st.sampled_from([0.0, 0.2]))

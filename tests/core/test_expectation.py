@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from oracle import TYPES, random_mixture
 
 from mixtura import Mixture
-from mixtura.core.expectation import Step, expect, label_moments
+from mixtura.core.em.expectation import Step, expect, label_moments
 from mixtura.core.moments import Moments
 
 seeds = st.integers(0, 2**32)

@@ -8,8 +8,8 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
 from mixtura._kernels.em.kmeans import merge
-from mixtura.core.seeding import PackedRows, nearest
-from mixtura.core.start import Sample
+from mixtura.core.start.kmeans import PackedRows, nearest
+from mixtura.core.start.sample import Sample
 
 
 @given(st.integers(0, 2**32), st.integers(0, 200), st.integers(1, 9), st.integers(1, 8))

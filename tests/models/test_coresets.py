@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from oracle import blobs, is_right
 
 import mixtura as mx
-from mixtura.core import merge_tree
+from mixtura.core.coreset import merge_tree
 from mixtura.io import chunks
 from mixtura.models import _large
 

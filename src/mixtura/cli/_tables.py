@@ -18,7 +18,7 @@ from mixtura.cli._console import printable
 from mixtura.cli._output import check_output
 
 if TYPE_CHECKING:
-    from mixtura.core.coreset import Coreset
+    from mixtura.core.coreset.value import Coreset
     from mixtura.io.tables import Chooser, Table
 
 
@@ -93,7 +93,7 @@ def open_data(
 ) -> "Table | Coreset":
     """The tables to fit or summarise, or the union of saved coresets."""
     from mixtura._loading import load
-    from mixtura.core.coreset import Coreset
+    from mixtura.core.coreset.value import Coreset
 
     if not paths or not all(map(_is_saved, paths)):
         table = reading.open(paths, reading.chooser(weights))

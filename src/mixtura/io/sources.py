@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mixtura.core.coreset import Coreset
+from mixtura.core.coreset.value import Coreset
 from mixtura.io.chunks import Chunk, Source, checked, copy_of, cut
 from mixtura.io.frames import arrange, as_chunk, feature_names
 from mixtura.io.table_file import chunk_rows

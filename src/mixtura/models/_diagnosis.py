@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from mixtura.core.columns import probe
-from mixtura.core.em import Fit
+from mixtura.core.em.loop import Fit
+from mixtura.core.em.recovery import flat_columns
 from mixtura.core.moments import Moments
-from mixtura.core.recovery import flat_columns
 from mixtura.models._inputs import Table
 
 # The variance left in a standardised column that others explain. float32 rounding leaves 1e-14.

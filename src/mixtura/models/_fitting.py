@@ -10,12 +10,12 @@ import numpy as np
 
 from mixtura._progress import Progress
 from mixtura.core.columns import default_floor
-from mixtura.core.em import Fit, run_em
-from mixtura.core.expectation import expect
+from mixtura.core.em.expectation import expect
+from mixtura.core.em.loop import Fit, run_em
+from mixtura.core.em.truncated import TruncatedStep
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
-from mixtura.core.start import Sample
-from mixtura.core.truncated import TruncatedStep
+from mixtura.core.start.sample import Sample
 from mixtura.models._inputs import Table
 from mixtura.models._options import GivenStart
 

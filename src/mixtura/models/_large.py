@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from mixtura._progress import Progress
-from mixtura.core.coreset import Coreset
-from mixtura.core.expectation import expect
+from mixtura.core.coreset.value import Coreset
+from mixtura.core.em.expectation import expect
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
 from mixtura.io.chunks import Source

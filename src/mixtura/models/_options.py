@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 from mixtura._parallel import thread_count
 from mixtura.core import covariance
 from mixtura.core.mixture import Mixture, finite_array
-from mixtura.core.start import METHODS
+from mixtura.core.start.sample import METHODS
 
 _LEAST = {
     "n_components": 1,

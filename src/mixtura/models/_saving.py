@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mixtura._archive import Archive
-from mixtura.core.em import Fit
+from mixtura.core.em.loop import Fit
 from mixtura.core.mixture import Mixture, finite_array
 from mixtura.models._inputs import set_features
 from mixtura.models._options import check_parameters

@@ -14,7 +14,7 @@ from mixtura._archive import Archive
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
 from mixtura.core import covariance
-from mixtura.core.em import Fit
+from mixtura.core.em.loop import Fit
 from mixtura.core.mixture import Mixture
 from mixtura.models import _saving
 from mixtura.models._base import MixtureEstimator, check_n_samples

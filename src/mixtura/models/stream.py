@@ -9,8 +9,8 @@ import numpy as np
 from mixtura._archive import Archive
 from mixtura._files import PathLike
 from mixtura._parallel import ordered_map
-from mixtura.core.coreset import Coreset, check_count, check_names
-from mixtura.core.merge_tree import MergeTree, Plan
+from mixtura.core.coreset.merge_tree import MergeTree, Plan
+from mixtura.core.coreset.value import Coreset, check_count, check_names
 from mixtura.io.chunks import Chunk, copy_of, join, rechunk
 from mixtura.io.frames import as_chunk, feature_names
 from mixtura.models.coresets import default_size, finish, make_plan

@@ -5,9 +5,9 @@ import warnings
 import numpy as np
 
 from mixtura._progress import Progress
-from mixtura.core.em import online_em
+from mixtura.core.em.loop import online_em
 from mixtura.core.mixture import Mixture
-from mixtura.core.start import initial_mixture
+from mixtura.core.start.sample import initial_mixture
 from mixtura.training.tiles import TileBank
 
 # About the variance of rounding to 8 bits. Without it, flat regions collapse a component.

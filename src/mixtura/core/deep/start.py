@@ -8,9 +8,9 @@ import numpy as np
 
 from mixtura.core.deep.em import DeepEM
 from mixtura.core.deep.mixture import DeepMixture
-from mixtura.core.em import run_em
-from mixtura.core.expectation import expect
-from mixtura.core.start import initial_mixture
+from mixtura.core.em.expectation import expect
+from mixtura.core.em.loop import run_em
+from mixtura.core.start.sample import initial_mixture
 
 STARTS = ("scales", "clusters", "nested")
 

@@ -117,7 +117,7 @@ class Coreset:
     ) -> "Coreset":
         """A coreset of the same table with `size` points, or all of these if there are no more."""
         # Imported here so that opening a coreset does not load the compiler.
-        from mixtura.core.sensitivity import sample
+        from mixtura.core.coreset.sensitivity import sample
 
         k = self._n_components if n_components is None else n_components
         size, k = check_count(size, "size"), check_count(k, "n_components")
@@ -125,7 +125,7 @@ class Coreset:
 
     def _thinned(self, size: int, rng: np.random.Generator) -> "Coreset":
         """A quicker `compress`, for a coreset that will be compressed again."""
-        from mixtura.core.sensitivity import thin
+        from mixtura.core.coreset.sensitivity import thin
 
         return self._drawn(thin, size, self._n_components, rng)
 

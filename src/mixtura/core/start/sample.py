@@ -10,13 +10,13 @@ from mixtura._parallel import ordered_map
 from mixtura.core import covariance
 from mixtura.core.buffers import row_blocks, working_type
 from mixtura.core.columns import column_moments
-from mixtura.core.em import Fit, run_em
-from mixtura.core.expectation import assigned_grams, expect, label_moments, unpack_grams
+from mixtura.core.em.expectation import assigned_grams, expect, label_moments, unpack_grams
+from mixtura.core.em.loop import Fit, run_em
+from mixtura.core.em.recovery import reseed
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
-from mixtura.core.partitions import best_partition, partitions
-from mixtura.core.recovery import reseed
-from mixtura.core.seeding import PackedRows, nearest
+from mixtura.core.start.kmeans import PackedRows, nearest
+from mixtura.core.start.partitions import best_partition, partitions
 
 METHODS = ("kmeans", "k-means++", "random", "random_from_data")
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mixtura.core.coreset import Coreset
+from mixtura.core.coreset.value import Coreset
 
 _BLOCK_CELLS = 1 << 20
 # Inner coresets are this many times the final size, so that the levels add little error.

@@ -14,10 +14,10 @@ import numpy as np
 from mixtura._parallel import map_reduce
 from mixtura.core import covariance
 from mixtura.core.buffers import frozen, working_type
-from mixtura.core.expectation import Step, Sums, expect
+from mixtura.core.em.expectation import Step, Sums, expect
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
-from mixtura.core.seeding import nearest
+from mixtura.core.start.kmeans import nearest
 
 CANDIDATES = 64
 _KEPT, _RANDOM = 48, 4

@@ -8,10 +8,10 @@ import numpy as np
 
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
-from mixtura.core.expectation import expect
+from mixtura.core.em.expectation import expect
+from mixtura.core.em.recovery import collapsed, reseed
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
-from mixtura.core.recovery import collapsed, reseed
 
 # A component with a smaller share of the weight has no rows left.
 _STARVED = 1e-14

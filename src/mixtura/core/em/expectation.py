@@ -13,7 +13,7 @@ from mixtura._memory import aligned
 from mixtura._parallel import map_reduce
 from mixtura.core.buffers import frozen, row_blocks, working_type
 from mixtura.core.columns import as_rows
-from mixtura.core.frame import Frame, n_monomials
+from mixtura.core.em.frame import Frame, n_monomials
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
 from mixtura.core.posterior import complete_rows

@@ -13,12 +13,12 @@ import numpy as np
 from mixtura._kernels.em import sampling as kernels
 from mixtura._parallel import serial_blas
 from mixtura.core.buffers import frozen
-from mixtura.core.calibration import calibrated
 from mixtura.core.columns import column_moments
-from mixtura.core.em import run_em
-from mixtura.core.expectation import expect, label_moments
-from mixtura.core.seeding import PackedRows, nearest
-from mixtura.core.start import initial_mixture
+from mixtura.core.coreset.calibration import calibrated
+from mixtura.core.em.expectation import expect, label_moments
+from mixtura.core.em.loop import run_em
+from mixtura.core.start.kmeans import PackedRows, nearest
+from mixtura.core.start.sample import initial_mixture
 
 _SEEDING_RUNS = 3
 _SEEDING_ROWS = 4096

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mixtura._parallel import ordered_map
-from mixtura.core.expectation import label_moments
+from mixtura.core.em.expectation import label_moments
 
 #: ``cluster(scale, rng)`` labels the points by k-means, with their columns divided by `scale`.
 Clustering = Callable[[np.ndarray, np.random.Generator], np.ndarray]

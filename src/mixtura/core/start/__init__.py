@@ -1,0 +1,1 @@
+"""The mixture that EM starts from."""
