@@ -15,7 +15,7 @@ from PIL import Image, ImageDraw, ImageFont
 from skimage import data
 
 import mixtura as mx
-from mixtura.io.image_sheet import draw_sheet
+from mixtura.io.images.sheet import draw_sheet
 
 SIDE = 224
 

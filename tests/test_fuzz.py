@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import mixtura as mx
 from mixtura._archive import Archive
 from mixtura._extras import installed
-from mixtura.io.table_text import TextFile
+from mixtura.io.tables.text import TextFile
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

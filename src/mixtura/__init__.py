@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from mixtura.imaging.tasks import denoise as denoise
     from mixtura.imaging.tasks import inpaint as inpaint
     from mixtura.imaging.tasks import upscale as upscale
-    from mixtura.io.tables import open_table as open_table
+    from mixtura.io.tables.file_source import open_table as open_table
     from mixtura.models.coresets import build_coreset as build_coreset
     from mixtura.models.deep import DeepGaussianMixture as DeepGaussianMixture
     from mixtura.models.gaussian import GaussianMixture as GaussianMixture
@@ -74,7 +74,7 @@ _PUBLIC = {
     "inpaint": "imaging.tasks",
     "learn_prior": "training.learn",
     "load": "_loading",
-    "open_table": "io.tables",
+    "open_table": "io.tables.file_source",
     "restore": "imaging.solver",
     "select_mixture": "models.selection",
     "upscale": "imaging.tasks",

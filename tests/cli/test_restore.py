@@ -12,8 +12,8 @@ from photographs import as_jpeg, photograph, psnr, to_bytes, with_noise
 from PIL import Image, ImageCms
 
 import mixtura as mx
-from mixtura.io import image_writer
-from mixtura.io.images import find_images, read_image
+from mixtura.io.images import writer as image_writer
+from mixtura.io.images.reader import find_images, read_image
 
 CLEAN, COLOUR = photograph(), photograph(colour=True)
 NOISY = to_bytes(with_noise(CLEAN))

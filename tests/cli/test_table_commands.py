@@ -104,7 +104,7 @@ def test_predict_by_position_and_with_missing_cells(cli, pipe):
 
 @pytest.mark.parametrize("name", ["s.csv", "s.tsv.gz", "s.parquet", "s.npy"])
 def test_sample_writes_each_format_in_chunks(cli, monkeypatch, name):
-    monkeypatch.setattr("mixtura.io.table_file.CHUNK_CELLS", 200)
+    monkeypatch.setattr("mixtura.io.tables.reader.CHUNK_CELLS", 200)
     expected = table(cli("sample", "model", "-n", 1234, "--seed", 1, "--labels").out)
     cli("sample", "model", "-n", 1234, "--seed", 1, "--labels", "-o", name)
     readers = {"s.npy": np.load, "s.parquet": pd.read_parquet}

@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 
 import mixtura as mx
 from mixtura.imaging import tiling
-from mixtura.io.jpeg import read_jpeg
+from mixtura.io.images.jpeg import read_jpeg
 
 CLEAN = photograph(75, 93, colour=True)
 KINDS = {

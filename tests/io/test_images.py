@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps
 
-from mixtura.io.image_page import ImageFile, Page
-from mixtura.io.image_writer import write_image
-from mixtura.io.images import find_images, read_image
+from mixtura.io.images.page import ImageFile, Page
+from mixtura.io.images.reader import find_images, read_image
+from mixtura.io.images.writer import write_image
 
 RNG = np.random.default_rng(0)
 BYTES = RNG.integers(0, 256, (12, 16, 4), np.uint8)
@@ -215,7 +215,7 @@ def test_images_are_found_in_folders_and_globs(tmp_path):
 def test_an_ordinary_file_needs_only_pillow(tmp_path):
     Image.fromarray(BYTES[..., :3]).save(tmp_path / "a.jpg")
     script = (
-        "import sys; from mixtura.io.images import read_image; read_image(sys.argv[1]);"
+        "import sys; from mixtura.io.images.reader import read_image; read_image(sys.argv[1]);"
         "print(*{'tifffile', 'imagecodecs', 'numba'} & set(sys.modules), end='')"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.jpg"]) == b""

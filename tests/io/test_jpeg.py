@@ -9,7 +9,7 @@ from photographs import as_jpeg, photograph
 from PIL import Image
 from scipy import fft
 
-from mixtura.io.jpeg import read_jpeg
+from mixtura.io.images.jpeg import read_jpeg
 
 COLOUR = photograph(colour=True)
 

@@ -18,7 +18,8 @@ import pytest
 from pyarrow import parquet
 
 from mixtura import open_table
-from mixtura.io import table_binary, table_text
+from mixtura.io.tables import binary as table_binary
+from mixtura.io.tables import text as table_text
 
 ROWS = np.array([[1.5, -2000.25], [-3.25, 4.0], [0.125, 1234567.5]])
 CLEAN = "x,y\n1.5,-2000.25\n-3.25,4\n0.125,1234567.5\n"

@@ -12,7 +12,7 @@ from oracle import blobs, is_right
 
 import mixtura as mx
 from mixtura.core.coreset import merge_tree
-from mixtura.io import chunks
+from mixtura.io.tables import chunks
 from mixtura.models import _large
 
 X, LABELS = blobs()

@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import mixtura as mx
 from mixtura import DeepGaussianMixture
 from mixtura._archive import Archive
-from mixtura.io import chunks
+from mixtura.io.tables import chunks
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.ConvergenceWarning", "error::RuntimeWarning"

@@ -12,8 +12,8 @@ from PIL import Image
 
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
-from mixtura.io.image_page import Page
-from mixtura.io.images import find_images, read_image
+from mixtura.io.images.page import Page
+from mixtura.io.images.reader import find_images, read_image
 
 #: A file's shorter side is brought down to this. Glimpses at the default scales lose nothing.
 FILE_SIDE = 224

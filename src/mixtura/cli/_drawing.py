@@ -14,7 +14,7 @@ from mixtura._progress import Progress
 from mixtura.cli._console import printable
 from mixtura.cli._models import TableModel
 from mixtura.core.mixture import Mixture
-from mixtura.io.chunks import Source
+from mixtura.io.tables.chunks import Source
 
 _MOST_ROWS = 20_000
 _MOST_NUMBERED = 20

@@ -10,8 +10,8 @@ import numpy as np
 from mixtura._loading import load
 from mixtura.cli._tables import Reading
 from mixtura.core.mixture import Mixture
-from mixtura.io.table_file import TableFile
-from mixtura.io.tables import Table, find_column
+from mixtura.io.tables.file_source import Table, find_column
+from mixtura.io.tables.reader import TableFile
 
 _KINDS = ("Mixture", "GaussianMixture", "DeepGaussianMixture")
 

@@ -19,7 +19,7 @@ from mixtura.cli._output import check_output
 
 if TYPE_CHECKING:
     from mixtura.core.coreset.value import Coreset
-    from mixtura.io.tables import Chooser, Table
+    from mixtura.io.tables.file_source import Chooser, Table
 
 
 TablePath = Annotated[str, Parameter(allow_leading_hyphen=True)]
@@ -62,16 +62,16 @@ class Reading:
 
     def chooser(self, weights: str | None) -> "Chooser":
         """The columns that the options ask for. Text columns are skipped, with a warning."""
-        from mixtura.io.tables import choose_columns
+        from mixtura.io.tables.file_source import choose_columns
 
         columns = split_names(self.columns) if self.columns else None
         return partial(choose_columns, columns, split_names(self.exclude or []), weights, True)
 
     def open(self, paths: Sequence[str], choose: "Chooser") -> "Table":
         """These files as one table."""
-        from mixtura.io.table_layout import TextOptions
-        from mixtura.io.table_numbers import MISSING
-        from mixtura.io.tables import Table
+        from mixtura.io.tables.file_source import Table
+        from mixtura.io.tables.layout import TextOptions
+        from mixtura.io.tables.numbers import MISSING
 
         # So that - can be a path, the parser takes any unknown option for one.
         for path in paths:

@@ -123,7 +123,7 @@ def train(
         elif flag not in ("images", "output", "captions", "validation"):
             needs = "needs" if captions is None else "does not go with"
             raise ValueError(f"--{flag.replace('_', '-')} {needs} --captions")
-    from mixtura.io.images import find_images
+    from mixtura.io.images.reader import find_images
 
     check_output(output, [*find_images(images), *([captions] if captions else [])])
     if checkpoint is not None and checkpoint.resolve() == output.resolve():
@@ -197,8 +197,8 @@ def show(
     estimator, files = _open(model, images, backbone, device)
     from mixtura.attention import drawing
     from mixtura.attention.pictures import as_rgb
-    from mixtura.io.image_page import ImageFile, Page
-    from mixtura.io.image_writer import format_of, write_image
+    from mixtura.io.images.page import ImageFile, Page
+    from mixtura.io.images.writer import format_of, write_image
 
     if len(files) > _MAX_SHOWN:
         raise ValueError(f"a sheet shows at most {_MAX_SHOWN} images, not {len(files):,}")
@@ -223,7 +223,7 @@ def _open(
 ) -> tuple[Any, list[Path]]:
     import mixtura as mx
     from mixtura.attention.base import AttentionEstimator
-    from mixtura.io.images import find_images
+    from mixtura.io.images.reader import find_images
 
     if not images:
         raise ValueError("name the images, after the model")

@@ -41,8 +41,8 @@ def coreset(
     jobs
         The threads, or local workers; by default one for each core.
     """
-    from mixtura.io.table_file import distinct_names
-    from mixtura.io.table_writer import check_format, names_a_table, write_table
+    from mixtura.io.tables.reader import distinct_names
+    from mixtura.io.tables.writer import check_format, names_a_table, write_table
     from mixtura.models.coresets import build_coreset
 
     check_format(output)

@@ -24,9 +24,9 @@ def demo(output: Path = Path("mixtura-demo.png"), *, sigma: float = 25.0) -> Non
     from mixtura.imaging.layout import cast
     from mixtura.imaging.noise import GaussianNoise
     from mixtura.imaging.tasks import denoise
-    from mixtura.io.image_sheet import draw_sheet
-    from mixtura.io.image_writer import format_of, write_image
-    from mixtura.io.images import read_image
+    from mixtura.io.images.reader import read_image
+    from mixtura.io.images.sheet import draw_sheet
+    from mixtura.io.images.writer import format_of, write_image
 
     format_of(output)
     clean = read_image(_sample_photograph()).pixels

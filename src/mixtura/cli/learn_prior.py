@@ -64,7 +64,7 @@ def learn_prior(
     """
     flags = {name: value for name, value in locals().items() if value is not None}
     del flags["images"]
-    from mixtura.io.images import find_images
+    from mixtura.io.images.reader import find_images
     from mixtura.training.learn import learn_prior
 
     if not images:

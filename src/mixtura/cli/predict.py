@@ -34,9 +34,9 @@ def predict(
         Add the row's log-density, which is low for an outlier.
     """
     from mixtura.cli._models import TableModel
-    from mixtura.io.chunks import rechunk
-    from mixtura.io.table_file import chunk_rows
-    from mixtura.io.table_writer import write_table
+    from mixtura.io.tables.chunks import rechunk
+    from mixtura.io.tables.reader import chunk_rows
+    from mixtura.io.tables.writer import write_table
 
     opened = TableModel(model)
     table = opened.open(tables, reading or Reading())

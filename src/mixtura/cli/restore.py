@@ -10,7 +10,7 @@ from mixtura.cli._console import compile_notice, describe, note, progress_bar
 
 if TYPE_CHECKING:
     from mixtura.imaging.recipe import Recipe
-    from mixtura.io.image_sheet import Panel
+    from mixtura.io.images.sheet import Panel
 
 _MOST_SHEET_ROWS = 12
 
@@ -68,8 +68,8 @@ def restore(
     from mixtura.imaging.prior_step import open_prior
     from mixtura.imaging.recipe import Recipe, read_mask
     from mixtura.imaging.sampling import Bayer, Downsample
-    from mixtura.io.image_batch import plan_outputs
-    from mixtura.io.image_writer import format_of
+    from mixtura.io.images.batch import plan_outputs
+    from mixtura.io.images.writer import format_of
 
     if len(paths) < 2:
         raise ValueError("give the image to restore and where to write it: mixtura restore IN OUT")
@@ -120,8 +120,8 @@ def _run(
 ) -> int:
     from PIL.Image import DecompressionBombWarning
 
-    from mixtura.io.image_sheet import draw_sheet
-    from mixtura.io.image_writer import write_image
+    from mixtura.io.images.sheet import draw_sheet
+    from mixtura.io.images.writer import write_image
 
     # The reader has its own limit.
     warnings.simplefilter("ignore", DecompressionBombWarning)
@@ -155,9 +155,9 @@ def _restore_file(
     rows: "list[list[Panel]] | None",
     progress: Progress,
 ) -> None:
-    from mixtura.io.image_sheet import before_and_after
-    from mixtura.io.image_writer import check_writable, write_image
-    from mixtura.io.images import read_image
+    from mixtura.io.images.reader import read_image
+    from mixtura.io.images.sheet import before_and_after
+    from mixtura.io.images.writer import check_writable, write_image
 
     image = read_image(source)
     check_writable(target, image)

@@ -38,8 +38,8 @@ def sample(
     import numpy as np
 
     from mixtura.cli._models import TableModel
-    from mixtura.io.table_file import chunk_rows, distinct_names
-    from mixtura.io.table_writer import write_table
+    from mixtura.io.tables.reader import chunk_rows, distinct_names
+    from mixtura.io.tables.writer import write_table
 
     if rows < 1 or (seed or 0) < 0:
         raise ValueError("-n must be at least 1, and --seed at least 0")

@@ -240,7 +240,7 @@ def _load(source: PathLike) -> np.ndarray:
         return make(*numbers).psf  # type: ignore[operator]
     suffix = path.suffix.lower()
     if suffix not in (".npy", ".txt", ".csv"):
-        from mixtura.io.images import read_image
+        from mixtura.io.images.reader import read_image
 
         return read_image(path).pixels
     try:

@@ -12,7 +12,7 @@ from mixtura.imaging.layout import cast
 from mixtura.imaging.prior_step import PriorStep
 from mixtura.imaging.schedules import alternate
 from mixtura.imaging.tiling import Window, tiles
-from mixtura.io.jpeg import Component, Jpeg
+from mixtura.io.images.jpeg import Component, Jpeg
 
 _TO_YCC = np.array(
     [[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]], np.float32

@@ -19,8 +19,8 @@ from mixtura.imaging.operators import Identity, Operator
 from mixtura.imaging.sampling import Bayer, Downsample, Mask
 from mixtura.imaging.solver import frame_noise, missing_values, restore
 from mixtura.imaging.tasks import dejpeg
-from mixtura.io.image_page import ImageFile, Page
-from mixtura.io.images import read_image
+from mixtura.io.images.page import ImageFile, Page
+from mixtura.io.images.reader import read_image
 
 
 def read_mask(path: Path) -> Mask:

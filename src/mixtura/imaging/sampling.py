@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from mixtura.imaging.interpolation import fill_holes, interpolate_mosaic
 from mixtura.imaging.operators import ImageStep, Operator, blend, real_array
-from mixtura.io.image_page import MAX_PIXELS
+from mixtura.io.images.page import MAX_PIXELS
 
 MAX_FACTOR = 16
 _PATTERNS = ("RGGB", "BGGR", "GRBG", "GBRG")

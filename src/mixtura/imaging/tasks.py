@@ -251,8 +251,8 @@ def dejpeg(
     (32, 48)
     """
     from mixtura.imaging.quantisation import restore_jpeg
-    from mixtura.io.image_page import to_stored, to_upright
-    from mixtura.io.jpeg import open_jpeg
+    from mixtura.io.images.jpeg import open_jpeg
+    from mixtura.io.images.page import to_stored, to_upright
 
     jpeg, page = open_jpeg(source)
     step = PriorStep.choose(open_prior(prior), preset, page.pixels.shape)

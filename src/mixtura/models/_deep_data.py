@@ -11,8 +11,8 @@ import numpy as np
 
 from mixtura._progress import Progress
 from mixtura.core.columns import probe
-from mixtura.io.chunks import Source, join, rechunk
-from mixtura.io.sources import as_source, is_source
+from mixtura.io.tables.chunks import Source, join, rechunk
+from mixtura.io.tables.sources import as_source, is_source
 from mixtura.models import _deep_options as options
 from mixtura.models._diagnosis import collinear_columns, row_repeats
 from mixtura.models._inputs import Table, checked_rows, chunks_for, set_features

@@ -12,8 +12,8 @@ from mixtura._progress import Progress
 from mixtura.core.columns import check_weights, column_moments, unmasked
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
-from mixtura.io import frames
-from mixtura.io.sources import as_source, is_source
+from mixtura.io.tables import frames
+from mixtura.io.tables.sources import as_source, is_source
 
 _FLOATS: dict[str, Any] = {"dtype": [np.float64, np.float32], "ensure_all_finite": "allow-nan"}
 _MAX_WIDTH = 1e140

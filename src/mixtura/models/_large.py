@@ -12,8 +12,8 @@ from mixtura.core.coreset.value import Coreset
 from mixtura.core.em.expectation import expect
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
-from mixtura.io.chunks import Source
-from mixtura.io.sources import as_source
+from mixtura.io.tables.chunks import Source
+from mixtura.io.tables.sources import as_source
 from mixtura.models._inputs import Table
 from mixtura.models.coresets import build_coreset, default_size
 

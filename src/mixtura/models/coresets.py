@@ -12,8 +12,8 @@ from mixtura._parallel import limited_threads, ordered_map
 from mixtura._progress import Progress, silent
 from mixtura.core.coreset.merge_tree import MergeTree, Plan
 from mixtura.core.coreset.value import Coreset, check_count
-from mixtura.io.chunks import Chunk, Shard, Source, read_here, rechunk
-from mixtura.io.sources import as_source
+from mixtura.io.tables.chunks import Chunk, Shard, Source, read_here, rechunk
+from mixtura.io.tables.sources import as_source
 
 _STAGE = "Summarising rows"
 

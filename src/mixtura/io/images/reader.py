@@ -14,8 +14,8 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from mixtura._files import PathLike
-from mixtura.io import image_png
-from mixtura.io.image_page import MAX_PIXELS, Colour, ImageFile, Page, check_size, split_channels
+from mixtura.io.images import png as image_png
+from mixtura.io.images.page import MAX_PIXELS, Colour, ImageFile, Page, check_size, split_channels
 
 #: The format of each suffix that is read and written.
 FORMATS = {
@@ -82,7 +82,7 @@ def read_image(source: PathLike | bytes) -> ImageFile:
         is_tiff = file.read(4) in _TIFF_SIGNATURES
         file.seek(0)
         if is_tiff:
-            from mixtura.io.image_tiff import read_tiff
+            from mixtura.io.images.tiff import read_tiff
 
             return ImageFile(tuple(read_tiff(file)), "TIFF")
         return _read_with_pillow(file)

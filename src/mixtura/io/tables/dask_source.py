@@ -7,9 +7,9 @@ from typing import Any
 import dask
 import numpy as np
 
-from mixtura.io.chunks import Chunk, Shard, Source, read_here, rechunk
-from mixtura.io.frames import as_chunk, feature_names
-from mixtura.io.table_file import chunk_rows
+from mixtura.io.tables.chunks import Chunk, Shard, Source, read_here, rechunk
+from mixtura.io.tables.frames import as_chunk, feature_names
+from mixtura.io.tables.reader import chunk_rows
 
 
 class DaskSource(Source):

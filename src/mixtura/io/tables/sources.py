@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from mixtura.core.coreset.value import Coreset
-from mixtura.io.chunks import Chunk, Source, checked, copy_of, cut
-from mixtura.io.frames import arrange, as_chunk, feature_names
-from mixtura.io.table_file import chunk_rows
+from mixtura.io.tables.chunks import Chunk, Source, checked, copy_of, cut
+from mixtura.io.tables.frames import arrange, as_chunk, feature_names
+from mixtura.io.tables.reader import chunk_rows
 
 
 def is_source(data: Any) -> bool:
@@ -58,13 +58,13 @@ def as_source(data: Any, sample_weight: Any = None, *, client: Any = None) -> So
         source = ArraySource(data.points, data.weights)
         source.names = data.feature_names
     elif _is_paths(data):
-        from mixtura.io.tables import open_table
+        from mixtura.io.tables.file_source import open_table
 
         if not isinstance(sample_weight, str | None):
             raise ValueError("with files, sample_weight must be the name of a column")
         source = open_table(data, weights=sample_weight)
     elif _is_dask(data):
-        from mixtura.io.table_dask import DaskSource
+        from mixtura.io.tables.dask_source import DaskSource
 
         source = DaskSource(data, sample_weight)
     elif is_source(data):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mixtura.io.table_numbers import MISSING, decimal_mark, is_number, parse_number
+from mixtura.io.tables.numbers import MISSING, decimal_mark, is_number, parse_number
 
 #: The delimiter of a table with one column: a character that text does not hold.
 NO_DELIMITER = "\x1f"

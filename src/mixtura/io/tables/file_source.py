@@ -10,11 +10,11 @@ from functools import partial
 import numpy as np
 
 from mixtura._files import PathLike
-from mixtura.io.chunks import Chunk, Shard, Source, checked
-from mixtura.io.table_file import TableFile, describe, listed, require_numbers
-from mixtura.io.table_formats import blamed_on, find_tables, is_stream, open_file, shown_name
-from mixtura.io.table_layout import TextOptions, tidy_name
-from mixtura.io.table_numbers import MISSING, parse_number
+from mixtura.io.tables.chunks import Chunk, Shard, Source, checked
+from mixtura.io.tables.formats import blamed_on, find_tables, is_stream, open_file, shown_name
+from mixtura.io.tables.layout import TextOptions, tidy_name
+from mixtura.io.tables.numbers import MISSING, parse_number
+from mixtura.io.tables.reader import TableFile, describe, listed, require_numbers
 
 #: Picks from a file the positions of the features, and of the weights if any.
 Chooser = Callable[[TableFile], tuple[list[int], int | None]]

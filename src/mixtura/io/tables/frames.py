@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mixtura.io.chunks import Chunk, checked
-from mixtura.io.table_file import Column, require_numbers
+from mixtura.io.tables.chunks import Chunk, checked
+from mixtura.io.tables.reader import Column, require_numbers
 
 
 def column_names(data: Any) -> tuple[str, ...] | None:
@@ -56,7 +56,7 @@ def as_rows(data: Any) -> np.ndarray:
 def _from_arrow(data: Any) -> np.ndarray:
     import pyarrow as pa
 
-    from mixtura.io.table_binary import arrow_holds, arrow_rows
+    from mixtura.io.tables.binary import arrow_holds, arrow_rows
 
     table = pa.table(data)
     require_numbers(Column(field.name, arrow_holds(field.type)) for field in table.schema)

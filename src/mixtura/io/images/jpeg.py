@@ -13,8 +13,8 @@ import numpy as np
 
 from mixtura._files import PathLike
 from mixtura._kernels.jpeg import PREDICTORS, decode_scan
-from mixtura.io.image_page import Page, check_size
-from mixtura.io.images import decoding, open_source, read_image
+from mixtura.io.images.page import Page, check_size
+from mixtura.io.images.reader import decoding, open_source, read_image
 
 _SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2
 _OTHER_FRAMES = (0xC3, 0xC5, 0xC6, 0xC7, 0xC9, 0xCA, 0xCB, 0xCD, 0xCE, 0xCF)

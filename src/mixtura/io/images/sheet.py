@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from mixtura.io.image_page import ImageFile, Page
+from mixtura.io.images.page import ImageFile, Page
 
 #: A caption, and a picture as uint8 of shape (H, W, 3).
 Panel = tuple[str, np.ndarray]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from mixtura.io.images import FORMATS, find_images
+from mixtura.io.images.reader import FORMATS, find_images
 
 
 def plan_outputs(

@@ -18,9 +18,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from mixtura.io.table_binary import arrow_rows
-from mixtura.io.table_file import Column, TableFile, check_width, distinct_names
-from mixtura.io.table_layout import (
+from mixtura.io.tables.binary import arrow_rows
+from mixtura.io.tables.layout import (
     Record,
     TextOptions,
     filled_width,
@@ -29,7 +28,8 @@ from mixtura.io.table_layout import (
     split_records,
     tidy_name,
 )
-from mixtura.io.table_numbers import decimal_mark, is_number, parse_number
+from mixtura.io.tables.numbers import decimal_mark, is_number, parse_number
+from mixtura.io.tables.reader import Column, TableFile, check_width, distinct_names
 
 MAX_LINE = 1 << 20
 _BLOCK = 1 << 21

@@ -17,10 +17,10 @@ from typing import Any
 import pyarrow as pa
 
 from mixtura._files import PathLike
-from mixtura.io.table_binary import NumpyFile, ParquetFile
-from mixtura.io.table_file import TableFile
-from mixtura.io.table_layout import TextOptions
-from mixtura.io.table_text import TextFile
+from mixtura.io.tables.binary import NumpyFile, ParquetFile
+from mixtura.io.tables.layout import TextOptions
+from mixtura.io.tables.reader import TableFile
+from mixtura.io.tables.text import TextFile
 
 STDIN = "-"
 _COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}

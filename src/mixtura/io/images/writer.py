@@ -8,9 +8,9 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from mixtura._files import PathLike, atomic_write
-from mixtura.io.image_page import ImageFile, Page, is_bilevel, join_channels
-from mixtura.io.image_png import write_png
-from mixtura.io.images import FORMATS
+from mixtura.io.images.page import ImageFile, Page, is_bilevel, join_channels
+from mixtura.io.images.png import write_png
+from mixtura.io.images.reader import FORMATS
 
 _WITH_METADATA = ("JPEG", "PNG", "WEBP")
 _WITH_ALPHA = ("PNG", "WEBP", "GIF")
@@ -62,7 +62,7 @@ def write_image(path: PathLike, image: ImageFile) -> None:
     kind = format_of(path)
     with atomic_write(path) as file:
         if kind == "TIFF":
-            from mixtura.io.image_tiff import write_tiff
+            from mixtura.io.images.tiff import write_tiff
 
             write_tiff(file, image.pages)
             return

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import tifffile
 
-from mixtura.io.image_page import (
+from mixtura.io.images.page import (
     Colour,
     Page,
     check_size,

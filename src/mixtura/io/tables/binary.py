@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from mixtura.io.table_file import Column, TableFile, check_width, chunk_rows, distinct_names
+from mixtura.io.tables.reader import Column, TableFile, check_width, chunk_rows, distinct_names
 
 #: A file is cut into pieces of about this many cells, so that a cluster can share one file.
 SPAN_CELLS = 1 << 24

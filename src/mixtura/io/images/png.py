@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
-from mixtura.io.image_page import Page, is_bilevel, join_channels
+from mixtura.io.images.page import Page, is_bilevel, join_channels
 
 _SIGNATURE_BYTES = 8
 _HEADER_END = 33

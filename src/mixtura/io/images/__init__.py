@@ -1,0 +1,1 @@
+"""Images as pixels plus metadata, one file a format."""

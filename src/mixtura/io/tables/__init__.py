@@ -1,0 +1,1 @@
+"""Tables as re-readable chunks of rows."""
