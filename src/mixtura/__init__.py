@@ -37,8 +37,8 @@ if TYPE_CHECKING:
     from mixtura.imaging.tasks import upscale as upscale
     from mixtura.io.tables.file_source import open_table as open_table
     from mixtura.models.coresets import build_coreset as build_coreset
-    from mixtura.models.deep import DeepGaussianMixture as DeepGaussianMixture
-    from mixtura.models.gaussian import GaussianMixture as GaussianMixture
+    from mixtura.models.deep.estimator import DeepGaussianMixture as DeepGaussianMixture
+    from mixtura.models.gaussian.estimator import GaussianMixture as GaussianMixture
     from mixtura.models.selection import select_mixture as select_mixture
     from mixtura.models.stream import CoresetStream as CoresetStream
     from mixtura.training.karklin_lewicki import KarklinLewickiPrior as KarklinLewickiPrior
@@ -53,9 +53,9 @@ _PUBLIC = {
     "Coreset": "core.coreset.value",
     "CoresetStream": "models.stream",
     "CorrelatedNoise": "imaging.noise",
-    "DeepGaussianMixture": "models.deep",
+    "DeepGaussianMixture": "models.deep.estimator",
     "Downsample": "imaging.sampling",
-    "GaussianMixture": "models.gaussian",
+    "GaussianMixture": "models.gaussian.estimator",
     "GaussianNoise": "imaging.noise",
     "KarklinLewickiPrior": "training.karklin_lewicki",
     "Mask": "imaging.sampling",

@@ -10,7 +10,7 @@ import pytest
 from oracle import blobs
 
 import mixtura as mx
-from mixtura.models import _large
+from mixtura.models.intake import large as _large
 
 distributed = pytest.importorskip("distributed")
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")

@@ -13,7 +13,7 @@ from oracle import blobs, is_right
 import mixtura as mx
 from mixtura.core.coreset import merge_tree
 from mixtura.io.tables import chunks
-from mixtura.models import _large
+from mixtura.models.intake import large as _large
 
 X, LABELS = blobs()
 

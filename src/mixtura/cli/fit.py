@@ -90,7 +90,7 @@ def fit(
     with cluster(scheduler, jobs) as client, compile_notice(), progress_bar() as progress:
         options["client"] = client
         if layers:
-            from mixtura.models.deep import DeepGaussianMixture
+            from mixtura.models.deep.estimator import DeepGaussianMixture
 
             model, scores = DeepGaussianMixture(tuple(sizes), **options), None
             model.fit(data, progress=progress)
@@ -114,7 +114,7 @@ def _fit_flat(
     progress: Progress,
 ) -> tuple[Any, Any]:
     """The model, and the selection if there was a choice."""
-    from mixtura.models.gaussian import GaussianMixture
+    from mixtura.models.gaussian.estimator import GaussianMixture
     from mixtura.models.selection import select_mixture
 
     if len(sizes) * len(kinds) == 1:

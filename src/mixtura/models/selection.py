@@ -13,11 +13,11 @@ from mixtura._progress import Progress, silent
 from mixtura.core import covariance
 from mixtura.core.columns import default_floor, rounding_steps
 from mixtura.core.mixture import Mixture
-from mixtura.models._diagnosis import warn_about
-from mixtura.models._inputs import Table, read_table, set_features
-from mixtura.models._options import check_parameters, generator
-from mixtura.models._saving import SCORES
-from mixtura.models.gaussian import GaussianMixture
+from mixtura.models.diagnosis import warn_about
+from mixtura.models.gaussian.estimator import GaussianMixture
+from mixtura.models.gaussian.options import check_parameters, generator
+from mixtura.models.gaussian.saving import SCORES
+from mixtura.models.intake.rows import Table, read_table, set_features
 
 
 @dataclass(frozen=True, repr=False)

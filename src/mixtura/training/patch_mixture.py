@@ -48,7 +48,7 @@ def fit_deep(
     """A deep mixture, folded into its heaviest `n_components` paths."""
     from sklearn.exceptions import ConvergenceWarning
 
-    from mixtura.models.deep import DeepGaussianMixture
+    from mixtura.models.deep.estimator import DeepGaussianMixture
 
     size = bank.tiles.shape[1] * 64
     patches = bank.patches(

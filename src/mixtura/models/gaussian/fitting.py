@@ -16,8 +16,8 @@ from mixtura.core.em.truncated import TruncatedStep
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
 from mixtura.core.start.sample import Sample
-from mixtura.models._inputs import Table
-from mixtura.models._options import GivenStart
+from mixtura.models.gaussian.options import GivenStart
+from mixtura.models.intake.rows import Table
 
 
 class Fitting:

@@ -14,8 +14,8 @@ from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
 from mixtura.io.tables.chunks import Source
 from mixtura.io.tables.sources import as_source
-from mixtura.models._inputs import Table
 from mixtura.models.coresets import build_coreset, default_size
+from mixtura.models.intake.rows import Table
 
 
 def summarise(

@@ -12,9 +12,9 @@ from mixtura._loading import load
 from mixtura.core.deep.mixture import DeepMixture
 from mixtura.core.deep.whitening import Whitening
 from mixtura.core.mixture import finite_array
-from mixtura.models import _deep_options as options
-from mixtura.models._deep_fitting import State
-from mixtura.models._inputs import set_features
+from mixtura.models.deep import options
+from mixtura.models.deep.fitting import State
+from mixtura.models.intake.rows import set_features
 
 # These may differ between a checkpoint and the fit that resumes it.
 _FREE = ("max_iter", "tol", "n_iter_no_change", "random_state", "warm_start", "n_jobs", "verbose")

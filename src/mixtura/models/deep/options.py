@@ -11,7 +11,7 @@ import numpy as np
 from mixtura.core.deep.em import M_STEPS
 from mixtura.core.deep.search import SEARCHES, Search
 from mixtura.core.deep.start import STARTS
-from mixtura.models._options import check_common, is_count, require_valid
+from mixtura.models.gaussian.options import check_common, is_count, require_valid
 
 #: The most paths that are ever visited one by one, or given a weight each.
 MAX_EXACT_PATHS = 1 << 20

@@ -13,10 +13,10 @@ from mixtura._progress import Progress
 from mixtura.core.columns import probe
 from mixtura.io.tables.chunks import Source, join, rechunk
 from mixtura.io.tables.sources import as_source, is_source
-from mixtura.models import _deep_options as options
-from mixtura.models._diagnosis import collinear_columns, row_repeats
-from mixtura.models._inputs import Table, checked_rows, chunks_for, set_features
 from mixtura.models.coresets import build_coreset
+from mixtura.models.deep import options
+from mixtura.models.diagnosis import collinear_columns, row_repeats
+from mixtura.models.intake.rows import Table, checked_rows, chunks_for, set_features
 
 #: Complete rows, and their weights, which are positive.
 Rows = tuple[np.ndarray, np.ndarray]

@@ -15,12 +15,13 @@ from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
 from mixtura.core.deep.search import Search
 from mixtura.core.mixture import Mixture
-from mixtura.models import _deep_data, _deep_saving
-from mixtura.models import _deep_options as options
-from mixtura.models._base import MixtureEstimator, check_n_samples
-from mixtura.models._deep_fitting import Fitting, State
-from mixtura.models._inputs import chunks_for
-from mixtura.models._options import generator
+from mixtura.models.base import MixtureEstimator, check_n_samples
+from mixtura.models.deep import data as _deep_data
+from mixtura.models.deep import options
+from mixtura.models.deep import saving as _deep_saving
+from mixtura.models.deep.fitting import Fitting, State
+from mixtura.models.gaussian.options import generator
+from mixtura.models.intake.rows import chunks_for
 
 _SCORED_CELLS = 1 << 24
 

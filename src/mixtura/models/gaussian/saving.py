@@ -8,8 +8,8 @@ import numpy as np
 from mixtura._archive import Archive
 from mixtura.core.em.loop import Fit
 from mixtura.core.mixture import Mixture, finite_array
-from mixtura.models._inputs import set_features
-from mixtura.models._options import check_parameters
+from mixtura.models.gaussian.options import check_parameters
+from mixtura.models.intake.rows import set_features
 
 _STARTS = ("weights_init", "means_init", "precisions_init")
 #: The columns of a selection's table of scores, and their types.

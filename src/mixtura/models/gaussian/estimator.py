@@ -16,12 +16,12 @@ from mixtura._progress import Progress, silent
 from mixtura.core import covariance
 from mixtura.core.em.loop import Fit
 from mixtura.core.mixture import Mixture
-from mixtura.models import _saving
-from mixtura.models._base import MixtureEstimator, check_n_samples
-from mixtura.models._diagnosis import warn_about
-from mixtura.models._fitting import Fitting, stand_ins
-from mixtura.models._inputs import Table, checked_rows, chunks_for, read_table
-from mixtura.models._options import check_parameters, generator
+from mixtura.models.base import MixtureEstimator, check_n_samples
+from mixtura.models.diagnosis import warn_about
+from mixtura.models.gaussian import saving as _saving
+from mixtura.models.gaussian.fitting import Fitting, stand_ins
+from mixtura.models.gaussian.options import check_parameters, generator
+from mixtura.models.intake.rows import Table, checked_rows, chunks_for, read_table
 
 
 class GaussianMixture(MixtureEstimator):

@@ -99,7 +99,7 @@ def read_table(
     if in_memory and model.coreset_size is None and model.client is None:
         table = Table(X, sample_weight, names)
     else:
-        from mixtura.models._large import summarise
+        from mixtura.models.intake.large import summarise
 
         table = summarise(
             X,

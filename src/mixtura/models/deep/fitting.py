@@ -15,8 +15,8 @@ from mixtura.core.deep.em import DeepEM
 from mixtura.core.deep.mixture import DeepMixture
 from mixtura.core.deep.start import STARTS, Starts
 from mixtura.core.deep.whitening import Whitening
-from mixtura.models import _deep_options as options
-from mixtura.models._deep_data import Data
+from mixtura.models.deep import options
+from mixtura.models.deep.data import Data
 
 _BATCH_ROUNDS = 100
 # While it is not known how long a stream is, the step is halved after this many batches.

@@ -1,0 +1,1 @@
+"""From what a user passes as data to checked rows and weights."""
