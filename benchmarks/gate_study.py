@@ -10,7 +10,7 @@ from denoising_data import clean_images, mean_psnr, noisy
 
 import mixtura as mx
 from mixtura._progress import silent
-from mixtura.imaging.patches import Patches
+from mixtura.imaging.priors.patches import Patches
 from mixtura.training.distil import train_iterated_gate, train_noise_aware_gate
 from mixtura.training.optimise import Effort, open_device, seeded
 from mixtura.training.patch_mixture import fit_flat

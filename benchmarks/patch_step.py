@@ -13,7 +13,7 @@ from denoising_data import clean_images, noisy
 from threadpoolctl import threadpool_limits
 
 import mixtura as mx
-from mixtura.imaging.patches import Patches
+from mixtura.imaging.priors.patches import Patches
 
 SIGMA = 25 / 255
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.stats import multivariate_normal
 
 from mixtura.core.mixture import Mixture
-from mixtura.imaging.patches import mean_free_basis
+from mixtura.imaging.priors.patches import mean_free_basis
 
 
 def random_mixture(count=5, channels=1, seed=0, spread=0.0):

@@ -15,20 +15,20 @@ if TYPE_CHECKING:
     from mixtura.attention.classifier import AttentionClassifier as AttentionClassifier
     from mixtura.core.coreset.value import Coreset as Coreset
     from mixtura.core.mixture import Mixture as Mixture
-    from mixtura.imaging.blur import Blur as Blur
-    from mixtura.imaging.noise import ClippedNoise as ClippedNoise
-    from mixtura.imaging.noise import CorrelatedNoise as CorrelatedNoise
-    from mixtura.imaging.noise import GaussianNoise as GaussianNoise
-    from mixtura.imaging.noise import Noise as Noise
-    from mixtura.imaging.noise import PoissonGaussianNoise as PoissonGaussianNoise
-    from mixtura.imaging.noise_estimation import estimate_noise as estimate_noise
-    from mixtura.imaging.operators import Operator as Operator
-    from mixtura.imaging.operators import check_adjoint as check_adjoint
-    from mixtura.imaging.prior import PatchPrior as PatchPrior
-    from mixtura.imaging.sampling import Bayer as Bayer
-    from mixtura.imaging.sampling import Downsample as Downsample
-    from mixtura.imaging.sampling import Mask as Mask
-    from mixtura.imaging.solver import restore as restore
+    from mixtura.imaging.noise.estimation import estimate_noise as estimate_noise
+    from mixtura.imaging.noise.kinds import ClippedNoise as ClippedNoise
+    from mixtura.imaging.noise.kinds import CorrelatedNoise as CorrelatedNoise
+    from mixtura.imaging.noise.kinds import GaussianNoise as GaussianNoise
+    from mixtura.imaging.noise.kinds import Noise as Noise
+    from mixtura.imaging.noise.kinds import PoissonGaussianNoise as PoissonGaussianNoise
+    from mixtura.imaging.operators.base import Operator as Operator
+    from mixtura.imaging.operators.base import check_adjoint as check_adjoint
+    from mixtura.imaging.operators.blur import Blur as Blur
+    from mixtura.imaging.operators.sampling import Bayer as Bayer
+    from mixtura.imaging.operators.sampling import Downsample as Downsample
+    from mixtura.imaging.operators.sampling import Mask as Mask
+    from mixtura.imaging.priors.patch_prior import PatchPrior as PatchPrior
+    from mixtura.imaging.solver.restore import restore as restore
     from mixtura.imaging.tasks import deblur as deblur
     from mixtura.imaging.tasks import dejpeg as dejpeg
     from mixtura.imaging.tasks import demosaic as demosaic
@@ -47,35 +47,35 @@ if TYPE_CHECKING:
 _PUBLIC = {
     "AttentionCaptioner": "attention.captioner",
     "AttentionClassifier": "attention.classifier",
-    "Bayer": "imaging.sampling",
-    "Blur": "imaging.blur",
-    "ClippedNoise": "imaging.noise",
+    "Bayer": "imaging.operators.sampling",
+    "Blur": "imaging.operators.blur",
+    "ClippedNoise": "imaging.noise.kinds",
     "Coreset": "core.coreset.value",
     "CoresetStream": "models.stream",
-    "CorrelatedNoise": "imaging.noise",
+    "CorrelatedNoise": "imaging.noise.kinds",
     "DeepGaussianMixture": "models.deep.estimator",
-    "Downsample": "imaging.sampling",
+    "Downsample": "imaging.operators.sampling",
     "GaussianMixture": "models.gaussian.estimator",
-    "GaussianNoise": "imaging.noise",
+    "GaussianNoise": "imaging.noise.kinds",
     "KarklinLewickiPrior": "training.karklin_lewicki",
-    "Mask": "imaging.sampling",
+    "Mask": "imaging.operators.sampling",
     "Mixture": "core.mixture",
-    "Noise": "imaging.noise",
-    "Operator": "imaging.operators",
-    "PatchPrior": "imaging.prior",
-    "PoissonGaussianNoise": "imaging.noise",
+    "Noise": "imaging.noise.kinds",
+    "Operator": "imaging.operators.base",
+    "PatchPrior": "imaging.priors.patch_prior",
+    "PoissonGaussianNoise": "imaging.noise.kinds",
     "build_coreset": "models.coresets",
-    "check_adjoint": "imaging.operators",
+    "check_adjoint": "imaging.operators.base",
     "deblur": "imaging.tasks",
     "dejpeg": "imaging.tasks",
     "demosaic": "imaging.tasks",
     "denoise": "imaging.tasks",
-    "estimate_noise": "imaging.noise_estimation",
+    "estimate_noise": "imaging.noise.estimation",
     "inpaint": "imaging.tasks",
     "learn_prior": "training.learn",
     "load": "_loading",
     "open_table": "io.tables.file_source",
-    "restore": "imaging.solver",
+    "restore": "imaging.solver.restore",
     "select_mixture": "models.selection",
     "upscale": "imaging.tasks",
 }

@@ -17,7 +17,7 @@ _KINDS = {
     "GaussianMixture": "mixtura.models.gaussian.estimator",
     "KarklinLewickiPrior": "mixtura.training.karklin_lewicki",
     "Mixture": "mixtura.core.mixture",
-    "PatchPrior": "mixtura.imaging.prior",
+    "PatchPrior": "mixtura.imaging.priors.patch_prior",
 }
 
 

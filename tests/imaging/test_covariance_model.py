@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import linalg, optimize
 from scipy.stats import multivariate_normal
 
-from mixtura.imaging.covariance_model import CovarianceModel
+from mixtura.imaging.priors.karklin_lewicki_model import CovarianceModel
 
 
 def problem(d, seed=0, n=3, units=4):

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from oracle_patches import blocks, epll, psnr, random_mixture
 
 import mixtura as mx
-from mixtura.imaging.denoiser import grid_offset
-from mixtura.imaging.patches import Patches, mean_free_basis
-from mixtura.imaging.presets import PRESETS, SPLITTING
+from mixtura.imaging.priors.passes import grid_offset
+from mixtura.imaging.priors.patches import Patches, mean_free_basis
+from mixtura.imaging.priors.presets import PRESETS, SPLITTING
 
 
 def noisy_blocks(shape, sigma=0.1):

@@ -8,7 +8,7 @@ from scipy import ndimage, signal
 import mixtura as mx
 from mixtura._parallel import limited_threads
 from mixtura.imaging.interpolation import fill_holes
-from mixtura.imaging.operators import Identity
+from mixtura.imaging.operators.base import Identity
 
 RNG = np.random.default_rng(0)
 sides = st.integers(1, 9)

@@ -9,7 +9,8 @@ from PIL import Image
 from scipy import ndimage
 
 import mixtura as mx
-from mixtura.imaging import prior_step, tiling
+from mixtura.imaging.priors import step as prior_step
+from mixtura.imaging.solver import tiling
 
 CLEAN = photograph()
 COLOUR = photograph(colour=True)

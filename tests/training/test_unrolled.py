@@ -5,10 +5,10 @@ import pytest
 import torch
 from oracle_patches import blocks, random_mixture
 
-from mixtura.imaging.denoiser import grid_offset
-from mixtura.imaging.filters import Components, FilterBank
-from mixtura.imaging.patches import mean_free_basis
-from mixtura.imaging.presets import Design, Tuning
+from mixtura.imaging.priors.filters import Components, FilterBank
+from mixtura.imaging.priors.passes import grid_offset
+from mixtura.imaging.priors.patches import mean_free_basis
+from mixtura.imaging.priors.presets import Design, Tuning
 from mixtura.training import unrolled
 from mixtura.training.teacher import Teacher
 from mixtura.training.unrolled import unroll

@@ -22,7 +22,7 @@ def demo(output: Path = Path("mixtura-demo.png"), *, sigma: float = 25.0) -> Non
     import numpy as np
 
     from mixtura.imaging.layout import cast
-    from mixtura.imaging.noise import GaussianNoise
+    from mixtura.imaging.noise.kinds import GaussianNoise
     from mixtura.imaging.tasks import denoise
     from mixtura.io.images.reader import read_image
     from mixtura.io.images.sheet import draw_sheet

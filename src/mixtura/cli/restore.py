@@ -63,11 +63,11 @@ def restore(
     overwrite
         Allow an input to be replaced.
     """
-    from mixtura.imaging.blur import Blur
-    from mixtura.imaging.noise import GaussianNoise
-    from mixtura.imaging.prior_step import open_prior
+    from mixtura.imaging.noise.kinds import GaussianNoise
+    from mixtura.imaging.operators.blur import Blur
+    from mixtura.imaging.operators.sampling import Bayer, Downsample
+    from mixtura.imaging.priors.step import open_prior
     from mixtura.imaging.recipe import Recipe, read_mask
-    from mixtura.imaging.sampling import Bayer, Downsample
     from mixtura.io.images.batch import plan_outputs
     from mixtura.io.images.writer import format_of
 

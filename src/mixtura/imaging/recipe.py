@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from mixtura._progress import Progress
-from mixtura.imaging.blur import Blur
-from mixtura.imaging.denoiser import Prior
 from mixtura.imaging.layout import cast
-from mixtura.imaging.noise import CorrelatedNoise, Noise
-from mixtura.imaging.operators import Identity, Operator
-from mixtura.imaging.sampling import Bayer, Downsample, Mask
-from mixtura.imaging.solver import frame_noise, missing_values, restore
+from mixtura.imaging.noise.kinds import CorrelatedNoise, Noise
+from mixtura.imaging.operators.base import Identity, Operator
+from mixtura.imaging.operators.blur import Blur
+from mixtura.imaging.operators.sampling import Bayer, Downsample, Mask
+from mixtura.imaging.priors.passes import Prior
+from mixtura.imaging.solver.restore import frame_noise, missing_values, restore
 from mixtura.imaging.tasks import dejpeg
 from mixtura.io.images.page import ImageFile, Page
 from mixtura.io.images.reader import read_image
@@ -83,7 +83,7 @@ class Recipe:
         )
         if not (unexplained and "steps" in page.details):
             return False
-        from mixtura.imaging.quantisation import jpeg_level
+        from mixtura.imaging.solver.terms.jpeg import jpeg_level
 
         base = noise._unclipped()
         if isinstance(base, CorrelatedNoise):

@@ -6,12 +6,12 @@ from numpy.typing import ArrayLike
 from mixtura._files import PathLike
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
-from mixtura.imaging.blur import Blur
-from mixtura.imaging.denoiser import Prior
 from mixtura.imaging.layout import Layout
-from mixtura.imaging.prior_step import PriorStep, open_prior
-from mixtura.imaging.sampling import Bayer, Downsample
-from mixtura.imaging.solver import NoiseLike, restore_array
+from mixtura.imaging.operators.blur import Blur
+from mixtura.imaging.operators.sampling import Bayer, Downsample
+from mixtura.imaging.priors.passes import Prior
+from mixtura.imaging.priors.step import PriorStep, open_prior
+from mixtura.imaging.solver.restore import NoiseLike, restore_array
 
 
 def denoise(
@@ -250,7 +250,7 @@ def dejpeg(
     >>> mx.dejpeg(file.getvalue()).shape
     (32, 48)
     """
-    from mixtura.imaging.quantisation import restore_jpeg
+    from mixtura.imaging.solver.terms.jpeg import restore_jpeg
     from mixtura.io.images.jpeg import open_jpeg
     from mixtura.io.images.page import to_stored, to_upright
 

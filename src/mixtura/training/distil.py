@@ -6,8 +6,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from mixtura._kernels.patches.grid import SIDE
-from mixtura.imaging.network import SIGMA_RANGE
-from mixtura.imaging.patches import mean_free_basis
+from mixtura.imaging.priors.network import SIGMA_RANGE
+from mixtura.imaging.priors.patches import mean_free_basis
 from mixtura.training.optimise import Effort, minimise, to_arrays
 from mixtura.training.teacher import Teacher, noise_level
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mixtura._progress import Progress
-from mixtura.imaging.presets import PRESETS
-from mixtura.imaging.prior import PatchPrior
+from mixtura.imaging.priors.patch_prior import PatchPrior
+from mixtura.imaging.priors.presets import PRESETS
 from mixtura.training.distil import train_iterated_gate, train_noise_aware_gate
 from mixtura.training.optimise import Effort, open_device, seeded
 from mixtura.training.teacher import Teacher

@@ -10,10 +10,10 @@ from mixtura._archive import Archive
 from mixtura._extras import require
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
-from mixtura.imaging.covariance_model import CovarianceModel
-from mixtura.imaging.covariance_step import CovarianceStep, network_shapes
-from mixtura.imaging.denoiser import Denoiser, PatchDenoiser
-from mixtura.imaging.presets import SPLITTING, check_preset
+from mixtura.imaging.priors.karklin_lewicki_model import CovarianceModel
+from mixtura.imaging.priors.karklin_lewicki_step import CovarianceStep, network_shapes
+from mixtura.imaging.priors.passes import Denoiser, PatchDenoiser
+from mixtura.imaging.priors.presets import SPLITTING, check_preset
 
 if TYPE_CHECKING:
     from mixtura.training.tiles import Images
@@ -100,7 +100,7 @@ class KarklinLewickiPrior:
                 span = f"from {least} to {most:,}" if most else f"of at least {least}"
                 raise ValueError(f"{name} must be an integer {span}, not {value!r}")
         require("torch", extra="torch", purpose="learning a Karklin-Lewicki prior")
-        from mixtura.training.covariance_learning import learn_model, learn_network
+        from mixtura.training.karklin_lewicki_learning import learn_model, learn_network
         from mixtura.training.tiles import TileBank
 
         rng, progress = np.random.default_rng(random_state), progress or silent

@@ -12,10 +12,10 @@ import numpy as np
 from mixtura._extras import installed, require
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
-from mixtura.imaging.filters import Components
-from mixtura.imaging.presets import PRESETS, check_preset
-from mixtura.imaging.prior import PatchPrior
-from mixtura.imaging.prior_step import open_prior
+from mixtura.imaging.priors.filters import Components
+from mixtura.imaging.priors.patch_prior import PatchPrior
+from mixtura.imaging.priors.presets import PRESETS, check_preset
+from mixtura.imaging.priors.step import open_prior
 from mixtura.training.patch_mixture import fit_deep, fit_flat
 from mixtura.training.tiles import Images, TileBank
 

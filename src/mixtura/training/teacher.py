@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mixtura.imaging.filters import Components, FilterBank
-from mixtura.imaging.network import SIGMA_RANGE, TYPICAL_SIGMA
+from mixtura.imaging.priors.filters import Components, FilterBank
+from mixtura.imaging.priors.network import SIGMA_RANGE, TYPICAL_SIGMA
 
 # Quantiles of the training noise: the whole range, but mostly where denoising is asked for.
 _QUANTILES = (0, 0.08, 0.22, 0.85, 1), (SIGMA_RANGE[0], 0.01, 0.04, 0.25, SIGMA_RANGE[1])

@@ -12,7 +12,7 @@ from PIL import Image
 from mixtura._files import PathLike
 from mixtura._kernels.patches.grid import SIDE
 from mixtura._progress import Progress, silent
-from mixtura.imaging.patches import mean_free_basis
+from mixtura.imaging.priors.patches import mean_free_basis
 from mixtura.io.images.reader import find_images, read_image
 
 Images = PathLike | np.ndarray | Iterable[PathLike | np.ndarray]

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from mixtura._kernels.patches.grid import AREA, SIDE
-from mixtura.imaging.gates import CODE_SIZE
-from mixtura.imaging.presets import SHARED_WEIGHTS, Design, Tuning
+from mixtura.imaging.priors.gates import CODE_SIZE
+from mixtura.imaging.priors.presets import SHARED_WEIGHTS, Design, Tuning
 from mixtura.training.optimise import Effort, minimise, to_arrays
 from mixtura.training.teacher import Teacher
 from mixtura.training.tiles import TILE_SIDE

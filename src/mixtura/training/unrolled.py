@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn.functional import conv2d, linear
 
 from mixtura._kernels.patches.grid import AREA, MIN_WEIGHT, SIDE
-from mixtura.imaging.denoiser import grid_offset
-from mixtura.imaging.gates import CODE_SIZE
-from mixtura.imaging.patches import base_reach, grid_size
-from mixtura.imaging.presets import SHARED_WEIGHTS, Design, pass_noise
+from mixtura.imaging.priors.gates import CODE_SIZE
+from mixtura.imaging.priors.passes import grid_offset
+from mixtura.imaging.priors.patches import base_reach, grid_size
+from mixtura.imaging.priors.presets import SHARED_WEIGHTS, Design, pass_noise
 from mixtura.training.optimise import Tensors
 from mixtura.training.teacher import Teacher, noise_level
 from mixtura.training.wiener import blend_filters

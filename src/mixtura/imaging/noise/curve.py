@@ -7,7 +7,7 @@ import numpy as np
 
 from mixtura.imaging.blocks import Blocks, cosine_transform, kurtosis
 from mixtura.imaging.intensity import IntensityMap
-from mixtura.imaging.noise import GaussianNoise, Noise, PoissonGaussianNoise, clipped_moments
+from mixtura.imaging.noise.kinds import GaussianNoise, Noise, PoissonGaussianNoise, clipped_moments
 
 SIDE = 8
 _ORDER = np.add.outer(np.arange(SIDE), np.arange(SIDE))

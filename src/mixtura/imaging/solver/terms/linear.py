@@ -9,13 +9,13 @@ import math
 import numpy as np
 
 from mixtura._progress import Progress
-from mixtura.imaging.denoiser import Prior
 from mixtura.imaging.intensity import IntensityMap, sorted_sample
 from mixtura.imaging.interpolation import fill_holes, smooth
-from mixtura.imaging.noise import ClippedNoise, CorrelatedNoise, GaussianNoise, Noise
-from mixtura.imaging.operators import Identity, Operator
-from mixtura.imaging.prior_step import PriorStep
-from mixtura.imaging.schedules import SCHEDULES, alternate
+from mixtura.imaging.noise.kinds import ClippedNoise, CorrelatedNoise, GaussianNoise, Noise
+from mixtura.imaging.operators.base import Identity, Operator
+from mixtura.imaging.priors.passes import Prior
+from mixtura.imaging.priors.step import PriorStep
+from mixtura.imaging.solver.splitting import SCHEDULES, alternate
 
 # No observation counts for more than this many typical ones, or the image step would stall.
 _HEAVIEST_WEIGHT = 20.0

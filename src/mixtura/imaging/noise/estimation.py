@@ -14,10 +14,10 @@ from mixtura._parallel import serial_blas
 from mixtura.imaging.blocks import Blocks
 from mixtura.imaging.intensity import IntensityMap, clipping_limits, sorted_sample
 from mixtura.imaging.layout import Layout, with_gaps
-from mixtura.imaging.noise import GaussianNoise, Noise, PoissonGaussianNoise, clip_if_limited
-from mixtura.imaging.noise_curve import SIDE, NoiseCurve
-from mixtura.imaging.noise_gaps import Gaps
-from mixtura.imaging.noise_spectrum import LARGE_SIDE, correlated_noise
+from mixtura.imaging.noise.curve import SIDE, NoiseCurve
+from mixtura.imaging.noise.gaps import Gaps
+from mixtura.imaging.noise.kinds import GaussianNoise, Noise, PoissonGaussianNoise, clip_if_limited
+from mixtura.imaging.noise.spectrum import LARGE_SIDE, correlated_noise
 
 _FEWEST_BLOCKS = 4
 _MOST_FRAMES = 16

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from mixtura._files import PathLike
 from mixtura._parallel import ordered_map, thread_count
-from mixtura.imaging.conjugate import conjugate_gradients
-from mixtura.imaging.operators import ImageStep, Operator, real_array
+from mixtura.imaging.operators.base import ImageStep, Operator, real_array
+from mixtura.imaging.operators.conjugate import conjugate_gradients
 
 MAX_SIDE = 1025
 _SUBPIXELS = 8

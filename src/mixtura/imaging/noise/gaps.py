@@ -6,7 +6,7 @@ import numpy as np
 
 from mixtura.imaging.blocks import Blocks
 from mixtura.imaging.intensity import IntensityMap
-from mixtura.imaging.noise_curve import NoiseCurve
+from mixtura.imaging.noise.curve import NoiseCurve
 
 _FLAT_SHARE = 0.08
 _FEWEST_BLOCKS = 16

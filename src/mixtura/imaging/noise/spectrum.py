@@ -6,7 +6,7 @@ import numpy as np
 
 from mixtura.imaging.blocks import Blocks, cosine_basis, cosine_transform, kurtosis
 from mixtura.imaging.intensity import IntensityMap
-from mixtura.imaging.noise import CorrelatedNoise
+from mixtura.imaging.noise.kinds import CorrelatedNoise
 
 LARGE_SIDE = 16
 _DOWN, _ACROSS = np.indices((LARGE_SIDE, LARGE_SIDE))

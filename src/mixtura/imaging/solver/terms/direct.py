@@ -14,18 +14,18 @@ from mixtura._parallel import thread_count
 from mixtura._progress import Progress
 from mixtura.imaging.intensity import IntensityMap, sample_grid, sorted_sample
 from mixtura.imaging.interpolation import smooth
-from mixtura.imaging.inverse import checked_variance
 from mixtura.imaging.layout import cast
-from mixtura.imaging.noise import (
+from mixtura.imaging.noise.kinds import (
     ClippedNoise,
     CorrelatedNoise,
     GaussianNoise,
     Noise,
     PoissonGaussianNoise,
 )
-from mixtura.imaging.prior_step import PriorStep
-from mixtura.imaging.schedules import alternate
-from mixtura.imaging.tiling import tiles
+from mixtura.imaging.priors.step import PriorStep
+from mixtura.imaging.solver.splitting import alternate
+from mixtura.imaging.solver.terms.linear import checked_variance
+from mixtura.imaging.solver.tiling import tiles
 
 # On the priors' scale, noise this faint is not worth removing.
 _NEGLIGIBLE = 1e-5

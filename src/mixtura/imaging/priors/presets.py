@@ -6,9 +6,9 @@ import numpy as np
 
 from mixtura._kernels.patches.grid import AREA, SIDE
 from mixtura._kernels.vectors.product import PANEL
-from mixtura.imaging.denoiser import Pass, PatchDenoiser
-from mixtura.imaging.filters import FilterBank
-from mixtura.imaging.gates import CODE_SIZE, ContextGate, Weights
+from mixtura.imaging.priors.filters import FilterBank
+from mixtura.imaging.priors.gates import CODE_SIZE, ContextGate, Weights
+from mixtura.imaging.priors.passes import Pass, PatchDenoiser
 
 #: The stride and the penalties, times sigma^2, for a gate that sees one patch.
 #: "best" is Zoran and Weiss's own schedule; the others were chosen on held-out training images.

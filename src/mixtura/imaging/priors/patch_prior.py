@@ -13,10 +13,10 @@ from mixtura._archive import Archive
 from mixtura._files import PathLike
 from mixtura._kernels.patches.grid import AREA
 from mixtura.core.mixture import Mixture
-from mixtura.imaging.denoiser import Denoiser, PatchDenoiser
-from mixtura.imaging.filters import Components, FilterBank
-from mixtura.imaging.gates import ExactGate, Gate, IteratedGate, NoiseAwareGate, Weights
-from mixtura.imaging.presets import SPLITTING, Design, Tuning, check_preset
+from mixtura.imaging.priors.filters import Components, FilterBank
+from mixtura.imaging.priors.gates import ExactGate, Gate, IteratedGate, NoiseAwareGate, Weights
+from mixtura.imaging.priors.passes import Denoiser, PatchDenoiser
+from mixtura.imaging.priors.presets import SPLITTING, Design, Tuning, check_preset
 
 BUNDLED = "grey", "colour"
 

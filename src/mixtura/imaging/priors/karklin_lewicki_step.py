@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from mixtura._parallel import ordered_map
-from mixtura.imaging.covariance_model import CovarianceModel
-from mixtura.imaging.filters import Choice
-from mixtura.imaging.patches import Patches, mean_free_basis
+from mixtura.imaging.priors.filters import Choice
+from mixtura.imaging.priors.karklin_lewicki_model import CovarianceModel
+from mixtura.imaging.priors.patches import Patches, mean_free_basis
 
 #: The noise of rounding to 8 bits. Without it, a flat patch's likelihood has no maximum.
 DITHER = 1 / (255 * 12**0.5)

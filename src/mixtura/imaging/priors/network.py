@@ -8,8 +8,8 @@ from mixtura._kernels.patches.network import LINEAR, NEVER, run_network
 from mixtura._kernels.vectors.product import PANEL, pack
 from mixtura._memory import empty_floats
 from mixtura._parallel import split_range
-from mixtura.imaging.filters import Choice
-from mixtura.imaging.patches import Patches
+from mixtura.imaging.priors.filters import Choice
+from mixtura.imaging.priors.patches import Patches
 
 #: The noise levels, on the prior's scale, that gates are trained for.
 SIGMA_RANGE = 0.002, 0.4

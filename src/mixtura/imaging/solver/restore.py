@@ -10,17 +10,17 @@ from numpy.typing import ArrayLike
 from mixtura._files import PathLike
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
-from mixtura.imaging.denoiser import Prior
-from mixtura.imaging.denoising import denoise_frame
 from mixtura.imaging.intensity import clipping_limits, sorted_sample
-from mixtura.imaging.inverse import solve_frame
 from mixtura.imaging.layout import Layout, cast, checked_image
-from mixtura.imaging.noise import GaussianNoise, Noise, clip_if_limited
-from mixtura.imaging.noise_estimation import estimate_frames
-from mixtura.imaging.operators import Composition, Identity, Operator
-from mixtura.imaging.prior_step import PriorStep, open_prior
-from mixtura.imaging.sampling import Bayer, Mask
-from mixtura.imaging.tiling import Window, bounding_window
+from mixtura.imaging.noise.estimation import estimate_frames
+from mixtura.imaging.noise.kinds import GaussianNoise, Noise, clip_if_limited
+from mixtura.imaging.operators.base import Composition, Identity, Operator
+from mixtura.imaging.operators.sampling import Bayer, Mask
+from mixtura.imaging.priors.passes import Prior
+from mixtura.imaging.priors.step import PriorStep, open_prior
+from mixtura.imaging.solver.terms.direct import denoise_frame
+from mixtura.imaging.solver.terms.linear import solve_frame
+from mixtura.imaging.solver.tiling import Window, bounding_window
 
 NoiseLike = Noise | ArrayLike | None
 

@@ -7,9 +7,9 @@ from typing import Protocol
 import numpy as np
 
 from mixtura._kernels.patches.grid import SIDE
-from mixtura.imaging.filters import Choice
-from mixtura.imaging.gates import Gate
-from mixtura.imaging.patches import Patches
+from mixtura.imaging.priors.filters import Choice
+from mixtura.imaging.priors.gates import Gate
+from mixtura.imaging.priors.patches import Patches
 
 # Patches are divided by sigma and then squared, in float32.
 _MIN_SIGMA = 1e-7

@@ -7,8 +7,13 @@ import torch
 
 from mixtura._parallel import ordered_map
 from mixtura._progress import Progress
-from mixtura.imaging.covariance_model import CovarianceModel
-from mixtura.imaging.covariance_step import DITHER, CovarianceStep, network, network_shapes
+from mixtura.imaging.priors.karklin_lewicki_model import CovarianceModel
+from mixtura.imaging.priors.karklin_lewicki_step import (
+    DITHER,
+    CovarianceStep,
+    network,
+    network_shapes,
+)
 from mixtura.training.optimise import Effort, minimise, seeded, to_arrays
 from mixtura.training.tiles import TileBank
 

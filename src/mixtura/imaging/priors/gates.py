@@ -9,9 +9,9 @@ import numpy as np
 from mixtura._kernels.patches.network import LOG1P, RELU, SQUARE
 from mixtura._kernels.patches.wiener import most_probable
 from mixtura._parallel import split_range
-from mixtura.imaging.filters import Choice, Components, FilterBank
-from mixtura.imaging.network import Layer, Network, noise_levels
-from mixtura.imaging.patches import Patches
+from mixtura.imaging.priors.filters import Choice, Components, FilterBank
+from mixtura.imaging.priors.network import Layer, Network, noise_levels
+from mixtura.imaging.priors.patches import Patches
 
 Weights = Mapping[str, np.ndarray]
 

@@ -10,7 +10,7 @@ from mixtura._kernels.vectors.product import PANEL, pack
 from mixtura._memory import empty_floats
 from mixtura._parallel import split_range
 from mixtura.core.mixture import Mixture
-from mixtura.imaging.patches import Patches, mean_free_basis
+from mixtura.imaging.priors.patches import Patches, mean_free_basis
 
 # The mixture says nothing of a patch's mean, and this variance lets it through unchanged.
 _MEAN_VARIANCE = 1e6

@@ -10,7 +10,7 @@ import scipy
 from numpy.typing import ArrayLike
 
 from mixtura.imaging.interpolation import fill_holes, interpolate_mosaic
-from mixtura.imaging.operators import ImageStep, Operator, blend, real_array
+from mixtura.imaging.operators.base import ImageStep, Operator, blend, real_array
 from mixtura.io.images.page import MAX_PIXELS
 
 MAX_FACTOR = 16

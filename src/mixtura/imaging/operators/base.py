@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mixtura.imaging.conjugate import conjugate_gradients
+from mixtura.imaging.operators.conjugate import conjugate_gradients
 
 #: ``step(observed, weights, guess, tie)`` is the x that minimises
 #: ``sum(weights * (A x - observed)**2) + tie * sum((x - guess)**2)``. None is weights of one.

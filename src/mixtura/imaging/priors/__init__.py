@@ -1,0 +1,1 @@
+"""Priors over patches, with their gates and filters."""

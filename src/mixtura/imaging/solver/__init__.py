@@ -1,0 +1,1 @@
+"""The solver behind every task."""

@@ -1,0 +1,1 @@
+"""Data terms: how each kind of observation constrains the scene."""
