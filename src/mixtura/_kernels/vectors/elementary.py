@@ -6,7 +6,7 @@ from typing import Any
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from mixtura._kernels.vectors.simd import call_llvm, elementwise, emit_maximum
+from mixtura._kernels.vectors.simd import call_llvm, elementwise, emit_maximum, rounded
 
 # By bit width: fraction bits, exponent bias, and the terms that each series needs.
 _FORMATS = {32: (23, 127, 7, 5), 64: (52, 1023, 13, 11)}
@@ -39,7 +39,7 @@ def exp(_: Any, vector: Any) -> Any:
         # Adding this rounds x / ln 2, and leaves it, with the bias, in the lowest bits.
         magic = _constant(real, 1.5 * 2.0**fraction + bias)
         shifted = call_llvm(builder, "fmuladd", x, _constant(real, 1 / math.log(2)), magic)
-        exponent = builder.fsub(shifted, magic)
+        exponent = builder.fsub(rounded(builder, shifted), magic)
         for part in (_LN2_HIGH, _LN2_LOW):
             x = call_llvm(builder, "fmuladd", exponent, _constant(real, -part), x)
         series = _polynomial(builder, x, [1 / math.factorial(i) for i in range(terms)])

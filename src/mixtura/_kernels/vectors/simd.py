@@ -56,6 +56,11 @@ def call_llvm(builder: Any, name: str, *vectors: Any) -> Any:
     )
 
 
+def rounded(builder: Any, vector: Any) -> Any:
+    """Emit a value that fast-math may not merge with the arithmetic around it."""
+    return call_llvm(builder, "arithmetic.fence", vector)
+
+
 def element_address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     """Emit a pointer into the array that is the first argument, at the second."""
     data = context.make_array(signature.args[0])(context, builder, args[0]).data

@@ -21,6 +21,7 @@ from mixtura._kernels.vectors.simd import (
     call_llvm,
     element_address,
     elementwise,
+    rounded,
 )
 
 # Four strips of sums take half of the registers: 32 with AVX-512, and otherwise 16.
@@ -147,7 +148,8 @@ def exp_above(_: Any, strip: Any, cut: Any) -> Any:
         # Adding this rounds x / ln 2, and leaves it, with the bias, in the lowest bits.
         magic = each(1.5 * 2.0**fraction + bias)
         shifted = call_llvm(builder, "fmuladd", x, each(1 / math.log(2)), magic)
-        rest = call_llvm(builder, "fmuladd", x, each(1 / math.log(2)), builder.fsub(magic, shifted))
+        negated = rounded(builder, builder.fsub(magic, rounded(builder, shifted)))
+        rest = call_llvm(builder, "fmuladd", x, each(1 / math.log(2)), negated)
         value = each(series[-1])
         for coefficient in (*series[-2:0:-1], 1.0):
             value = call_llvm(builder, "fmuladd", value, rest, each(coefficient))
