@@ -1,0 +1,22 @@
+"""Modules that have moved, under the names that an earlier release's pickles give them."""
+
+import sys
+from importlib import import_module
+from types import ModuleType
+
+
+class _Forward(ModuleType):
+    home: str
+
+    def __getattr__(self, name: str) -> object:
+        # Tools probe every loaded module for attributes, and only a class is worth the import.
+        if not name[0].isupper():
+            raise AttributeError(name)
+        return getattr(import_module(self.home), name)
+
+
+def forward(package: str, **homes: str) -> None:
+    """Let each former module of `package` give the classes of its home within that package."""
+    for former, home in homes.items():
+        module = sys.modules[f"{package}.{former}"] = _Forward(f"{package}.{former}")
+        module.home = f"{package}.{home}"
