@@ -6,18 +6,18 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Mapping
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from mixtura._archive import Archive
+from mixtura._checks import Seed, check_count, generator, is_count, saved_seed
 from mixtura._files import PathLike
 from mixtura._progress import Progress
 from mixtura.attention.estimators import ESTIMATORS
@@ -77,7 +77,7 @@ class AttentionEstimator(BaseEstimator):
     n_iter_no_change: int | None
     checkpoint: PathLike | None
     device: str
-    random_state: Any
+    random_state: Seed
     verbose: bool
     history_: list[dict[str, Any]]
     _network: Any
@@ -107,9 +107,7 @@ class AttentionEstimator(BaseEstimator):
             value = getattr(self, name)
             if value is None and name in ("max_epochs", "check_every", "n_iter_no_change"):
                 continue
-            if not isinstance(value, Integral) or not low <= int(value) <= high:
-                limits = f"from {low} to {high}" if high < math.inf else f"of at least {low}"
-                raise ValueError(f"{name} must be a whole number {limits}, not {value!r}")
+            check_count(value, name, low, high)
         if self.method not in ESTIMATORS:
             raise ValueError(f"method must be 'wake-sleep' or 'variational', not {self.method!r}")
         if self.method == "wake-sleep" and self.n_samples < 2:
@@ -143,9 +141,9 @@ class AttentionEstimator(BaseEstimator):
         if self.checkpoint is None or not os.path.exists(self.checkpoint):
             if self.checkpoint is not None:
                 os.stat(os.path.dirname(os.path.abspath(self.checkpoint)))
-            if isinstance(self.random_state, np.random.Generator):
-                return int(self.random_state.integers(2**31)), None
-            return int(check_random_state(self.random_state).randint(2**31)), None
+            if is_count(self.random_state, 0, 2**32 - 1):  # The published runs drew it so.
+                return int(np.random.RandomState(self.random_state).randint(2**31)), None
+            return int(generator(self.random_state).integers(2**31)), None
         saved = Archive.read(self.checkpoint)
         run, theirs = saved.meta.get("run"), saved.meta.get("parameters")
         if (saved.kind, saved.version) != (self._KIND, self._FORMAT_VERSION) or not (
@@ -227,8 +225,7 @@ class AttentionEstimator(BaseEstimator):
 
     def _parameters(self) -> dict[str, Any]:
         parameters = {n: value for n, value in self.get_params().items() if n not in _LOCAL}
-        if not isinstance(self.random_state, Integral):
-            parameters["random_state"] = None
+        parameters["random_state"] = saved_seed(self.random_state)
         return parameters
 
     def _archive(self, weights: Mapping[str, np.ndarray], history: list[Any]) -> Archive:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from mixtura._archive import Archive
+from mixtura._checks import Seed
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
 from mixtura.attention.backbone import Backbone
@@ -103,7 +104,7 @@ class AttentionCaptioner(AttentionEstimator):
         n_iter_no_change: int | None = 3,
         checkpoint: PathLike | None = None,
         device: str = "cpu",
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: bool = False,
     ) -> None:
         self.backbone = backbone

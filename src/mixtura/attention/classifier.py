@@ -14,6 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from mixtura._archive import Archive
+from mixtura._checks import Seed
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
 from mixtura.attention.base import AttentionEstimator, in_batches
@@ -131,7 +132,7 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
         n_iter_no_change: int | None = 10,
         checkpoint: PathLike | None = None,
         device: str = "cpu",
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: bool = False,
     ) -> None:
         self.n_glimpses = n_glimpses

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mixtura._archive import Archive
+from mixtura._checks import Seed, check_count, finite_array, generator
 from mixtura._files import PathLike
 from mixtura.core import covariance
 from mixtura.core.buffers import frozen
@@ -148,14 +148,13 @@ class Mixture:
         """A copy of X (n, d) with each missing cell replaced by its mean given the row's others."""
         return self._infer(X, "completed", n_jobs)
 
-    def sample(self, n: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    def sample(self, n: int = 1, random_state: Seed = None) -> tuple[np.ndarray, np.ndarray]:
         """Draw n independent rows. Return them, (n, d), and their components, (n,).
 
         `random_state` is a seed, a NumPy generator or None.
         """
-        if not isinstance(n, Integral) or n < 0:
-            raise ValueError(f"the number of rows must be a non-negative integer, not {n!r}")
-        rng = np.random.default_rng(random_state)
+        check_count(n, "the number of rows", least=0)
+        rng = generator(random_state)
         labels = rng.choice(self.n_components, n, p=self._weights)
         X = rng.standard_normal((n, self.n_features))
         roots = self._each(self._roots)
@@ -279,14 +278,3 @@ class Mixture:
             "covariance type": self._kind,
             "parameters": self.n_parameters,
         }
-
-
-def finite_array(values: ArrayLike, name: str) -> np.ndarray:
-    """A float64 copy of the parameter `name`."""
-    try:
-        array = np.asarray(values).astype(np.float64, casting="same_kind")
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be an array of real numbers") from error
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} must be finite")
-    return array

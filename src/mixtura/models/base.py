@@ -1,7 +1,6 @@
 """What the flat and the deep estimator do alike."""
 
 from copy import copy
-from numbers import Integral
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator, DensityMixin
@@ -19,9 +18,3 @@ class MixtureEstimator(DensityMixin, BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "client": None}
-
-
-def check_n_samples(n_samples: Any) -> None:
-    """Raise unless `n_samples` is a number of rows to draw."""
-    if not isinstance(n_samples, Integral) or int(n_samples) < 1:
-        raise ValueError(f"n_samples must be an integer >= 1, not {n_samples!r}")

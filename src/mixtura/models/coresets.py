@@ -6,12 +6,11 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-import numpy as np
-
+from mixtura._checks import Seed, check_count, generator
 from mixtura._parallel import limited_threads, ordered_map
 from mixtura._progress import Progress, silent
 from mixtura.core.coreset.merge_tree import MergeTree, Plan
-from mixtura.core.coreset.value import Coreset, check_count
+from mixtura.core.coreset.value import Coreset
 from mixtura.io.tables.chunks import Chunk, Shard, Source, read_here, rechunk
 from mixtura.io.tables.sources import as_source
 
@@ -24,7 +23,7 @@ def build_coreset(
     *,
     n_components: int = 10,
     sample_weight: Any = None,
-    random_state: Any = None,
+    random_state: Seed = None,
     client: Any = None,
     n_jobs: int | None = None,
     progress: Progress | None = None,
@@ -79,11 +78,9 @@ def default_size(n_components: int, n_features: int) -> int:
     return max(min(wanted, (1 << 22) // n_features), 10 * n_components)
 
 
-def make_plan(size: int, n_components: int, random_state: Any) -> Plan:
+def make_plan(size: int, n_components: int, random_state: Seed) -> Plan:
     """A plan from a user's arguments."""
-    if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(2**31, size=4)
-    seed = int(np.random.default_rng(random_state).integers(2**53))
+    seed = int(generator(random_state).integers(2**53))
     return Plan(check_count(size, "size"), check_count(n_components, "n_components"), seed)
 
 

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from mixtura._checks import generator
 from mixtura._progress import Progress, silent
 from mixtura.core import covariance
 from mixtura.core.columns import default_floor, rounding_steps
 from mixtura.core.mixture import Mixture
 from mixtura.models.diagnosis import warn_about
 from mixtura.models.gaussian.estimator import GaussianMixture
-from mixtura.models.gaussian.options import check_parameters, generator
+from mixtura.models.gaussian.options import check_parameters
 from mixtura.models.gaussian.saving import SCORES
 from mixtura.models.intake.rows import Table, read_table, set_features
 

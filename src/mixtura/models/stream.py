@@ -7,10 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from mixtura._archive import Archive
+from mixtura._checks import Seed, check_count
 from mixtura._files import PathLike
 from mixtura._parallel import ordered_map
 from mixtura.core.coreset.merge_tree import MergeTree, Plan
-from mixtura.core.coreset.value import Coreset, check_count, check_names
+from mixtura.core.coreset.value import Coreset, check_names
 from mixtura.io.tables.chunks import Chunk, copy_of, join, rechunk
 from mixtura.io.tables.frames import as_chunk, feature_names
 from mixtura.models.coresets import default_size, finish, make_plan
@@ -43,7 +44,7 @@ class CoresetStream:
     _FORMAT_VERSION = 1
 
     def __init__(
-        self, size: int | None = None, *, n_components: int = 10, random_state: Any = None
+        self, size: int | None = None, *, n_components: int = 10, random_state: Seed = None
     ) -> None:
         self._sized = size is not None
         self._tree = MergeTree(make_plan(1 if size is None else size, n_components, random_state))

@@ -1,12 +1,12 @@
 """`KarklinLewickiPrior`: a patch prior whose covariance varies continuously."""
 
 from dataclasses import replace
-from numbers import Integral
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mixtura._archive import Archive
+from mixtura._checks import check_count, generator
 from mixtura._extras import require
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
@@ -88,22 +88,16 @@ class KarklinLewickiPrior:
         progress : callable, optional
             Called as (stage, done, total or None).
         """
-        limits = {
-            "n_features": (n_features, _COEFFICIENTS, _MAX_FEATURES),
-            "n_units": (n_units, 1, n_features),
-            "steps": (steps, 1, None),
-            "n_patches": (n_patches, 1, _MAX_PATCHES),
-            "network_steps": (network_steps, 1, None),
-        }
-        for name, (value, least, most) in limits.items():
-            if not isinstance(value, Integral) or not least <= value <= (most or value):
-                span = f"from {least} to {most:,}" if most else f"of at least {least}"
-                raise ValueError(f"{name} must be an integer {span}, not {value!r}")
+        check_count(n_features, "n_features", _COEFFICIENTS, _MAX_FEATURES)
+        check_count(n_units, "n_units", most=n_features)
+        check_count(steps, "steps")
+        check_count(n_patches, "n_patches", most=_MAX_PATCHES)
+        check_count(network_steps, "network_steps")
         require("torch", extra="torch", purpose="learning a Karklin-Lewicki prior")
         from mixtura.training.karklin_lewicki_learning import learn_model, learn_network
         from mixtura.training.tiles import TileBank
 
-        rng, progress = np.random.default_rng(random_state), progress or silent
+        rng, progress = generator(random_state), progress or silent
         bank = TileBank.collect(images, 1, rng, progress=progress)
         exact = learn_model(bank, n_features, n_units, steps, rng, progress)
         step = learn_network(exact, bank, n_patches, network_steps, rng, progress)

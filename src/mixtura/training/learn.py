@@ -4,11 +4,9 @@ import math
 import os
 import warnings
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
-import numpy as np
-
+from mixtura._checks import check_count, generator
 from mixtura._extras import installed, require
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
@@ -86,8 +84,10 @@ def learn_prior(
     """
     progress = progress or silent
     presets = [presets] if isinstance(presets, str) else list(presets)
-    _check_counts(0, gate_steps=gate_steps, tune_steps=tune_steps)
-    _check_counts(1, n_patches=n_patches, batch_size=batch_size)
+    check_count(gate_steps, "gate_steps", least=0)
+    check_count(tune_steps, "tune_steps", least=0)
+    check_count(n_patches, "n_patches")
+    check_count(batch_size, "batch_size")
     _check_shape(channels, n_components, layers, scales)
     for preset in presets:
         check_preset(preset)
@@ -116,7 +116,7 @@ def learn_prior(
 
         open_device(device)  # Before the slow part.
 
-    rng = np.random.default_rng(random_state)
+    rng = generator(random_state)
     bank = TileBank.collect(images, channels, rng, scales, progress)
     settings: dict[str, Any] = {"scales": list(scales), "random_state": random_state}
     if prior is None:
@@ -141,12 +141,6 @@ def learn_prior(
     )
 
 
-def _check_counts(least: int, **counts: object) -> None:
-    for name, count in counts.items():
-        if not isinstance(count, Integral) or int(count) < least:
-            raise ValueError(f"{name} must be an integer of at least {least}, not {count!r}")
-
-
 def _check_shape(
     channels: int | None,
     n_components: int | None,
@@ -156,7 +150,7 @@ def _check_shape(
     if channels not in (None, 1, 3):
         raise ValueError(f"channels must be 1 or 3, not {channels!r}")
     if n_components is not None:
-        _check_counts(1, n_components=n_components)
+        check_count(n_components, "n_components")
     if (n_components or math.prod(layers or ())) > _MAX_COMPONENTS:
         raise ValueError(f"a prior has at most {_MAX_COMPONENTS} components: lower n_components")
     if not len(scales) or not all(0 < scale <= 1 for scale in scales):

@@ -1,13 +1,13 @@
 """A coreset as an immutable value."""
 
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mixtura._archive import Archive
+from mixtura._checks import Seed, check_count, generator
 from mixtura._files import PathLike
 from mixtura.core.buffers import frozen, working_type
 
@@ -113,7 +113,7 @@ class Coreset:
         return self._names
 
     def compress(
-        self, size: int, *, n_components: int | None = None, random_state: Any = None
+        self, size: int, *, n_components: int | None = None, random_state: Seed = None
     ) -> "Coreset":
         """A coreset of the same table with `size` points, or all of these if there are no more."""
         # Imported here so that opening a coreset does not load the compiler.
@@ -121,7 +121,7 @@ class Coreset:
 
         k = self._n_components if n_components is None else n_components
         size, k = check_count(size, "size"), check_count(k, "n_components")
-        return self._drawn(sample, size, k, np.random.default_rng(random_state))
+        return self._drawn(sample, size, k, generator(random_state))
 
     def _thinned(self, size: int, rng: np.random.Generator) -> "Coreset":
         """A quicker `compress`, for a coreset that will be compressed again."""
@@ -220,17 +220,6 @@ class Coreset:
             "built for components": self._n_components,
         }
         return summary | ({"columns": list(self._names)} if self._names else {})
-
-
-def check_count(value: Any, name: str, least: int = 1) -> int:
-    """`value` as an int, which must be at least `least`."""
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) < 2**62
-    ):
-        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
-    return int(value)
 
 
 def check_names(names: Any, width: int) -> tuple[str, ...] | None:

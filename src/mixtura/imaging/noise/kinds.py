@@ -10,6 +10,8 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
+from mixtura._checks import Seed, generator
+
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
 
@@ -29,7 +31,7 @@ class Noise(ABC):
     sigma: Any
 
     @abstractmethod
-    def sample(self, clean: ArrayLike, random_state: Any = None) -> np.ndarray:
+    def sample(self, clean: ArrayLike, random_state: Seed = None) -> np.ndarray:
         """Return `clean` with this noise on it, as float64."""
 
     @abstractmethod
@@ -85,10 +87,10 @@ class GaussianNoise(Noise):
         listed = ", ".join(f"{value:.4g}" for value in np.ravel(self.sigma))
         return f"GaussianNoise(sigma={f'[{listed}]' if np.ndim(self.sigma) else listed})"
 
-    def sample(self, clean: ArrayLike, random_state: Any = None) -> np.ndarray:
+    def sample(self, clean: ArrayLike, random_state: Seed = None) -> np.ndarray:
         """Return `clean` with this noise on it, as float64."""
         shape = np.shape(clean)
-        white = np.random.default_rng(random_state).standard_normal(shape)
+        white = generator(random_state).standard_normal(shape)
         return np.asarray(clean) + self._aligned(shape) * white
 
     def variance(self, clean: np.ndarray) -> np.ndarray | float:
@@ -148,9 +150,9 @@ class PoissonGaussianNoise(Noise):
         offset = f", offset={self.offset:.6g}" if self.offset else ""
         return f"PoissonGaussianNoise(gain={self.gain:.4g}, sigma={self.sigma:.4g}{offset})"
 
-    def sample(self, clean: ArrayLike, random_state: Any = None) -> np.ndarray:
+    def sample(self, clean: ArrayLike, random_state: Seed = None) -> np.ndarray:
         """Return `clean` with this noise on it, as float64."""
-        rng = np.random.default_rng(random_state)
+        rng = generator(random_state)
         counts = rng.poisson(self._photons(np.asarray(clean)))
         return self.offset + self.gain * counts + self.sigma * rng.standard_normal(np.shape(counts))
 
@@ -222,12 +224,12 @@ class CorrelatedNoise(Noise):
         height, width = self.kernel.shape[:2]
         return f"CorrelatedNoise(sigma={self.sigma:.4g}, kernel=<{height} x {width}>)"
 
-    def sample(self, clean: ArrayLike, random_state: Any = None) -> np.ndarray:
+    def sample(self, clean: ArrayLike, random_state: Seed = None) -> np.ndarray:
         """Return `clean` with this noise on it, as float64."""
         shape = np.shape(clean)
         kernels, mixing = self._sources(shape)
         height, width = np.add(shape[:2], kernels.shape[:2]) - 1
-        white = np.random.default_rng(random_state).standard_normal((height, width, len(mixing)))
+        white = generator(random_state).standard_normal((height, width, len(mixing)))
         sources = scipy.signal.fftconvolve(white, kernels, axes=(0, 1), mode="valid")
         return np.asarray(clean) + (sources @ mixing.T).reshape(shape)
 
@@ -310,7 +312,7 @@ class ClippedNoise(Noise):
         """The standard deviation before clipping."""
         return self.noise.sigma
 
-    def sample(self, clean: ArrayLike, random_state: Any = None) -> np.ndarray:
+    def sample(self, clean: ArrayLike, random_state: Seed = None) -> np.ndarray:
         """Return `clean` with this noise on it, as float64."""
         return np.clip(self.noise.sample(clean, random_state), self.low, self.high)
 

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mixtura._checks import Seed, generator
 from mixtura.imaging.operators.conjugate import conjugate_gradients
 
 #: ``step(observed, weights, guess, tie)`` is the x that minimises
@@ -181,7 +181,7 @@ def real_array(values: ArrayLike) -> np.ndarray:
 
 
 def check_adjoint(
-    operator: Operator, shape: tuple[int, ...], *, tolerance: float = 1e-4, random_state: Any = 0
+    operator: Operator, shape: tuple[int, ...], *, tolerance: float = 1e-4, random_state: Seed = 0
 ) -> float:
     """Check that ``<A x, y> = <x, A' y>`` for random x and y.
 
@@ -210,7 +210,7 @@ def check_adjoint(
     >>> mx.check_adjoint(mx.Downsample(2) @ mx.Blur.gaussian(1), (26, 26, 3)) < 1e-9
     True
     """
-    rng = np.random.default_rng(random_state)
+    rng = generator(random_state)
     differences, sizes = [], []
     for _ in range(3):
         scene = rng.standard_normal(shape)

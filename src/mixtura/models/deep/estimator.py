@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Sequence
 from copy import copy
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -11,16 +10,15 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from mixtura._archive import Archive
+from mixtura._checks import Seed, check_count, generator
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
 from mixtura.core.deep.search import Search
 from mixtura.core.mixture import Mixture
-from mixtura.models.base import MixtureEstimator, check_n_samples
-from mixtura.models.deep import data as _deep_data
-from mixtura.models.deep import options
-from mixtura.models.deep import saving as _deep_saving
+from mixtura.models.base import MixtureEstimator
+from mixtura.models.deep import options, saving
+from mixtura.models.deep.data import positive, read, require_complete
 from mixtura.models.deep.fitting import Fitting, State
-from mixtura.models.gaussian.options import generator
 from mixtura.models.intake.rows import chunks_for
 
 _SCORED_CELLS = 1 << 24
@@ -135,7 +133,7 @@ class DeepGaussianMixture(MixtureEstimator):
         learning_rate: float = 0.7,
         checkpoint: PathLike | None = None,
         warm_start: bool = False,
-        random_state: Any = None,
+        random_state: Seed = None,
         n_jobs: int | None = None,
         client: Any = None,
         verbose: int = 0,
@@ -196,7 +194,7 @@ class DeepGaussianMixture(MixtureEstimator):
         check_is_fitted(self)
         total = weight = 0.0
         for chunk in chunks_for(self, X, sample_weight):
-            rows, weights = _deep_data.positive(*chunk)
+            rows, weights = positive(*chunk)
             total += weights @ self._on_rows(self._exact_density, rows) if len(rows) else 0
             weight += weights.sum()
         if weight == 0:
@@ -230,13 +228,13 @@ class DeepGaussianMixture(MixtureEstimator):
         """Each path's posterior probability for each row, (n, n_paths_)."""
         mixture = self.mixture_
         chunks = chunks_for(self, X)
-        rows = (_deep_data.positive(rows, None)[0] for rows, _ in chunks)
+        rows = (positive(rows, None)[0] for rows, _ in chunks)
         return np.concatenate([mixture.responsibilities(r, n_jobs=self.n_jobs) for r in rows])
 
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Draw rows in random order. Return them, (n, d), and their paths' numbers, (n,)."""
         check_is_fitted(self)
-        check_n_samples(n_samples)
+        check_count(n_samples, "n_samples")
         points, paths = self._model.sample(n_samples, generator(self.random_state))
         numbers = np.ravel_multi_index(tuple(paths.T), self._model.widths)
         return self._whitening.restore(points), numbers
@@ -244,9 +242,7 @@ class DeepGaussianMixture(MixtureEstimator):
     def to_mixture(self, n_components: int | None = None) -> Mixture:
         """Fold every path, or the `n_components` heaviest, into a flat mixture, in their order."""
         check_is_fitted(self)
-        count = self.n_paths_ if n_components is None else n_components
-        if not isinstance(count, Integral) or count < 1:
-            raise ValueError(f"n_components must be None or an integer >= 1, not {count!r}")
+        count = self.n_paths_ if n_components is None else check_count(n_components, "n_components")
         most = min(options.MAX_EXACT_PATHS, options.MAX_CELLS // (self.n_features_in_ + 1) ** 2)
         if min(count, self.n_paths_) > most:
             raise ValueError(
@@ -263,29 +259,29 @@ class DeepGaussianMixture(MixtureEstimator):
     def save(self, path: PathLike) -> None:
         """Write a file that `mixtura.load` opens."""
         check_is_fitted(self)
-        _deep_saving.to_archive(self).write(path)
+        saving.to_archive(self).write(path)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
 
     def _fit(self, X: Any, sample_weight: Any, X_val: Any, progress: Progress) -> None:
-        checkpoint = _deep_saving.read_checkpoint(self)
+        checkpoint = saving.read_checkpoint(self)
         seed = int(generator(self.random_state).integers(1 << 53))
         if checkpoint is not None:
-            seed = _deep_saving.seed_of(checkpoint)
+            seed = saving.seed_of(checkpoint)
         rng = np.random.default_rng([0, seed])
-        data = _deep_data.read(self, X, sample_weight, X_val, rng, progress)
+        data = read(self, X, sample_weight, X_val, rng, progress)
         fitting = Fitting(self, data, progress)
         mark = [data.fingerprint(), data.held_out is not None] if self.checkpoint else []
         if checkpoint is not None:
-            state = _deep_saving.resume(self, checkpoint, mark, len(data.rows))
+            state = saving.resume(self, checkpoint, mark, len(data.rows))
         else:
             warm = self.warm_start and self.__sklearn_is_fitted__()
             state = fitting.start(seed, (self._model, self._whitening) if warm else None)
         for _ in fitting.rounds(state):
             if self.checkpoint is not None:
                 self._adopt(state, False, fitting.m_step)
-                _deep_saving.to_archive(self, (state, mark)).write(self.checkpoint)
+                saving.to_archive(self, (state, mark)).write(self.checkpoint)
             progress("Passes of EM", len(state.objectives), fitting.limit(state))
         converged = fitting.converged(state) or fitting.m_step == "stochastic"
         self._adopt(state, converged, fitting.m_step)
@@ -315,14 +311,14 @@ class DeepGaussianMixture(MixtureEstimator):
     def _on_rows(self, function: Callable[[np.ndarray], np.ndarray], X: np.ndarray) -> np.ndarray:
         if X.shape[1] != self.n_features_in_:
             raise ValueError(f"X has {X.shape[1]} columns, and the model {self.n_features_in_}")
-        _deep_data.require_complete(X)
+        require_complete(X)
         step, whiten = max(1, _SCORED_CELLS // (X.shape[1] + 16)), self._whitening.rows
         blocks = (whiten(X[i : i + step], self._model.dtype) for i in range(0, len(X), step))
         return np.concatenate([function(rows) for rows in blocks])
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> Self:
-        return _deep_saving.from_archive(cls, archive)
+        return saving.from_archive(cls, archive)
 
     def _summary(self) -> dict[str, object]:
         summary: dict[str, object] = {

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from mixtura._checks import is_count
 from mixtura.core.deep.em import M_STEPS
 from mixtura.core.deep.search import SEARCHES, Search
 from mixtura.core.deep.start import STARTS
-from mixtura.models.gaussian.options import check_common, is_count, require_valid
+from mixtura.models.gaussian.options import check_common, require_valid
 
 #: The most paths that are ever visited one by one, or given a weight each.
 MAX_EXACT_PATHS = 1 << 20

@@ -2,16 +2,15 @@
 
 import os
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from mixtura._archive import Archive
+from mixtura._checks import finite_array, saved_seed
 from mixtura._loading import load
 from mixtura.core.deep.mixture import DeepMixture
 from mixtura.core.deep.whitening import Whitening
-from mixtura.core.mixture import finite_array
 from mixtura.models.deep import options
 from mixtura.models.deep.fitting import State
 from mixtura.models.intake.rows import set_features
@@ -129,8 +128,7 @@ def _parameters(estimator: Any) -> dict[str, Any]:
     """The parameters as JSON has them, less those that belong to one process or machine."""
     parameters = estimator.get_params()
     del parameters["client"], parameters["checkpoint"]
-    if not isinstance(estimator.random_state, Integral):
-        parameters["random_state"] = None
+    parameters["random_state"] = saved_seed(estimator.random_state)
     return {name: np.asarray(value).tolist() for name, value in parameters.items()}
 
 

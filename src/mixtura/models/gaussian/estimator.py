@@ -11,16 +11,17 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from mixtura._archive import Archive
+from mixtura._checks import Seed, check_count, generator
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
 from mixtura.core import covariance
 from mixtura.core.em.loop import Fit
 from mixtura.core.mixture import Mixture
-from mixtura.models.base import MixtureEstimator, check_n_samples
+from mixtura.models.base import MixtureEstimator
 from mixtura.models.diagnosis import warn_about
-from mixtura.models.gaussian import saving as _saving
+from mixtura.models.gaussian import saving
 from mixtura.models.gaussian.fitting import Fitting, stand_ins
-from mixtura.models.gaussian.options import check_parameters, generator
+from mixtura.models.gaussian.options import check_parameters
 from mixtura.models.intake.rows import Table, checked_rows, chunks_for, read_table
 
 
@@ -111,7 +112,7 @@ class GaussianMixture(MixtureEstimator):
         weights_init: Any = None,
         means_init: Any = None,
         precisions_init: Any = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         warm_start: bool = False,
         verbose: int = 0,
         verbose_interval: int = 10,
@@ -240,12 +241,12 @@ class GaussianMixture(MixtureEstimator):
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Draw rows in random order. Return them, (n, d), and their components, (n,)."""
         mixture = self.mixture_
-        check_n_samples(n_samples)
+        check_count(n_samples, "n_samples")
         return mixture.sample(n_samples, generator(self.random_state))
 
     def save(self, path: PathLike) -> None:
         """Write a file that `mixtura.load` opens. `partial_fit` can go on from it."""
-        _saving.to_archive(self).write(path)
+        saving.to_archive(self).write(path)
 
     def __sklearn_is_fitted__(self) -> bool:
         return all(hasattr(self, name) for name in ("weights_", "means_", "covariances_"))
@@ -314,7 +315,7 @@ class GaussianMixture(MixtureEstimator):
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> Self:
-        return _saving.from_archive(cls, archive)
+        return saving.from_archive(cls, archive)
 
     def _summary(self) -> dict[str, object]:
         summary = self.mixture_._summary()

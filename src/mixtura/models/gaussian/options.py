@@ -4,15 +4,15 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 
+from mixtura._checks import check_count, finite_array, is_count
 from mixtura._parallel import thread_count
 from mixtura.core import covariance
-from mixtura.core.mixture import Mixture, finite_array
+from mixtura.core.mixture import Mixture
 from mixtura.core.start.sample import METHODS
 
 _LEAST = {
@@ -34,7 +34,7 @@ def check_parameters(model: Any) -> None:
     """Raise a ValueError that names the first parameter with a value that it cannot take."""
     check_common(model, _LEAST, _CHOICES)
     size = model.coreset_size
-    valid = size is None or (isinstance(size, Integral) and size >= model.n_components)
+    valid = size is None or is_count(size, model.n_components)
     require_valid(model, "coreset_size", valid, "None or an integer >= n_components")
 
 
@@ -44,7 +44,7 @@ def check_common(
     """Check a flat or deep model's counts, its choices, and the parameters that both have."""
     require = partial(require_valid, model)
     for name, bound in least.items():
-        require(name, is_count(getattr(model, name), bound), f"an integer >= {bound}")
+        check_count(getattr(model, name), name, bound)
     for name, allowed in choices.items():
         value = getattr(model, name)
         require(name, isinstance(value, str) and value in allowed, f"one of {allowed}")
@@ -60,11 +60,6 @@ def require_valid(model: Any, name: str, valid: bool, wanted: str) -> None:
         raise ValueError(f"{name} must be {wanted}, not {getattr(model, name)!r}")
 
 
-def is_count(value: Any, least: int) -> bool:
-    """Whether `value` is an integer of at least `least`."""
-    return isinstance(value, Integral) and int(value) >= least
-
-
 def _is_floor(value: Any) -> bool:
     if isinstance(value, str):
         return value == "auto"
@@ -72,15 +67,6 @@ def _is_floor(value: Any) -> bool:
     if floor.dtype.kind not in "iuf" or floor.ndim > 1:
         return False
     return bool(((floor >= 0) & (floor < math.inf)).all())
-
-
-def generator(random_state: Any) -> np.random.Generator:
-    """A generator by scikit-learn's rules, under which None follows ``numpy.random.seed``."""
-    if isinstance(random_state, np.random.Generator):
-        return random_state
-    if isinstance(random_state, Integral) and int(random_state) >= 0:
-        return np.random.default_rng(int(random_state))
-    return np.random.default_rng(check_random_state(random_state).randint(2**31, size=4))
 
 
 @dataclass(frozen=True)

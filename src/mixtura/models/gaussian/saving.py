@@ -1,13 +1,13 @@
 """`GaussianMixture` to and from the contents of a model file."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from mixtura._archive import Archive
+from mixtura._checks import finite_array, saved_seed
 from mixtura.core.em.loop import Fit
-from mixtura.core.mixture import Mixture, finite_array
+from mixtura.core.mixture import Mixture
 from mixtura.models.gaussian.options import check_parameters
 from mixtura.models.intake.rows import set_features
 
@@ -32,8 +32,7 @@ def to_archive(model: Any) -> Archive:
         if (values := parameters.pop(name)) is not None:
             arrays[name] = finite_array(values, name)
     del parameters["client"]
-    if not isinstance(model.random_state, Integral):
-        parameters["random_state"] = None
+    parameters["random_state"] = saved_seed(model.random_state)
     if not isinstance(model.reg_covar, str):
         parameters["reg_covar"] = np.asarray(model.reg_covar).tolist()
     meta = {

@@ -1,0 +1,57 @@
+"""Checks on arguments, and the one policy for seeds."""
+
+import math
+from numbers import Integral
+from typing import TypeGuard
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+Seed = int | np.random.Generator | np.random.RandomState | None
+
+# Counts reach kernels as 64-bit integers, with room to add to them.
+_LARGEST_COUNT = 2**62
+
+
+def is_count(value: object, least: int = 1, most: float = math.inf) -> TypeGuard[int]:
+    """Whether `value` is an integer from `least` to `most`."""
+    return isinstance(value, Integral) and least <= int(value) <= min(most, _LARGEST_COUNT)
+
+
+def check_count(value: object, name: str, least: int = 1, most: float = math.inf) -> int:
+    """The argument `name` as an int, which must be from `least` to `most`."""
+    if not is_count(value, least, most):
+        span = f"from {least} to {most:,}" if most < math.inf else f"of at least {least}"
+        raise ValueError(f"{name} must be an integer {span}, not {value!r}")
+    return int(value)
+
+
+def finite_array(values: ArrayLike, name: str) -> np.ndarray:
+    """A float64 copy of the argument `name`."""
+    try:
+        array = np.asarray(values).astype(np.float64, casting="same_kind")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of real numbers") from error
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite")
+    return array
+
+
+def generator(random_state: Seed) -> np.random.Generator:
+    """The generator for a user's `random_state`. None follows ``numpy.random.seed``."""
+    if random_state is None or random_state is np.random:
+        random_state = np.random.mtrand._rand
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**31, size=4))
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            "random_state must be None, an integer of at least 0, or a NumPy generator, not "
+            f"{random_state!r}"
+        ) from error
+
+
+def saved_seed(random_state: Seed) -> int | None:
+    """What a model file keeps of `random_state`. A generator belongs to one process."""
+    return int(random_state) if isinstance(random_state, Integral) else None
