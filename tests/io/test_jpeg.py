@@ -9,6 +9,7 @@ from photographs import as_jpeg, photograph
 from PIL import Image
 from scipy import fft
 
+from mixtura.io.images import jpeg
 from mixtura.io.images.jpeg import read_jpeg
 
 COLOUR = photograph(colour=True)
@@ -53,7 +54,17 @@ def test_a_damaged_file_is_read_or_refused(progressive, changes):
     for position, value in changes:
         data[position % len(data)] = value
     with suppress(ValueError):
-        jpeg = read_jpeg(bytes(data))
-        for component in jpeg.components:
+        found = read_jpeg(bytes(data))
+        for component in found.components:
             covered = np.multiply(component.levels.shape[:2], component.reduction) * 8
-            assert (covered >= jpeg.shape).all()
+            assert (covered >= found.shape).all()
+
+
+@pytest.mark.parametrize("argument", [5, 8], ids=["tables", "blocks"])
+def test_an_index_out_of_range_in_the_decoder_is_an_error(monkeypatch, argument):
+    def with_a_short_array(*arguments, decode=jpeg.decode_scan):
+        decode(*arguments[:argument], arguments[argument][:1], *arguments[argument + 1 :])
+
+    monkeypatch.setattr(jpeg, "decode_scan", with_a_short_array)
+    with pytest.raises(ValueError, match="damaged"):
+        read_jpeg(as_jpeg(COLOUR))

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,14 +32,20 @@ class _Cache(FunctionCache):
         self._cache_file = IndexDataCacheFile(self.cache_path, self._impl.filename_base, stamp)
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any], boundscheck: bool = False) -> Callable[..., Any]:
     """Compile a loop that Python calls, and cache it on disk if anywhere is writable."""
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(boundscheck=boundscheck, **_OPTIONS)(function)
     with suppress(RuntimeError):  # Neither the install nor the user's cache folder can be written.
         compiled._cache = _Cache(function)
     return compiled
 
 
-def helper(function: Callable[..., Any]) -> Callable[..., Any]:
+def helper(function: Callable[..., Any], boundscheck: bool = False) -> Callable[..., Any]:
     """Compile a function that only kernels call. It is inlined, and cached as part of them."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    inlined = {"no_cpython_wrapper": True, "forceinline": True}
+    return numba.njit(boundscheck=boundscheck, **inlined, **_OPTIONS)(function)
+
+
+# For code whose indices come from a user's file: one that is out of range raises an IndexError.
+checked_kernel = partial(kernel, boundscheck=True)
+checked_helper = partial(helper, boundscheck=True)

@@ -1,44 +1,42 @@
 """Huffman decoding of a JPEG scan, sequential or progressive (ITU-T T.81, annexes F and G)."""
 
-from typing import Any
-
 import numpy as np
 
-from mixtura._kernels.jit import helper, kernel
+from mixtura._kernels.jit import checked_helper, checked_kernel
 
 #: The entries of `state`: the next bit, blocks left in a run of empty ones, and the DC predictors.
 POSITION, EMPTY_RUN, PREDICTORS = 0, 1, 2
 
 
-@helper
-def _peek(data: np.ndarray, position: int) -> Any:
+@checked_helper
+def _peek(data: np.ndarray, position: int) -> np.int64:
     """The 16 bits from `position` on. `data` ends in three spare bytes, read again for ever."""
     at = min(position >> 3, len(data) - 3)
     window = (np.int64(data[at]) << 16) | (np.int64(data[at + 1]) << 8) | np.int64(data[at + 2])
     return (window >> (8 - (position & 7))) & 0xFFFF
 
 
-@helper
+@checked_helper
 def _bits(data: np.ndarray, state: np.ndarray, count: int) -> int:
     value = _peek(data, state[POSITION]) >> (16 - count)
     state[POSITION] += count
     return value
 
 
-@helper
+@checked_helper
 def _signed(data: np.ndarray, state: np.ndarray, count: int) -> int:
     value = _bits(data, state, count)
     return value if 2 * value >= 1 << count else value + 1 - (1 << count) if count else 0
 
 
-@helper
-def _symbol(data: np.ndarray, state: np.ndarray, tables: np.ndarray, table: int) -> Any:
+@checked_helper
+def _symbol(data: np.ndarray, state: np.ndarray, tables: np.ndarray, table: int) -> np.int64:
     entry = np.int64(tables[table, _peek(data, state[POSITION])])
     state[POSITION] += entry >> 8
     return entry & 0xFF
 
 
-@helper
+@checked_helper
 def _first_ac(
     data: np.ndarray,
     state: np.ndarray,
@@ -66,7 +64,7 @@ def _first_ac(
         k += 1
 
 
-@helper
+@checked_helper
 def _refine_ac(
     data: np.ndarray,
     state: np.ndarray,
@@ -102,7 +100,7 @@ def _refine_ac(
     state[EMPTY_RUN] = max(state[EMPTY_RUN] - 1, 0)
 
 
-@kernel
+@checked_kernel
 def decode_scan(
     data: np.ndarray,
     starts: np.ndarray,

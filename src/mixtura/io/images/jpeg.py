@@ -70,7 +70,7 @@ def read_jpeg(data: bytes) -> Jpeg:
             parser.take(marker, body, coded)
         return parser.result()
     except (IndexError, KeyError, ZeroDivisionError, struct.error) as error:
-        raise ValueError("its JPEG headers are damaged") from error
+        raise ValueError("its JPEG data are damaged") from error
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
