@@ -14,8 +14,8 @@ import numpy as np
 
 import mixtura as mx
 from mixtura.imaging.solver import splitting as schedules
-from mixtura.imaging.solver.terms import direct as denoising
 from mixtura.imaging.solver.terms import jpeg as quantisation
+from mixtura.imaging.solver.terms import noise as denoising
 
 # These fields are shares, and move by steps; the others move by factors.
 SHARES = {"carry": 0.15, "momentum": 0.15, "slack": 0.15, "power": 0.1}

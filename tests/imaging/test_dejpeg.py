@@ -6,7 +6,7 @@ from photographs import as_jpeg, photograph, psnr, to_bytes
 from PIL import Image, ImageOps
 
 import mixtura as mx
-from mixtura.imaging.solver import tiling
+from mixtura.imaging import tiling
 from mixtura.io.images.jpeg import read_jpeg
 
 CLEAN = photograph(75, 93, colour=True)

@@ -12,7 +12,7 @@ from photographs import photograph, psnr, to_bytes, with_noise
 from PIL import Image, ImageDraw
 
 import mixtura as mx
-from mixtura.imaging.solver import tiling
+from mixtura.imaging import tiling
 
 SIGMA = 20 / 255
 CLEAN = photograph()

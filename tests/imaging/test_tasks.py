@@ -9,8 +9,8 @@ from PIL import Image
 from scipy import ndimage
 
 import mixtura as mx
+from mixtura.imaging import tiling
 from mixtura.imaging.priors import step as prior_step
-from mixtura.imaging.solver import tiling
 
 CLEAN = photograph()
 COLOUR = photograph(colour=True)

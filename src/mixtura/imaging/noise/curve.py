@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mixtura.imaging.blocks import Blocks, cosine_transform, kurtosis
+from mixtura.imaging.cosine import cosine_transform
 from mixtura.imaging.intensity import IntensityMap
+from mixtura.imaging.noise.blocks import Blocks, kurtosis
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise, PoissonGaussianNoise, clipped_moments
 
 SIDE = 8

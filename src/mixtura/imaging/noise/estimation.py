@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mixtura._parallel import serial_blas
-from mixtura.imaging.blocks import Blocks
 from mixtura.imaging.intensity import IntensityMap, clipping_limits, sorted_sample
 from mixtura.imaging.layout import Layout, with_gaps
+from mixtura.imaging.noise.blocks import Blocks
 from mixtura.imaging.noise.curve import SIDE, NoiseCurve
 from mixtura.imaging.noise.gaps import Gaps
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise, PoissonGaussianNoise, clip_if_limited

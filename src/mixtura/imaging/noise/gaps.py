@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mixtura.imaging.blocks import Blocks
 from mixtura.imaging.intensity import IntensityMap
+from mixtura.imaging.noise.blocks import Blocks
 from mixtura.imaging.noise.curve import NoiseCurve
 
 _FLAT_SHARE = 0.08

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from mixtura.imaging.blocks import Blocks, cosine_basis, cosine_transform, kurtosis
+from mixtura.imaging.cosine import cosine_basis, cosine_transform
 from mixtura.imaging.intensity import IntensityMap
+from mixtura.imaging.noise.blocks import Blocks, kurtosis
 from mixtura.imaging.noise.kinds import CorrelatedNoise
 
 LARGE_SIDE = 16

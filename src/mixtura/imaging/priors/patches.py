@@ -7,7 +7,7 @@ import numpy as np
 from mixtura._kernels.patches.grid import AREA, SIDE, average_patches, cut_patches, patch_means
 from mixtura._memory import empty_floats
 from mixtura._parallel import split_range
-from mixtura.imaging.blocks import cosine_basis
+from mixtura.imaging.cosine import cosine_basis
 
 # Below this many rows of pixels, a second thread costs more than it saves.
 _GRAIN = 32

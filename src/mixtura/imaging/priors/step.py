@@ -8,7 +8,7 @@ import numpy as np
 from mixtura._files import PathLike
 from mixtura.imaging.priors.passes import Denoiser, Prior
 from mixtura.imaging.priors.patch_prior import BUNDLED, PatchPrior
-from mixtura.imaging.solver.tiling import Window, tiles
+from mixtura.imaging.tiling import Window, tiles
 
 # A patch is squared in float32, so a wild pixel is held back from the prior and added afterwards.
 _WILDEST = 100.0

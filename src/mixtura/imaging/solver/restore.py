@@ -18,9 +18,9 @@ from mixtura.imaging.operators.base import Composition, Identity, Operator
 from mixtura.imaging.operators.sampling import Bayer, Mask
 from mixtura.imaging.priors.passes import Prior
 from mixtura.imaging.priors.step import PriorStep, open_prior
-from mixtura.imaging.solver.terms.direct import denoise_frame
-from mixtura.imaging.solver.terms.linear import solve_frame
-from mixtura.imaging.solver.tiling import Window, bounding_window
+from mixtura.imaging.solver.terms.noise import denoise_frame
+from mixtura.imaging.solver.terms.operator import solve_frame
+from mixtura.imaging.tiling import Window, bounding_window
 
 NoiseLike = Noise | ArrayLike | None
 

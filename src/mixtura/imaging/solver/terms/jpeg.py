@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from mixtura._progress import Progress
-from mixtura.imaging.blocks import cosine_transform
+from mixtura.imaging.cosine import cosine_transform
 from mixtura.imaging.intensity import IntensityMap, sorted_sample
 from mixtura.imaging.layout import cast
 from mixtura.imaging.priors.step import PriorStep
 from mixtura.imaging.solver.splitting import alternate
-from mixtura.imaging.solver.tiling import Window, tiles
+from mixtura.imaging.tiling import Window, tiles
 from mixtura.io.images.jpeg import Component, Jpeg
 
 _TO_YCC = np.array(

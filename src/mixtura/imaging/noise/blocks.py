@@ -1,6 +1,5 @@
-"""Square blocks of an image and their cosine transforms."""
+"""The sample of square blocks in which an image's noise is measured."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from mixtura.imaging.cosine import cosine_basis, cosine_transform
 from mixtura.imaging.intensity import IntensityMap
 
 # A sample stays between these sizes, by overlapping the blocks or by spacing them out.
@@ -16,26 +16,6 @@ _MOST_VALUES = 1_200_000
 # With a smaller share of blocks that are not blank, an image is a drawing or a page of text.
 _LEAST_USABLE = 0.2
 _MOST_REPEATS = 0.6
-
-
-@functools.cache
-def cosine_basis(side: int, dtype: type = np.float32) -> np.ndarray:
-    """The orthonormal DCT-II, with one frequency a row."""
-    basis = np.cos(np.outer(np.arange(side), np.arange(side) + 0.5) * np.pi / side)
-    return (basis / np.linalg.norm(basis, axis=1, keepdims=True)).astype(dtype)
-
-
-@functools.cache
-def _block_basis(side: int) -> np.ndarray:
-    # One large product is quicker than two small ones a block.
-    return np.kron(cosine_basis(side), cosine_basis(side))
-
-
-def cosine_transform(blocks: np.ndarray, inverse: bool = False) -> np.ndarray:
-    """The 2-D DCT over the last two axes."""
-    side = blocks.shape[-1]
-    basis = _block_basis(side)
-    return (blocks.reshape(-1, side * side) @ (basis if inverse else basis.T)).reshape(blocks.shape)
 
 
 def kurtosis(coefficients: np.ndarray, weights: np.ndarray) -> float:

@@ -24,8 +24,8 @@ from mixtura.imaging.noise.kinds import (
 )
 from mixtura.imaging.priors.step import PriorStep
 from mixtura.imaging.solver.splitting import alternate
-from mixtura.imaging.solver.terms.linear import checked_variance
-from mixtura.imaging.solver.tiling import tiles
+from mixtura.imaging.solver.terms.operator import checked_variance
+from mixtura.imaging.tiling import tiles
 
 # On the priors' scale, noise this faint is not worth removing.
 _NEGLIGIBLE = 1e-5
