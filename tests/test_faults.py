@@ -8,10 +8,13 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from oracle import blobs
+from PIL import Image
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import mixtura as mx
@@ -66,21 +69,58 @@ def test_a_kill_during_a_save_leaves_the_old_model(model):
     assert model.read_bytes() == before
 
 
-@pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.parquet", "out.npy", "out.mixtura"])
-def test_a_full_disk_leaves_the_old_file(cli, model, name):
-    output, table = model.with_name(name), model.with_name("table.npy")
-    output.write_text("old")
-    np.save(table, X[:5000])
-    command = ("coreset", table) if name == "out.mixtura" else ("sample", model, "-n", 50_000)
+@contextmanager
+def room_for(size):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:
-        result = cli(*command, "-o", output)
+        yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert (result.status, result.err) == (1, f"error: {output}: File too large\n")
-    assert output.read_text() == "old"
-    assert not list(model.parent.glob(".*"))
+
+
+COMMANDS = {
+    "restore in.png {} --sigma 0": "png jpg tif bmp gif webp ppm",
+    "restore deep.tif {} --sigma 0": "png tif ppm",
+    "sample model -n 5000 --seed 0 -o {}": "csv csv.gz parquet npy",
+    "coreset table.npy --seed 0 -o {}": "mixtura",
+    "plot model -o {}": "png svg pdf",
+}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [line.format(f"out.{suffix}") for line, ends in COMMANDS.items() for suffix in ends.split()],
+)
+def test_a_full_disk_leaves_the_old_file(cli, model, monkeypatch, command):
+    if command.startswith("plot"):
+        pytest.importorskip("matplotlib")
+    monkeypatch.chdir(model.parent)
+    pixels = np.random.default_rng(0).integers(0, 256, (70, 70, 3), np.uint8)
+    Image.fromarray(pixels).save("in.png")
+    tifffile.imwrite("deep.tif", pixels * np.uint16(257))
+    np.save("table.npy", X[:5000])
+    assert cli(*command.split()).status == 0
+    [output] = Path().glob("out.*")
+    size = output.stat().st_size
+    output.write_text("old")
+    # With room for nearly all, it is the very last write that falls short.
+    for room in (size // 2, size - 40):
+        with room_for(room):
+            result = cli(*command.split())
+        assert result.status == 1
+        assert result.err.startswith("error: ")
+        assert result.err.endswith(f" {output}: File too large\n")
+        assert result.err.count("\n") == 1
+        assert output.read_text() == "old"
+        assert not list(Path().glob(".*"))
+
+
+def test_a_full_disk_stops_numpy_too(tmp_path):
+    path = tmp_path / "a.npy"
+    with room_for(1000), pytest.raises(OSError, match="too large"), atomic_write(path) as file:
+        np.save(file, X[:60])
+    assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

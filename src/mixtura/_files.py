@@ -1,6 +1,7 @@
 """Writing a file so that it is either whole or absent."""
 
 import errno
+import io
 import os
 import secrets
 import shutil
@@ -12,23 +13,36 @@ from typing import BinaryIO
 PathLike = str | os.PathLike[str]
 
 
+class _WithoutDescriptor(io.FileIO):
+    """A file that libraries must write through Python.
+
+    Given its descriptor, Pillow and NumPy write to that, and miss a last write that falls short.
+    """
+
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation("fileno")
+
+    def sync(self) -> None:
+        os.fsync(super().fileno())
+
+
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """Yield a binary file that replaces `path` only once the block has succeeded."""
     if os.path.exists(path) and not os.path.isfile(path):
         # A device or a pipe cannot be replaced, and a folder fails here with the right error.
-        with open(path, "wb") as file:
-            yield file
+        with io.BufferedWriter(_WithoutDescriptor(os.fspath(path), "w")) as stream:
+            yield stream
         return
     target = Path(os.path.realpath(path))
     if target.exists() and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
     temporary = target.with_name(f".{target.name[:64]}.{secrets.token_hex(4)}.part")
     try:
-        with open(temporary, "x+b") as file:
+        with _WithoutDescriptor(os.fspath(temporary), "x+") as raw, io.BufferedRandom(raw) as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            raw.sync()
         with suppress(FileNotFoundError):
             shutil.copymode(target, temporary)
         os.replace(temporary, target)
