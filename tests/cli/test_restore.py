@@ -10,9 +10,11 @@ import pytest
 import tifffile
 from photographs import as_jpeg, photograph, psnr, to_bytes, with_noise
 from PIL import Image, ImageCms
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import mixtura as mx
-from mixtura.io.images import writer as image_writer
+from mixtura.imaging import recipe
+from mixtura.io.images import writer
 from mixtura.io.images.reader import find_images, read_image
 
 CLEAN, COLOUR = photograph(), photograph(colour=True)
@@ -95,6 +97,21 @@ def test_sixteen_bit_colour_keeps_its_depth_and_alpha(cli):
     assert cli("restore", "in.png", "out.png").status == 0
     found = imagecodecs.png_decode(Path("out.png").read_bytes())
     same(found, np.dstack([mx.denoise(stored[..., :3]), stored[..., 3]]), strict=True)
+
+
+def test_the_estimate_does_not_depend_on_the_number_of_threads(cli, monkeypatch):
+    # On some processors BLAS sums in another order when it has more threads.
+    def watched(*arguments, estimate=recipe.frame_noise):
+        threads.update(
+            pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"
+        )
+        return estimate(*arguments)
+
+    threads = set()
+    monkeypatch.setattr(recipe, "frame_noise", watched)
+    with threadpool_limits(2, user_api="blas"):
+        assert cli("restore", "in.png", "out.png").status == 0
+    assert threads == {1}
 
 
 def test_profile_and_orientation_are_kept_and_a_mask_is_upright(cli):
@@ -196,7 +213,7 @@ def test_a_fault_while_writing_leaves_the_old_file(cli, monkeypatch, fault, mess
         raise fault
 
     Path("out.png").write_text("old")
-    monkeypatch.setattr(image_writer, "write_png", write_half)
+    monkeypatch.setattr(writer, "write_png", write_half)
     result = cli("restore", "in.png", "out.png", "--sigma", 20)
     assert result.status != 0
     assert message in result.err

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mixtura._parallel import serial_blas
 from mixtura._progress import Progress
 from mixtura.imaging.layout import cast
 from mixtura.imaging.noise.kinds import CorrelatedNoise, Noise
@@ -74,7 +75,9 @@ class Recipe:
 
     def _noise(self, page: Page) -> Noise:
         missing = missing_values(page.pixels, [self.mask] if self.mask else [])
-        return frame_noise(page.pixels, missing, self._operator(), self.sigma)
+        # As in `restore`: with more threads BLAS sums in another order, and the estimate moves.
+        with serial_blas():
+            return frame_noise(page.pixels, missing, self._operator(), self.sigma)
 
     def _compression_dominates(self, page: Page, noise: Noise) -> bool:
         """Whether a JPEG file with nothing said about it suffers more from that than from noise."""
