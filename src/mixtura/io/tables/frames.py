@@ -1,6 +1,6 @@
 """Arrays and data frames in memory, as chunks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,23 @@ from mixtura.io.tables.chunks import Chunk, checked
 from mixtura.io.tables.reader import Column, require_numbers
 
 
+def is_lazy(data: object) -> bool:
+    """Whether this is a query, such as a polars LazyFrame, that `collect` turns into a frame."""
+    return hasattr(type(data), "collect_schema") and hasattr(type(data), "collect")
+
+
 def column_names(data: Any) -> tuple[str, ...] | None:
     """A frame's column names, if they are all strings."""
-    names = getattr(data, "column_names", getattr(data, "columns", None))
+    if is_lazy(data):
+        return tuple(data.collect_schema().names())
+    names = data.column_names if _is_arrow(data) else getattr(data, "columns", None)
     if names is None or not all(isinstance(name, str) for name in names):
         return None
     return tuple(names)
+
+
+def _is_arrow(data: object) -> bool:
+    return hasattr(type(data), "column_names")
 
 
 def feature_names(data: Any, weights: Any) -> tuple[str, ...] | None:
@@ -29,6 +40,7 @@ def feature_names(data: Any, weights: Any) -> tuple[str, ...] | None:
 
 def as_rows(data: Any) -> np.ndarray:
     """A 2-D array of numbers, with NaN for masked and null cells. It is a view where it can be."""
+    data = data.collect() if is_lazy(data) else data
     if hasattr(data, "iloc") and data.ndim == 2:
         require_numbers(
             Column(str(name), None if kind.kind in "biuf" else f"values of type {kind}")
@@ -63,6 +75,38 @@ def _from_arrow(data: Any) -> np.ndarray:
     return arrow_rows(table)
 
 
+def with_cells(data: Any, complete: Callable[[Any], np.ndarray]) -> Any:
+    """``complete(data)``, which fills in the missing cells, in the type of frame that `data` has.
+
+    Columns with nothing missing are left as they are. Anything but a frame gives the array.
+    """
+    if is_lazy(data):
+        # A query is run once, since a second run may give the rows in another order.
+        return with_cells(data.collect(), complete).lazy()
+    rows = complete(data)
+    in_pandas = hasattr(data, "isetitem")
+    if not (in_pandas or hasattr(data, "replace_column") or hasattr(data, "set_column")):
+        return rows
+    frame = data.copy() if in_pandas else data if _is_arrow(data) else data.clone()
+    for j in np.flatnonzero(np.isnan(as_rows(data)).any(0)).tolist():
+        if in_pandas:
+            kind = data.dtypes.iloc[j]
+            frame.isetitem(j, rows[:, j])
+            if kind.kind == "f":
+                frame.isetitem(j, frame.iloc[:, j].astype(kind))
+        elif _is_arrow(data):
+            import pyarrow as pa
+
+            kind = data.field(j).type
+            cells = pa.array(rows[:, j]).cast(kind if pa.types.is_floating(kind) else pa.float64())
+            frame = frame.set_column(j, data.column_names[j], cells)
+        else:
+            old = data.to_series(j)
+            new = type(old)(old.name, rows[:, j])
+            frame.replace_column(j, new.cast(old.dtype) if old.dtype.is_float() else new)
+    return frame
+
+
 def arrange(data: Any, weights: Any, names: Sequence[str] | None) -> tuple[np.ndarray, Any]:
     """Rows with their columns in the order of `names`, and their weights, neither yet checked."""
     rows, own = as_rows(data), feature_names(data, weights)
@@ -73,7 +117,8 @@ def arrange(data: Any, weights: Any, names: Sequence[str] | None) -> tuple[np.nd
         return rows, weights
     if isinstance(weights, str):
         weights = rows[:, given.index(weights)]
-    return rows[:, [given.index(name) for name in wanted]], weights
+    position = {name: j for j, name in enumerate(given)}
+    return rows[:, [position[name] for name in wanted]], weights
 
 
 def as_chunk(data: Any, weights: Any, names: Sequence[str] | None, width: int | None) -> Chunk:

@@ -10,13 +10,13 @@ import numpy as np
 
 from mixtura.core.coreset.value import Coreset
 from mixtura.io.tables.chunks import Chunk, Source, checked, copy_of, cut
-from mixtura.io.tables.frames import arrange, as_chunk, feature_names
+from mixtura.io.tables.frames import arrange, as_chunk, feature_names, is_lazy
 from mixtura.io.tables.reader import chunk_rows
 
 
 def is_source(data: Any) -> bool:
     """Whether `data` is something other than one table in memory."""
-    if isinstance(data, Source | Coreset) or _is_paths(data) or _is_dask(data):
+    if isinstance(data, Source | Coreset) or _is_paths(data) or _is_dask(data) or is_lazy(data):
         return True
     if isinstance(data, list | tuple):
         return bool(data) and (_is_table(data[0]) or _is_pair(data[0]))
@@ -37,7 +37,7 @@ def _is_dask(data: Any) -> bool:
 
 
 def _is_table(data: Any) -> bool:
-    return len(getattr(data, "shape", ())) == 2
+    return is_lazy(data) or len(getattr(data, "shape", ())) == 2
 
 
 def _is_pair(item: Any) -> bool:
@@ -67,7 +67,7 @@ def as_source(data: Any, sample_weight: Any = None, *, client: Any = None) -> So
         from mixtura.io.tables.dask_source import DaskSource
 
         source = DaskSource(data, sample_weight)
-    elif is_source(data):
+    elif is_source(data) and not is_lazy(data):
         source = IterableSource(data, sample_weight)
     else:
         source = ArraySource(data, sample_weight)
