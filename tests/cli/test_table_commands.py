@@ -172,35 +172,72 @@ def test_info_describes_every_kind(cli, saved):
     assert fields(cli("info", "grey").out)["kind"] == "PatchPrior"
 
 
-@pytest.mark.parametrize(
-    ("command", "message"),
-    [
-        ("fit blobs.csv -o out", "give either -k"),
-        ("fit blobs.csv -k 0 -o out", "positive whole numbers"),
-        ("fit blobs.csv -k 1-99999999 -o out", "up to 1000"),
-        ("fit blobs.csv -k 2 -o blobs.csv", "is an input"),
-        ("fit blobs.csv -k 2 -o nowhere/out", "nowhere/out: No such file"),
-        ("fit blobs.csv -k 2 -o out --colums x", "no option --colums"),
-        ("fit blobs.csv -k 2 -o out --columns z", "no column 'z': its columns are 'x', 'y'"),
-        ("fit blobs.csv -k 2 -o out --passes 2", "--coreset"),
-        ("fit blobs.csv -k 2 -o out --encoding hex", "text encoding"),
-        ("fit absent.csv -k 2 -o out", "absent.csv: No such file"),
-        ("fit -k 2 -o out", "no table"),
-        ("fit model -k 2 -o out", "not a table or a coreset"),
-        ("predict blobs.csv blobs.csv", "not a Mixtura model"),
-        ("predict model blobs.csv --columns x", "1 numeric columns, and the model has 2"),
-        ("predict model blobs.csv -o out.xlsx", "the formats are"),
-        ("sample model -n 0", "at least 1"),
-        ("coreset blobs.csv -m 0 -o out", "size must be"),
-        ("info absent", "No such file"),
-    ],
-)
-def test_a_mistake_is_one_line_and_writes_nothing(cli, folder, command, message):
+BAD_INPUT = {
+    "fit blobs.csv -k 2 -o nowhere/out": "nowhere/out: No such file",
+    "fit blobs.csv -k 2 -o out --columns z": "no column 'z': its columns are 'x', 'y'",
+    "fit absent.csv -k 2 -o out": "absent.csv: No such file",
+    "fit -k 2 -o out": "no table",
+    "fit model -k 2 -o out": "not a table or a coreset",
+    "fit model -k 2 -o model": "is an input",
+    "predict blobs.csv blobs.csv": "not a Mixtura model",
+    "predict model blobs.csv -o blobs.csv": "is an input",
+    "score model blobs.csv -o blobs.csv": "is an input",
+    "predict model blobs.csv --columns x": "1 numeric columns, and the model has 2",
+    "predict model blobs.csv --keep id": "no column 'id'",
+    "predict model blobs.csv -o out.xlsx": "the formats are",
+    "predict model blobs.csv -o out.parquet.gz": "the formats are",
+    "coreset blobs.csv -o out.ods": "the formats are",
+    "info absent": "No such file",
+}
+WRONG_USAGE = {
+    "fit blobs.csv -o out": "give either -k",
+    "fit blobs.csv -k 0 -o out": "positive whole numbers",
+    "fit blobs.csv -k 1-99999999 -o out": "up to 1000",
+    "fit blobs.csv -k 2 -o out --colums x": "no option --colums",
+    "fit blobs.csv -k 2 -o out --passes 2": "--coreset",
+    "fit blobs.csv -k 2 -o out --encoding hex": "--encoding: 'hex' is not the name of a text",
+    "fit blobs.csv -k 2 -o out --delimiter ab": "--delimiter: ",
+    "fit blobs.csv -k 2 -o out --restarts 0": "--restarts. It must be at least 1",
+    "fit blobs.csv -k 2 -o out --restarts 2.5": "--restarts",
+    "fit blobs.csv -k 2 -o out --jobs 0": "--jobs. It must be at least 1, or -1",
+    "fit blobs.csv -k 2 -o out --max-iter -1": "--max-iter",
+    "fit blobs.csv -k 2 -o out --tol nan": "--tol",
+    "fit blobs.csv -k 2 -o out --reg-covar -1": "--reg-covar",
+    "fit blobs.csv -k 2 -o out --seed -1": "--seed",
+    "fit blobs.csv -k 2 -o out --coreset 0": "--coreset",
+    "fit blobs.csv -k 5 -o out --coreset 4": "--coreset must be at least -k",
+    "fit blobs.csv -k 2 -o out --coreset 50 --passes -1": "--passes",
+    "fit blobs.csv -k 2 -o blobs.csv": "names a table",
+    "fit blobs.csv -k 2 -o out.CSV.gz": "names a table",
+    "fit blobs.csv -k 2 -o out.xlsx": "names a table",
+    "predict model blobs.csv --keep x -o out.npy": ".npy holds only numbers",
+    "sample model -n 0": "-n. It must be at least 1",
+    "sample model -n 1.7": "whole number, not 1.7",
+    "sample model -n 15e-1": "whole number, not 15e-1",
+    "sample model -n many": "-n",
+    "sample model -n 1e30": "too large",
+    "sample model -n 1 --seed 0.5": "--seed",
+    "coreset blobs.csv -m 0 -o out": "-m. It must be at least 1",
+    "coreset blobs.csv -k 0 -o out": "-k. It must be at least 1",
+    "coreset blobs.csv --jobs 0 -o out": "--jobs",
+    "coreset blobs.csv -o out.txt": "end it in .csv",
+}
+
+
+@pytest.mark.parametrize("command", BAD_INPUT | WRONG_USAGE)
+def test_a_mistake_is_one_line_and_writes_nothing(cli, folder, command):
     before = {path: path.read_bytes() for path in folder.iterdir()}
     result = cli(*command.split())
-    assert (result.status, result.out, result.err.count("\n")) == (1, "", 1)
-    assert message in result.err
+    status = 2 if command in WRONG_USAGE else 1
+    assert (result.status, result.out, result.err.count("\n")) == (status, "", 1)
+    assert (BAD_INPUT | WRONG_USAGE)[command] in result.err
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_count_can_be_any_spelling_of_a_whole_number(cli):
+    for text in ("1e2", "100.0", "1_00"):
+        assert len(table(cli("sample", "model", "-n", text).out)) == 100
+    assert cli("fit", "blobs.csv", "-k", 1, "-o", "out", "--jobs", -1).status == 0
 
 
 @pytest.mark.parametrize(

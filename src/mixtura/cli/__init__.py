@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from mixtura._version import __version__
-from mixtura.cli._console import describe, note
+from mixtura.cli._console import UsageError, describe, note
 
 # A command is the function, or App, that has its module's name. Listing them here spares the
 # overview the quarter of a second that importing the parser takes.
@@ -85,4 +85,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _BROKEN_PIPE
     except (ImportError, MemoryError, OSError, ValueError) as error:
         note(f"error: {describe(error)}")
-        return 1
+        return _WRONG_USAGE if isinstance(error, UsageError) else 1

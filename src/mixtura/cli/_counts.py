@@ -2,6 +2,8 @@
 
 import re
 
+from mixtura.cli._console import UsageError
+
 _MOST = 1000
 
 
@@ -12,7 +14,7 @@ def parse_counts(text: str, option: str) -> list[int]:
         match = re.fullmatch(r" *([1-9][0-9]{0,8})(?:-([1-9][0-9]{0,8}))? *", item)
         span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
         if not span or len(counts) + len(span) > _MOST:
-            raise ValueError(
+            raise UsageError(
                 f"{option} takes up to {_MOST} positive whole numbers, "
                 f"such as 3, 4,8 or 1-10, not {text!r}"
             )

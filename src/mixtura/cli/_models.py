@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from mixtura._loading import load
-from mixtura.cli._tables import Reading
+from mixtura.cli._tables import Reading, split_names
 from mixtura.core.mixture import Mixture
-from mixtura.io.tables.file_source import Table, find_column
+from mixtura.io.tables.choice import find_columns
+from mixtura.io.tables.file_source import Table
 from mixtura.io.tables.reader import TableFile
 
 _KINDS = ("Mixture", "GaussianMixture", "DeepGaussianMixture")
@@ -49,14 +50,28 @@ class TableModel:
             return self.mixture.sample(n, rng)
         return self.saved.set_params(random_state=int(rng.integers(2**31))).sample(n)
 
-    def open(self, paths: Sequence[str], reading: Reading, weights: str | None = None) -> Table:
-        """Tables with the model's columns: by name if both have names, and else by position."""
+    def open(
+        self,
+        paths: Sequence[str],
+        reading: Reading,
+        weights: str | None = None,
+        keep: Sequence[str] | None = None,
+    ) -> Table:
+        """Tables with the model's columns: by name if both have names, and else by position.
+
+        `keep` is the option as it was typed.
+        """
+        kept = split_names(keep or [])
 
         def choose(file: TableFile) -> tuple[list[int], int | None]:
             if self.names and file.named and not reading.columns:
-                weight = None if weights is None else find_column(file, weights)
-                return [find_column(file, name, by_position=False) for name in self.names], weight
-            chosen, weight = reading.chooser(weights)(file)
+                weight = None if weights is None else find_columns(file, [weights])[0]
+                return find_columns(file, self.names, by_position=False), weight
+            carried = dict(zip(find_columns(file, kept), kept, strict=True))
+            text = [name for i, name in carried.items() if file.columns[i].holds]
+            chosen, weight = reading.chooser(weights, () if reading.columns else text)(file)
+            if len(chosen) > self.n_features and not reading.columns:
+                chosen = [i for i in chosen if i not in carried]
             if len(chosen) != self.n_features:
                 raise ValueError(
                     f"it has {len(chosen)} numeric columns, and the model has {self.n_features}: "
@@ -64,10 +79,10 @@ class TableModel:
                 )
             given = [file.columns[i].name for i in chosen]
             if sorted(given) == sorted(self.names):
-                chosen = [chosen[given.index(name)] for name in self.names]
+                chosen = find_columns(file, self.names)
             elif self.names and not reading.columns:
                 order = ", ".join(self.names)
                 warnings.warn(f"the table has no header: reading it as {order}", stacklevel=1)
             return chosen, weight
 
-        return reading.open(paths, choose)
+        return reading.open(paths, choose, kept)

@@ -5,6 +5,16 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from mixtura.cli._console import UsageError
+
+
+def check_model_name(output: Path) -> None:
+    """Refuse to save a model under a name that promises a table."""
+    from mixtura.io.tables.writer import suggests_a_table
+
+    if suggests_a_table(output):
+        raise UsageError(f"-o {output} names a table, but this saves a model: end it in .mixtura")
+
 
 def check_output(output: Path | None, inputs: Sequence[str | Path]) -> None:
     """Refuse an output that cannot be written or would replace an input."""

@@ -4,22 +4,25 @@ import csv
 import logging
 import os
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from mixtura._extras import require
-from mixtura.cli._console import printable
+from mixtura.cli._console import UsageError, printable
 from mixtura.cli._output import check_output
 
 if TYPE_CHECKING:
+    from distributed import Client
+
     from mixtura.core.coreset.value import Coreset
-    from mixtura.io.tables.file_source import Chooser, Table
+    from mixtura.io.tables.choice import Chooser
+    from mixtura.io.tables.file_source import Table
 
 
 TablePath = Annotated[str, Parameter(allow_leading_hyphen=True)]
@@ -60,14 +63,15 @@ class Reading:
     encoding: str | None = None
     missing: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
 
-    def chooser(self, weights: str | None) -> "Chooser":
+    def chooser(self, weights: str | None, ignore: Sequence[str] = ()) -> "Chooser":
         """The columns that the options ask for. Text columns are skipped, with a warning."""
-        from mixtura.io.tables.file_source import choose_columns
+        from mixtura.io.tables.choice import choose_columns
 
         columns = split_names(self.columns) if self.columns else None
-        return partial(choose_columns, columns, split_names(self.exclude or []), weights, True)
+        exclude = [*split_names(self.exclude or []), *ignore]
+        return partial(choose_columns, columns, exclude, weights, True)
 
-    def open(self, paths: Sequence[str], choose: "Chooser") -> "Table":
+    def open(self, paths: Sequence[str], choose: "Chooser", keep: Sequence[str] = ()) -> "Table":
         """These files as one table."""
         from mixtura.io.tables.file_source import Table
         from mixtura.io.tables.layout import TextOptions
@@ -76,10 +80,16 @@ class Reading:
         # So that - can be a path, the parser takes any unknown option for one.
         for path in paths:
             if path.startswith("-") and path != "-" and not os.path.exists(path):
-                raise ValueError(f"there is no option {path}: see --help")
+                raise UsageError(f"there is no option {path}: see --help")
         missing = MISSING | set(self.missing or ())
-        options = TextOptions(self.delimiter, self.decimal, self.header, self.encoding, missing)
-        return Table(paths, options, choose)
+        given = {"delimiter": self.delimiter, "decimal": self.decimal, "encoding": self.encoding}
+        options = TextOptions(header=self.header, missing=missing)
+        for name, value in given.items():
+            try:
+                options = replace(options, **{name: value})  # type: ignore[arg-type]
+            except ValueError as error:
+                raise UsageError(f"--{name}: {error}") from error
+        return Table(paths, options, choose, keep)
 
 
 def split_names(lists: Sequence[str]) -> list[str]:
@@ -101,7 +111,7 @@ def open_data(
         return table
     check_output(output, paths)
     if weights or reading != Reading():
-        raise ValueError("the options for reading tables do not apply to a saved coreset")
+        raise UsageError("the options for reading tables do not apply to a saved coreset")
     coresets = [load(path) for path in paths]
     for path, saved in zip(paths, coresets, strict=True):
         if not isinstance(saved, Coreset):
@@ -119,20 +129,18 @@ def _is_saved(path: str) -> bool:
         return False
 
 
-def print_fields(fields: Mapping[str, object]) -> None:
+def print_fields(fields: Mapping[str, object], show: Callable[[str], None] = print) -> None:
     """Print a line of ``name: value`` for each field."""
     for name, value in fields.items():
         if isinstance(value, list | tuple):
             value = ", ".join(map(str, value))
         elif isinstance(value, bool):
             value = "yes" if value else "no"
-        print(
-            printable(f"{name}: {value:.10g}" if isinstance(value, float) else f"{name}: {value}")
-        )
+        show(printable(f"{name}: {value:.10g}" if isinstance(value, float) else f"{name}: {value}"))
 
 
 @contextmanager
-def cluster(scheduler: str | None, workers: int | None) -> Iterator[Any]:
+def cluster(scheduler: str | None, workers: int | None) -> Iterator["Client | None"]:
     """A client of the scheduler at this address, or of a new cluster for "local"; or None."""
     if scheduler is None:
         yield None

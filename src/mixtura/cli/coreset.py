@@ -4,19 +4,20 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from mixtura.cli._console import compile_notice, progress_bar
+from mixtura.cli._console import UsageError, compile_notice, progress_bar
+from mixtura.cli._flags import Count, Jobs, Seed
 from mixtura.cli._tables import Output, Reading, TablePath, cluster, open_data, print_fields
 
 
 def coreset(
     *tables: TablePath,
     output: Output,
-    size: Annotated[int, Parameter(alias="-m")] = 10_000,
-    components: Annotated[int, Parameter(alias="-k")] = 10,
+    size: Annotated[Count, Parameter(alias="-m")] = 10_000,
+    components: Annotated[Count, Parameter(alias="-k")] = 10,
     weights: str | None = None,
     scheduler: str | None = None,
-    seed: int = 0,
-    jobs: int | None = None,
+    seed: Seed = 0,
+    jobs: Jobs | None = None,
     reading: Reading | None = None,
 ) -> None:
     """Summarise tables in one pass as a few weighted rows, to fit mixtures on.
@@ -42,10 +43,12 @@ def coreset(
         The threads, or local workers; by default one for each core.
     """
     from mixtura.io.tables.reader import distinct_names
-    from mixtura.io.tables.writer import check_format, names_a_table, write_table
+    from mixtura.io.tables.writer import check_format, names_a_table, suggests_a_table, write_table
     from mixtura.models.coresets import build_coreset
 
     check_format(output)
+    if suggests_a_table(output) and not names_a_table(output):
+        raise UsageError(f"-o {output}: end it in .csv, .tsv, .parquet or .npy, or in .mixtura")
     data = open_data(tables, reading or Reading(), weights, output)
     with cluster(scheduler, jobs) as client, compile_notice(), progress_bar() as progress:
         built = build_coreset(

@@ -5,8 +5,10 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from mixtura._progress import Progress
-from mixtura.cli._console import compile_notice, note, progress_bar
+from mixtura.cli._console import UsageError, compile_notice, note, progress_bar
 from mixtura.cli._counts import parse_counts
+from mixtura.cli._flags import Count, CountFromZero, Jobs, NonNegative, Seed
+from mixtura.cli._output import check_model_name
 from mixtura.cli._tables import Output, Reading, TablePath, cluster, open_data, print_fields
 
 _COVARIANCES = ("full", "tied", "diag", "spherical")
@@ -20,15 +22,15 @@ def fit(
     covariance: Literal["full", "tied", "diag", "spherical", "all"] | None = None,
     criterion: Literal["bic", "aic"] = "bic",
     weights: str | None = None,
-    coreset: int | None = None,
-    passes: int | None = None,
+    coreset: Count | None = None,
+    passes: CountFromZero | None = None,
     scheduler: str | None = None,
-    restarts: int | None = None,
-    max_iter: int | None = None,
-    tol: float | None = None,
-    reg_covar: float | None = None,
-    seed: int = 0,
-    jobs: int | None = None,
+    restarts: Count | None = None,
+    max_iter: CountFromZero | None = None,
+    tol: NonNegative | None = None,
+    reg_covar: NonNegative | None = None,
+    seed: Seed = 0,
+    jobs: Jobs | None = None,
     reading: Reading | None = None,
 ) -> None:
     """Fit a mixture to the numeric columns of tables.
@@ -69,12 +71,15 @@ def fit(
         The threads, or local workers; by default one for each core.
     """
     if (components is None) == (layers is None):
-        raise ValueError("give either -k, such as -k 3 or -k 1-10, or --layers")
+        raise UsageError("give either -k, such as -k 3 or -k 1-10, or --layers")
     if passes is not None and coreset is None:
-        raise ValueError("--passes goes with --coreset")
+        raise UsageError("--passes goes with --coreset")
     if layers and any(option is not None for option in (covariance, coreset, restarts)):
-        raise ValueError("--layers cannot be combined with --covariance, --coreset or --restarts")
+        raise UsageError("--layers cannot be combined with --covariance, --coreset or --restarts")
     sizes = parse_counts(components or layers or "", "-k" if layers is None else "--layers")
+    if coreset is not None and coreset < max(sizes):
+        raise UsageError(f"--coreset must be at least -k, {max(sizes)}")
+    check_model_name(output)
     given = {
         "coreset_size": coreset,
         "refine_passes": passes,

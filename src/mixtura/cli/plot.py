@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from mixtura._extras import require
-from mixtura.cli._console import compile_notice, note, progress_bar
+from mixtura.cli._console import UsageError, compile_notice, note, progress_bar
 from mixtura.cli._output import check_output
 from mixtura.cli._tables import OptionalOutput, Reading, TablePath, split_names
 
@@ -60,5 +60,5 @@ def _positions(names: list[str], labels: list[str]) -> list[int]:
         raise ValueError(f"the model has no column {unknown[0]!r}: it has {', '.join(labels)}")
     positions = list(dict.fromkeys(known[name] for name in names))
     if len(positions) > _MOST_AXES:
-        raise ValueError(f"--axes takes at most {_MOST_AXES} columns")
+        raise UsageError(f"--axes takes at most {_MOST_AXES} columns")
     return positions or list(range(min(len(labels), _DEFAULT_AXES)))

@@ -1,10 +1,7 @@
 """``mixtura predict``."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from mixtura.cli._console import compile_notice, progress_bar
 from mixtura.cli._output import check_output
 from mixtura.cli._tables import OptionalOutput, Reading, TablePath
 
@@ -14,6 +11,7 @@ def predict(
     /,
     *tables: TablePath,
     output: OptionalOutput = None,
+    keep: list[str] | None = None,
     probabilities: bool = False,
     log_density: bool = False,
     reading: Reading | None = None,
@@ -28,32 +26,28 @@ def predict(
         Files, folders or globs, or - for standard input. Columns are matched by name.
     output
         A .csv, .tsv, .csv.gz, .parquet or .npy file. The default is CSV on standard output.
+    keep
+        Columns to copy into the output, such as an identifier, with commas between.
     probabilities
         Add each component's probability.
     log_density
         Add the row's log-density, which is low for an outlier.
     """
+    import numpy as np
+
     from mixtura.cli._models import TableModel
-    from mixtura.io.tables.chunks import rechunk
-    from mixtura.io.tables.reader import chunk_rows
-    from mixtura.io.tables.writer import write_table
+    from mixtura.cli._rows import write_rows
 
     opened = TableModel(model)
-    table = opened.open(tables, reading or Reading())
+    table = opened.open(tables, reading or Reading(), keep=keep)
     check_output(output, [model, *table.paths])
     mixture = opened.folded() if probabilities else None
     names = ["component", *["log_density"] * log_density]
     names += [f"probability_{k}" for k in range(mixture.n_components if mixture else 0)]
 
-    def results() -> Iterator[list[Any]]:
-        done = 0
-        for chunk in table.chunks():
-            for rows, _ in rechunk([chunk], chunk_rows(len(names))):
-                columns = [opened.predict(rows)]
-                columns += [opened.log_density(rows)] if log_density else []
-                yield [*columns, *mixture.responsibilities(rows).T] if mixture else columns
-                done += len(rows)
-                progress("Predicting rows", done, table.n_rows)
+    def results(rows: np.ndarray, _: np.ndarray | None) -> list[np.ndarray]:
+        columns = [opened.predict(rows)]
+        columns += [opened.log_density(rows)] if log_density else []
+        return [*columns, *mixture.responsibilities(rows).T] if mixture else columns
 
-    with compile_notice(), progress_bar() as progress:
-        write_table(output, names, results())
+    write_rows(output, table, names, results, "Predicting rows")

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from mixtura.cli._console import progress_bar
+from mixtura.cli._flags import Count, Seed
 from mixtura.cli._output import check_output
 from mixtura.cli._tables import OptionalOutput
 
@@ -15,10 +16,10 @@ def sample(
     model: Path,
     /,
     *,
-    rows: Annotated[int, Parameter(alias="-n")],
+    rows: Annotated[Count, Parameter(alias="-n")],
     output: OptionalOutput = None,
     labels: bool = False,
-    seed: int | None = None,
+    seed: Seed | None = None,
 ) -> None:
     """Draw new rows from a model.
 
@@ -41,13 +42,11 @@ def sample(
     from mixtura.io.tables.reader import chunk_rows, distinct_names
     from mixtura.io.tables.writer import write_table
 
-    if rows < 1 or (seed or 0) < 0:
-        raise ValueError("-n must be at least 1, and --seed at least 0")
     check_output(output, [model])
     opened, rng = TableModel(model), np.random.default_rng(seed)
     step = chunk_rows(opened.n_features)
 
-    def draws() -> Iterator[list[Any]]:
+    def draws() -> Iterator[list[np.ndarray]]:
         for start in range(0, rows, step):
             X, components = opened.sample(min(step, rows - start), rng)
             yield [*X.T, *[components] * labels]

@@ -3,12 +3,19 @@
 import math
 from pathlib import Path
 
-from mixtura.cli._console import compile_notice, progress_bar
-from mixtura.cli._tables import Reading, TablePath, print_fields
+from mixtura.cli._console import compile_notice, note, progress_bar
+from mixtura.cli._output import check_output
+from mixtura.cli._tables import OptionalOutput, Reading, TablePath, print_fields
 
 
 def score(
-    model: Path, /, *tables: TablePath, weights: str | None = None, reading: Reading | None = None
+    model: Path,
+    /,
+    *tables: TablePath,
+    weights: str | None = None,
+    output: OptionalOutput = None,
+    keep: list[str] | None = None,
+    reading: Reading | None = None,
 ) -> None:
     """Print the mean log-likelihood of tables' rows, and a flat model's BIC and AIC.
 
@@ -20,22 +27,37 @@ def score(
         Files, folders or globs, or - for standard input. Columns are matched by name.
     weights
         The column that holds the rows' weights.
+    output
+        Also write each row's log-density to this .csv, .tsv, .csv.gz, .parquet or .npy file.
+    keep
+        Columns to write beside each row's log-density, with commas between. Without -o the rows
+        go to standard output, and the totals to standard error.
     """
     import numpy as np
 
     from mixtura.cli._models import TableModel
+    from mixtura.cli._rows import write_rows
 
     opened = TableModel(model)
-    table = opened.open(tables, reading or Reading(), weights)
+    table = opened.open(tables, reading or Reading(), weights, keep)
+    check_output(output, [model, *table.paths])
     count, weight, likelihood = 0, 0.0, 0.0
-    with compile_notice(), progress_bar() as progress:
-        for rows, given in table.chunks():
-            count += len(rows)
-            shares = np.ones(len(rows)) if given is None else given
-            if shares.any():
-                weight += float(shares.sum())
-                likelihood += float(shares[shares > 0] @ opened.log_density(rows[shares > 0]))
-            progress("Scoring rows", count, table.n_rows)
+
+    def add(rows: np.ndarray, given: np.ndarray | None) -> list[np.ndarray]:
+        nonlocal count, weight, likelihood
+        densities = opened.log_density(rows)
+        shares = np.ones(len(rows)) if given is None else given
+        count, weight = count + len(rows), weight + float(shares.sum())
+        likelihood += float(shares[shares > 0] @ densities[shares > 0])
+        return [densities]
+
+    if output or keep:
+        write_rows(output, table, ["log_density"], add, "Scoring rows")
+    else:
+        with compile_notice(), progress_bar() as progress:
+            for chunk in table.chunks():
+                add(*chunk)
+                progress("Scoring rows", count, table.n_rows)
     if not weight:
         raise ValueError("the weights are all zero" if count else "the table has no rows")
     fields = {"rows": count} | ({"total weight": weight} if weights else {})
@@ -44,4 +66,4 @@ def score(
         size = opened.mixture.n_parameters
         fields["BIC"] = -2 * likelihood + size * math.log(weight)
         fields["AIC"] = -2 * likelihood + 2 * size
-    print_fields(fields)
+    print_fields(fields, note if keep and not output else print)

@@ -1,14 +1,22 @@
 """Reading Parquet and ``.npy`` files."""
 
+import json
 import tokenize
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from mixtura.io.tables.reader import Column, TableFile, check_width, chunk_rows, distinct_names
+from mixtura.io.tables.reader import (
+    Batch,
+    Column,
+    TableFile,
+    check_width,
+    chunk_rows,
+    distinct_names,
+)
 
 #: A file is cut into pieces of about this many cells, so that a cluster can share one file.
 SPAN_CELLS = 1 << 24
@@ -28,7 +36,7 @@ def arrow_holds(kind: pa.DataType) -> str | None:
     return "text" if "string" in str(kind) else f"values of type {kind}"
 
 
-def arrow_rows(table: Any) -> np.ndarray:
+def arrow_rows(table: pa.Table | pa.RecordBatch) -> np.ndarray:
     """An Arrow table or batch of numbers as rows: float32 if every column is, else float64."""
     single = all(kind in (pa.float16(), pa.float32()) for kind in table.schema.types)
     kind, dtype = (pa.float32(), np.float32) if single else (pa.float64(), np.float64)
@@ -46,8 +54,9 @@ class ParquetFile(TableFile):
         schema = self._file.schema_arrow
         check_width(len(schema))
         self._names = schema.names
+        self._types, index = schema.types, _index_names(schema)
         self.columns = [
-            Column(name, arrow_holds(field.type), field.name.startswith("__index_level_"))
+            Column(name, arrow_holds(field.type), field.name in index)
             for name, field in zip(distinct_names(schema.names), schema, strict=True)
         ]
         self.n_rows = self._file.metadata.num_rows
@@ -66,16 +75,34 @@ class ParquetFile(TableFile):
         groups = range(span.start if span else 0)
         return sum(self._file.metadata.row_group(group).num_rows for group in groups)
 
-    def read(self, positions: Sequence[int], span: range | None) -> Iterator[np.ndarray]:
-        names = [self._names[i] for i in positions]
-        for i, name in zip(positions, names, strict=True):
-            if self.columns[i].holds not in (None, "no values"):
-                raise ValueError(f"column {name!r} holds {self.columns[i].holds}, not numbers")
-            if self._names.count(name) > 1:
-                raise ValueError(f"it has several columns named {name!r}")
+    def cell_type(self, position: int) -> pa.DataType:
+        kind = self._types[position]
+        return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+    def read(
+        self, positions: Sequence[int], span: range | None, keep: Sequence[int] = ()
+    ) -> Iterator[Batch]:
+        for column in (self.columns[i] for i in positions):
+            if column.holds not in (None, "no values"):
+                raise ValueError(f"column {column.name!r} holds {column.holds}, not numbers")
+        names, kept = [self._names[i] for i in positions], [self._names[i] for i in keep]
+        wanted, counts = list(dict.fromkeys(names + kept)), Counter(self._names)
+        if repeated := [name for name in wanted if counts[name] > 1]:
+            raise ValueError(f"it has several columns named {repeated[0]!r}")
         for group in range(self._file.num_row_groups) if span is None else span:
-            for batch in self._file.iter_batches(chunk_rows(len(names)), [group], names):
-                yield arrow_rows(batch.select(names))
+            for batch in self._file.iter_batches(chunk_rows(len(wanted)), [group], wanted):
+                yield arrow_rows(batch.select(names)), [batch[name] for name in kept]
+
+
+def _index_names(schema: pa.Schema) -> set[str]:
+    """The columns in which pandas or Dask saved a frame's index."""
+    names = {name for name in schema.names if name.startswith("__index_level_")}
+    try:
+        listed = json.loads((schema.metadata or {})[b"pandas"])["index_columns"]
+        # A range is described by a mapping, and has no column.
+        return names | {name for name in listed if isinstance(name, str)}
+    except (KeyError, TypeError, ValueError):
+        return names
 
 
 class NumpyFile(TableFile):
@@ -105,15 +132,26 @@ class NumpyFile(TableFile):
         rows, step = range(len(self._array)), SPAN_CELLS // max(1, len(self.columns))
         return [] if self.empty else [rows[start : start + step] for start in rows[::step]]
 
-    def read(self, positions: Sequence[int], span: range | None) -> Iterator[np.ndarray]:
+    def cell_type(self, position: int) -> pa.DataType:
+        return _cells(self._array[:0], position).type
+
+    def read(
+        self, positions: Sequence[int], span: range | None, keep: Sequence[int] = ()
+    ) -> Iterator[Batch]:
         for column in (self.columns[i] for i in positions):
             if column.holds:
                 raise ValueError(f"column {column.name!r} holds {column.holds}, not numbers")
         array = self._array if span is None else self._array[span.start : span.stop]
         fields, step = array.dtype.names, chunk_rows(len(self.columns))
         for start in range(0, len(array), step):
-            part = array[start : start + step]
+            part = np.asarray(array[start : start + step])
             if fields:
-                yield np.column_stack([part[fields[i]] for i in positions])
+                rows = np.column_stack([part[fields[i]] for i in positions])
             else:
-                yield np.take(np.asarray(part), positions, axis=1)
+                rows = np.take(part, positions, axis=1)
+            yield rows, [_cells(part, i) for i in keep]
+
+
+def _cells(array: np.ndarray, position: int) -> pa.Array:
+    column = array[array.dtype.names[position]] if array.dtype.names else array[:, position]
+    return pa.array(column.astype(column.dtype.newbyteorder("=")))

@@ -1,4 +1,4 @@
-"""Table files as a Source: which columns are used, and how they are matched between files."""
+"""Table files as a Source, with their columns matched from one file to the next."""
 
 import os
 import warnings
@@ -8,16 +8,18 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from mixtura._files import PathLike
+from mixtura.io.tables.choice import Chooser, choose_columns, find_columns
 from mixtura.io.tables.chunks import Chunk, Shard, Source, checked
 from mixtura.io.tables.formats import blamed_on, find_tables, is_stream, open_file, shown_name
-from mixtura.io.tables.layout import TextOptions, tidy_name
+from mixtura.io.tables.layout import TextOptions
 from mixtura.io.tables.numbers import MISSING, parse_number
-from mixtura.io.tables.reader import TableFile, describe, listed, require_numbers
+from mixtura.io.tables.reader import TableFile, listed
 
-#: Picks from a file the positions of the features, and of the weights if any.
-Chooser = Callable[[TableFile], tuple[list[int], int | None]]
+#: A chunk, and its rows' cells in the kept columns.
+KeptChunk = tuple[Chunk, list[pa.Array]]
 
 
 def open_table(
@@ -77,53 +79,6 @@ def _strings(values: Iterable[str]) -> list[str]:
     return values
 
 
-def find_column(file: TableFile, name: str, *, by_position: bool = True) -> int:
-    """A column's position, by its name, its name in any case, or its number from 1."""
-    names = [column.name for column in file.columns]
-    if name in names:
-        return names.index(name)
-    loose = [i for i, own in enumerate(names) if _folded(own) == _folded(name)]
-    if len(loose) == 1:
-        return loose[0]
-    if by_position and name.isdecimal() and 1 <= int(name) <= len(names):
-        return int(name) - 1
-    own = f"its columns are {listed(map(repr, names))}" if file.named else "it has no header"
-    raise ValueError(f"it has no column {name!r}: {own}")
-
-
-def _folded(name: str) -> str:
-    return tidy_name(name).casefold()
-
-
-def choose_columns(
-    columns: Sequence[str] | None,
-    exclude: Sequence[str],
-    weights: str | None,
-    skip_text: bool,
-    file: TableFile,
-) -> tuple[list[int], int | None]:
-    """A Chooser, given all but `file`. With `skip_text`, a text column is only a warning."""
-    weight = None if weights is None else find_column(file, weights)
-    unwanted = {weight, *(find_column(file, name) for name in exclude)}
-    if columns is not None:
-        chosen = [i for name in columns if (i := find_column(file, name)) not in unwanted]
-    else:
-        chosen = [i for i, c in enumerate(file.columns) if i not in unwanted and not c.incidental]
-        others = [file.columns[i] for i in chosen if file.columns[i].holds]
-        if others and len(others) == len(chosen):
-            raise ValueError(f"it has no numeric column: {describe(others)}")
-        if not skip_text:
-            require_numbers(others)
-        elif others:
-            warnings.warn(f"skipped columns that are not numeric: {describe(others)}", stacklevel=1)
-        chosen = [i for i in chosen if not file.columns[i].holds]
-    if not chosen:
-        raise ValueError("no column is left to use")
-    if len(set(chosen)) < len(chosen):
-        raise ValueError("a column is chosen twice")
-    return chosen, weight
-
-
 @dataclass(frozen=True)
 class _Selection:
     """The columns chosen from the first file. The weights, if any, come last."""
@@ -134,56 +89,69 @@ class _Selection:
     weighted: bool
     named: bool
     width: int
+    kept: list[str]
 
     def locate(self, file: TableFile) -> list[int]:
         if self.named and file.named:
-            return [find_column(file, label, by_position=False) for label in self.labels]
-        if len(file.columns) != self.width:
-            raise ValueError(f"it has {len(file.columns)} columns, and the first has {self.width}")
+            return find_columns(file, self.labels, by_position=False)
+        if file.width != self.width:
+            raise ValueError(f"it has {file.width} columns, and the first has {self.width}")
         return self.positions
 
-    def read(self, file: TableFile, name: str, span: range | None) -> Iterator[Chunk]:
+    def locate_kept(self, file: TableFile) -> list[int]:
+        return find_columns(file, self.kept, by_position=not self.named)
+
+    def read(self, file: TableFile, name: str, span: range | None) -> Iterator[KeptChunk]:
         markers = [parse_number(cell, ".") for cell in self.options.missing - MISSING]
         sentinels = [marker for marker in markers if marker is not None]
         with blamed_on(name):
             before = file.rows_before(span)
-            for rows in file.read(self.locate(file), span):
+            for rows, kept in file.read(self.locate(file), span, self.locate_kept(file)):
                 if sentinels:
                     like = np.array(sentinels, rows.dtype if rows.dtype.kind == "f" else None)
                     rows = np.where(np.isin(rows, like), np.nan, rows)
                 values, weights = (rows[:, :-1], rows[:, -1]) if self.weighted else (rows, None)
-                yield checked(values, weights, self.labels, before)
+                yield checked(values, weights, self.labels, before), kept
                 before += len(rows)
 
-    def read_path(self, path: str, name: str, span: range | None) -> Iterator[Chunk]:
+    def read_path(self, path: str, name: str, span: range | None) -> Iterator[KeptChunk]:
         with open_file(path, name, self.options) as file:
             yield from self.read(file, name, span)
 
 
 class Table(Source):
-    """Files with the same columns. All are opened at once, so that a bad one is named early."""
+    """Files with the same columns. All are opened at once, so that a bad one is named early.
+
+    `chunks_with_kept` gives the columns that `keep` names as they are. `kept` has their names.
+    """
 
     def __init__(
-        self, paths: PathLike | Iterable[PathLike], options: TextOptions, choose: Chooser
+        self,
+        paths: PathLike | Iterable[PathLike],
+        options: TextOptions,
+        choose: Chooser,
+        keep: Sequence[str] = (),
     ) -> None:
         self.paths = find_tables(paths)
         self.rereadable = not any(map(is_stream, self.paths))
         self._streams = ExitStack()
-        self._readers: list[Callable[[], Iterable[Chunk]]] = []
+        self._readers: list[Callable[[], Iterable[KeptChunk]]] = []
+        self._kept_types: list[list[pa.DataType]] = []
         self._selection: _Selection | None = None
         self.n_rows = 0
         with ExitStack() as undo:
             undo.push(self._streams)
             for path in self.paths:
-                self._add(path, options, choose)
+                self._add(path, options, choose, keep)
             undo.pop_all()
         if self._selection is None:
             raise ValueError(f"{listed(map(shown_name, self.paths))}: there are no rows of data")
         self.n_features = len(self._selection.labels) - self._selection.weighted
         self.labels = tuple(self._selection.labels[: self.n_features])
+        self.kept = self._selection.kept
         self.names = self.labels if self._selection.named else None
 
-    def _add(self, path: str, options: TextOptions, choose: Chooser) -> None:
+    def _add(self, path: str, options: TextOptions, choose: Chooser, keep: Sequence[str]) -> None:
         name = shown_name(path)
         with ExitStack() as stack:
             holder = self._streams if is_stream(path) else stack
@@ -193,8 +161,10 @@ class Table(Source):
                     warnings.warn(f"{name} has no rows of data", stacklevel=1)
                 return
             with blamed_on(name):
-                selection = self._selection = self._selection or _select(file, options, choose)
+                selection = self._selection or _select(file, options, choose, keep)
+                self._selection = selection
                 selection.locate(file)
+                self._kept_types.append(list(map(file.cell_type, selection.locate_kept(file))))
                 spans = file.spans()
             unknown = self.n_rows is None or file.n_rows is None
             self.n_rows = None if unknown else (self.n_rows or 0) + (file.n_rows or 0)
@@ -205,19 +175,41 @@ class Table(Source):
             self._readers += [partial(selection.read_path, whole, name, span) for span in spans]
 
     def shards(self) -> list[Shard] | None:
-        return [Shard(*pair) for pair in enumerate(self._readers)] if self.rereadable else None
+        shards = [Shard(i, partial(_chunks, read)) for i, read in enumerate(self._readers)]
+        return shards if self.rereadable else None
 
     def _read(self) -> Iterator[Chunk]:
+        return _chunks(self.chunks_with_kept)
+
+    def chunks_with_kept(self) -> Iterator[KeptChunk]:
+        """Every chunk, with its kept columns, each of one type in all the files."""
+        types = [_common_type(set(found)) for found in zip(*self._kept_types, strict=True)]
         with closing(self._streams):
             for read in self._readers:
-                yield from read()
+                for chunk, kept in read():
+                    yield chunk, [cells.cast(kind) for cells, kind in zip(kept, types, strict=True)]
 
     def __iter__(self) -> Iterator[np.ndarray | Chunk]:
         return (chunk[0] if chunk[1] is None else chunk for chunk in self.chunks())
 
 
-def _select(file: TableFile, options: TextOptions, choose: Chooser) -> _Selection:
+def _chunks(read: Callable[[], Iterable[KeptChunk]]) -> Iterator[Chunk]:
+    return (chunk for chunk, _ in read())
+
+
+def _common_type(types: set[pa.DataType]) -> pa.DataType:
+    """The one type of a kept column, or else text, which loses nothing."""
+    types = types - {pa.null()} or types
+    if len(types) == 1:
+        return types.pop()
+    return pa.int64() if all(map(pa.types.is_signed_integer, types)) else pa.string()
+
+
+def _select(
+    file: TableFile, options: TextOptions, choose: Chooser, keep: Sequence[str]
+) -> _Selection:
     features, weight = choose(file)
     positions = features if weight is None else [*features, weight]
     labels = [file.columns[i].name for i in positions]
-    return _Selection(options, labels, positions, weight is not None, file.named, len(file.columns))
+    kept = [file.columns[i].name for i in dict.fromkeys(find_columns(file, keep))]
+    return _Selection(options, labels, positions, weight is not None, file.named, file.width, kept)

@@ -19,6 +19,7 @@ import pyarrow as pa
 from mixtura._files import PathLike
 from mixtura.io.tables.binary import NumpyFile, ParquetFile
 from mixtura.io.tables.layout import TextOptions
+from mixtura.io.tables.partitions import with_partitions
 from mixtura.io.tables.reader import TableFile
 from mixtura.io.tables.text import TextFile
 
@@ -82,6 +83,8 @@ def blamed_on(name: str) -> Iterator[None]:
     """Put the file's name in front of whatever goes wrong in reading it."""
     try:
         yield
+    except MemoryError as error:  # Arrow's is an ArrowException too, but no sign of damage.
+        raise MemoryError(f"{name}: {error}".removesuffix(": ")) from error
     except OSError as error:
         if error.errno is None:
             raise ValueError(f"{name}: it is damaged ({error})") from error
@@ -114,7 +117,7 @@ def open_file(path: str, name: str, options: TextOptions) -> Iterator[TableFile]
                 file = NumpyFile(path)
             else:
                 file = ParquetFile(stack.enter_context(pa.OSFile(path)))
-        yield file
+        yield file if is_stream(path) else with_partitions(file, path)
 
 
 def _is_parquet(path: str, start: bytes) -> bool:

@@ -5,7 +5,7 @@ import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -47,11 +47,15 @@ class TextOptions:
 
 
 class Record(NamedTuple):
-    """One row of text: the lines `first` to `last`, counted from 1, and its stripped cells."""
+    """One row of text: the lines `first` to `last`, counted from 1, and its stripped cells.
+
+    A blank line has no cells, unlike a row whose cells are empty.
+    """
 
     first: int
     last: int
     cells: list[str]
+    unstripped: list[str]
 
 
 @dataclass(frozen=True)
@@ -68,16 +72,18 @@ class Layout:
     notes: list[str]
 
 
-def split_records(lines: Iterable[str], delimiter: str, start: int = 0) -> Iterator[Record]:
+def split_records(lines: Sequence[str], delimiter: str, start: int = 0) -> Iterator[Record]:
     """Split lines that follow line `start`. A space as the delimiter means any run of blanks."""
     if delimiter == " ":
-        lines = (" ".join(line.split()) + "\n" for line in lines)
+        lines = [" ".join(line.split()) + "\n" for line in lines]
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
     last = start
     try:
         for cells in reader:
             first, last = last + 1, start + reader.line_num
-            yield Record(first, last, [cell.strip() for cell in cells])
+            if len(cells) == 1 and first == last and lines[reader.line_num - 1].isspace():
+                cells = []
+            yield Record(first, last, [cell.strip() for cell in cells], cells)
     except csv.Error:
         raise ValueError(
             f"line {last + 1} has an unclosed quote, or a cell of more than "

@@ -3,13 +3,19 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 MAX_COLUMNS = 20_000
 #: About how many cells a reader yields at a time.
 CHUNK_CELLS = 1 << 20
+
+#: Rows of numbers, and the same rows' cells in the columns that are kept as they are.
+Batch = tuple[np.ndarray, list["pa.Array"]]
 
 
 class Column(NamedTuple):
@@ -17,7 +23,7 @@ class Column(NamedTuple):
 
     name: str
     holds: str | None = None
-    #: An index or a stray delimiter made it, so it is left out unless asked for.
+    #: An index, a folder's name or a stray delimiter made it, so it is left out unless asked for.
     incidental: bool = False
 
 
@@ -29,6 +35,11 @@ class TableFile(ABC):
     n_rows: int | None = None
     empty = False
 
+    @property
+    def width(self) -> int:
+        """The number of columns in the file itself."""
+        return len(self.columns)
+
     def spans(self) -> Sequence[range | None]:
         """The pieces that can be read on their own. None is the whole file."""
         return [None]
@@ -38,8 +49,14 @@ class TableFile(ABC):
         return 0 if span is None else span.start
 
     @abstractmethod
-    def read(self, positions: Sequence[int], span: range | None) -> Iterator[np.ndarray]:
-        """Yield these columns as float32 or float64 chunks, with NaN for a missing cell."""
+    def cell_type(self, position: int) -> "pa.DataType":
+        """The type that a column has when it is kept."""
+
+    @abstractmethod
+    def read(
+        self, positions: Sequence[int], span: range | None, keep: Sequence[int] = ()
+    ) -> Iterator[Batch]:
+        """Yield these columns as floats, with NaN for a missing cell, and `keep` unchanged."""
 
 
 def check_width(width: int) -> None:

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import compute
 from pyarrow import csv as arrow_csv
 
 from mixtura.io.tables.binary import arrow_rows
@@ -29,7 +30,7 @@ from mixtura.io.tables.layout import (
     tidy_name,
 )
 from mixtura.io.tables.numbers import decimal_mark, is_number, parse_number
-from mixtura.io.tables.reader import Column, TableFile, check_width, distinct_names
+from mixtura.io.tables.reader import Batch, Column, TableFile, check_width, distinct_names
 
 MAX_LINE = 1 << 20
 _BLOCK = 1 << 21
@@ -105,41 +106,40 @@ class TextFile(TableFile):
             block = self._text.read(_BLOCK)
             yield "".join(parts), not block
 
-    def read(self, positions: Sequence[int], span: range | None) -> Iterator[np.ndarray]:
+    def cell_type(self, position: int) -> pa.DataType:
+        return pa.string()
+
+    def read(
+        self, positions: Sequence[int], span: range | None, keep: Sequence[int] = ()
+    ) -> Iterator[Batch]:
         line = self._layout.skip
         for block, last in self._blocks():
             n_lines = block.count("\n")
             may_have_total = last and _TOTAL.search(block.rstrip(" \t\n,;|")[-2000:])
-            rows = None if may_have_total else self._read_plain(block, n_lines, positions)
-            yield self._read_cells(block, line, positions, last) if rows is None else rows
+            batch = None if may_have_total else self._read_plain(block, n_lines, positions, keep)
+            yield batch or self._read_cells(block, line, positions, keep, last)
             line += n_lines
         if self._footer is not None:
             self._warn(f"skipped the notes below the table, from line {self._footer.first}")
 
-    def _read_plain(self, block: str, n_lines: int, positions: Sequence[int]) -> np.ndarray | None:
+    def _read_plain(
+        self, block: str, n_lines: int, positions: Sequence[int], keep: Sequence[int]
+    ) -> Batch | None:
         """The block's rows, or None unless each line is a row of finite, plain numbers."""
         layout = self._layout
         if self._footer is not None or ("#" in block and re.search(r"(?m)^ *#", block)):
             return None
         if layout.delimiter == " ":
             block = "\n".join(" ".join(line.split()) for line in block.split("\n"))
-        names = [str(i) for i in range(layout.width)]
-        wanted = [names[i] for i in positions]
         try:
-            table = arrow_csv.read_csv(
-                _arrow_stream(block),
-                arrow_csv.ReadOptions(column_names=names),
-                arrow_csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values='"' in block),
-                arrow_csv.ConvertOptions(
-                    column_types=dict.fromkeys(wanted, "float64" if self._decimal else "int64"),
-                    include_columns=wanted,
-                    null_values=sorted(self._options.missing),
-                    decimal_point=self._decimal or ".",
-                ),
-            )
+            table = self._parse(block, positions, "float64" if self._decimal else "int64")
+            kept = self._parse(block, keep, "string").columns if keep else []
         except pa.ArrowInvalid:
             return None
         if table.num_rows != n_lines + (not block.endswith("\n")):
+            return None
+        # Only the other parser takes the blank in `1, "a"` for padding.
+        if any(compute.any(compute.starts_with(column, " ")).as_py() for column in kept):
             return None
         rows = arrow_rows(table)
         finite = np.isfinite(rows)
@@ -148,14 +148,31 @@ class TextFile(TableFile):
             blank = rf'(?m)^[ \t"{re.escape(layout.delimiter)}]+$'
             if finite.size - np.count_nonzero(finite) != nulls or re.search(blank, block):
                 return None
-        return rows
+        return rows, [column.combine_chunks() for column in kept]
+
+    def _parse(self, block: str, positions: Sequence[int], kind: str) -> pa.Table:
+        names = [str(i) for i in range(self._layout.width)]
+        wanted = [names[i] for i in positions]
+        return arrow_csv.read_csv(
+            _arrow_stream(block),
+            arrow_csv.ReadOptions(column_names=names),
+            arrow_csv.ParseOptions(
+                delimiter=self._layout.delimiter, newlines_in_values='"' in block
+            ),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(wanted, kind),
+                include_columns=wanted,
+                null_values=[""] if kind == "string" else sorted(self._options.missing),
+                strings_can_be_null=True,
+                decimal_point=self._decimal or ".",
+            ),
+        )
 
     def _read_cells(
-        self, block: str, line: int, positions: Sequence[int], last: bool
-    ) -> np.ndarray:
+        self, block: str, line: int, positions: Sequence[int], keep: Sequence[int], last: bool
+    ) -> Batch:
         # The added line stays a row of its own unless a quote is still open.
-        lines = chain(io.StringIO(block), ["\n"])
-        *records, end = split_records(lines, self._layout.delimiter, line)
+        *records, end = split_records([*io.StringIO(block), "\n"], self._layout.delimiter, line)
         if end.cells:
             raise ValueError(f"line {end.first} has an unclosed quote")
         records = [record for record in records if self._is_data(record)]
@@ -163,13 +180,14 @@ class TextFile(TableFile):
             self._warn(f"skipped line {records.pop().first}, taken as a row of totals")
         for record in records:
             self._check_width(record)
-        cells = [[row[i] if i < len(row) else "" for i in positions] for _, _, row in records]
+        cells = [[_cell(record.cells, i) for i in positions] for record in records]
         if self._decimal is None:
             self._decimal = decimal_mark(chain.from_iterable(cells), self._layout.delimiter)
         rows = np.empty((len(records), len(positions)))
         for i, (record, row) in enumerate(zip(records, cells, strict=True)):
             rows[i] = list(map(partial(self._value, record.first), positions, row))
-        return rows
+        kept = ([_cell(record.unstripped, i) or None for record in records] for i in keep)
+        return rows, [pa.array(column, pa.string()) for column in kept]
 
     def _is_data(self, record: Record) -> bool:
         cells, layout = record.cells, self._layout
@@ -220,6 +238,10 @@ class TextFile(TableFile):
             f"{where} is not a {'number' if value is None else 'finite number'}: "
             "correct it, list it in the missing option, or exclude the column"
         )
+
+
+def _cell(cells: list[str], position: int) -> str:
+    return cells[position] if position < len(cells) else ""
 
 
 def _arrow_stream(text: str) -> pa.BufferReader:

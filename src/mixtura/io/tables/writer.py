@@ -1,31 +1,44 @@
 """Writing a table a chunk at a time, in the format that its name asks for."""
 
-import csv
 import gzip
-import io
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import chain
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from numpy.lib import format as npy
+from pyarrow import compute, parquet
 from pyarrow import csv as arrow_csv
-from pyarrow import parquet
 
 from mixtura._files import PathLike, atomic_write
 
-_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".npy")
-_NOT_WRITTEN = (".xlsx", ".xls", ".json", ".npz", ".zip", ".bz2", ".xz", ".zst", ".feather", ".h5")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+#: One column of a chunk.
+Cells: TypeAlias = "np.ndarray | pa.Array"
+
+_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".pq", ".npy")
+_OTHER_TABLES = (
+    ".xlsx", ".xlsm", ".xls", ".ods", ".feather", ".arrow", ".orc", ".jsonl", ".ndjson",
+    ".parquet.gz", ".npy.gz",
+)  # fmt: skip
+_NOT_WRITTEN = (*_OTHER_TABLES, ".json", ".npz", ".zip", ".bz2", ".xz", ".zst", ".h5")
+_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_HARMLESS = r"^([+\-]?(\d+[.,]?\d*|\.\d+)([eE][+\-]?\d+)?|-+|-inf)$"
 
 
 def names_a_table(path: PathLike) -> bool:
     """Whether a file of this name would be written as a table."""
     return os.fspath(path).lower().endswith(_SUFFIXES)
+
+
+def suggests_a_table(path: PathLike) -> bool:
+    """Whether people and programs would take a file of this name for a table."""
+    name = re.sub(r"\.(gz|bz2|xz|zst|zip)$", "", os.fspath(path).lower())
+    return name.endswith((*_SUFFIXES, *_OTHER_TABLES, ".txt", ".tab", ".psv"))
 
 
 def check_format(path: PathLike) -> None:
@@ -35,41 +48,61 @@ def check_format(path: PathLike) -> None:
 
 
 def write_table(
-    path: PathLike | None, names: Sequence[str], chunks: Iterable[Sequence[np.ndarray]]
+    path: PathLike | None, names: Sequence[str], chunks: Iterable[Sequence[Cells]]
 ) -> None:
     """Write chunks, each a list of columns. No path means CSV on standard output."""
     ending = "" if path is None else os.fspath(path).lower()
     check_format(path or "")
-    # NaN becomes a null, which is an empty cell in text.
-    batches = (
-        pa.record_batch([pa.array(column, from_pandas=True) for column in chunk], list(names))
-        for chunk in chunks
-    )
+    batches = (pa.record_batch(list(map(_as_arrow, chunk)), list(names)) for chunk in chunks)
     with nullcontext(sys.stdout.buffer) if path is None else atomic_write(path) as file:
         first = next(batches, None)
         if first is None:
             raise ValueError("the table has no rows")
-        write = _parquet if ending.endswith(".parquet") else _text
+        write = _parquet if ending.endswith((".parquet", ".pq")) else _text
         write = _numpy if ending.endswith(".npy") else write
         write(file, ending, first.schema, chain([first], batches))
+
+
+def _as_arrow(cells: Cells) -> pa.Array:
+    # NaN becomes a null, which is an empty cell in text.
+    return cells if isinstance(cells, pa.Array) else pa.array(cells, from_pandas=True)
+
+
+def _heading(name: str) -> str:
+    """A name that a spreadsheet keeps as text, whichever separator it splits lines at."""
+    name = "'" + name if re.match(_FORMULA, name) else name
+    return name if re.fullmatch(r"[\w.'=+\-@]+", name) else '"' + name.replace('"', '""') + '"'
+
+
+def _guarded(name: str, cells: pa.Array) -> pa.Array:
+    """Cells with an apostrophe before any text that a spreadsheet would run as a formula."""
+    kind = cells.type
+    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
+        return cells
+    try:
+        text = cells.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise ValueError(f"column {name!r} holds {kind}, not text: write to Parquet") from error
+    matches = (compute.match_substring_regex(text, pattern) for pattern in (_FORMULA, _HARMLESS))
+    marked = compute.binary_join_element_wise("'", text, "")
+    return compute.if_else(compute.and_not(*matches), marked, text)
 
 
 def _text(
     file: BinaryIO, ending: str, schema: pa.Schema, batches: Iterator[pa.RecordBatch]
 ) -> None:
     delimiter = "\t" if ending.removesuffix(".gz").endswith(".tsv") else ","
-    header = io.StringIO()
-    # The apostrophe keeps a spreadsheet from running a column's name as a formula.
-    csv.writer(header, delimiter=delimiter).writerow(
-        "'" * name.startswith(_FORMULA_STARTS) + name for name in schema.names
-    )
+    header = delimiter.join(map(_heading, schema.names)) + "\n"
     options = arrow_csv.WriteOptions(include_header=False, delimiter=delimiter)
     packed = ending.endswith(".gz")
     with gzip.GzipFile("", "wb", 3, file, mtime=0) if packed else nullcontext(file) as sink:
-        sink.write(header.getvalue().removesuffix("\r\n").encode(errors="replace") + b"\n")
+        pending = header.encode(errors="replace")  # Held back in case the first rows are refused.
         for batch in batches:
+            columns = list(map(_guarded, schema.names, batch.columns))
             text = pa.BufferOutputStream()
-            arrow_csv.write_csv(batch, text, options)
+            text.write(pending)
+            pending = b""
+            arrow_csv.write_csv(pa.record_batch(columns, schema.names), text, options)
             sink.write(text.getvalue())
             file.flush()
 
@@ -81,7 +114,7 @@ def _parquet(file: BinaryIO, _: str, schema: pa.Schema, batches: Iterator[pa.Rec
 
 
 def _numpy(file: BinaryIO, _: str, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
-    dtype = np.result_type(*(kind.to_pandas_dtype() for kind in schema.types))
+    dtype = np.result_type(*(pa.array([], kind).to_numpy().dtype for kind in set(schema.types)))
     header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False}
     # NumPy pads a header so that the count of rows can grow in place.
     npy.write_array_header_1_0(file, header | {"shape": (0, len(schema))})

@@ -1,0 +1,63 @@
+"""Choosing a file's columns, by name or by position."""
+
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+
+from mixtura.io.tables.layout import tidy_name
+from mixtura.io.tables.reader import TableFile, describe, listed, require_numbers
+
+#: Picks from a file the positions of the features, and of the weights if any.
+Chooser = Callable[[TableFile], tuple[list[int], int | None]]
+
+
+def find_columns(file: TableFile, names: Iterable[str], *, by_position: bool = True) -> list[int]:
+    """Columns' positions, each by its name, its name in any case, or its number from 1."""
+    exact = {column.name: i for i, column in enumerate(file.columns)}
+    loose: dict[str, list[int]] = {}
+    for own, i in exact.items():
+        loose.setdefault(_folded(own), []).append(i)
+
+    def find(name: str) -> int:
+        if name in exact:
+            return exact[name]
+        if len(alike := loose.get(_folded(name), [])) == 1:
+            return alike[0]
+        if by_position and name.isdecimal() and 1 <= int(name) <= file.width:
+            return int(name) - 1
+        own = f"its columns are {listed(map(repr, exact))}" if file.named else "it has no header"
+        raise ValueError(f"it has no column {name!r}: {own}")
+
+    return list(map(find, names))
+
+
+def _folded(name: str) -> str:
+    return tidy_name(name).casefold()
+
+
+def choose_columns(
+    columns: Sequence[str] | None,
+    exclude: Sequence[str],
+    weights: str | None,
+    skip_text: bool,
+    file: TableFile,
+) -> tuple[list[int], int | None]:
+    """A Chooser, given all but `file`. With `skip_text`, a text column is only a warning."""
+    weight = None if weights is None else find_columns(file, [weights])[0]
+    unwanted = {weight, *find_columns(file, exclude)}
+    if columns is not None:
+        chosen = [i for i in find_columns(file, columns) if i not in unwanted]
+    else:
+        chosen = [i for i, c in enumerate(file.columns) if i not in unwanted and not c.incidental]
+        others = [file.columns[i] for i in chosen if file.columns[i].holds]
+        if others and len(others) == len(chosen):
+            raise ValueError(f"it has no numeric column: {describe(others)}")
+        if not skip_text:
+            require_numbers(others)
+        elif others:
+            warnings.warn(f"skipped columns that are not numeric: {describe(others)}", stacklevel=1)
+        chosen = [i for i in chosen if not file.columns[i].holds]
+    if not chosen:
+        raise ValueError("no column is left to use")
+    if len(set(chosen)) < len(chosen):
+        raise ValueError("a column is chosen twice")
+    return chosen, weight
