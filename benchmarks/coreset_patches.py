@@ -11,6 +11,7 @@ from deep_data import bsds, patches
 import mixtura as mx
 from mixtura.core.em.expectation import expect
 from mixtura.core.em.loop import online_em, run_em
+from mixtura.core.em.m_step import ZeroMeans
 from mixtura.core.start.sample import initial_mixture
 
 K, POOL, SIZE, ITERATIONS, BATCH, FLOOR = 50, 1_000_000, 100_000, 20, 10_000, 1e-6
@@ -25,12 +26,12 @@ def mean_free(images, count, rng):
 
 
 def start(X, weights, rng):
-    return initial_mixture(X, K, weights, rng=rng, floor=FLOOR, zero_means=True)
+    return initial_mixture(X, K, weights, rng=rng, m_step=ZeroMeans(floor=FLOOR))
 
 
 def batch_em(X, weights, rng):
     e_step, first = partial(expect, X=X, weights=weights), start(X, weights, rng)
-    return run_em(e_step, first, floor=FLOOR, max_iter=ITERATIONS, tol=0, zero_means=True).mixture
+    return run_em(e_step, ZeroMeans(floor=FLOOR), first, max_iter=ITERATIONS, tol=0).mixture
 
 
 def on_uniform_sample(pool, rng):
@@ -45,9 +46,7 @@ def on_coreset(pool, rng):
 def online(pool, rng):
     """What `learn_prior` does, on as many patches as the other two score."""
     batches = [pool[rng.integers(POOL, size=BATCH)] for _ in range(SIZE * ITERATIONS // BATCH)]
-    for mixture, _ in online_em(
-        batches, start(batches[0], None, rng), floor=FLOOR, zero_means=True
-    ):
+    for mixture, _ in online_em(batches, ZeroMeans(floor=FLOOR), start(batches[0], None, rng)):
         last = mixture
     return last
 

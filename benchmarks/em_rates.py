@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from mixtura import GaussianMixture
 from mixtura.core.em.expectation import expect
+from mixtura.core.em.m_step import MStep
 from mixtura.core.start.kmeans import PackedRows, nearest
 
 SIDE = 1536
@@ -27,7 +28,7 @@ def rows(shape, rates):
     n, d, k = shape
     X, means = blobs(*shape)
     mixture = from_start(GaussianMixture, means, 0).fit(X).mixture_
-    mixture = expect(mixture, X).maximize(floor=1e-3)
+    mixture = MStep(floor=1e-3)(expect(mixture, X))
     moments, sample = expect(mixture, X), PackedRows(X[:8192])
     scoring = n * k * d * (d + 3) / 2
     paths = {
@@ -40,7 +41,7 @@ def rows(shape, rates):
         yield shape, name, *(cell(work, times[threads], rates[threads]) for threads in rates)
     serial = {
         "k-means++, 8192 rows": lambda: sample.plusplus(k, np.random.default_rng(0), trials=4),
-        "M-step": lambda: moments.maximize(floor=1e-3)._whiteners,
+        "M-step": lambda: MStep(floor=1e-3)(moments)._whiteners,
     }
     with threadpool_limits(1, "blas"):
         times = median_times(serial, 5)

@@ -1,6 +1,7 @@
 """Checks on arguments, and the one policy for seeds."""
 
 import math
+from collections.abc import Sequence
 from numbers import Integral
 from typing import TypeGuard
 
@@ -24,6 +25,15 @@ def check_count(value: object, name: str, least: int = 1, most: float = math.inf
         span = f"from {least} to {most:,}" if most < math.inf else f"of at least {least}"
         raise ValueError(f"{name} must be an integer {span}, not {value!r}")
     return int(value)
+
+
+def check_names(names: Sequence[str] | None, width: int) -> tuple[str, ...] | None:
+    """`names` as a tuple of one string a column, or None."""
+    if names is None:
+        return None
+    if len(names) != width or not all(isinstance(name, str) for name in names):
+        raise ValueError(f"feature_names must be {width} strings")
+    return tuple(map(str, names))
 
 
 def finite_array(values: ArrayLike, name: str) -> np.ndarray:

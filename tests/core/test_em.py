@@ -9,6 +9,7 @@ from oracle import TYPES, blobs, is_right, random_mixture
 from mixtura import Mixture
 from mixtura.core.em.expectation import expect
 from mixtura.core.em.loop import online_em, run_em
+from mixtura.core.em.m_step import MStep, ZeroMeans
 from mixtura.core.em.truncated import TruncatedStep
 from mixtura.core.start.sample import initial_mixture
 
@@ -18,8 +19,8 @@ def test_the_likelihood_never_falls(seed, kind, missing):
     rng = np.random.default_rng(seed)
     X, weights = random_mixture(rng, 3, 3).sample(400, rng)[0], rng.random(400)
     X[rng.random(X.shape) < missing] = np.nan
-    start = initial_mixture(X, 3, weights, rng=rng, floor=0, covariance_type=kind, method="random")
-    fit = run_em(partial(expect, X=X, weights=weights), start, floor=0, max_iter=8, tol=0)
+    start = initial_mixture(X, 3, weights, rng=rng, m_step=MStep(kind), method="random")
+    fit = run_em(partial(expect, X=X, weights=weights), MStep(kind), start, max_iter=8, tol=0)
     assert np.diff(fit.lower_bounds).min() > -1e-10
 
 
@@ -28,7 +29,7 @@ def test_a_starved_component_is_put_back_to_work(kind):
     X, labels = blobs()
     covariances = [np.eye(2) if kind == "full" else np.ones(2)] * 3
     start = Mixture([1 / 3] * 3, [[4, 0], [0, 8], [500, 500]], covariances)
-    fit = run_em(partial(expect, X=X), start, floor=1e-6)
+    fit = run_em(partial(expect, X=X), MStep(start.covariance_type, 1e-6), start)
     assert (fit.recovered, fit.converged) == (1, True)
     assert is_right(fit.mixture.predict(X), labels)
 
@@ -37,7 +38,9 @@ def test_a_starved_component_is_put_back_to_work(kind):
 def test_a_spike_is_reseeded_unless_it_holds_an_outlier(row, recovered):
     X = np.vstack([blobs()[0], row])
     start = Mixture([1 / 3] * 3, [[4, 0], [0, 8], row], [9, 1, 1e-10])
-    fit = run_em(partial(expect, X=X), start, floor=1e-9, row_share=1 / len(X))
+    fit = run_em(
+        partial(expect, X=X), MStep(start.covariance_type, 1e-9), start, row_share=1 / len(X)
+    )
     assert fit.recovered == recovered
     assert (fit.mixture.weights.min() > 0.3) == recovered
 
@@ -46,8 +49,8 @@ def test_online_em_finds_zero_mean_components():
     rng = np.random.default_rng(0)
     truth = Mixture([0.3, 0.7], np.zeros((2, 2)), [[[9, 2], [2, 1]], [[0.1, 0], [0, 4]]])
     batches = [truth.sample(1000, rng)[0].astype(np.float32) for _ in range(60)]
-    start = initial_mixture(batches[0], 2, rng=rng, floor=1e-6, zero_means=True)
-    *_, (mixture, likelihood) = online_em(batches, start, floor=1e-6, zero_means=True)
+    start = initial_mixture(batches[0], 2, rng=rng, m_step=ZeroMeans(floor=1e-6))
+    *_, (mixture, likelihood) = online_em(batches, ZeroMeans(floor=1e-6), start)
     assert not mixture.means.any()
     order = np.argsort(mixture.weights)
     np.testing.assert_allclose(mixture.covariances[order], truth.covariances, 0.1, 0.05)
@@ -57,7 +60,7 @@ def test_online_em_finds_zero_mean_components():
 def test_online_em_revives_a_starved_component():
     X, labels = blobs()
     start = Mixture([0.5, 0.499, 0.001], [[4, 0], [0, 8], [500, 500]], [np.eye(2)] * 3)
-    *_, (mixture, _) = online_em([X] * 40, start, floor=1e-6)
+    *_, (mixture, _) = online_em([X] * 40, MStep(start.covariance_type, 1e-6), start)
     assert is_right(mixture.predict(X), labels)
 
 
@@ -67,9 +70,9 @@ def test_truncated_em_keeps_up_with_exact_em(kind):
     X = random_mixture(rng, 150, 3, spread=8).sample(15_000, rng)[0].astype(np.float32)
     weights = rng.integers(4, size=len(X)).astype(float)
     X[::50, 1] = np.nan
-    start = initial_mixture(X, 150, weights, rng=rng, floor=1e-3, covariance_type=kind)
+    start = initial_mixture(X, 150, weights, rng=rng, m_step=MStep(kind, 1e-3))
     exact, truncated, threaded = (
-        run_em(step, start, floor=1e-3, max_iter=8, tol=0)
+        run_em(step, MStep(start.covariance_type, 1e-3), start, max_iter=8, tol=0)
         for step in (
             partial(expect, X=X, weights=weights),
             TruncatedStep(X, weights, np.random.default_rng(1), n_jobs=1),
@@ -89,7 +92,9 @@ def test_truncated_em_finds_a_reseeded_component_at_once():
     X, means = truth.sample(9000, rng)[0].astype(np.float32), truth.means.copy()
     X[:2000], means[0] = rng.normal(means[1], 1, (2000, 2)), 1e4
     start = Mixture(truth.weights, means, truth.covariances)
-    fit = run_em(TruncatedStep(X, None, rng), start, floor=1e-3, max_iter=2, tol=0)
+    fit = run_em(
+        TruncatedStep(X, None, rng), MStep(start.covariance_type, 1e-3), start, max_iter=2, tol=0
+    )
     assert fit.recovered >= 1
     assert fit.mixture.weights[0] > 0.05
 

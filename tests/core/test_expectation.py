@@ -9,6 +9,7 @@ from oracle import TYPES, random_mixture
 
 from mixtura import Mixture
 from mixtura.core.em.expectation import Step, expect, label_moments
+from mixtura.core.em.m_step import MStep
 from mixtura.core.moments import Moments
 
 seeds = st.integers(0, 2**32)
@@ -122,17 +123,17 @@ def test_label_moments_far_from_the_origin():
 
 
 @pytest.mark.parametrize("kind", TYPES)
-def test_maximize_undoes_of(kind):
+def test_the_m_step_undoes_of(kind):
     mixture = random_mixture(np.random.default_rng(0), 3, 4, kind)
-    again = (7 * Moments.of(mixture)).maximize(kind, floor=0.5)
+    again = MStep(kind, floor=0.5)(7 * Moments.of(mixture))
     np.testing.assert_allclose(again.weights, mixture.weights)
     np.testing.assert_allclose(again.full_covariances, mixture.full_covariances + 0.5 * np.eye(4))
 
 
-def test_maximize_repairs_a_singular_scatter_but_not_an_empty_one():
+def test_the_m_step_repairs_a_singular_scatter_but_not_an_empty_one():
     line = Moments(np.ones(1), np.zeros((1, 2)), np.ones((1, 2, 2)))
-    np.testing.assert_allclose(line.maximize().covariances, 1, rtol=1e-9)
+    np.testing.assert_allclose(MStep()(line).covariances, 1, rtol=1e-9)
     noise = Moments(np.ones(1), np.zeros((1, 2)), np.array([[[-1e-9, 1e-8], [1e-8, 1e-9]]]))
-    assert np.linalg.eigvalsh(noise.maximize(floor=1e-15).covariances).min() > 0
+    assert np.linalg.eigvalsh(MStep(floor=1e-15)(noise).covariances).min() > 0
     with pytest.raises(ValueError, match="reg_covar"):
-        Moments(np.ones(1), np.zeros((1, 2)), np.zeros((1, 2, 2))).maximize()
+        MStep()(Moments(np.ones(1), np.zeros((1, 2)), np.zeros((1, 2, 2))))

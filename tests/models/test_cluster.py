@@ -10,7 +10,7 @@ import pytest
 from oracle import blobs
 
 import mixtura as mx
-from mixtura.models.intake import large as _large
+from mixtura.models.intake import reading
 
 distributed = pytest.importorskip("distributed")
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
@@ -66,7 +66,7 @@ def test_files_arrays_and_frames_give_the_local_coreset(client, files):
 
 
 def test_exact_em_on_the_cluster_is_the_local_em(client, files, monkeypatch):
-    monkeypatch.setattr(_large, "default_size", lambda k, d: 60)
+    monkeypatch.setattr(reading, "default_size", lambda k, d: 60)
     options = {"n_components": 3, "tol": 1e-9, "reg_covar": 1e-6, "random_state": 0}
     local = mx.GaussianMixture(**options).fit(X, sample_weight=FRAME["w"])
     for data in (files, FRAME, dd.from_pandas(FRAME, npartitions=3)):

@@ -13,7 +13,7 @@ from oracle import blobs, is_right
 import mixtura as mx
 from mixtura.core.coreset import merge_tree
 from mixtura.io.tables import chunks
-from mixtura.models.intake import large as _large
+from mixtura.models.intake import reading
 
 X, LABELS = blobs()
 
@@ -208,7 +208,7 @@ def test_a_coreset_is_data_to_fit_on():
 
 def test_data_beyond_the_memory_limit(monkeypatch):
     monkeypatch.setattr(chunks, "_COLLECT_BYTES", 5000)
-    monkeypatch.setattr(_large, "default_size", lambda k, d: 80)
+    monkeypatch.setattr(reading, "default_size", lambda k, d: 80)
     parts = np.split(X, 15)
     assert_same_fit(fit(parts, tol=1e-9), fit(X, tol=1e-9), 1e-4)
     with pytest.warns(UserWarning, match="1,500 rows can be read only once.*coreset of 80"):

@@ -6,11 +6,19 @@ A stack is matrices, (K, d, d) or (1, d, d) when they are tied, or else diagonal
 import numpy as np
 
 TYPES = ("full", "tied", "diag", "spherical")
+# Tried in turn, as shares of each variance, on a matrix that rounding has left indefinite.
+_JITTERS = (0.0, 1e-12, 1e-9, 1e-6, 1e-3, 1.0, 1e3)
 
 
 def is_diagonal(kind: str) -> bool:
     """Whether covariances of this type are diagonal."""
     return kind in ("diag", "spherical")
+
+
+def n_parameters(kind: str, k: int, d: int) -> int:
+    """The free numbers in the covariances of k components in d columns."""
+    matrix = d * (d + 1) // 2
+    return {"full": k * matrix, "tied": matrix, "diag": k * d, "spherical": k}[kind]
 
 
 def check(
@@ -74,6 +82,40 @@ def roots(stack: np.ndarray, name: str = "covariances") -> np.ndarray:
     except np.linalg.LinAlgError:
         pass
     raise ValueError(f"{name} must be positive definite")
+
+
+def repaired_roots(stack: np.ndarray, first: int = 0) -> np.ndarray:
+    """The roots of a stack, which is widened where it is singular.
+
+    Halving finds its few singular entries without a call for each.
+    """
+    try:
+        return roots(stack)
+    except ValueError:
+        pass
+    if not (half := len(stack) // 2):
+        return _repair(stack[0], first)[None]
+    parts = repaired_roots(stack[:half], first), repaired_roots(stack[half:], first + half)
+    return np.concatenate(parts)
+
+
+def _repair(entry: np.ndarray, k: int) -> np.ndarray:
+    """The root of one entry of a stack, which is changed in place as far as that needs."""
+    variances = diagonals(entry[None])
+    if entry.ndim == 2:
+        # When a component collapses in one step, its covariances are all rounding error.
+        bounds = np.sqrt(variances.T) * np.sqrt(variances)
+        np.clip(entry, -bounds, bounds, out=entry)
+    for jitter in _JITTERS:
+        variances *= 1 + jitter
+        try:
+            return roots(entry[None])[0]
+        except ValueError:
+            continue
+    raise ValueError(
+        f"component {k} has no variance left in some column: raise reg_covar, or leave it as "
+        "'auto', or fit fewer components"
+    )
 
 
 def inverse_roots(factors: np.ndarray) -> np.ndarray:

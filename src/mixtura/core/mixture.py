@@ -1,8 +1,6 @@
 """A Gaussian mixture as an immutable value."""
 
-import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,11 +10,11 @@ from mixtura._archive import Archive
 from mixtura._checks import Seed, check_count, finite_array, generator
 from mixtura._files import PathLike
 from mixtura.core import covariance
-from mixtura.core.buffers import frozen
 from mixtura.core.columns import as_rows
+from mixtura.core.gaussians import Gaussians
 
 
-class Mixture:
+class Mixture(Gaussians):
     """The density ``p(x) = sum_k weights[k] N(x; means[k], covariances[k])``.
 
     The parameters are copied as float64 and are read-only. In rows passed to a method, a NaN or
@@ -70,67 +68,6 @@ class Mixture:
         kind = covariance.check(covariances, covariance_type, *means.shape)
         roots = covariance.roots(covariance.stacked(covariances, kind, means.shape[1]))
         self._set(weights, means, covariances, kind, roots)
-
-    def _set(
-        self,
-        weights: np.ndarray,
-        means: np.ndarray,
-        covariances: np.ndarray,
-        kind: str,
-        roots: np.ndarray,
-    ) -> "Mixture":
-        self._weights, self._means, self._covariances = map(frozen, (weights, means, covariances))
-        self._kind, self._roots = kind, frozen(roots)
-        return self
-
-    @classmethod
-    def _unchecked(cls, *parts: Any) -> "Mixture":
-        """A mixture from `_set`'s arguments, for EM, whose results are valid by construction."""
-        return cls.__new__(cls)._set(*parts)
-
-    @property
-    def weights(self) -> np.ndarray:
-        """The components' probabilities, (K,)."""
-        return self._weights
-
-    @property
-    def means(self) -> np.ndarray:
-        """The components' means, (K, d)."""
-        return self._means
-
-    @property
-    def covariances(self) -> np.ndarray:
-        """The covariances, in the shape that `covariance_type` gives them."""
-        return self._covariances
-
-    @property
-    def covariance_type(self) -> str:
-        """One of "full", "tied", "diag" and "spherical"."""
-        return self._kind
-
-    @property
-    def full_covariances(self) -> np.ndarray:
-        """The covariances as (K, d, d), whatever their type."""
-        stack = self._stack
-        matrices = stack if stack.ndim == 3 else stack[:, :, None] * np.eye(self.n_features)
-        return np.broadcast_to(matrices, (self.n_components, *matrices.shape[1:]))
-
-    @property
-    def n_components(self) -> int:
-        """K."""
-        return self._means.shape[0]
-
-    @property
-    def n_features(self) -> int:
-        """d."""
-        return self._means.shape[1]
-
-    @property
-    def n_parameters(self) -> int:
-        """The number of free parameters."""
-        count, d = self._means.shape
-        size = self._covariances.size
-        return count - 1 + count * d + (size if self._diagonal else size // d * (d + 1) // 2)
 
     def log_density(self, X: ArrayLike, *, n_jobs: int | None = None) -> np.ndarray:
         """log p(x) for each row of X (n, d), as (n,)."""
@@ -204,36 +141,6 @@ class Mixture:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Mixture, (self._weights, self._means, self._covariances, self._kind)
-
-    @property
-    def _diagonal(self) -> bool:
-        return self._roots.ndim == 2
-
-    @property
-    def _stack(self) -> np.ndarray:
-        return covariance.stacked(self._covariances, self._kind, self.n_features)
-
-    @property
-    def _log_weights(self) -> np.ndarray:
-        with np.errstate(divide="ignore"):
-            return np.log(self._weights)
-
-    @cached_property
-    def _whiteners(self) -> np.ndarray:
-        """The inverses of `_roots`."""
-        return frozen(covariance.inverse_roots(self._roots))
-
-    @cached_property
-    def _constants(self) -> np.ndarray:
-        """Each component's weighted log-density at its own mean."""
-        half_log_determinants = np.log(covariance.diagonals(self._roots)).sum(1)
-        normaliser = 0.5 * self.n_features * math.log(2 * math.pi)
-        return self._log_weights - half_log_determinants - normaliser
-
-    def _each(self, stack: np.ndarray) -> np.ndarray:
-        """A stack with an entry for every component, even if they are tied."""
-        count = self.n_components
-        return stack if len(stack) == count else np.broadcast_to(stack, (count, *stack.shape[1:]))
 
     def _like(self, weights: np.ndarray, means: np.ndarray, stack: np.ndarray) -> "Mixture":
         return Mixture(weights, means, covariance.unstacked(stack, self._kind), self._kind)

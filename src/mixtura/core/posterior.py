@@ -6,11 +6,11 @@ from mixtura._kernels.em.densities import posterior
 from mixtura._memory import aligned
 from mixtura._parallel import ordered_map
 from mixtura.core.buffers import frozen, row_blocks, working_type
-from mixtura.core.mixture import Mixture
+from mixtura.core.gaussians import Gaussians
 from mixtura.core.scorer import Scorer, reject_unscored
 
 
-def infer(mixture: Mixture, X: np.ndarray, what: str, n_jobs: int | None = None) -> np.ndarray:
+def infer(mixture: Gaussians, X: np.ndarray, what: str, n_jobs: int | None = None) -> np.ndarray:
     """The rows' "densities" (n,), "labels" (n,), "shares" (n, K) or "completed" cells (n, d)."""
     dtype, count = working_type(X), mixture.n_components
     scorer = Scorer(mixture, dtype)

@@ -10,7 +10,7 @@ from mixtura._kernels.vectors.strips import STRIP_BYTES
 from mixtura._memory import aligned
 from mixtura.core import covariance
 from mixtura.core.buffers import frozen
-from mixtura.core.mixture import Mixture
+from mixtura.core.gaussians import Gaussians
 
 # Whitening W x - W m errs by about eps |W| |m|. Past this, in units of the component's own width,
 # m is subtracted first.
@@ -24,7 +24,7 @@ _FLOAT32_WIDTHS = (1e-30, 1e30)
 class Scorer:
     """What the kernels need to score rows of type `dtype`. `self.dtype` may be wider."""
 
-    def __init__(self, mixture: Mixture, dtype: np.dtype) -> None:
+    def __init__(self, mixture: Gaussians, dtype: np.dtype) -> None:
         self.mixture = mixture
         count, d = mixture.means.shape
         #: (K, d, d), or (K, d, 1) for diagonal covariances.

@@ -10,7 +10,7 @@ from mixtura.core.columns import probe
 from mixtura.core.em.loop import Fit
 from mixtura.core.em.recovery import flat_columns
 from mixtura.core.moments import Moments
-from mixtura.models.intake.rows import Table
+from mixtura.models.intake.table import Table
 
 # The variance left in a standardised column that others explain. float32 rounding leaves 1e-14.
 _COLLINEAR = 1e-10

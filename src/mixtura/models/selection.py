@@ -18,7 +18,9 @@ from mixtura.models.diagnosis import warn_about
 from mixtura.models.gaussian.estimator import GaussianMixture
 from mixtura.models.gaussian.options import check_parameters
 from mixtura.models.gaussian.saving import SCORES
-from mixtura.models.intake.rows import Table, read_table, set_features
+from mixtura.models.intake.reading import read_table
+from mixtura.models.intake.rows import set_features
+from mixtura.models.intake.table import Table
 
 
 @dataclass(frozen=True, repr=False)

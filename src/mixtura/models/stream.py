@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from mixtura._archive import Archive
-from mixtura._checks import Seed, check_count
+from mixtura._checks import Seed, check_count, check_names
 from mixtura._files import PathLike
 from mixtura._parallel import ordered_map
 from mixtura.core.coreset.merge_tree import MergeTree, Plan
-from mixtura.core.coreset.value import Coreset, check_names
+from mixtura.core.coreset.value import Coreset
 from mixtura.io.tables.chunks import Chunk, copy_of, join, rechunk
 from mixtura.io.tables.frames import as_chunk, feature_names
 from mixtura.models.coresets import default_size, finish, make_plan

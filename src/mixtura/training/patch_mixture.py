@@ -6,6 +6,7 @@ import numpy as np
 
 from mixtura._progress import Progress
 from mixtura.core.em.loop import online_em
+from mixtura.core.em.m_step import ZeroMeans
 from mixtura.core.mixture import Mixture
 from mixtura.core.start.sample import initial_mixture
 from mixtura.training.tiles import TileBank
@@ -25,13 +26,10 @@ def fit_flat(
     """Zero-mean components, by online EM on patches that are drawn afresh for every batch."""
     size = max(n_components, min(_PATCHES_PER_COMPONENT * n_components, n_patches // _MIN_BATCHES))
     count = -(-n_patches // size)
-    mixture = initial_mixture(
-        bank.patches(size, rng), n_components, rng=rng, floor=_FLOOR, zero_means=True
-    )
+    m_step = ZeroMeans(floor=_FLOOR)
+    mixture = initial_mixture(bank.patches(size, rng), n_components, rng=rng, m_step=m_step)
     batches = (bank.patches(size, rng) for _ in range(count))
-    for done, (fitted, _) in enumerate(
-        online_em(batches, mixture, floor=_FLOOR, zero_means=True), 1
-    ):
+    for done, (fitted, _) in enumerate(online_em(batches, m_step, mixture), 1):
         mixture = fitted
         progress("fitting the mixture", done, count)
     return mixture

@@ -17,6 +17,7 @@ from mixtura.core.columns import column_moments
 from mixtura.core.coreset.calibration import calibrated
 from mixtura.core.em.expectation import expect, label_moments
 from mixtura.core.em.loop import run_em
+from mixtura.core.em.m_step import MStep
 from mixtura.core.start.kmeans import PackedRows, nearest
 from mixtura.core.start.sample import initial_mixture
 
@@ -157,10 +158,10 @@ def _gaussian_cells(rows: np.ndarray, rough: Cells, size: int, rng: np.random.Ge
     if len(rows) > count:
         kept, masses = rough.draw(rough.sensitivities(), count, rng)
         pool = rows[kept]
-    kind = "full" if d <= _MAX_FULL_FEATURES else "diag"
-    start = initial_mixture(pool, rough.k, masses, rng=rng, floor=_FLOOR, covariance_type=kind)
+    m_step = MStep("full" if d <= _MAX_FULL_FEATURES else "diag", _FLOOR)
+    start = initial_mixture(pool, rough.k, masses, rng=rng, m_step=m_step)
     e_step = partial(expect, X=pool, weights=masses)
-    pilot = run_em(e_step, start, floor=_FLOOR, max_iter=_PILOT_ITERATIONS, tol=1e-2).mixture
+    pilot = run_em(e_step, m_step, start, max_iter=_PILOT_ITERATIONS, tol=1e-2).mixture
     labels = pilot.predict(rows)
     distances = np.maximum(2 * (pilot._constants[labels] - pilot.log_density(rows)), 0)
     return Cells(labels, distances, rough.weights, rough.k)

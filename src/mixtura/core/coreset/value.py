@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mixtura._archive import Archive
-from mixtura._checks import Seed, check_count, generator
+from mixtura._checks import Seed, check_count, check_names, generator
 from mixtura._files import PathLike
 from mixtura.core.buffers import frozen, working_type
 
@@ -220,12 +220,3 @@ class Coreset:
             "built for components": self._n_components,
         }
         return summary | ({"columns": list(self._names)} if self._names else {})
-
-
-def check_names(names: Any, width: int) -> tuple[str, ...] | None:
-    """`names` as a tuple of one string a column, or None."""
-    if names is None:
-        return None
-    if len(names) != width or not all(isinstance(name, str) for name in names):
-        raise ValueError(f"feature_names must be {width} strings")
-    return tuple(map(str, names))

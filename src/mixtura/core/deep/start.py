@@ -10,6 +10,7 @@ from mixtura.core.deep.em import DeepEM
 from mixtura.core.deep.mixture import DeepMixture
 from mixtura.core.em.expectation import expect
 from mixtura.core.em.loop import run_em
+from mixtura.core.em.m_step import MStep
 from mixtura.core.start.sample import initial_mixture
 
 STARTS = ("scales", "clusters", "nested")
@@ -122,9 +123,10 @@ class Starts:
 
     def _flat(self, points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         floor = np.diag(self.em.ridge) + 1e-9
-        start = initial_mixture(points, count, self.weights, rng=self.rng, floor=floor)
+        m_step = MStep(floor=floor)
+        start = initial_mixture(points, count, self.weights, rng=self.rng, m_step=m_step)
         e_step = partial(expect, X=points, weights=self.weights, n_jobs=self.em.search.n_jobs)
-        mixture = run_em(e_step, start, floor=floor, max_iter=_FLAT_ITERATIONS).mixture
+        mixture = run_em(e_step, m_step, start, max_iter=_FLAT_ITERATIONS).mixture
         return mixture.weights + 1e-6, mixture.means, mixture.covariances
 
     def _identities(self) -> list[np.ndarray]:

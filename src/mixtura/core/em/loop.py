@@ -9,7 +9,8 @@ import numpy as np
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
 from mixtura.core.em.expectation import expect
-from mixtura.core.em.recovery import collapsed, reseed
+from mixtura.core.em.m_step import MStep
+from mixtura.core.em.recovery import collapsed
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
 
@@ -44,12 +45,11 @@ class Fit:
 
 def run_em(
     e_step: Callable[[Mixture], Moments],
+    m_step: MStep,
     start: Mixture,
     *,
-    floor: float | np.ndarray,
     max_iter: int = 100,
     tol: float = 1e-3,
-    zero_means: bool = False,
     row_share: float = 0.0,
     previous: float = -math.inf,
     progress: Progress = silent,
@@ -69,23 +69,22 @@ def run_em(
             converged, previous = abs(bounds[-1] - previous) < tol, bounds[-1]
             lost = moments.counts <= _STARVED * moments.weight
             if row_share:
-                lost |= collapsed(moments, mixture, floor, row_share) & (reseeded == 0)
+                lost |= collapsed(moments, mixture, m_step.floor, row_share) & (reseeded == 0)
             if lost.any():
                 # One that starves again and again must not keep the others from finishing.
                 converged &= bool(reseeded[lost].min() > 2)
-                moments = reseed(moments, lost, zero_means)
+                moments = m_step.reseed(moments, lost)
                 reseeded += lost
-            mixture = moments.maximize(start.covariance_type, floor, zero_means)
+            mixture = m_step(moments, mixture)
             progress("EM", len(bounds), None)
     return Fit(mixture, bounds, converged, int(np.count_nonzero(reseeded)), moments)
 
 
 def online_em(
     batches: Iterable[np.ndarray],
+    m_step: MStep,
     start: Mixture,
     *,
-    floor: float | np.ndarray,
-    zero_means: bool = False,
     decay: float = 0.6,
     n_jobs: int | None = None,
 ) -> Iterator[tuple[Mixture, float]]:
@@ -102,6 +101,6 @@ def online_em(
             running = running * (1 - step) + batch * (step / batch.weight)
             lost = running.counts < min(0.5 / len(X), 0.01 / start.n_components)
             if lost.any():
-                running = reseed(running, lost, zero_means)
-            mixture = running.maximize(start.covariance_type, floor, zero_means)
+                running = m_step.reseed(running, lost)
+            mixture = m_step(running, mixture)
         yield mixture, batch.mean_log_likelihood

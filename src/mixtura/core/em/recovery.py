@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mixtura.core.mixture import Mixture
+from mixtura.core.gaussians import Gaussians
 from mixtura.core.moments import Moments
 
 
@@ -12,7 +12,7 @@ def flat_columns(moments: Moments, floor: float | np.ndarray) -> np.ndarray:
 
 
 def collapsed(
-    moments: Moments, mixture: Mixture, floor: float | np.ndarray, row_share: float
+    moments: Moments, mixture: Gaussians, floor: float | np.ndarray, row_share: float
 ) -> np.ndarray:
     """Which components are flat for want of rows, and lie inside a sound component, (K,).
 
@@ -28,7 +28,7 @@ def collapsed(
     if mixture._diagonal:
         flat &= flat_columns(moments, floor).any(1)
     else:
-        spreads = moments.scatters[flat] / np.maximum(moments.counts[flat], 1e-300)[:, None, None]
+        spreads = moments.spreads[flat]
         scales = np.sqrt(np.maximum(moments.variances[flat], 0) + floor)
         correlations = spreads / scales[:, :, None] / scales[:, None]
         flat[flat] = np.linalg.eigvalsh(correlations)[:, 0] < 1e-9
@@ -40,8 +40,11 @@ def collapsed(
     return flat
 
 
-def reseed(moments: Moments, lost: np.ndarray, zero_means: bool = False) -> Moments:
-    """Give each component that `lost` (K,) marks one half of the heaviest that has any width."""
+def reseed(moments: Moments, lost: np.ndarray, apart: bool = True) -> Moments:
+    """Give each component that `lost` (K,) marks one half of the heaviest that has any width.
+
+    The halves move `apart` along the longest axis, or else differ in size.
+    """
     counts, means, scatters = moments.counts.copy(), moments.means.copy(), moments.scatters.copy()
     counts[lost] = 0
     variances = moments.variances
@@ -52,14 +55,13 @@ def reseed(moments: Moments, lost: np.ndarray, zero_means: bool = False) -> Mome
         donor = int(np.argmax(counts * wide if (counts * wide).any() else counts))
         counts[k] = counts[donor] = counts[donor] / 2
         half, wide[k] = scatters[donor] / 2, wide[donor]
-        # The halves move apart along the longest axis, or differ in size if they cannot move.
-        step = 0.0 if zero_means else 0.7 * _longest_axis(half / counts[k], scale)
-        means[k], means[donor] = means[donor] + step, means[donor] - step
-        if zero_means:
-            scatters[k], scatters[donor] = 1.3 * half, 0.7 * half
-        else:
+        if apart:
+            step = 0.7 * _longest_axis(half / counts[k], scale)
             spent = np.square(step) if half.ndim == 1 else np.outer(step, step)
+            means[k], means[donor] = means[donor] + step, means[donor] - step
             scatters[k] = scatters[donor] = half - counts[k] * spent
+        else:
+            means[k], scatters[k], scatters[donor] = means[donor], 1.3 * half, 0.7 * half
     return Moments(counts, means, scatters, moments.log_likelihood)
 
 

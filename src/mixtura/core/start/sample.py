@@ -7,12 +7,11 @@ from functools import partial
 import numpy as np
 
 from mixtura._parallel import ordered_map
-from mixtura.core import covariance
 from mixtura.core.buffers import row_blocks, working_type
 from mixtura.core.columns import column_moments
 from mixtura.core.em.expectation import assigned_grams, expect, label_moments, unpack_grams
 from mixtura.core.em.loop import Fit, run_em
-from mixtura.core.em.recovery import reseed
+from mixtura.core.em.m_step import MStep
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
 from mixtura.core.start.kmeans import PackedRows, nearest
@@ -73,23 +72,18 @@ class Sample:
         self.n_jobs = n_jobs if self.points.size * k > 100_000 else 1
 
     def start(
-        self,
-        floor: float | np.ndarray,
-        covariance_type: str = "full",
-        method: str = "kmeans",
-        zero_means: bool = False,
-        means: np.ndarray | None = None,
+        self, m_step: MStep, method: str = "kmeans", means: np.ndarray | None = None
     ) -> Mixture:
         """A mixture by one of `METHODS`, or around the given `means`."""
-        diagonal = covariance.is_diagonal(covariance_type)
+        diagonal = m_step.diagonal
 
         def mixture_of(moments: Moments) -> Mixture:
             if not moments.counts.all():
-                moments = reseed(moments, moments.counts == 0, zero_means)
-            return moments.maximize(covariance_type, floor, zero_means)
+                moments = m_step.reseed(moments, moments.counts == 0)
+            return m_step(moments)
 
         if means is None and method == "kmeans":
-            run = partial(run_em, floor=floor, zero_means=zero_means)
+            run = partial(run_em, m_step=m_step)
             return self._from_kmeans(mixture_of, diagonal, run)
         if means is None and method == "random":
             return mixture_of(self._random_moments(diagonal))
@@ -134,7 +128,7 @@ class Sample:
         weights: np.ndarray | None,
     ) -> Mixture:
         e_step = partial(expect, X=rows, weights=weights, n_jobs=1)
-        fits = ordered_map(partial(run, e_step), starts, n_jobs=self.n_jobs)
+        fits = ordered_map(lambda start: run(e_step, start=start), starts, n_jobs=self.n_jobs)
         return max(fits, key=lambda fit: fit.lower_bound).mixture
 
     def _more_rows(self, size: int) -> tuple[np.ndarray, np.ndarray | None]:
@@ -211,10 +205,8 @@ def initial_mixture(
     weights: np.ndarray | None = None,
     *,
     rng: np.random.Generator,
-    floor: float | np.ndarray,
-    covariance_type: str = "full",
+    m_step: MStep,
     method: str = "kmeans",
-    zero_means: bool = False,
 ) -> Mixture:
     """A start for EM on X (n, d), found on a sample of its rows."""
-    return Sample(X, k, weights, rng).start(floor, covariance_type, method, zero_means)
+    return Sample(X, k, weights, rng).start(m_step, method)

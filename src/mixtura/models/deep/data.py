@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,7 +16,11 @@ from mixtura.io.tables.sources import as_source, is_source
 from mixtura.models.coresets import build_coreset
 from mixtura.models.deep import options
 from mixtura.models.diagnosis import collinear_columns, row_repeats
-from mixtura.models.intake.rows import Table, checked_rows, chunks_for, set_features
+from mixtura.models.intake.rows import checked_rows, chunks_for, set_features
+from mixtura.models.intake.table import Table
+
+if TYPE_CHECKING:
+    from mixtura.models.deep.estimator import DeepGaussianMixture
 
 #: Complete rows, and their weights, which are positive.
 Rows = tuple[np.ndarray, np.ndarray]
@@ -49,7 +53,7 @@ class Data:
 
 
 def read(
-    model: Any,
+    model: "DeepGaussianMixture",
     X: Any,
     sample_weight: Any,
     X_val: Any,
@@ -116,7 +120,9 @@ def _usable(chunks: Iterator[Any]) -> Iterator[Rows]:
     return (kept for chunk in chunks if len((kept := positive(*chunk))[0]))
 
 
-def _collect(model: Any, source: Source, rng: np.random.Generator, progress: Progress) -> Rows:
+def _collect(
+    model: "DeepGaussianMixture", source: Source, rng: np.random.Generator, progress: Progress
+) -> Rows:
     chunk = source.collect(progress)
     if chunk is None:
         size = min(_MAX_CORESET_ROWS, _CORESET_CELLS // source.n_features)
@@ -135,7 +141,7 @@ def _collect(model: Any, source: Source, rng: np.random.Generator, progress: Pro
     return positive(*chunk)
 
 
-def _stream(model: Any, source: Source) -> Data:
+def _stream(model: "DeepGaussianMixture", source: Source) -> Data:
     """A stream with its first two batches at hand, or a table if it has no more than that."""
     wanted = max(2 * options.batch_size(model, source.n_features), *options.widths(model))
     chunks, head, count = _usable(source.chunks()), [], 0

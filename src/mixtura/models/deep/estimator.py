@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -10,16 +9,16 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from mixtura._archive import Archive
-from mixtura._checks import Seed, check_count, generator
+from mixtura._checks import Seed, check_count, check_names, generator
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
 from mixtura.core.deep.search import Search
 from mixtura.core.mixture import Mixture
-from mixtura.models.base import MixtureEstimator
+from mixtura.models.base import MixtureEstimator, unchanged_on_failure
 from mixtura.models.deep import options, saving
 from mixtura.models.deep.data import positive, read, require_complete
 from mixtura.models.deep.fitting import Fitting, State
-from mixtura.models.intake.rows import chunks_for
+from mixtura.models.intake.rows import chunks_for, set_features
 
 _SCORED_CELLS = 1 << 24
 
@@ -111,7 +110,7 @@ class DeepGaussianMixture(MixtureEstimator):
     True
     """
 
-    _FORMAT_VERSION = 1
+    _FORMAT_VERSION = saving.VERSION
 
     def __init__(
         self,
@@ -174,12 +173,8 @@ class DeepGaussianMixture(MixtureEstimator):
         `y` is ignored, and `progress` is called as (stage, done, total or None).
         """
         options.check_parameters(self)
-        # The work is done on a copy, so that a failure leaves an earlier fit as it was.
-        twin = copy(self)
-        twin.client = self.client
-        twin._fit(X, sample_weight, X_val, progress or silent)
-        self.__dict__.clear()
-        self.__dict__.update(vars(twin))
+        with unchanged_on_failure(self):
+            self._fit(X, sample_weight, X_val, progress or silent)
         if not self.converged_:
             message = f"EM was still gaining after {self.n_iter_} passes. Raise max_iter or tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -259,7 +254,9 @@ class DeepGaussianMixture(MixtureEstimator):
     def save(self, path: PathLike) -> None:
         """Write a file that `mixtura.load` opens."""
         check_is_fitted(self)
-        saving.to_archive(self).write(path)
+        state = State(self._model, self._whitening, np.empty(0), 0)
+        state.objectives, state.held_out = self.lower_bounds_, self.validation_scores_
+        saving.to_archive(self, state, self.converged_, self.m_step_).write(path)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
@@ -280,8 +277,7 @@ class DeepGaussianMixture(MixtureEstimator):
             state = fitting.start(seed, (self._model, self._whitening) if warm else None)
         for _ in fitting.rounds(state):
             if self.checkpoint is not None:
-                self._adopt(state, False, fitting.m_step)
-                saving.to_archive(self, (state, mark)).write(self.checkpoint)
+                saving.to_archive(self, state, False, fitting.m_step, mark).write(self.checkpoint)
             progress("Passes of EM", len(state.objectives), fitting.limit(state))
         converged = fitting.converged(state) or fitting.m_step == "stochastic"
         self._adopt(state, converged, fitting.m_step)
@@ -318,7 +314,14 @@ class DeepGaussianMixture(MixtureEstimator):
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> Self:
-        return saving.from_archive(cls, archive)
+        meta, state = archive.meta, saving.fitted_state(archive)
+        self = cls(**meta["parameters"] | {"layers": tuple(meta["parameters"]["layers"])})
+        options.check_parameters(self)
+        set_features(
+            self, state.model.n_features, check_names(meta["feature_names"], state.model.n_features)
+        )
+        self._adopt(state, bool(meta["converged"]), str(meta["m_step"]))
+        return self
 
     def _summary(self) -> dict[str, object]:
         summary: dict[str, object] = {

@@ -4,7 +4,7 @@ import math
 import os
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from mixtura.core.deep.em import M_STEPS
 from mixtura.core.deep.search import SEARCHES, Search
 from mixtura.core.deep.start import STARTS
 from mixtura.models.gaussian.options import check_common, require_valid
+
+if TYPE_CHECKING:
+    from mixtura.models.deep.estimator import DeepGaussianMixture
 
 #: The most paths that are ever visited one by one, or given a weight each.
 MAX_EXACT_PATHS = 1 << 20
@@ -35,7 +38,7 @@ _CHOICES = {
 }
 
 
-def check_parameters(model: Any) -> None:
+def check_parameters(model: "DeepGaussianMixture") -> None:
     """Raise a ValueError that names the first parameter with a value that it cannot take."""
     check_common(model, _LEAST, _CHOICES)
     require = partial(require_valid, model)
@@ -67,12 +70,12 @@ def check_parameters(model: Any) -> None:
     require("search", sides <= _MAX_DATA_SIDES or model.search != "shortlist", f"'ascent' {limit}")
 
 
-def widths(model: Any) -> tuple[int, ...]:
+def widths(model: "DeepGaussianMixture") -> tuple[int, ...]:
     """`layers` as plain integers."""
     return tuple(map(int, model.layers))
 
 
-def search(model: Any, layers: tuple[int, ...], *, draw: bool) -> Search:
+def search(model: "DeepGaussianMixture", layers: tuple[int, ...], *, draw: bool) -> Search:
     """The E-step. Coordinate ascent often misses, so it is kept for models that need it."""
     kind, paths, sides = model.search, math.prod(layers), math.prod(layers[1:])
     if kind == "auto" and sides <= _AUTO_DATA_SIDES:
@@ -83,19 +86,19 @@ def search(model: Any, layers: tuple[int, ...], *, draw: bool) -> Search:
     )
 
 
-def factorised(model: Any, n_rows: float) -> bool:
+def factorised(model: "DeepGaussianMixture", n_rows: float) -> bool:
     """Whether the path weights are a product. A table needs some rows for each of its cells."""
     if model.path_weights != "auto":
         return model.path_weights == "factorised"
     return math.prod(widths(model)) > min(n_rows / 20, MAX_EXACT_PATHS / 16)
 
 
-def batch_size(model: Any, d: int) -> int:
+def batch_size(model: "DeepGaussianMixture", d: int) -> int:
     """The rows of a stochastic step: several for each column, in each node of the widest layer."""
     return model.batch_size or max(_MIN_BATCH, 10 * d * max(widths(model)))
 
 
-def m_step(model: Any, n_rows: int, d: int) -> str:
+def m_step(model: "DeepGaussianMixture", n_rows: int, d: int) -> str:
     """The M-step for rows in memory."""
     if model.m_step != "auto":
         return model.m_step
@@ -107,6 +110,6 @@ def m_step(model: Any, n_rows: int, d: int) -> str:
     return "folded" if cheaper and sides * d * d <= MAX_CELLS / 8 else "paths"
 
 
-def passes(model: Any, steps_a_pass: int) -> int:
+def passes(model: "DeepGaussianMixture", steps_a_pass: int) -> int:
     """The passes of a stochastic fit."""
     return model.max_iter or min(100, math.ceil(_STOCHASTIC_STEPS / steps_a_pass))

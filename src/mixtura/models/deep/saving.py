@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,26 +13,34 @@ from mixtura.core.deep.mixture import DeepMixture
 from mixtura.core.deep.whitening import Whitening
 from mixtura.models.deep import options
 from mixtura.models.deep.fitting import State
-from mixtura.models.intake.rows import set_features
 
+if TYPE_CHECKING:
+    from mixtura.models.deep.estimator import DeepGaussianMixture
+
+VERSION = 1
 # These may differ between a checkpoint and the fit that resumes it.
 _FREE = ("max_iter", "tol", "n_iter_no_change", "random_state", "warm_start", "n_jobs", "verbose")
 
 
-def to_archive(estimator: Any, resume: tuple[State, list[Any]] | None = None) -> Archive:
-    """The fitted model and, with `resume`, the state of its fit and a mark of its data."""
+def to_archive(
+    estimator: "DeepGaussianMixture",
+    state: State,
+    converged: bool,
+    m_step: str,
+    mark: list[Any] | None = None,
+) -> Archive:
+    """The model that a fit has reached. With a `mark` of its data, the fit can be resumed."""
     meta = {
         "parameters": _parameters(estimator),
-        "layers": len(estimator._model.maps),
+        "layers": len(state.model.maps),
         "feature_names": getattr(estimator, "feature_names_in_", None),
-        "converged": estimator.converged_,
-        "m_step": estimator.m_step_,
+        "converged": converged,
+        "m_step": m_step,
     }
-    arrays = _model_arrays(estimator._model, "") | vars(estimator._whitening)
-    arrays["objectives"] = np.array(estimator.lower_bounds_, float)
-    arrays["held_out"] = np.array(estimator.validation_scores_, float)
-    if resume is not None:
-        state, mark = resume
+    arrays = _model_arrays(state.best or state.model, "") | vars(state.whitening)
+    arrays["objectives"] = np.array(state.objectives, float)
+    arrays["held_out"] = np.array(state.held_out, float)
+    if mark is not None:
         meta["checkpoint"] = {"seed": state.seed, "steps": state.steps, "data": mark}
         arrays["checkpoint/ridge"] = state.ridge
         if state.best is not None:
@@ -40,31 +48,22 @@ def to_archive(estimator: Any, resume: tuple[State, list[Any]] | None = None) ->
         if state.paths is not None:
             narrow = np.min_scalar_type(max(state.model.widths))
             arrays["checkpoint/paths"] = state.paths.astype(narrow)
-    return Archive("DeepGaussianMixture", estimator._FORMAT_VERSION, meta, arrays)
+    return Archive("DeepGaussianMixture", VERSION, meta, arrays)
 
 
-def from_archive(cls: Any, archive: Archive) -> Any:
-    """The fitted estimator, after checking all that the file says of it."""
-    meta, arrays = archive.meta, archive.arrays
-    estimator = cls(**meta["parameters"] | {"layers": tuple(meta["parameters"]["layers"])})
-    options.check_parameters(estimator)
+def fitted_state(archive: Archive) -> State:
+    """The model in a file and the record of its fit, after checking their arrays."""
+    arrays = archive.arrays
     centre, basis = finite_array(arrays["centre"], "centre"), finite_array(arrays["basis"], "basis")
     d = len(centre)
     if not d or centre.shape != (d,) or basis.shape != (d, d) or not np.linalg.slogdet(basis)[0]:
         raise ValueError("its centre and basis do not make a whitening")
-    names = meta["feature_names"]
-    if names is not None and [type(name) for name in names] != [str] * d:
-        raise ValueError("its column names do not match its columns")
-    set_features(estimator, d, names and list(names))
-    state = State(_model(arrays, "", meta["layers"], d), Whitening(centre, basis), np.empty(0), 0)
-    state.objectives, state.held_out = (
-        list(map(float, arrays[k])) for k in ("objectives", "held_out")
-    )
-    estimator._adopt(state, bool(meta["converged"]), str(meta["m_step"]))
-    return estimator
+    model = _model(arrays, "", archive.meta["layers"], d)
+    objectives, held_out = (list(map(float, arrays[name])) for name in ("objectives", "held_out"))
+    return State(model, Whitening(centre, basis), np.empty(0), 0, objectives, held_out)
 
 
-def read_checkpoint(estimator: Any) -> Archive | None:
+def read_checkpoint(estimator: "DeepGaussianMixture") -> Archive | None:
     """The estimator's checkpoint, if it has been written, and for these same parameters."""
     path = estimator.checkpoint
     if path is None:
@@ -94,22 +93,23 @@ def seed_of(checkpoint: Archive) -> int:
     return checkpoint.meta["checkpoint"]["seed"]
 
 
-def resume(estimator: Any, archive: Archive, mark: list[Any], n_rows: int) -> State:
+def resume(
+    estimator: "DeepGaussianMixture", archive: Archive, mark: list[Any], n_rows: int
+) -> State:
     """The state in a checkpoint, which must come from data with the same `mark`."""
-    arrays, name = archive.arrays, os.fspath(estimator.checkpoint)
-    saved = from_archive(type(estimator), archive)
-    model, whitening = saved._model, saved._whitening
+    arrays, name = archive.arrays, estimator.checkpoint
+    state = fitted_state(archive)
+    model, whitening = state.model, state.whitening
     try:
         meta = archive.meta["checkpoint"]
         same = meta["data"] == mark and model.n_features == estimator.n_features_in_
-        state = State(model, whitening, finite_array(arrays["checkpoint/ridge"], "ridge"), 0)
+        state.ridge = finite_array(arrays["checkpoint/ridge"], "ridge")
         state.seed, state.steps = abs(int(meta["seed"])), abs(int(meta["steps"]))
-        state.objectives, state.held_out = saved.lower_bounds_, saved.validation_scores_
         if state.held_out:
             state.best = model
             state.model = _model(arrays, "checkpoint/", len(model.maps), model.n_features)
         if state.ridge.shape != whitening.basis.shape or state.model.widths != options.widths(
-            saved
+            estimator
         ):
             raise ValueError("its arrays do not match its layers")
         if same and "checkpoint/paths" in arrays:
@@ -124,7 +124,7 @@ def resume(estimator: Any, archive: Archive, mark: list[Any], n_rows: int) -> St
     return state
 
 
-def _parameters(estimator: Any) -> dict[str, Any]:
+def _parameters(estimator: "DeepGaussianMixture") -> dict[str, Any]:
     """The parameters as JSON has them, less those that belong to one process or machine."""
     parameters = estimator.get_params()
     del parameters["client"], parameters["checkpoint"]

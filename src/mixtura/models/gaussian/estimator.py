@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from copy import copy
 from typing import Any, Self
 
@@ -17,12 +16,14 @@ from mixtura._progress import Progress, silent
 from mixtura.core import covariance
 from mixtura.core.em.loop import Fit
 from mixtura.core.mixture import Mixture
-from mixtura.models.base import MixtureEstimator
+from mixtura.models.base import MixtureEstimator, unchanged_on_failure
 from mixtura.models.diagnosis import warn_about
 from mixtura.models.gaussian import saving
 from mixtura.models.gaussian.fitting import Fitting, stand_ins
 from mixtura.models.gaussian.options import check_parameters
-from mixtura.models.intake.rows import Table, checked_rows, chunks_for, read_table
+from mixtura.models.intake.reading import read_table
+from mixtura.models.intake.rows import checked_rows, chunks_for
+from mixtura.models.intake.table import Table
 
 
 class GaussianMixture(MixtureEstimator):
@@ -148,7 +149,7 @@ class GaussianMixture(MixtureEstimator):
         """Fit to X (n, d). `y` is ignored; `progress` is called as (stage, done, total or None)."""
         check_parameters(self)
         rng, progress = generator(self.random_state), progress or silent
-        with self._unchanged_on_failure():
+        with unchanged_on_failure(self):
             table = read_table(self, X, sample_weight, rng, progress)
             warn_about(*self._fit_table(table, rng, progress), table)
         return self
@@ -170,7 +171,7 @@ class GaussianMixture(MixtureEstimator):
 
         check_parameters(self)
         rng, fitted = generator(self.random_state), self.__sklearn_is_fitted__()
-        with self._unchanged_on_failure():
+        with unchanged_on_failure(self):
             first = self._stream is None
             chunk = checked_rows(self, X, sample_weight, reset=first and not fitted, min_rows=0)
             if len(chunk[0]) == 0:
@@ -281,16 +282,6 @@ class GaussianMixture(MixtureEstimator):
         self.precisions_cholesky_ = covariance.unstacked(upper, kind).copy()
         self.converged_, self.n_iter_, self.n_recovered_ = fit.converged, fit.n_iter, fit.recovered
         self.lower_bound_, self.lower_bounds_ = fit.lower_bound, fit.lower_bounds
-
-    @contextmanager
-    def _unchanged_on_failure(self) -> Iterator[None]:
-        before = dict(vars(self))
-        try:
-            yield
-        except BaseException:
-            self.__dict__.clear()
-            self.__dict__.update(before)
-            raise
 
     def _per_row(
         self, method: Callable[..., np.ndarray], X: Any, sample_weight: Any = None

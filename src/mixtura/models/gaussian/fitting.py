@@ -12,12 +12,13 @@ from mixtura._progress import Progress
 from mixtura.core.columns import default_floor
 from mixtura.core.em.expectation import expect
 from mixtura.core.em.loop import Fit, run_em
+from mixtura.core.em.m_step import MStep
 from mixtura.core.em.truncated import TruncatedStep
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
 from mixtura.core.start.sample import Sample
 from mixtura.models.gaussian.options import GivenStart
-from mixtura.models.intake.rows import Table
+from mixtura.models.intake.table import Table
 
 
 class Fitting:
@@ -36,6 +37,7 @@ class Fitting:
             self.floor = np.full(d, model.reg_covar, np.float64)
         else:
             raise ValueError(f"reg_covar has {len(model.reg_covar)} values, for {d} columns")
+        self.m_step = MStep(model.covariance_type, self.floor)
 
     def fresh(self) -> Fit:
         """The best of `n_init` runs on the table."""
@@ -72,8 +74,8 @@ class Fitting:
             return fit
         last = run_em(
             self._reporting(e_step),
+            self.m_step,
             fit.mixture,
-            floor=self.floor,
             max_iter=passes,
             tol=model.tol,
             progress=lambda _, done, __: self.progress(
@@ -94,8 +96,7 @@ class Fitting:
             return
         for number in range(model.n_init):
             found = self._sample.start(
-                self.floor,
-                model.covariance_type,
+                self.m_step,
                 model.init_params,
                 means=self.given.means,
             )
@@ -128,8 +129,8 @@ class Fitting:
         recovers = self.automatic and model.covariance_type != "tied"
         fit = run_em(
             self._reporting(e_step),
+            self.m_step,
             start,
-            floor=self.floor,
             max_iter=model.max_iter,
             tol=model.tol,
             row_share=1 / table.n_rows if recovers else 0.0,

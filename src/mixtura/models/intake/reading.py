@@ -1,4 +1,4 @@
-"""What `GaussianMixture` fits on when the data is large, on a cluster, or not in memory."""
+"""Reading the table to fit on: whole, or as a coreset if it is large or on a cluster."""
 
 import warnings
 from dataclasses import replace
@@ -13,12 +13,39 @@ from mixtura.core.em.expectation import expect
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
 from mixtura.io.tables.chunks import Source
-from mixtura.io.tables.sources import as_source
+from mixtura.io.tables.sources import as_source, is_source
 from mixtura.models.coresets import build_coreset, default_size
-from mixtura.models.intake.rows import Table
+from mixtura.models.intake.rows import checked_rows, set_features
+from mixtura.models.intake.table import Table
 
 
-def summarise(
+def read_table(
+    model: Any, X: Any, sample_weight: Any, rng: np.random.Generator, progress: Progress
+) -> Table:
+    """The table to fit `model` on. Its `n_features_in_` and `feature_names_in_` are set."""
+    in_memory = not is_source(X)
+    if in_memory:
+        X, sample_weight = checked_rows(model, X, sample_weight, reset=True, min_rows=2)
+        names = tuple(getattr(model, "feature_names_in_", ())) or None
+    if in_memory and model.coreset_size is None and model.client is None:
+        table = Table(X, sample_weight, names)
+    else:
+        table = _summarise(
+            X,
+            sample_weight,
+            n_components=model.n_components,
+            coreset_size=model.coreset_size,
+            rng=rng,
+            n_jobs=model.n_jobs,
+            client=model.client,
+            progress=progress,
+        )
+        table = replace(table, names=names if in_memory else tuple(table.names or ()) or None)
+        set_features(model, table.rows.shape[1], table.names)
+    return table
+
+
+def _summarise(
     X: Any,
     sample_weight: Any,
     *,
