@@ -19,10 +19,10 @@ SIGMA = 25 / 255
 
 
 def deblurring_solve():
-    """One image step. A real transform of n pixels counts as 1.25 n log2 n multiply-adds."""
+    """One data step. A real transform of n pixels counts as 1.25 n log2 n multiply-adds."""
     blur, clean = mx.Blur(damage.levin_kernel(0)), clean_images("bsd68", 68)[0]
     observed = noisy(0, blur.apply(clean), 0.01).astype(np.float32)
-    solve = partial(blur._image_step(), observed, None, blur._rough_inverse(observed), 0.05)
+    solve = partial(blur.solve, observed, blur._rough_inverse(observed), 0.05)
     with mock.patch("scipy.fft.irfft2", wraps=scipy.fft.irfft2) as inverse:
         solve()
     return solve, 2 * inverse.call_count * 1.25 * clean.size * math.log2(clean.size)

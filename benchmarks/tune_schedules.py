@@ -13,9 +13,9 @@ import damage
 import numpy as np
 
 import mixtura as mx
-from mixtura.imaging.solver import splitting as schedules
-from mixtura.imaging.solver.terms import jpeg as quantisation
-from mixtura.imaging.solver.terms import noise as denoising
+from mixtura.imaging.solver.terms import jpeg as jpeg_term
+from mixtura.imaging.solver.terms import noise as noise_term
+from mixtura.imaging.solver.terms.operator import SCHEDULES
 
 # These fields are shares, and move by steps; the others move by factors.
 SHARES = {"carry": 0.15, "momentum": 0.15, "slack": 0.15, "power": 0.1}
@@ -100,8 +100,8 @@ def coloured():
 def slot(task):
     """The dictionary and the key under which a task's schedule is kept."""
     if task == "jpeg":
-        return vars(quantisation), "JPEG"
-    return (vars(denoising), "COLOURED") if task == "coloured" else (schedules.SCHEDULES, task)
+        return vars(jpeg_term), "JPEG"
+    return (vars(noise_term), "COLOURED") if task == "coloured" else (SCHEDULES, task)
 
 
 def tune(task, cases, sweeps, turns):

@@ -245,7 +245,7 @@ def test_tiles_cover_each_pixel_once(side, margin, period, largest):
 
 
 def test_memory_beyond_the_result_is_that_of_a_tile(monkeypatch):
-    copier = SimpleNamespace(margin=8, period=1, denoise=lambda planes, sigma: planes.copy())
+    copier = SimpleNamespace(margin=8, stride=1, denoise=lambda planes, *_: planes.copy())
     prior = SimpleNamespace(channels=1, _denoiser=lambda preset: copier)
     monkeypatch.setattr(tiling, "TILE_SIDE", 128)
     image = np.tile(to_bytes(NOISY), (32, 32))

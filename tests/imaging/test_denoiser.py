@@ -107,5 +107,5 @@ def test_vanishing_noise_leaves_the_image_alone(preset, sigma):
 def test_a_constant_image_of_any_size_stays_constant(height, width, turn):
     planes = np.full((1, height, width), 0.4, np.float32)
     planes.flags.writeable = False
-    result = mx.PatchPrior.bundled("grey")._denoiser("balanced").step(planes, 0.1, turn)
+    result = mx.PatchPrior.bundled("grey")._denoiser("balanced").denoise(planes, 0.1, turn)
     np.testing.assert_allclose(result, planes, atol=1e-5)

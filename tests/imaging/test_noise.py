@@ -53,7 +53,7 @@ def test_clipping_is_inverted_without_bias():
     noise = mx.ClippedNoise(mx.GaussianNoise(10), 0, 100)
     clean = np.tile([1.0, 5, 20, 50, 97], (100_000, 1))
     drawn = noise.sample(clean, 0)
-    np.testing.assert_allclose(noise._unbias(drawn.mean(axis=0)[None]), clean[:1], atol=0.15)
+    np.testing.assert_allclose(noise._destabilise(drawn.mean(axis=0)[None]), clean[:1], atol=0.15)
     np.testing.assert_allclose(noise._completed(drawn, clean).mean(axis=0), clean[0], atol=0.15)
 
 

@@ -70,14 +70,14 @@ def test_each_channel_may_have_its_own_psf():
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_a_colour_image_step_equals_that_of_each_channel(threads):
+def test_a_colour_data_step_equals_that_of_each_channel(threads):
     rng = np.random.default_rng(0)
     psf, guess = rng.random((3, 4, 3)), rng.random((20, 24, 3), np.float32)
     observed, weights = rng.random((2, 18, 21, 3), np.float32)
     with limited_threads(threads):
-        found = mx.Blur(psf)._image_step()(observed, weights, guess, 0.1)
+        found = mx.Blur(psf)._solve(observed, weights, guess, 0.1)
     for c in range(3):
-        alone = mx.Blur(psf[..., c])._image_step()
+        alone = mx.Blur(psf[..., c])._solve
         expected = alone(observed[..., c], weights[..., c], guess[..., c], 0.1)
         np.testing.assert_allclose(found[..., c], expected, atol=1e-5)
 
@@ -138,7 +138,7 @@ def test_downsampling_is_pillows_bicubic(factor):
     [mx.Blur(RNG.random((3, 4))), mx.Downsample(2), mx.Bayer("BGGR"), Identity()],
     ids=lambda operator: type(operator).__name__,
 )
-def test_the_image_step_matches_a_dense_solution(operator, weighted):
+def test_the_data_step_matches_a_dense_solution(operator, weighted):
     shape, tie = (10, 12, 3), 0.05
     matrix, guess = dense(operator, shape), RNG.random(shape, np.float32)
     observed = operator.apply(RNG.random(shape, np.float32))
@@ -146,7 +146,7 @@ def test_the_image_step_matches_a_dense_solution(operator, weighted):
     pulled = matrix.T * (weights.ravel() if weighted else 1)
     normal = pulled @ matrix + tie * np.eye(guess.size)
     exact = np.linalg.solve(normal, pulled @ observed.ravel() + tie * guess.ravel())
-    found = operator._image_step()(observed, weights, guess, tie)
+    found = operator._solve(observed, weights, guess, tie)
     left, at_first = found.ravel() - exact, guess.ravel() - exact
     assert left @ normal @ left < 0.02 * at_first @ normal @ at_first
 

@@ -10,6 +10,7 @@ from scipy import ndimage
 
 import mixtura as mx
 from mixtura.imaging import tiling
+from mixtura.imaging.interpolation import fill_holes
 from mixtura.imaging.priors import step as prior_step
 
 CLEAN = photograph()
@@ -69,7 +70,7 @@ def test_a_large_hole_is_filled_and_the_known_pixels_are_exact():
 
 @pytest.mark.parametrize("clean", [CLEAN, COLOUR], ids=["grey", "colour"])
 def test_scattered_holes_are_filled_better_than_by_interpolation(clean):
-    rough = mx.Mask(HOLES)._rough_inverse(clean)
+    rough = fill_holes(clean, mx.Mask(HOLES)._spread(clean.shape))
     assert psnr(mx.inpaint(clean, HOLES), clean) > psnr(rough, clean) + 0.25
 
 
@@ -188,6 +189,28 @@ def test_a_users_direct_solution_is_used():
     result = mx.restore(observed, direct, 0.04)
     assert direct.calls > 0
     assert psnr(result, mx.restore(observed, Shade(direct.gains), 0.04)) > 45
+
+
+BUILT_IN = {
+    "Blur": (mx.Blur, PSF, CLEAN),
+    "Downsample": (mx.Downsample, 2, CLEAN),
+    "Bayer": (mx.Bayer, "RGGB", COLOUR),
+}
+
+
+@pytest.mark.parametrize(("kind", "argument", "clean"), BUILT_IN.values(), ids=BUILT_IN)
+def test_a_subclass_of_a_built_in_operator_has_its_solve_called(kind, argument, clean):
+    ties = []
+
+    class Watched(kind):
+        def solve(self, observed, guess, tie):
+            ties.append(tie)
+            return super().solve(observed, guess, tie)
+
+    observed = with_noise(kind(argument).apply(clean), 0.01)
+    own, plain = (mx.restore(observed, k(argument), 0.01, preset="fast") for k in (Watched, kind))
+    assert len(ties) >= 6
+    np.testing.assert_array_equal(own, plain)
 
 
 def test_an_operator_may_give_a_vector_of_measurements():

@@ -39,7 +39,7 @@ def test_kernels_match_the_twin(channels, design, turn, monkeypatch):
     components, weights, teacher = random_schedule(channels, design)
     rng = np.random.default_rng(1)
     noisy = (blocks((channels, 37, 45)) + rng.normal(0, 0.1, (channels, 37, 45))).astype("f")
-    result = Tuning(design, weights).denoiser(FilterBank.of(components)).step(noisy, 0.1, turn)
+    result = Tuning(design, weights).denoiser(FilterBank.of(components)).denoise(noisy, 0.1, turn)
     tensors = {name: torch.tensor(array) for name, array in weights.items()}
     inputs = torch.tensor(noisy)[None], torch.tensor([0.1])
     *_, last = unroll(

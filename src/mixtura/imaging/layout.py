@@ -22,12 +22,6 @@ def checked_image(image: ArrayLike) -> np.ndarray:
     return array
 
 
-def with_gaps(image: ArrayLike) -> np.ndarray:
-    """A checked image in which masked values, if there are any, have become NaN."""
-    array = checked_image(image)
-    return np.where(np.ma.getmask(image), np.nan, array) if np.ma.is_masked(image) else array
-
-
 def cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """`values` in a user's type, rounded and saturated and never wrapped. They may be changed."""
     if dtype.kind == "f":

@@ -13,7 +13,7 @@ import numpy as np
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress
 from mixtura.imaging.layout import cast
-from mixtura.imaging.noise.kinds import CorrelatedNoise, Noise
+from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.operators.base import Identity, Operator
 from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.operators.sampling import Bayer, Downsample, Mask
@@ -88,11 +88,7 @@ class Recipe:
             return False
         from mixtura.imaging.solver.terms.jpeg import jpeg_level
 
-        base = noise._unclipped()
-        if isinstance(base, CorrelatedNoise):
-            level = base._white_equivalent(page.pixels.shape)
-        else:
-            level = math.sqrt(np.mean(base.variance(page.pixels[::8, ::8])))
+        level = math.sqrt(np.mean(noise._unclipped()._white_variance(page.pixels[::8, ::8])))
         return level < jpeg_level(page.details["steps"])
 
     def _dejpeg(

@@ -10,7 +10,8 @@ from mixtura.imaging.layout import Layout
 from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.operators.sampling import Bayer, Downsample
 from mixtura.imaging.priors.passes import Prior
-from mixtura.imaging.priors.step import PriorStep, open_prior
+from mixtura.imaging.priors.step import open_prior
+from mixtura.imaging.solver.driver import Solver
 from mixtura.imaging.solver.restore import NoiseLike, restore_array
 
 
@@ -250,17 +251,16 @@ def dejpeg(
     >>> mx.dejpeg(file.getvalue()).shape
     (32, 48)
     """
-    from mixtura.imaging.solver.terms.jpeg import restore_jpeg
+    from mixtura.imaging.solver.terms.jpeg import JpegTerm
     from mixtura.io.images.jpeg import open_jpeg
     from mixtura.io.images.page import to_stored, to_upright
 
     jpeg, page = open_jpeg(source)
-    step = PriorStep.choose(open_prior(prior), preset, page.pixels.shape)
+    solver = Solver(open_prior(prior), preset, progress or silent)
+    decoded = to_stored(page.pixels, page.orientation)
     with serial_blas():
-        stored = restore_jpeg(
-            jpeg, to_stored(page.pixels, page.orientation), step, progress or silent
-        )
-    upright = to_upright(stored, page.orientation)
+        stored = solver.solve(JpegTerm(jpeg, decoded), decoded.dtype)
+    upright = to_upright(stored.reshape(decoded.shape), page.orientation)
     if upright.ndim == 3 and channel_axis is not None:
         upright = np.moveaxis(upright, -1, channel_axis)
     return np.ascontiguousarray(upright)

@@ -12,8 +12,8 @@ from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
 from mixtura.imaging.priors.karklin_lewicki_model import CovarianceModel
 from mixtura.imaging.priors.karklin_lewicki_step import CovarianceStep, network_shapes
-from mixtura.imaging.priors.passes import Denoiser, PatchDenoiser
-from mixtura.imaging.priors.presets import SPLITTING, check_preset
+from mixtura.imaging.priors.passes import PatchDenoiser
+from mixtura.imaging.priors.presets import check_preset, splitting
 
 if TYPE_CHECKING:
     from mixtura.training.tiles import Images
@@ -130,10 +130,10 @@ class KarklinLewickiPrior:
         units, features = self._step.model.weights.shape
         return f"<KarklinLewickiPrior: {features} features, {units} units, {self.inference}>"
 
-    def _denoiser(self, preset: str) -> Denoiser:
+    def _denoiser(self, preset: str) -> PatchDenoiser:
         check_preset(preset)
         step = self._step if self.inference == "network" else replace(self._step, weights=None)
-        return PatchDenoiser.splitting(step.gate, step.filters, *SPLITTING[preset])
+        return splitting(step.gate, step.filters, preset)
 
     def _summary(self) -> dict[str, object]:
         units, features = self._step.model.weights.shape

@@ -4,7 +4,6 @@ import math
 import os
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 from mixtura._checks import check_count, generator
 from mixtura._extras import installed, require
@@ -118,7 +117,7 @@ def learn_prior(
 
     rng = generator(random_state)
     bank = TileBank.collect(images, channels, rng, scales, progress)
-    settings: dict[str, Any] = {"scales": list(scales), "random_state": random_state}
+    settings: dict[str, object] = {"scales": list(scales), "random_state": random_state}
     if prior is None:
         if layers:
             mixture = fit_deep(bank, tuple(layers), n_components, n_patches, rng, progress)

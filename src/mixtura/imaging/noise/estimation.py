@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from mixtura._parallel import serial_blas
 from mixtura.imaging.intensity import IntensityMap, clipping_limits, sorted_sample
-from mixtura.imaging.layout import Layout, with_gaps
+from mixtura.imaging.layout import Layout, checked_image
 from mixtura.imaging.noise.blocks import Blocks
 from mixtura.imaging.noise.curve import SIDE, NoiseCurve
 from mixtura.imaging.noise.gaps import Gaps
@@ -47,7 +47,9 @@ def estimate_noise(image: ArrayLike, *, channel_axis: int | None = -1) -> Noise:
     >>> round(mx.estimate_noise(noisy).sigma)
     5
     """
-    array = with_gaps(image)
+    array = checked_image(image)
+    if np.ma.is_masked(image):
+        array = np.where(np.ma.getmask(image), np.nan, array)
     frames = Layout.of(array.shape, channel_axis).split(array)
     with serial_blas():
         return estimate_frames(frames[:: math.ceil(len(frames) / _MOST_FRAMES)])

@@ -11,8 +11,14 @@ import scipy
 from numpy.typing import ArrayLike
 
 from mixtura._checks import Seed, generator
+from mixtura.imaging.interpolation import smooth
 
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
+# Channels whose sigmas are within this ratio count as equally noisy.
+_ALIKE = 1.15
+
+#: Rows and columns of an image, and perhaps one channel.
+Index = tuple[slice | int, ...]
 
 
 class Noise(ABC):
@@ -29,6 +35,8 @@ class Noise(ABC):
     """
 
     sigma: Any
+    #: Whether it is Gaussian, and the same whatever the scene.
+    _is_steady = False
 
     @abstractmethod
     def sample(self, clean: ArrayLike, random_state: Seed = None) -> np.ndarray:
@@ -38,21 +46,58 @@ class Noise(ABC):
     def variance(self, clean: np.ndarray) -> np.ndarray | float:
         """Return the variance at each value of `clean`, or anything that broadcasts to it."""
 
-    def _part(self, shape: tuple[int, ...], index: tuple[Any, ...]) -> "Noise":
+    def _part(self, shape: tuple[int, ...], index: Index) -> "Noise":
         """The noise of ``image[index]``, for an image of `shape`."""
         return self
 
     def _unclipped(self) -> "Noise":
         return self
 
+    # Behind an operator, the solver takes a noise to be white and Gaussian about its estimate.
 
-def _deviation(value: Any, name: str = "sigma") -> Any:
+    def _white_variance(self, clean: np.ndarray) -> np.ndarray:
+        """The variance of the white noise that stands in for this one."""
+        variance = np.asarray(self.variance(clean), np.float64)
+        if not (np.isfinite(variance).all() and variance.min() >= 0):
+            raise ValueError("the noise's variance must be finite and not negative")
+        return variance
+
+    def _completed(self, observed: np.ndarray, clean: np.ndarray) -> np.ndarray:
+        """`observed`, with each value that says too little replaced by its mean given `clean`."""
+        return observed
+
+    # With no operator, the solver transforms the frame to make its noise steady.
+
+    def _built_in(self, frame: np.ndarray) -> "Noise":
+        """A built-in kind that is like this one on `frame`. Only those serve the methods below."""
+        if self._is_steady:
+            return self
+        variance = self._white_variance(smooth(smooth(frame.astype(np.float64))))
+        return GaussianNoise(np.sqrt(np.broadcast_to(variance, frame.shape)))
+
+    def _stabilise(self, observed: np.ndarray) -> np.ndarray:
+        return observed
+
+    def _stabilised(self) -> "Noise":
+        """The steady noise that is left after `_stabilise`."""
+        return self
+
+    def _destabilise(self, denoised: np.ndarray) -> np.ndarray:
+        """The clean values whose stabilised observations have the mean `denoised`."""
+        return denoised
+
+    def _coloured(self, shape: tuple[int, ...]) -> "CorrelatedNoise | None":
+        """A steady noise as sources with a spectrum each, or None if it is white."""
+        return None
+
+
+def _deviation(value: ArrayLike) -> float | np.ndarray:
     """A float, or a read-only array, of finite values that are not negative."""
     array = np.array(value)
     if array.dtype.kind not in "uif" or array.size == 0:
-        raise ValueError(f"{name} must be a number or an array of numbers, not {value!r}")
+        raise ValueError(f"sigma must be a number or an array of numbers, not {value!r}")
     if not (np.isfinite(array).all() and array.min() >= 0):
-        raise ValueError(f"{name} must be finite and not negative")
+        raise ValueError("sigma must be finite and not negative")
     if array.ndim == 0:
         return float(array)
     array = array if array.dtype == np.float32 else array.astype(np.float64)
@@ -77,6 +122,7 @@ class GaussianNoise(Noise):
     """
 
     sigma: Any
+    _is_steady = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "sigma", _deviation(self.sigma))
@@ -97,7 +143,7 @@ class GaussianNoise(Noise):
         """Return sigma squared, shaped to broadcast to `clean`."""
         return self._aligned(np.shape(clean)) ** 2
 
-    def _aligned(self, shape: tuple[int, ...]) -> Any:
+    def _aligned(self, shape: tuple[int, ...]) -> float | np.ndarray:
         own = np.shape(self.sigma)
         if own in ((), shape, shape[2:]):
             return self.sigma
@@ -108,11 +154,17 @@ class GaussianNoise(Noise):
             f"an image of shape {shape}"
         )
 
-    def _part(self, shape: tuple[int, ...], index: tuple[Any, ...]) -> Noise:
-        sigma = self._aligned(shape)
-        if np.ndim(sigma) == 0:
+    def _part(self, shape: tuple[int, ...], index: Index) -> Noise:
+        ndim = np.ndim(self._aligned(shape))
+        if ndim == 0:
             return self
-        return GaussianNoise(self.sigma[index[2:] if sigma.ndim == 1 else index[: self.sigma.ndim]])
+        return GaussianNoise(self.sigma[index[2:] if ndim == 1 else index[: self.sigma.ndim]])
+
+    def _coloured(self, shape: tuple[int, ...]) -> "CorrelatedNoise | None":
+        if np.ndim(self.sigma) != 1 or self.sigma.max() <= _ALIKE * self.sigma.min():
+            return None
+        # Unequal channels are sources whose spectra are flat, and of different heights.
+        return CorrelatedNoise(math.sqrt(np.mean(self.sigma**2)), self.sigma.reshape(1, 1, -1))
 
 
 @dataclass(frozen=True, repr=False)
@@ -163,6 +215,12 @@ class PoissonGaussianNoise(Noise):
     def _photons(self, values: np.ndarray) -> np.ndarray:
         return np.maximum(np.subtract(values, self.offset, dtype=np.float64) / self.gain, 0)
 
+    def _built_in(self, frame: np.ndarray) -> Noise:
+        return self
+
+    def _stabilised(self) -> Noise:
+        return GaussianNoise(1.0)
+
     def _stabilise(self, observed: np.ndarray) -> np.ndarray:
         """The generalised Anscombe transform, after which the noise has about unit variance."""
         counts = np.subtract(observed, self.offset, dtype=np.float64) / self.gain
@@ -203,6 +261,7 @@ class CorrelatedNoise(Noise):
     sigma: float
     kernel: Any
     mixing: Any = None
+    _is_steady = True
 
     def __post_init__(self) -> None:
         kernel = np.array(self.kernel, np.float64)
@@ -264,7 +323,13 @@ class CorrelatedNoise(Noise):
         spectrum = self._spectrum((16, 16, *shape[2:]))
         return math.sqrt(np.mean(spectrum[:6, :6], dtype=np.float64))
 
-    def _part(self, shape: tuple[int, ...], index: tuple[Any, ...]) -> Noise:
+    def _white_variance(self, clean: np.ndarray) -> np.ndarray:
+        return np.array(self._white_equivalent(clean.shape) ** 2)
+
+    def _coloured(self, shape: tuple[int, ...]) -> "CorrelatedNoise":
+        return self
+
+    def _part(self, shape: tuple[int, ...], index: Index) -> Noise:
         if len(index) < 3:
             return self
         kernels, mixing = self._sources(shape)
@@ -308,7 +373,7 @@ class ClippedNoise(Noise):
         return f"ClippedNoise({self.noise!r}{listed})"
 
     @property
-    def sigma(self) -> Any:
+    def sigma(self) -> float | np.ndarray:
         """The standard deviation before clipping."""
         return self.noise.sigma
 
@@ -320,19 +385,22 @@ class ClippedNoise(Noise):
         """Return the variance before clipping."""
         return self.noise.variance(clean)
 
-    def _part(self, shape: tuple[int, ...], index: tuple[Any, ...]) -> "ClippedNoise":
+    def _part(self, shape: tuple[int, ...], index: Index) -> "ClippedNoise":
         return replace(self, noise=self.noise._part(shape, index))
 
     def _unclipped(self) -> Noise:
         return self.noise
 
+    def _built_in(self, frame: np.ndarray) -> Noise:
+        return replace(self, noise=self.noise._built_in(frame))
+
     def _limits(self) -> list[tuple[float, int]]:
         """Each finite limit, with the direction that leads from it into the range."""
         return [(at, sign) for at, sign in ((self.low, 1), (self.high, -1)) if math.isfinite(at)]
 
-    def _unbias(self, mean: np.ndarray) -> np.ndarray:
-        """The clean values whose clipped observations have this `mean`."""
-        table = clipped_moments()
+    def _destabilise(self, denoised: np.ndarray) -> np.ndarray:
+        """Also undo the shift of the mean that clipping causes near a limit."""
+        mean, table = self.noise._destabilise(denoised), clipped_moments()
         sigma = np.broadcast_to(np.sqrt(self.variance(mean)), mean.shape)
         clean = mean.copy()
         for limit, sign in self._limits():
@@ -344,7 +412,6 @@ class ClippedNoise(Noise):
         return np.clip(clean, self.low, self.high, out=clean)
 
     def _completed(self, observed: np.ndarray, clean: np.ndarray) -> np.ndarray:
-        """`observed`, with each clipped value replaced by its expectation given `clean`."""
         sigma = np.broadcast_to(np.sqrt(self.variance(clean)), clean.shape)
         completed = observed.astype(np.float64)
         for limit, sign in self._limits():

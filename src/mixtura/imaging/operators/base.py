@@ -1,17 +1,12 @@
 """Linear degradations: the base class, composition, and the adjoint check."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mixtura._checks import Seed, generator
 from mixtura.imaging.operators.conjugate import conjugate_gradients
-
-#: ``step(observed, weights, guess, tie)`` is the x that minimises
-#: ``sum(weights * (A x - observed)**2) + tie * sum((x - guess)**2)``. None is weights of one.
-ImageStep = Callable[[np.ndarray, np.ndarray | None, np.ndarray, float], np.ndarray]
 
 _POWER_ITERATIONS = 8
 _ROUGH_SMOOTHNESS = 0.02
@@ -51,10 +46,10 @@ class Operator(ABC):
     def solve(self, observed: np.ndarray, guess: np.ndarray, tie: float) -> np.ndarray:
         """Return the x that minimises ``|A x - observed|^2 + tie |x - guess|^2``.
 
-        The default runs a few steps of conjugate gradients. Override it where there is a direct
+        The default is approximate. Override it where there is a direct
         solution; the solver calls it whenever every observation has the same noise.
         """
-        return self._iterate(observed, None, guess, tie)
+        return self._solve(observed, None, guess, tie)
 
     def __matmul__(self, other: "Operator") -> "Operator":
         if not isinstance(other, Operator):
@@ -64,21 +59,11 @@ class Operator(ABC):
     def _factors(self) -> tuple["Operator", ...]:
         return (self,)
 
-    def _image_step(self) -> ImageStep:
-        """The image step for one restoration. It may keep what it has factorised."""
-
-        def step(
-            observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
-        ) -> np.ndarray:
-            if weights is None:
-                return self.solve(observed, guess, tie)
-            return self._iterate(observed, weights, guess, tie)
-
-        return step
-
-    def _iterate(
+    def _solve(
         self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
     ) -> np.ndarray:
+        """`solve`, with each squared difference from `observed` multiplied by its weight."""
+
         def pull_back(residual: np.ndarray) -> np.ndarray:
             weighted = residual if weights is None else weights * residual
             return np.asarray(self.adjoint(weighted), guess.dtype)
@@ -151,27 +136,26 @@ class Composition(Operator):
         return observed
 
 
+def solve_selection(
+    self: Operator, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
+) -> np.ndarray:
+    """`Operator._solve`, exactly, for an operator that only picks out some of a scene's values."""
+    weight = 1.0 if weights is None else weights
+    share = weight / (weight + max(tie, 1e-12))
+    return guess + self.adjoint(share * (observed - self.apply(guess)))
+
+
 class Identity(Operator):
     """What is left of an inpainting problem once its mask has become weights."""
 
     _task = "inpaint"
     _keeps_constants = True
+    _solve = solve_selection
 
     def apply(self, scene: np.ndarray) -> np.ndarray:
         return scene
 
     adjoint = _rough_inverse = apply  # type: ignore[assignment]
-
-    def _image_step(self) -> ImageStep:
-        return lambda observed, weights, guess, tie: blend(guess, observed, weights, tie)
-
-
-def blend(
-    guess: np.ndarray, observed: np.ndarray, weights: np.ndarray | None, tie: float
-) -> np.ndarray:
-    """The image step of pixels that are observed directly."""
-    weight = 1.0 if weights is None else weights
-    return guess + (weight / (weight + max(tie, 1e-12))) * (observed - guess)
 
 
 def real_array(values: ArrayLike) -> np.ndarray:

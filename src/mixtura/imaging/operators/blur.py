@@ -4,7 +4,6 @@ import functools
 import math
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import scipy
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from mixtura._files import PathLike
 from mixtura._parallel import ordered_map, thread_count
-from mixtura.imaging.operators.base import ImageStep, Operator, real_array
+from mixtura.imaging.operators.base import Operator, real_array
 from mixtura.imaging.operators.conjugate import conjugate_gradients
 
 MAX_SIDE = 1025
@@ -108,28 +107,22 @@ class Blur(Operator):
     def _rough_inverse(self, observed: np.ndarray) -> np.ndarray:
         return np.pad(observed, self._borders(observed.ndim), mode="edge")
 
-    def _image_step(self) -> ImageStep:
-        @functools.cache
-        def canvas(channel: int, shape: tuple[int, ...]) -> _Canvas:
-            psf = self.psf if self.psf.ndim == 2 else self.psf[..., channel]
-            return _Canvas(psf, shape, np.dtype(np.float32))
+    def _solve(
+        self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
+    ) -> np.ndarray:
+        _check_channels(self.psf, guess.shape)
+        psfs = np.moveaxis(np.atleast_3d(self.psf), 2, 0)
+        canvases = [_Canvas(psf, guess.shape[:2], guess.dtype) for psf in psfs]
 
-        def step(
-            observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
-        ) -> np.ndarray:
-            _check_channels(self.psf, guess.shape)
+        def solve(channel: tuple[int, ...]) -> np.ndarray:
+            at: tuple[slice | int, ...] = (slice(None), slice(None), *channel)
+            weight = None if weights is None else np.broadcast_to(weights, observed.shape)[at]
+            canvas = canvases[channel[0] if self.psf.ndim == 3 else 0]
+            return canvas.solve(observed[at], weight, guess[at], tie)
 
-            def solve(channel: tuple[int, ...]) -> np.ndarray:
-                at: Any = (..., *channel)
-                own = canvas(channel[0] if self.psf.ndim == 3 else 0, guess.shape[:2])
-                weight = None if weights is None else np.broadcast_to(weights, observed.shape)[at]
-                return own.solve(observed[at], weight, guess[at], tie)
-
-            # Threads gain more from a channel each than from sharing every transform.
-            planes = list(ordered_map(solve, np.ndindex(guess.shape[2:])))
-            return np.stack(planes, axis=-1, dtype=guess.dtype).reshape(guess.shape)
-
-        return step
+        # Threads gain more from a channel each than from sharing every transform.
+        planes = list(ordered_map(solve, np.ndindex(guess.shape[2:])))
+        return np.stack(planes, axis=-1, dtype=guess.dtype).reshape(guess.shape)
 
 
 class _Canvas:
@@ -163,7 +156,7 @@ class _Canvas:
     def solve(
         self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
     ) -> np.ndarray:
-        """The image step of one channel, by conjugate gradients on the spectrum.
+        """The data step of one channel, by conjugate gradients on the spectrum.
 
         The periodic problem is the preconditioner, so only the borders and the weights are left to
         iterate on, at two transforms a time.
@@ -224,12 +217,8 @@ def _normalised(values: ArrayLike) -> np.ndarray:
 def _load(source: PathLike) -> np.ndarray:
     path = Path(source)
     name, colon, arguments = os.fspath(source).lower().partition(":")
-    makers = {
-        "gaussian": Blur.gaussian,
-        "disc": Blur.disc,
-        "disk": Blur.disc,
-        "motion": Blur.motion,
-    }
+    makers = {"gaussian": Blur.gaussian, "disc": Blur.disc, "motion": Blur.motion}
+    name = "disc" if name == "disk" else name
     if not path.exists() and (name in makers or (colon and not path.suffix[1:].isalpha())):
         try:
             make, numbers = makers[name], [float(number) for number in arguments.split(",")]

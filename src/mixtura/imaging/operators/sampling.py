@@ -2,15 +2,15 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from mixtura.imaging.interpolation import fill_holes, interpolate_mosaic
-from mixtura.imaging.operators.base import ImageStep, Operator, blend, real_array
+from mixtura.imaging.interpolation import interpolate_mosaic
+from mixtura.imaging.operators.base import Operator, real_array, solve_selection
 from mixtura.io.images.page import MAX_PIXELS
 
 MAX_FACTOR = 16
@@ -64,9 +64,6 @@ class Mask(Operator):
         channels = (-1,) * (len(shape) - 2)
         return np.broadcast_to(self.missing.reshape(shape[:2] + channels), shape)
 
-    def _rough_inverse(self, observed: np.ndarray) -> np.ndarray:
-        return fill_holes(observed, self._spread(observed.shape))
-
 
 class Downsample(Operator):
     """Reduce a scene by `factor` with an anti-aliased bicubic filter, as Pillow and MATLAB do.
@@ -108,7 +105,7 @@ class Downsample(Operator):
         down, across = map(_bicubic, self._enlarged(small), small)
         return _separably(observed, down.T, across.T)
 
-    def _enlarged(self, sides: Any) -> tuple[int, ...]:
+    def _enlarged(self, sides: Sequence[int]) -> tuple[int, ...]:
         height, width = (round(side * self.factor) for side in sides)
         if height * width > MAX_PIXELS:
             raise ValueError(f"{width:,} x {height:,} pixels is over the limit of {MAX_PIXELS:,}")
@@ -120,7 +117,7 @@ class Downsample(Operator):
 
 
 @functools.lru_cache(maxsize=8)
-def _bicubic(source: int, target: int) -> Any:
+def _bicubic(source: int, target: int) -> "scipy.sparse.sparray":
     """The sparse matrix that resamples a line. A filter cut by the border is scaled to sum to 1."""
     stretch = max(source / target, 1.0)
     centres = (np.arange(target)[:, None] + 0.5) * (source / target) - 0.5
@@ -134,9 +131,10 @@ def _bicubic(source: int, target: int) -> Any:
     return scipy.sparse.csr_array(entries, shape=(target, source))
 
 
-def _separably(image: np.ndarray, down: Any, across: Any) -> np.ndarray:
+def _separably(image: np.ndarray, *matrices: "scipy.sparse.sparray") -> np.ndarray:
+    """Resample down by the first matrix, and across by the second."""
     image = real_array(image)
-    for matrix in (down, across):
+    for matrix in matrices:
         lines = matrix.astype(image.dtype) @ image.reshape(len(image), -1)
         image = lines.reshape(-1, *image.shape[1:]).swapaxes(0, 1)
     return np.ascontiguousarray(image)
@@ -160,6 +158,7 @@ class Bayer(Operator):
 
     _task = "demosaic"
     _keeps_constants = True
+    _solve = solve_selection
 
     def __init__(self, pattern: str) -> None:
         if not isinstance(pattern, str) or pattern.upper() not in _PATTERNS:
@@ -194,15 +193,6 @@ class Bayer(Operator):
             (slice(index // 2, None, 2), slice(index % 2, None, 2), "RGB".index(colour))
             for index, colour in enumerate(self.pattern)
         ]
-
-    def _image_step(self) -> ImageStep:
-        def step(
-            observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
-        ) -> np.ndarray:
-            sampled = self.apply(guess)
-            return guess + self.adjoint(blend(sampled, observed, weights, tie) - sampled)
-
-        return step
 
     def _rough_inverse(self, observed: np.ndarray) -> np.ndarray:
         return interpolate_mosaic(observed, self.adjoint(np.ones_like(observed)) > 0)

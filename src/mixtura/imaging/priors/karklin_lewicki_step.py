@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,9 @@ _BASIS = mean_free_basis(1).astype(np.float32)
 _PATTERN = np.where(np.arange(63) ** 2 * 0.618 % 1 < 0.5, DITHER, -DITHER).astype(np.float32)
 
 
-def network_shapes(d: int, units: int, filters: int, pools: int, hidden: int) -> dict[str, Any]:
+def network_shapes(
+    d: int, units: int, filters: int, pools: int, hidden: int
+) -> dict[str, tuple[int, ...]]:
     """The shapes of the inference network's weights."""
     return {
         "filters": (d, filters),
@@ -33,7 +36,7 @@ def network_shapes(d: int, units: int, filters: int, pools: int, hidden: int) ->
     }
 
 
-def network(weights: Mapping[str, Any], x: Any, xp: Any = np) -> Any:
+def network(weights: Mapping[str, Any], x: Any, xp: ModuleType = np) -> Any:
     """Codes for whitened patches: filters, squares, pools, logs, ReLUs and a linear output.
 
     `xp` is NumPy, or PyTorch in training. The patches' contrast is taken out, and fed in apart.

@@ -16,27 +16,7 @@ _MIN_SIGMA = 1e-7
 # Grids this many turns apart share no offset in their first passes.
 _TURNS_APART = 5
 
-
-class Denoiser(Protocol):
-    """What the solver asks of a prior.
-
-    `planes` is finite float32 (channels, height, width) on the prior's scale, and `sigma` is a
-    number or a (height, width) map. Both methods return a new array.
-    """
-
-    @property
-    def margin(self) -> int:
-        """The pixels of overlap that a tile needs."""
-
-    @property
-    def period(self) -> int:
-        """Tiles that start at multiples of this see the same grid of patches."""
-
-    def denoise(self, planes: np.ndarray, sigma: float | np.ndarray) -> np.ndarray:
-        """Remove white Gaussian noise."""
-
-    def step(self, planes: np.ndarray, sigma: float | np.ndarray, turn: int) -> np.ndarray:
-        """The patch step in iteration `turn` of an inverse problem."""
+Filters = Callable[[Patches, Choice], np.ndarray]
 
 
 class Prior(Protocol):
@@ -45,7 +25,7 @@ class Prior(Protocol):
     @property
     def channels(self) -> int: ...
 
-    def _denoiser(self, preset: str) -> Denoiser: ...
+    def _denoiser(self, preset: str) -> "PatchDenoiser": ...
 
 
 @dataclass(frozen=True)
@@ -53,7 +33,7 @@ class Pass:
     """Choose and filter at `noise` times sigma, average, and go `blend` back to the input."""
 
     gate: Gate
-    filters: Callable[[Patches, Choice], np.ndarray]
+    filters: Filters
     noise: float
     blend: float
 
@@ -77,37 +57,19 @@ class PatchDenoiser:
     """
 
     passes: Sequence[Pass]
-    stride: int
-    margin: int
+    stride: int  # Tiles that start at multiples of this see the same grid.
+    margin: int  # The pixels of overlap that a tile needs.
     tuned: bool = False
     views: int = 1
 
-    @classmethod
-    def splitting(
-        cls,
-        gate: Gate,
-        filters: Callable[[Patches, Choice], np.ndarray],
-        stride: int,
-        betas: Sequence[float],
-    ) -> "PatchDenoiser":
-        """Half-quadratic splitting, with the penalties `betas` / sigma^2."""
-        passes = [Pass(gate, filters, beta**-0.5, 1 / (1 + beta)) for beta in betas]
-        return cls(passes, stride, margin=3 * SIDE)
-
-    @property
-    def period(self) -> int:
-        return self.stride
-
-    def denoise(self, planes: np.ndarray, sigma: float | np.ndarray) -> np.ndarray:
-        return self._run(self.passes, planes, sigma, 0)
-
-    def step(self, planes: np.ndarray, sigma: float | np.ndarray, turn: int) -> np.ndarray:
-        passes = self.passes if self.tuned else [replace(self.passes[0], noise=1.0, blend=0.0)]
-        return self._run(passes, planes, sigma, turn)
-
-    def _run(
-        self, passes: Sequence[Pass], planes: np.ndarray, sigma: float | np.ndarray, turn: int
+    def denoise(
+        self, planes: np.ndarray, sigma: float | np.ndarray, turn: int | None = None
     ) -> np.ndarray:
+        """Remove white Gaussian noise: completely, or as step `turn` of an inverse problem.
+
+        `planes` is finite float32 (channels, height, width) on the prior's scale, and `sigma` is a
+        number or a (height, width) map. The result is a new array.
+        """
         _, height, width = planes.shape
         if np.ndim(sigma):
             sigma = np.maximum(np.broadcast_to(sigma, (height, width)), _MIN_SIGMA)
@@ -117,28 +79,26 @@ class PatchDenoiser:
             growth = (0, max(0, SIDE - height)), (0, max(0, SIDE - width))
             if isinstance(sigma, np.ndarray):
                 sigma = np.pad(sigma, growth, "symmetric")
-            grown = self._run(passes, np.pad(planes, ((0, 0), *growth), "symmetric"), sigma, turn)
+            grown = self.denoise(np.pad(planes, ((0, 0), *growth), "symmetric"), sigma, turn)
             return grown[:, :height, :width].copy()
-        total = self._run_view(passes, planes, sigma, turn, 0)
+        if turn is not None and not self.tuned:
+            once = replace(self, passes=[replace(self.passes[0], noise=1.0, blend=0.0)])
+            return once._run(planes, sigma, turn)
+        total = self._run(planes, sigma, turn or 0)
         for view in range(1, self.views):
-            total += self._run_view(passes, planes, sigma, turn + _TURNS_APART * view, view)
+            later = (turn or 0) + _TURNS_APART * view
+            # Transposing, unlike flipping, leaves the grid where a tile's neighbours have it.
+            if view % 2:
+                across = sigma.T if isinstance(sigma, np.ndarray) else sigma
+                total += self._run(planes.mT, across, later).mT
+            else:
+                total += self._run(planes, sigma, later)
         return total if self.views == 1 else total / np.float32(self.views)
 
-    def _run_view(
-        self,
-        passes: Sequence[Pass],
-        planes: np.ndarray,
-        sigma: float | np.ndarray,
-        turn: int,
-        view: int,
-    ) -> np.ndarray:
-        # Transposing, unlike flipping, leaves the grid where a tile's neighbours have it.
-        if view % 2:
-            across = sigma.T if isinstance(sigma, np.ndarray) else sigma
-            return self._run_view(passes, planes.swapaxes(1, 2), across, turn, 0).swapaxes(1, 2)
+    def _run(self, planes: np.ndarray, sigma: float | np.ndarray, turn: int) -> np.ndarray:
         observed = estimate = np.require(planes, np.float32, ["C", "W", "E"])
         shift, memory = grid_offset(turn, self.stride), None
-        for index, stage in enumerate(passes):
+        for index, stage in enumerate(self.passes):
             dy, dx = grid_offset(index, self.stride)
             offset = dy + shift[0], dx + shift[1]
             patches = Patches.cut(estimate, sigma * stage.noise, self.stride, offset)

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Mapping
 from dataclasses import asdict
 from importlib import resources
-from typing import Any
 
 import numpy as np
 
@@ -15,10 +14,13 @@ from mixtura._kernels.patches.grid import AREA
 from mixtura.core.mixture import Mixture
 from mixtura.imaging.priors.filters import Components, FilterBank
 from mixtura.imaging.priors.gates import ExactGate, Gate, IteratedGate, NoiseAwareGate, Weights
-from mixtura.imaging.priors.passes import Denoiser, PatchDenoiser
-from mixtura.imaging.priors.presets import SPLITTING, Design, Tuning, check_preset
+from mixtura.imaging.priors.passes import PatchDenoiser
+from mixtura.imaging.priors.presets import Design, Tuning, check_preset, splitting
 
 BUNDLED = "grey", "colour"
+
+#: A note of each run of learning.
+History = list[dict[str, str]]
 
 
 class PatchPrior:
@@ -50,24 +52,23 @@ class PatchPrior:
         dimension = mixture.means.shape[1]
         if dimension not in (AREA - 1, 3 * (AREA - 1)):
             raise ValueError(f"a patch prior needs 63 or 189 dimensions, not {dimension}")
-        self._set(Components.of(mixture), {}, {}, [])
+        self._components, self._gate = Components.of(mixture), "exact"
+        self._networks: Mapping[str, Weights] = {}
+        self._tunings: Mapping[str, Tuning] = {}
+        self._history: History = []
+        self._denoisers: dict[tuple[str, str], PatchDenoiser] = {}
 
-    def _set(
-        self,
+    @classmethod
+    def _assemble(
+        cls,
         components: Components,
         networks: Mapping[str, Weights],
         tunings: Mapping[str, Tuning],
-        history: list[dict[str, Any]],
-    ) -> None:
-        self._components, self._networks, self._tunings = components, networks, tunings
-        self._history = history
-        self._gate = self.gates[0]
-        self._denoisers: dict[tuple[str, str], Denoiser] = {}
-
-    @classmethod
-    def _assemble(cls, *parts: Any) -> "PatchPrior":
+        history: History,
+    ) -> "PatchPrior":
         prior = cls.__new__(cls)
-        prior._set(*parts)
+        prior._components, prior._networks, prior._tunings = components, networks, tunings
+        prior._history, prior._gate, prior._denoisers = history, prior.gates[0], {}
         return prior
 
     def _recording(self, **run: str) -> "PatchPrior":
@@ -129,16 +130,15 @@ class PatchPrior:
             return IteratedGate(self._networks[name], self._bank)
         return ExactGate(self._components, self._bank)
 
-    def _denoiser(self, preset: str) -> Denoiser:
+    def _denoiser(self, preset: str) -> PatchDenoiser:
         check_preset(preset)
-        gate = (
-            self.gates[1] if self.gate == "context" and preset not in self._tunings else self.gate
-        )
+        untuned = self.gate == "context" and preset not in self._tunings
+        gate = self.gates[1] if untuned else self.gate
         if (gate, preset) not in self._denoisers:
             self._denoisers[gate, preset] = (
                 self._tunings[preset].denoiser(self._bank)
                 if gate == "context"
-                else PatchDenoiser.splitting(self._patch_gate(gate), self._bank, *SPLITTING[preset])
+                else splitting(self._patch_gate(gate), self._bank, preset)
             )
         return self._denoisers[gate, preset]
 

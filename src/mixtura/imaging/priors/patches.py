@@ -60,10 +60,8 @@ class Patches:
             sigmas = np.sqrt(means_of(np.square(sigma, dtype=np.float32, order="C")[None])).ravel()
         else:
             sigmas = np.full(count, sigma, np.float32)
-        values, bases = (
-            empty_floats(count, channels * AREA),
-            np.empty((count, channels), np.float32),
-        )
+        values = empty_floats(count, channels * AREA)
+        bases = np.empty((count, channels), np.float32)
         arguments = planes, tops, lefts, means_of(planes), base_reach(stride), sigmas, bases, values
         split_range(cut_patches, tops.size, *arguments, grain=grain)
         return cls(values, sigmas, bases, tops, lefts)
@@ -77,14 +75,7 @@ class Patches:
         `codes` ends with the logits of each patch's 64 pixel weights, or has no columns.
         """
         out = np.empty_like(observed)
-        arguments = self.tops, self.lefts, self.sigmas, self.bases, codes, observed
-        split_range(
-            average_patches,
-            out.shape[1],
-            filtered,
-            *arguments,
-            np.float32(blend),
-            out,
-            grain=_GRAIN,
-        )
+        grid = self.tops, self.lefts, self.sigmas, self.bases
+        arguments = filtered, *grid, codes, observed, np.float32(blend), out
+        split_range(average_patches, out.shape[1], *arguments, grain=_GRAIN)
         return out

@@ -7,8 +7,8 @@ import numpy as np
 from mixtura._kernels.patches.grid import AREA, SIDE
 from mixtura._kernels.vectors.product import PANEL
 from mixtura.imaging.priors.filters import FilterBank
-from mixtura.imaging.priors.gates import CODE_SIZE, ContextGate, Weights
-from mixtura.imaging.priors.passes import Pass, PatchDenoiser
+from mixtura.imaging.priors.gates import CODE_SIZE, ContextGate, Gate, Weights
+from mixtura.imaging.priors.passes import Filters, Pass, PatchDenoiser
 
 #: The stride and the penalties, times sigma^2, for a gate that sees one patch.
 #: "best" is Zoran and Weiss's own schedule; the others were chosen on held-out training images.
@@ -27,6 +27,13 @@ def check_preset(preset: str) -> None:
     """Raise a ValueError that lists the presets, unless this is one."""
     if preset not in PRESETS:
         raise ValueError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
+
+
+def splitting(gate: Gate, filters: Filters, preset: str) -> PatchDenoiser:
+    """Half-quadratic splitting, with the preset's stride and penalties."""
+    stride, betas = SPLITTING[preset]
+    passes = [Pass(gate, filters, beta**-0.5, 1 / (1 + beta)) for beta in betas]
+    return PatchDenoiser(passes, stride, margin=3 * SIDE)
 
 
 def pass_noise(index: int) -> float:
@@ -87,11 +94,7 @@ class Tuning:
         design, passes = self.design, []
         bank = bank.tuned(self.weights["spectra"], self.weights["modes"])
         for index in range(design.passes):
-            own = {
-                name: array[index]
-                for name, array in self.weights.items()
-                if name not in SHARED_WEIGHTS
-            }
+            own = {name: self.weights[name][index] for name in self.weights.keys() - SHARED_WEIGHTS}
             gate = ContextGate(own, len(bank.spectra), design.blended)
             filters = replace(bank, boost=np.exp(own["log_boost"], dtype=np.float32))
             passes.append(Pass(gate, filters, pass_noise(index), float(own["blend"])))

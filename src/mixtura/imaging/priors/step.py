@@ -1,14 +1,13 @@
 """A prior's patch step, for frames of any size and any number of channels."""
 
 import os
-from dataclasses import dataclass
 
 import numpy as np
 
 from mixtura._files import PathLike
-from mixtura.imaging.priors.passes import Denoiser, Prior
+from mixtura.imaging.priors.passes import Prior
 from mixtura.imaging.priors.patch_prior import BUNDLED, PatchPrior
-from mixtura.imaging.tiling import Window, tiles
+from mixtura.imaging.tiling import tiles
 
 # A patch is squared in float32, so a wild pixel is held back from the prior and added afterwards.
 _WILDEST = 100.0
@@ -32,15 +31,10 @@ def open_prior(prior: Prior | PathLike | None) -> Prior | None:
     return prior
 
 
-@dataclass(frozen=True)
 class PriorStep:
     """A denoiser that takes (H, W) or (H, W, C) on the priors' scale, `channels` at a time."""
 
-    denoiser: Denoiser
-    channels: int
-
-    @classmethod
-    def choose(cls, prior: Prior | None, preset: str, shape: tuple[int, ...]) -> "PriorStep":
+    def __init__(self, prior: Prior | None, preset: str, shape: tuple[int, ...]) -> None:
         """The step for frames of `shape`: by default, the colour prior's for three channels."""
         channels = shape[2] if len(shape) == 3 else 1
         if prior is None:
@@ -49,7 +43,7 @@ class PriorStep:
             raise ValueError(
                 f"the prior is for {prior.channels} channels; the image has {channels}"
             )
-        return cls(prior._denoiser(preset), prior.channels)
+        self.denoiser, self.channels = prior._denoiser(preset), prior.channels
 
     def whole(
         self, frame: np.ndarray, sigma: float | np.ndarray, turn: int | None = None
@@ -59,12 +53,8 @@ class PriorStep:
         tame = planes
         if max(planes.max(), -planes.min()) > _WILDEST:
             tame = planes.clip(-_WILDEST, _WILDEST)
-        parts = [
-            self.denoiser.denoise(part, sigma)
-            if turn is None
-            else self.denoiser.step(part, sigma, turn)
-            for part in np.split(tame, len(tame) // self.channels)
-        ]
+        groups = np.split(tame, len(tame) // self.channels)
+        parts = [self.denoiser.denoise(group, sigma, turn) for group in groups]
         result = parts[0] if len(parts) == 1 else np.concatenate(parts)
         if tame is not planes:
             result = np.where(tame == planes, result, planes)
@@ -74,18 +64,13 @@ class PriorStep:
         self, frame: np.ndarray, sigma: float, turn: int, needed: np.ndarray | None = None
     ) -> np.ndarray:
         """One iteration's step, tile by tile. Where it is not `needed`, it may be left out."""
-        margin, period = self.denoiser.margin, self.denoiser.period
+        margin, period = self.denoiser.margin, self.denoiser.stride
         chosen = tiles(frame.shape, margin, period)
         if needed is not None:
             small = tiles(frame.shape, margin, period, _SPARSE_TILE_SIDE)
             small = [tile for tile in small if needed[tile.kept].any()]
-            chosen = min(chosen, small, key=lambda some: sum(_area(tile.read) for tile in some))
+            chosen = min(chosen, small, key=lambda some: sum(frame[one.read].size for one in some))
         result = frame.copy()
         for tile in chosen:
             result[tile.kept] = self.whole(frame[tile.read], sigma, turn)[tile.inner]
         return result
-
-
-def _area(window: Window) -> int:
-    rows, columns = window
-    return (rows.stop - rows.start) * (columns.stop - columns.start)

@@ -1,8 +1,7 @@
 """`restore`: the one entry to the solver, which every task function takes."""
 
 import warnings
-from types import EllipsisType
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,23 +10,18 @@ from mixtura._files import PathLike
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
 from mixtura.imaging.intensity import clipping_limits, sorted_sample
-from mixtura.imaging.layout import Layout, cast, checked_image
+from mixtura.imaging.layout import Layout, checked_image
 from mixtura.imaging.noise.estimation import estimate_frames
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise, clip_if_limited
 from mixtura.imaging.operators.base import Composition, Identity, Operator
 from mixtura.imaging.operators.sampling import Bayer, Mask
 from mixtura.imaging.priors.passes import Prior
-from mixtura.imaging.priors.step import PriorStep, open_prior
-from mixtura.imaging.solver.terms.noise import denoise_frame
-from mixtura.imaging.solver.terms.operator import solve_frame
-from mixtura.imaging.tiling import Window, bounding_window
+from mixtura.imaging.priors.step import open_prior
+from mixtura.imaging.solver.driver import Solver
+from mixtura.imaging.solver.frame import restore_frame
 
 NoiseLike = Noise | ArrayLike | None
 
-# Up to this share of missing pixels is filled first, and then denoised with the rest.
-_FEW_MISSING = 0.05
-# Holes are filled from this many pixels around them, so a small one in a large image is cheap.
-_CONTEXT = 128
 # Rounding alone gives an integer image a sigma of 0.29.
 _LEAST_INTEGER_SIGMA = 0.5
 
@@ -103,29 +97,31 @@ def restore_array(
         for values in (mask, np.ma.getmask(observed) if np.ma.is_masked(observed) else None)
         if values is not None
     ]
-    given = noise is None or isinstance(noise, Noise)
-    noises: list[Any] = [noise] * len(frames) if given else layout.share(noise)  # type: ignore[arg-type]
+    noises: Sequence[NoiseLike] = (
+        [noise] * len(frames) if noise is None or isinstance(noise, Noise) else layout.share(noise)
+    )
     factors = list(operator._factors()) if operator else []
     outer = []
-    while factors and isinstance(factors[0], Mask):
-        outer.append(factors.pop(0))
+    while factors and isinstance(mask_in_front := factors[0], Mask):
+        outer.append(mask_in_front)
+        del factors[0]
     inner = Composition(*factors) if len(factors) > 1 else factors[0] if factors else Identity()
 
-    def restore_frame(index: int) -> np.ndarray:
+    def restored(index: int) -> np.ndarray:
         def report(stage: str, done: int, total: int | None) -> None:
             tell(f"frame {index + 1} of {len(frames)}: {stage}", done, total)
 
         frame = frames[index]
         missing = missing_values(frame, outer + [shared[index] for shared in masks])
         own = frame_noise(frame, missing, inner, noises[index])
-        told = report if layout.is_stack else tell
-        return _restore_frame(frame, missing, inner, own, prior, preset, told)
+        solver = Solver(prior, preset, report if layout.is_stack else tell)
+        return restore_frame(frame, missing, inner, own, solver)
 
     with serial_blas():
-        return layout.join(map(restore_frame, range(len(frames))), len(frames))
+        return layout.join(map(restored, range(len(frames))), len(frames))
 
 
-def missing_values(frame: np.ndarray, masks: list[Any]) -> np.ndarray | None:
+def missing_values(frame: np.ndarray, masks: list[Mask]) -> np.ndarray | None:
     """Where a frame has no value, or None if it has them all."""
     missing = None
     if frame.dtype.kind == "f" and not np.isfinite(frame).all():
@@ -171,29 +167,3 @@ def frame_noise(
             stacklevel=6,
         )
     return clip_if_limited(gaussian, *clipping_limits(values, [known]))
-
-
-def _restore_frame(
-    frame: np.ndarray,
-    missing: np.ndarray | None,
-    operator: Operator,
-    noise: Noise,
-    prior: Prior | None,
-    preset: str,
-    progress: Progress,
-) -> np.ndarray:
-    def solve(window: Window | EllipsisType, noise: Noise) -> np.ndarray:
-        gaps = None if missing is None else missing[window]
-        scene = solve_frame(frame[window], gaps, operator, noise, prior, preset, progress)
-        return cast(scene, frame.dtype)
-
-    if not isinstance(operator, Identity):
-        return solve(..., noise)
-    if missing is not None:
-        noiseless = isinstance(noise, GaussianNoise) and not np.any(noise.sigma)
-        if not noiseless and missing.mean() > _FEW_MISSING:
-            return solve(..., noise)
-        window, filled = bounding_window(missing, _CONTEXT), frame.copy()
-        np.copyto(filled[window], solve(window, GaussianNoise(0.0)), where=missing[window])
-        frame = filled
-    return denoise_frame(frame, noise, PriorStep.choose(prior, preset, frame.shape), progress)

@@ -1,17 +1,15 @@
-"""Restoring a JPEG image: the image step keeps every coefficient within its stored interval."""
+"""The data term of a JPEG file: every coefficient lies within the interval that it stores."""
 
+import copy
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from mixtura._progress import Progress
 from mixtura.imaging.cosine import cosine_transform
 from mixtura.imaging.intensity import IntensityMap, sorted_sample
-from mixtura.imaging.layout import cast
-from mixtura.imaging.priors.step import PriorStep
-from mixtura.imaging.solver.splitting import alternate
-from mixtura.imaging.tiling import Window, tiles
+from mixtura.imaging.solver.terms.base import DataTerm
+from mixtura.imaging.tiling import Window
 from mixtura.io.images.jpeg import Component, Jpeg
 
 _TO_YCC = np.array(
@@ -24,7 +22,7 @@ _MIDDLE = 128
 class JpegSchedule:
     """Levels fall from `first` to `last` times `jpeg_level`, which `power` shapes.
 
-    A true coefficient is seldom near the edge of its interval, so the image step keeps one within
+    A true coefficient is seldom near the edge of its interval, so the data step keeps one within
     `reach` steps of the centre, or `zero_reach` if that is zero, and only `slack` of its excess.
     """
 
@@ -47,35 +45,63 @@ def jpeg_level(steps: np.ndarray) -> float:
     return 10 * (float(steps[:3, :3].mean()) / 50) ** JPEG.power
 
 
-class _Intervals:
-    """The coefficients under a window that starts on a whole block of every component."""
+class JpegTerm(DataTerm):
+    """The scene is (H, W, C), as stored. `decoded` is the usual decoding, which sets the scale."""
 
-    def __init__(self, jpeg: Jpeg, window: Window) -> None:
-        self.components = [_cropped(component, window) for component in jpeg.components]
-        self.shape = tuple(side.stop - side.start for side in window)
-        self.to_stored = np.eye(len(self.components), dtype=np.float32)
+    def __init__(self, jpeg: Jpeg, decoded: np.ndarray) -> None:
+        self.components, self.shape = jpeg.components, (*jpeg.shape, len(jpeg.components))
+        level = jpeg_level(jpeg.components[0].steps)
+        scale = IntensityMap.fit(sorted_sample(decoded), level).scale
+        self.intensity, self.carry = IntensityMap(0.0, scale), JPEG.carry
+        self.levels = (level / scale * np.geomspace(JPEG.first, JPEG.last, JPEG.turns)).tolist()
+        self.to_stored = np.eye(self.shape[2], dtype=np.float32)
         if jpeg.is_ycc:
             self.to_stored[:3, :3] = _TO_YCC
+        self.to_stored *= scale
         self.from_stored = np.linalg.inv(self.to_stored)
+        # Adobe stores ink inverted, and inverts three channels again on their way to YCbCr.
+        self.signs = np.ones(self.shape[2], np.float32)
+        if len(self.signs) == 4:
+            self.signs[3 if jpeg.is_ycc else 0 :] = -1
 
-    def decoded(self) -> np.ndarray:
-        """The usual decoding, less 128 and neither rounded nor clipped, as (H, W, C)."""
+    def tiling(self, margin: int, period: int) -> tuple[int, int]:
+        # A tile starts on a whole block of every component.
+        unit = 8 * math.lcm(*(factor for own in self.components for factor in own.reduction))
+        return 2 * margin + unit, math.lcm(unit, period)
+
+    def within(self, window: Window) -> "JpegTerm":
+        part = copy.copy(self)
+        part.components = tuple(_cropped(component, window) for component in self.components)
+        part.shape = (*(side.stop - side.start for side in window), self.shape[2])
+        return part
+
+    def first_guess(self) -> np.ndarray:
         planes = [self._plane(own.levels * own.steps, own, smooth=True) for own in self.components]
         return np.stack(planes, axis=2) @ self.from_stored.T
 
-    def project(self, scene: np.ndarray) -> np.ndarray:
-        """The scene near this one whose coefficients are all likely, and within their intervals."""
-        stored = scene @ self.to_stored.T
+    def confine(self, estimate: np.ndarray) -> np.ndarray:
+        scale = self.intensity.scale
+        return estimate.clip(-_MIDDLE / scale, (255 - _MIDDLE) / scale)
+
+    def finish(self, estimate: np.ndarray) -> np.ndarray:
+        return self.fit(estimate, self.levels[-1])
+
+    def to_own_units(self, scene: np.ndarray, window: Window) -> np.ndarray:
+        return self.signs * (self.intensity.scale * scene + 0.5) + (_MIDDLE - 0.5)
+
+    def fit(self, guess: np.ndarray, level: float) -> np.ndarray:
+        """The scene near `guess` whose coefficients are all likely, and within their intervals."""
+        stored = guess @ self.to_stored.T
         for index, own in enumerate(self.components):
             plane = stored[..., index]
             # A smooth correction to subsampled colour is not exact, so a blocky one follows it.
-            if own.reduction != (1, 1):
+            if subsampled := own.reduction != (1, 1):
                 plane += self._plane(self._correction(plane, own), own, smooth=True)
-            exact = own.reduction != (1, 1)
-            plane += self._plane(self._correction(plane, own, exact), own, smooth=False)
+            plane += self._plane(self._correction(plane, own, subsampled), own, smooth=False)
         return stored @ self.from_stored.T
 
     def _correction(self, plane: np.ndarray, own: Component, bare: bool = False) -> np.ndarray:
+        """What makes each coefficient likely, or if `bare`, only brings it into its interval."""
         (rows, columns), (down, across) = own.levels.shape[:2], own.reduction
         # Encoders fill their last blocks by repeating the edge.
         growth = (0, rows * 8 * down - len(plane)), (0, columns * 8 * across - plane.shape[1])
@@ -116,40 +142,3 @@ def _enlarged(plane: np.ndarray, factor: int, smooth: bool) -> np.ndarray:
     shifts = ((index + 0.5) / factor - 0.5 for index in range(factor))
     rows = [plane + abs(s) * ((padded[2:] if s > 0 else padded[:-2]) - plane) for s in shifts]
     return np.stack(rows, axis=1).reshape(-1, plane.shape[1])
-
-
-def restore_jpeg(
-    jpeg: Jpeg, decoded: np.ndarray, step: PriorStep, progress: Progress
-) -> np.ndarray:
-    """The likeliest image behind a file, as stored. It has the shape and type of `decoded`."""
-    level = jpeg_level(jpeg.components[0].steps)
-    scale = IntensityMap.fit(sorted_sample(decoded), level).scale
-    levels = (level / scale * np.geomspace(JPEG.first, JPEG.last, JPEG.turns)).tolist()
-    unit = 8 * math.lcm(*(factor for own in jpeg.components for factor in own.reduction))
-    pieces = tiles(
-        jpeg.shape, 2 * step.denoiser.margin + unit, math.lcm(unit, step.denoiser.period)
-    )
-    result = np.empty((*jpeg.shape, len(jpeg.components)), decoded.dtype)
-    # Adobe stores ink inverted, and inverts three channels again on their way to YCbCr.
-    signs = np.ones(result.shape[2], np.float32)
-    if len(signs) == 4:
-        signs[3 if jpeg.is_ycc else 0 :] = -1
-    for done, tile in enumerate(pieces, 1):
-        scene = _restore_window(_Intervals(jpeg, tile.read), levels, scale, step)[tile.inner]
-        result[tile.kept] = cast(signs * (scene + 0.5) + (_MIDDLE - 0.5), result.dtype)
-        progress("restoring", done, len(pieces))
-    return result.reshape(decoded.shape)
-
-
-def _restore_window(
-    intervals: _Intervals, levels: list[float], scale: float, step: PriorStep
-) -> np.ndarray:
-    start = intervals.decoded()
-
-    def image_step(guess: np.ndarray, level: float) -> np.ndarray:
-        return guess if guess is start else intervals.project(guess)
-
-    def patch_step(noisy: np.ndarray, level: float, turn: int) -> np.ndarray:
-        return (scale * step.whole(noisy / scale, level, turn)).clip(-_MIDDLE, 255 - _MIDDLE)
-
-    return intervals.project(alternate(start, levels, image_step, patch_step, JPEG.carry))

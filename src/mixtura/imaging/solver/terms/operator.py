@@ -1,53 +1,131 @@
-"""Restoring one frame that an operator has degraded.
-
-The image step sees the whole frame and only the patch step is tiled, so there are no seams, and a
-user's operator need know nothing about tiles.
-"""
+"""The data term of a frame that an operator has degraded. It knows nothing of tiles."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from mixtura._progress import Progress
 from mixtura.imaging.intensity import IntensityMap, sorted_sample
 from mixtura.imaging.interpolation import fill_holes, smooth
-from mixtura.imaging.noise.kinds import ClippedNoise, CorrelatedNoise, GaussianNoise, Noise
+from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.operators.base import Identity, Operator
-from mixtura.imaging.priors.passes import Prior
-from mixtura.imaging.priors.step import PriorStep
-from mixtura.imaging.solver.splitting import SCHEDULES, alternate
+from mixtura.imaging.solver.terms.base import DataTerm
 
-# No observation counts for more than this many typical ones, or the image step would stall.
+# No observation counts for more than this many typical ones, or the data step would stall.
 _HEAVIEST_WEIGHT = 20.0
 # The schedule for one operator alone still suits it with this share of its pixels missing.
 _FEW_MISSING = 0.02
-# A last image step gives back what was observed without noise, and little of a noisy value.
+# A last data step gives back what was observed without noise, and little of a noisy value.
 _CLOSING_TIE = 30.0
 
 
-class _DataTerm:
-    """The observation and its noise on the priors' scale, and the image step that they define."""
+@dataclass(frozen=True)
+class Schedule:
+    """How one kind of problem is solved. Levels are on the priors' scale.
 
-    sigma: float
-    weights: np.ndarray | None
+    The prior's noise level falls geometrically over `turns`, from `first` to `last`, or to
+    `noise_share` times the observation's sigma if that is more. The data step ties the scene to
+    the prior's estimate by ``tie * (sigma / level)**2``, where sigma counts as at least
+    `least_sigma`. `carry` and `momentum` are those of `DataTerm`.
+    """
+
+    turns: int
+    first: float
+    last: float
+    noise_share: float
+    tie: float
+    carry: float = 0.0
+    momentum: float = 0.0
+    least_sigma: float = 0.0
+
+    def levels(self, sigma: float) -> list[float]:
+        last = math.hypot(self.last, self.noise_share * sigma)
+        return np.geomspace(math.hypot(self.first, last), last, self.turns).tolist()
+
+
+#: Tuned on the crops of benchmarks/tune_schedules.py, which no benchmark scores. Behind a blur, a
+#: tie below about 0.3 amplifies the noise past the level that the prior is told, at a great loss.
+SCHEDULES = {
+    "deblur": Schedule(6, 0.02, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
+    "inpaint": Schedule(10, 0.08, 0.025, 1.0, 0.5, 0.7, 0.6),
+    "upscale": Schedule(6, 0.08, 0.03, 1.5, 0.2, 0.5, 0.55),
+    "demosaic": Schedule(6, 0.05, 0.011, 1.0, 0.35, 0.55, 0.5),
+    "general": Schedule(10, 0.04, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
+}
+
+
+class OperatorTerm(DataTerm):
+    """Weighted least squares, with the noise taken as white and Gaussian about each guess.
+
+    `missing` has the shape of `observed`, and its values get no weight.
+    """
 
     def __init__(
         self, observed: np.ndarray, missing: np.ndarray | None, operator: Operator, noise: Noise
     ) -> None:
         self.raw, self.missing, self.operator, self.noise = observed, missing, operator, noise
-        self.solve = operator._image_step()
         self.flat, self.gain = self._responses()
-        self.map = self._provisional_map()
+        self.intensity = self._provisional_map()
         filled = self._filled(self._to_prior_scale(observed))
         start = np.asarray(operator._rough_inverse(filled), np.float32)
-        self._weigh(filled)
+        sigma, self.weights = self._weigh(filled)
         # Only the scene's own range sets the scale, and an operator may have changed that.
-        scale = IntensityMap.fit(sorted_sample(start), self.sigma).scale
-        self.map = IntensityMap(self.map.offset, self.map.scale * scale)
-        self.observed, self.start, self.sigma = filled / scale, start / scale, self.sigma / scale
+        scale = IntensityMap.fit(sorted_sample(start), sigma).scale
+        self.intensity = IntensityMap(self.intensity.offset, self.intensity.scale * scale)
+        self.observed, self.start, self.shape = filled / scale, start / scale, start.shape
+
+        direct = isinstance(operator, Identity)
+        holed = missing is not None and not direct and missing.mean() > _FEW_MISSING
+        self.schedule = SCHEDULES["general" if holed else operator._task]
+        self.typical_sigma = max(sigma / scale, self.schedule.least_sigma)
+        self.levels = self.schedule.levels(self.typical_sigma)
+        self.carry, self.momentum = self.schedule.carry, self.schedule.momentum
+        self.unknown = missing if direct and self.typical_sigma == 0 else None
+
+    def first_guess(self) -> np.ndarray:
+        return self.fit(self.start, self.levels[0])
+
+    def fit(self, guess: np.ndarray, level: float) -> np.ndarray:
+        return self._step(guess, self.schedule.tie * (self.typical_sigma / level) ** 2)
+
+    def finish(self, estimate: np.ndarray) -> np.ndarray:
+        if self.schedule.least_sigma:  # Such an operator would amplify what the step gives back.
+            return estimate
+        return self._step(estimate, _CLOSING_TIE * (self.typical_sigma / self.levels[-1]) ** 2)
+
+    def _step(self, guess: np.ndarray, tie: float) -> np.ndarray:
+        observed, weights = self.observed, self.weights
+        if not self.noise._is_steady:
+            predicted = self.operator.apply(guess)
+            _, weights = self._weigh(predicted)
+            completed = self.noise._completed(self.raw, self._to_observed_units(predicted))
+            if completed is not self.raw:
+                observed = self._to_prior_scale(completed)
+        if weights is None:
+            scene = self.operator.solve(observed, guess, tie * self.gain**2)
+        else:
+            scene = self.operator._solve(observed, weights, guess, tie * self.gain**2)
+        scene = np.asarray(scene, np.float32)
+        if scene.shape != guess.shape or not np.isfinite(scene).all():
+            raise ValueError("the operator returned NaN, infinity or an array of the wrong shape")
+        return scene
+
+    def _weigh(self, predicted: np.ndarray) -> tuple[float, np.ndarray | None]:
+        """The typical sigma, as an error in the scene, and each value's weight relative to it."""
+        noise, clean = self.noise._unclipped(), self.raw
+        if not noise._is_steady:
+            clean = self._to_observed_units(predicted if predicted.ndim == 1 else smooth(predicted))
+        variance = noise._white_variance(clean)
+        typical = float(np.median(variance) or np.mean(variance))
+        weights = None
+        if typical and variance.ndim:
+            weights = (1 / np.maximum(variance / typical, 1 / _HEAVIEST_WEIGHT)).astype(np.float32)
+        if self.missing is not None:
+            weights = ~self.missing * (np.float32(1) if weights is None else weights)
+        return math.sqrt(typical) / self.intensity.scale / self.gain, weights
 
     def _responses(self) -> tuple[np.ndarray | None, float]:
-        """What a scene of ones is observed as, unless that is ones, and the operator's gain."""
+        """The observation of a scene of ones (None if it is ones too), and the operator's gain."""
         if self.operator._keeps_constants:
             return None, 1.0
         shape = np.shape(self.operator.adjoint(np.ones(self.raw.shape)))
@@ -62,6 +140,7 @@ class _DataTerm:
         return flat, self.operator._gain(shape)
 
     def _provisional_map(self) -> IntensityMap:
+        """A map from the observation alone, which brings it within the precision of float32."""
         known = np.s_[...] if self.missing is None else ~self.missing
         values = self.raw[known]
         if self.flat is None:
@@ -73,14 +152,14 @@ class _DataTerm:
 
     def _to_prior_scale(self, observed: np.ndarray) -> np.ndarray:
         if self.missing is not None:
-            observed = np.where(self.missing, np.float64(self.map.offset), observed)
+            observed = np.where(self.missing, np.float64(self.intensity.offset), observed)
         if self.flat is not None:
-            observed = observed + self.map.offset * (1 - self.flat)
-        return self.map.forward(observed)
+            observed = observed + self.intensity.offset * (1 - self.flat)
+        return self.intensity.forward(observed)
 
-    def _to_own_units(self, observed: np.ndarray) -> np.ndarray:
-        values = self.map.backward(observed)
-        return values if self.flat is None else values - self.map.offset * (1 - self.flat)
+    def _to_observed_units(self, observed: np.ndarray) -> np.ndarray:
+        values = self.intensity.backward(observed)
+        return values if self.flat is None else values - self.intensity.offset * (1 - self.flat)
 
     def _filled(self, observed: np.ndarray) -> np.ndarray:
         if self.missing is None:
@@ -88,76 +167,3 @@ class _DataTerm:
         if observed.ndim == 1:
             return np.where(self.missing, 0, observed)
         return fill_holes(observed, self.missing)
-
-    def _weigh(self, predicted: np.ndarray) -> None:
-        """Set `sigma`, the typical noise as the scene feels it, and the relative `weights`."""
-        noise = self.noise._unclipped()
-        if isinstance(noise, CorrelatedNoise):
-            variance = np.array(noise._white_equivalent(self.raw.shape) ** 2)
-        elif isinstance(noise, GaussianNoise):
-            variance = np.asarray(noise.variance(self.raw))
-        else:
-            calm = predicted if predicted.ndim == 1 else smooth(predicted)
-            variance = checked_variance(noise, self._to_own_units(calm))
-        typical = float(np.median(variance) or np.mean(variance))
-        self.sigma = math.sqrt(typical) / self.map.scale / self.gain
-        self.weights = None
-        if typical and variance.ndim:
-            self.weights = (1 / np.maximum(variance / typical, 1 / _HEAVIEST_WEIGHT)).astype("f4")
-        if self.missing is not None:
-            self.weights = ~self.missing * (np.float32(1) if self.weights is None else self.weights)
-
-    def step(self, guess: np.ndarray, tie: float) -> np.ndarray:
-        """The image step, with the noise's Gaussian approximation taken at `guess`."""
-        observed = self.observed
-        if not isinstance(self.noise, GaussianNoise | CorrelatedNoise):
-            predicted = self.operator.apply(guess)
-            self._weigh(predicted)
-            if isinstance(self.noise, ClippedNoise):
-                completed = self.noise._completed(self.raw, self._to_own_units(predicted))
-                observed = self._to_prior_scale(completed)
-        scene = np.asarray(self.solve(observed, self.weights, guess, tie * self.gain**2), "f4")
-        if scene.shape != guess.shape or not np.isfinite(scene).all():
-            raise ValueError("the operator returned NaN, infinity or an array of the wrong shape")
-        return scene
-
-
-def checked_variance(noise: Noise, clean: np.ndarray) -> np.ndarray:
-    """The variance of a noise that may be a user's own."""
-    variance = np.asarray(noise.variance(clean), np.float64)
-    if not (np.isfinite(variance).all() and variance.min() >= 0):
-        raise ValueError("the noise's variance must be finite and not negative")
-    return variance
-
-
-def solve_frame(
-    observed: np.ndarray,
-    missing: np.ndarray | None,
-    operator: Operator,
-    noise: Noise,
-    prior: Prior | None,
-    preset: str,
-    progress: Progress,
-) -> np.ndarray:
-    """The scene behind `observed`, as float64 in its units. `missing` has its shape."""
-    data = _DataTerm(observed, missing, operator, noise)
-    direct = isinstance(operator, Identity)
-    holed = missing is not None and not direct and missing.mean() > _FEW_MISSING
-    schedule = SCHEDULES["general" if holed else operator._task]
-    prior_step = PriorStep.choose(prior, preset, data.start.shape)
-    sigma = max(data.sigma, schedule.least_sigma)
-    levels = schedule.levels(sigma)
-    needed = missing if direct and sigma == 0 else None
-
-    def patch_step(noisy: np.ndarray, level: float, turn: int) -> np.ndarray:
-        progress("restoring", turn, len(levels))
-        return prior_step.tiled(noisy, level, turn, needed)
-
-    def image_step(guess: np.ndarray, level: float, tie: float = schedule.tie) -> np.ndarray:
-        return data.step(guess, tie * (sigma / level) ** 2)
-
-    scene = alternate(data.start, levels, image_step, patch_step, schedule.carry, schedule.momentum)
-    if not schedule.least_sigma:
-        scene = image_step(scene, levels[-1], _CLOSING_TIE)
-    progress("restoring", len(levels), len(levels))
-    return data.map.backward(scene)

@@ -1,0 +1,64 @@
+"""The one solver: tile, alternate the prior with a data term, and map back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from mixtura._progress import Progress
+from mixtura.imaging.layout import cast
+from mixtura.imaging.priors.passes import Prior
+from mixtura.imaging.priors.step import PriorStep
+from mixtura.imaging.solver.terms.base import DataTerm
+from mixtura.imaging.tiling import tiles
+
+
+@dataclass(frozen=True)
+class Solver:
+    """What stays the same from one data term to the next."""
+
+    prior: Prior | None
+    preset: str
+    progress: Progress
+
+    def solve(self, term: DataTerm, dtype: np.dtype) -> np.ndarray:
+        """The likeliest scene, in the observation's units and as `dtype`.
+
+        A term that can be cut up is solved tile by tile, in the memory of one. Any other sees the
+        whole frame, and only the prior's step is tiled.
+        """
+        step = PriorStep(self.prior, self.preset, term.shape)
+        tiling = term.tiling(step.denoiser.margin, step.denoiser.stride)
+        pieces = tiles(term.shape, *tiling) if tiling else tiles(term.shape, 0, 1, max(term.shape))
+        done, total = count(1), len(pieces) * len(term.levels)
+
+        def denoise(part: DataTerm, noisy: np.ndarray, turn: int) -> np.ndarray:
+            level = part.levels[turn]
+            if tiling:
+                estimate = step.whole(noisy, part.sigma(level), None if part.denoises else turn)
+            else:
+                estimate = step.tiled(noisy, level, turn, part.unknown)
+            self.progress("denoising" if part.denoises else "restoring", next(done), total)
+            return part.confine(estimate)
+
+        result = np.empty(term.shape, dtype)
+        for tile in pieces:
+            scene = _alternate(term.within(tile.read), denoise)[tile.inner]
+            result[tile.kept] = cast(term.to_own_units(scene, tile.kept), dtype)
+            del scene  # Or the next tile would be solved with this one still in memory.
+        return result
+
+
+def _alternate(
+    term: DataTerm, denoise: Callable[[DataTerm, np.ndarray, int], np.ndarray]
+) -> np.ndarray:
+    """Half-quadratic splitting, with one turn at each of the term's levels."""
+    noisy = term.first_guess()
+    guess = estimate = denoise(term, noisy, 0)
+    for turn, level in enumerate(term.levels[1:], 1):
+        removed = term.carry * (noisy - estimate) if term.carry else 0.0
+        noisy = term.fit(guess - removed, level) + removed
+        previous, estimate = estimate, denoise(term, noisy, turn)
+        guess = estimate + term.momentum * (estimate - previous) if term.momentum else estimate
+    return term.finish(estimate)

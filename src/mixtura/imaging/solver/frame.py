@@ -1,0 +1,45 @@
+"""Restoring one frame: which data terms its operator, its noise and its holes call for."""
+
+import numpy as np
+
+from mixtura.imaging.noise.kinds import GaussianNoise, Noise
+from mixtura.imaging.operators.base import Identity, Operator
+from mixtura.imaging.priors.step import PriorStep
+from mixtura.imaging.solver.driver import Solver
+from mixtura.imaging.solver.terms.noise import NoiseTerm
+from mixtura.imaging.solver.terms.operator import OperatorTerm
+from mixtura.imaging.tiling import bounding_window
+
+# Up to this share of missing pixels is filled first, and then denoised with the rest.
+_FEW_MISSING = 0.05
+# Holes are filled from this many pixels around them, so a small one in a large image is cheap.
+_CONTEXT = 128
+
+
+def restore_frame(
+    frame: np.ndarray, missing: np.ndarray | None, operator: Operator, noise: Noise, solver: Solver
+) -> np.ndarray:
+    """The scene behind `frame`, in its type and units."""
+    if not isinstance(operator, Identity):
+        return solver.solve(OperatorTerm(frame, missing, operator, noise), frame.dtype)
+    if missing is not None:
+        noiseless = noise._is_steady and not np.any(noise.sigma)
+        if not noiseless and missing.mean() > _FEW_MISSING:
+            return solver.solve(OperatorTerm(frame, missing, operator, noise), frame.dtype)
+        window, frame = bounding_window(missing, _CONTEXT), frame.copy()
+        holes = OperatorTerm(frame[window], missing[window], operator, GaussianNoise(0.0))
+        np.copyto(frame[window], solver.solve(holes, frame.dtype), where=missing[window])
+        del holes  # It holds several copies of the window.
+    return _denoise(frame, noise._built_in(frame), solver)
+
+
+def _denoise(frame: np.ndarray, noise: Noise, solver: Solver) -> np.ndarray:
+    if PriorStep(solver.prior, solver.preset, frame.shape).channels > 1 or frame.ndim == 2:
+        term = NoiseTerm(frame, noise)
+        return frame.copy() if term.is_negligible else solver.solve(term, frame.dtype)
+    # Unrelated channels may differ a hundredfold in range, so each gets its own scale.
+    result = np.empty(frame.shape, frame.dtype)
+    for channel in range(frame.shape[2]):
+        index = np.s_[:, :, channel]
+        result[index] = _denoise(frame[index], noise._part(frame.shape, index), solver)
+    return result
