@@ -1,5 +1,6 @@
 """Model files: an uncompressed zip of ``header.json`` and ``.npy`` arrays, with no pickle."""
 
+import errno
 import io
 import json
 import math
@@ -64,7 +65,11 @@ class Archive:
             try:
                 with zipfile.ZipFile(file) as bundle:
                     return _unpack(bundle, os.fstat(file.fileno()).st_size)
+            except MemoryError as error:
+                raise MemoryError(f"{os.fspath(path)} is too large to load") from error
             except _DAMAGE as error:
+                if isinstance(error, OSError) and error.errno in (errno.ENOMEM, errno.EIO):
+                    raise OSError(error.errno, error.strerror, os.fspath(path)) from error
                 raise ValueError(
                     f"{os.fspath(path)} is not a Mixtura model, or is damaged ({error})"
                 ) from error

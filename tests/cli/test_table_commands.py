@@ -1,10 +1,15 @@
 """fit, predict, score, sample, coreset, info and plot."""
 
+import errno
 import io
+import os
+import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from oracle import blobs, is_right
 from PIL import Image
@@ -112,6 +117,35 @@ def test_sample_writes_each_format_in_chunks(cli, monkeypatch, name):
     np.testing.assert_allclose(found, expected, rtol=1e-12)
     assert len(expected.drop_duplicates()) == 1234
     assert is_right(mx.load("model").predict(expected[["x", "y"]]), expected["component"], 0.99)
+
+
+@pytest.mark.parametrize("name", ["a;=5+5", "a\t=5+5", "a,=5+5", "a|=5+5", "a =5+5", "a\r=5+5"])
+@pytest.mark.parametrize("output", ["s.csv", "s.tsv"])
+def test_a_name_stays_one_cell_under_any_separator(cli, folder, name, output):
+    model = mx.load("model")
+    model.feature_names_in_[0] = name
+    model.save("odd")
+    cli("sample", "odd", "-n", 5, "-o", output)
+    assert (folder / output).read_bytes().startswith(f'"{name}"'.encode())
+    assert fields(cli("score", "odd", output).out)["rows"] == "5"
+
+
+def test_every_row_gets_a_label_from_csv_and_from_parquet(cli):
+    frame = FRAME[::10].assign(id=range(150)).set_index("id")
+    frame.iloc[[0, 58, 59]] = np.nan
+    frame.to_csv("t.csv", index=False)
+    frame.to_parquet("t.parquet")
+    for name in ("t.csv", "t.parquet"):
+        found = table(cli("predict", "model", name).out)["component"]
+        np.testing.assert_array_equal(found, mx.load("model").predict(frame))
+
+
+def test_writing_needs_no_pandas(folder):
+    (folder / "pandas.py").write_text("raise ImportError")  # The working folder is searched first.
+    subprocess.run(
+        [sys.executable, "-m", "mixtura", "sample", "model", "-n3", "-os.npy"], check=True
+    )
+    assert np.load("s.npy").shape == (3, 2)
 
 
 def test_a_name_cannot_become_a_formula(cli, pipe):
@@ -232,6 +266,26 @@ def test_a_mistake_is_one_line_and_writes_nothing(cli, folder, command):
     assert (result.status, result.out, result.err.count("\n")) == (status, "", 1)
     assert (BAD_INPUT | WRONG_USAGE)[command] in result.err
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("reader", "name", "error"),
+    [
+        ("pyarrow.csv.read_csv", "blobs.csv", pa.ArrowMemoryError("malloc of size 64 failed")),
+        ("pyarrow.csv.read_csv", "blobs.csv", pa.ArrowException("Failed to launch worker thread")),
+        ("pyarrow.parquet.ParquetFile", "t.parquet", OSError("thrift: std::bad_alloc")),
+        ("pyarrow.parquet.ParquetFile", "t.parquet", OSError("ZSTD: not enough memory")),
+        ("zipfile.ZipFile.read", "model", MemoryError()),
+        ("zipfile.ZipFile.read", "model", OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))),
+    ],
+)
+def test_a_lack_of_memory_is_not_called_damage(cli, reader, name, error):
+    FRAME.to_parquet("t.parquet")
+    with mock.patch(reader, side_effect=error):
+        result = cli("score", "model", "blobs.csv", "t.parquet")
+    assert (result.status, result.err.count("\n")) == (1, 1)
+    assert (name in result.err, "memory" in result.err) == (True, True)
+    assert "damaged" not in result.err
 
 
 def test_a_count_can_be_any_spelling_of_a_whole_number(cli):

@@ -1,15 +1,24 @@
 """Dask arrays and frames as a Source. Each block of rows is a shard."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
 import numpy as np
+from dask.delayed import Delayed
+from dask.optimization import cull
+from dask.typing import Key
 
-from mixtura.io.tables.chunks import Chunk, Shard, Source, read_here, rechunk
+from mixtura.io.tables.chunks import Chunk, Shard, Source, rechunk
 from mixtura.io.tables.frames import as_chunk, feature_names
 from mixtura.io.tables.reader import chunk_rows
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_PROBES = 16
 
 
 class DaskSource(Source):
@@ -27,13 +36,39 @@ class DaskSource(Source):
         hold = dask.delayed(partial(_hold, self.names, self.n_features))
         pairs = zip(blocks, _weight_blocks(data, weights, len(blocks)), strict=True)
         self._shards = [hold(number, *pair) for number, pair in enumerate(pairs)]
+        self._separate: dict[Client | None, list[Delayed]] = {}
 
-    def shards(self) -> Sequence[Any]:
-        return self._shards
+    def shards(self) -> Sequence[Delayed]:
+        if self.client not in self._separate:
+            self._separate[self.client] = _separated(self._shards, self.client)
+        return self._separate[self.client]
 
     def _read(self) -> Iterator[Chunk]:
-        for shard in self._shards:
-            yield from read_here(shard).read()
+        for shard in self.shards():
+            yield from shard.compute(scheduler=self.client).read()
+
+
+def _separated(shards: list[Delayed], client: "Client | None") -> list[Delayed]:
+    """The same values, with the work that many of them share done once, and kept.
+
+    Each block of ``x - x.mean(0)`` would otherwise load all of `x` for the mean. Computing the
+    blocks together would not do: Dask would hold every one until it had the mean.
+    """
+    graph = dict(dask.delayed(shards).__dask_graph__())
+    probes = shards[:: max(1, len(shards) // _PROBES)]
+
+    def popular(tasks: dict[Key, object]) -> set[Key]:
+        uses = Counter(key for shard in probes for key in cull(tasks, [shard.key])[0])
+        return {key for key, count in uses.items() if count > max(1, len(probes) // 4)}
+
+    shared = popular(graph)
+    # The blocks of `x` are shared only through the mean, so they drop out once that is known.
+    kept = [Delayed(key, graph) for key in popular(graph | dict.fromkeys(shared))]
+    if not kept:
+        return shards
+    for done in dask.persist(*kept, scheduler=client):
+        graph.update(done.__dask_graph__())
+    return [Delayed(shard.key, cull(graph, [shard.key])[0]) for shard in shards]
 
 
 def _blocks(collection: Any) -> list[Any]:

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -83,7 +83,7 @@ def _strings(values: Iterable[str]) -> list[str]:
 class _Selection:
     """The columns chosen from the first file. The weights, if any, come last."""
 
-    options: TextOptions
+    missing: frozenset[str]
     labels: list[str]
     positions: list[int]
     weighted: bool
@@ -102,7 +102,7 @@ class _Selection:
         return find_columns(file, self.kept, by_position=not self.named)
 
     def read(self, file: TableFile, name: str, span: range | None) -> Iterator[KeptChunk]:
-        markers = [parse_number(cell, ".") for cell in self.options.missing - MISSING]
+        markers = [parse_number(cell, ".") for cell in self.missing - MISSING]
         sentinels = [marker for marker in markers if marker is not None]
         with blamed_on(name):
             before = file.rows_before(span)
@@ -110,12 +110,16 @@ class _Selection:
                 if sentinels:
                     like = np.array(sentinels, rows.dtype if rows.dtype.kind == "f" else None)
                     rows = np.where(np.isin(rows, like), np.nan, rows)
+                if self.weighted and np.isnan(rows[:, -1]).any():
+                    rows[np.isnan(rows).all(1), -1] = 0  # An empty row counts for nothing.
                 values, weights = (rows[:, :-1], rows[:, -1]) if self.weighted else (rows, None)
                 yield checked(values, weights, self.labels, before), kept
                 before += len(rows)
 
-    def read_path(self, path: str, name: str, span: range | None) -> Iterator[KeptChunk]:
-        with open_file(path, name, self.options) as file:
+    def read_path(
+        self, path: str, name: str, options: TextOptions, span: range | None
+    ) -> Iterator[KeptChunk]:
+        with open_file(path, name, options) as file:
             yield from self.read(file, name, span)
 
 
@@ -138,11 +142,13 @@ class Table(Source):
         self._readers: list[Callable[[], Iterable[KeptChunk]]] = []
         self._kept_types: list[list[pa.DataType]] = []
         self._selection: _Selection | None = None
+        self._waiting: list[str] = []
         self.n_rows = 0
+        select = partial(_select, options, choose, keep)
         with ExitStack() as undo:
             undo.push(self._streams)
-            for path in self.paths:
-                self._add(path, options, choose, keep)
+            for number, path in enumerate(self.paths, 1):
+                self._add(path, replace(options, padded=number == len(self.paths)), select)
             undo.pop_all()
         if self._selection is None:
             raise ValueError(f"{listed(map(shown_name, self.paths))}: there are no rows of data")
@@ -151,7 +157,9 @@ class Table(Source):
         self.kept = self._selection.kept
         self.names = self.labels if self._selection.named else None
 
-    def _add(self, path: str, options: TextOptions, choose: Chooser, keep: Sequence[str]) -> None:
+    def _add(
+        self, path: str, options: TextOptions, select: Callable[[TableFile], _Selection]
+    ) -> None:
         name = shown_name(path)
         with ExitStack() as stack:
             holder = self._streams if is_stream(path) else stack
@@ -160,9 +168,15 @@ class Table(Source):
                 if len(self.paths) > 1:
                     warnings.warn(f"{name} has no rows of data", stacklevel=1)
                 return
+            if file.valueless and not (self._selection or options.padded or is_stream(path)):
+                self._waiting.append(path)  # For a later file to show the numeric columns.
+                return
             with blamed_on(name):
-                selection = self._selection or _select(file, options, choose, keep)
-                self._selection = selection
+                selection = self._selection = self._selection or select(file)
+            waiting, self._waiting = self._waiting, []
+            for earlier in waiting:
+                self._add(earlier, replace(options, padded=False), select)
+            with blamed_on(name):
                 selection.locate(file)
                 self._kept_types.append(list(map(file.cell_type, selection.locate_kept(file))))
                 spans = file.spans()
@@ -172,7 +186,8 @@ class Table(Source):
             self._readers.append(partial(selection.read, file, name, None))
         else:
             whole = os.path.abspath(path)  # A worker has its own working folder.
-            self._readers += [partial(selection.read_path, whole, name, span) for span in spans]
+            read = partial(selection.read_path, whole, name, options)
+            self._readers += [partial(read, span) for span in spans]
 
     def shards(self) -> list[Shard] | None:
         shards = [Shard(i, partial(_chunks, read)) for i, read in enumerate(self._readers)]
@@ -187,7 +202,7 @@ class Table(Source):
         with closing(self._streams):
             for read in self._readers:
                 for chunk, kept in read():
-                    yield chunk, [cells.cast(kind) for cells, kind in zip(kept, types, strict=True)]
+                    yield chunk, list(map(_cast, self.kept, kept, types))
 
     def __iter__(self) -> Iterator[np.ndarray | Chunk]:
         return (chunk[0] if chunk[1] is None else chunk for chunk in self.chunks())
@@ -195,6 +210,13 @@ class Table(Source):
 
 def _chunks(read: Callable[[], Iterable[KeptChunk]]) -> Iterator[Chunk]:
     return (chunk for chunk, _ in read())
+
+
+def _cast(name: str, cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    try:
+        return cells.cast(kind)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise ValueError(f"the files differ in the type of column {name!r}: {error}") from error
 
 
 def _common_type(types: set[pa.DataType]) -> pa.DataType:
@@ -206,10 +228,12 @@ def _common_type(types: set[pa.DataType]) -> pa.DataType:
 
 
 def _select(
-    file: TableFile, options: TextOptions, choose: Chooser, keep: Sequence[str]
+    options: TextOptions, choose: Chooser, keep: Sequence[str], file: TableFile
 ) -> _Selection:
     features, weight = choose(file)
     positions = features if weight is None else [*features, weight]
     labels = [file.columns[i].name for i in positions]
     kept = [file.columns[i].name for i in dict.fromkeys(find_columns(file, keep))]
-    return _Selection(options, labels, positions, weight is not None, file.named, file.width, kept)
+    return _Selection(
+        options.missing, labels, positions, weight is not None, file.named, file.width, kept
+    )

@@ -28,6 +28,8 @@ _COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\
 _SIGNATURE_BYTES = 8
 _PARQUET, _NUMPY = b"PAR1", b"\x93NUMPY"
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+# Arrow passes these on from its threads, its codecs and Thrift as errors of other classes.
+_NO_MEMORY = re.compile("launch worker thread|bad_alloc|(out of|not enough) memory", re.IGNORECASE)
 
 
 def find_tables(paths: PathLike | Iterable[PathLike]) -> list[str]:
@@ -83,13 +85,13 @@ def blamed_on(name: str) -> Iterator[None]:
     """Put the file's name in front of whatever goes wrong in reading it."""
     try:
         yield
-    except MemoryError as error:  # Arrow's is an ArrowException too, but no sign of damage.
-        raise MemoryError(f"{name}: {error}".removesuffix(": ")) from error
-    except OSError as error:
-        if error.errno is None:
-            raise ValueError(f"{name}: it is damaged ({error})") from error
-        raise OSError(error.errno, error.strerror, name) from error
-    except (EOFError, lzma.LZMAError, zlib.error, pa.ArrowException) as error:
+    except (EOFError, MemoryError, OSError, lzma.LZMAError, zlib.error, pa.ArrowException) as error:
+        if isinstance(error, OSError) and error.errno is not None:
+            raise OSError(error.errno, error.strerror, name) from error
+        if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
+            raise MemoryError(f"{name}: {error}".removesuffix(": ")) from error
+        if isinstance(error, NotImplementedError):
+            raise ValueError(f"{name}: it holds what Arrow cannot read ({error})") from error
         raise ValueError(f"{name}: it is damaged or cut short ({error})") from error
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from error

@@ -15,6 +15,7 @@ from mixtura.io.tables.numbers import MISSING, decimal_mark, is_number, parse_nu
 NO_DELIMITER = "\x1f"
 _DELIMITERS = ("\t", ";", "|", ",", " ", NO_DELIMITER)
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+_NO_UNIT = re.compile(r"[-\N{EN DASH}\N{EM DASH}]+")
 _SEP_LINE = re.compile(r'"?sep=(.)"?\s*')
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|[A-Z/0]+[!?]|##+)")
 
@@ -28,6 +29,8 @@ class TextOptions:
     header: bool | None = None
     encoding: str | None = None
     missing: frozenset[str] = MISSING
+    #: Whether empty rows at the end are padding. They are not if another file's rows follow.
+    padded: bool = True
 
     def __post_init__(self) -> None:
         if self.delimiter is not None:
@@ -132,6 +135,7 @@ class _Trial:
     def __init__(self, records: list[Record], delimiter: str, options: TextOptions) -> None:
         self.delimiter, self.options = delimiter, options
         self.records = [record for record in records if any(record.cells)]
+        self.blank = [record for record in records if record.cells and not any(record.cells)]
         self.numbers = {
             cell
             for cell in {cell for record in self.records for cell in record.cells}
@@ -195,11 +199,22 @@ class _Trial:
         header, names = max(rivals, key=lambda pair: self._variety(pair[0].cells))
         self._note_skipped([record for record in above if record.first < header.first])
         skip = header.last
-        units = next((record for record in above if record.first == skip + 1), None)
-        if units and self._may_be_units(units):
+        units = next((record for record in self.records if record.first == skip + 1), None)
+        if units and (self._is_dashes(units) or (units in above and self._may_be_units(units))):
             self.notes.append(f"skipped line {units.first}, taken as the columns' units")
             skip = units.last
         return names, skip
+
+    def _is_dashes(self, record: Record) -> bool:
+        """Whether a row says that there are no units, in a table where no dash is a gap."""
+        if not all(_NO_UNIT.fullmatch(cell) for cell in record.cells if cell):
+            return False
+        below = (row.cells for row in self.rows if row.first > record.first)
+        gaps = any(any(map(_NO_UNIT.fullmatch, self._numeric_cells(cells))) for cells in below)
+        if gaps and self.options.missing.issuperset(record.cells):
+            self.notes.append(f"took the dashes on line {record.first} as missing, not as units")
+            return False
+        return True
 
     def _may_be_units(self, record: Record) -> bool:
         if self.width == 1 or self._has_number(record) or looks_like_comment(record.cells):
@@ -248,7 +263,12 @@ class _Trial:
                 "turn the header option off if they are data"
             )
         elif not self.options.header:
-            return None, rows[0].first - 1
+            # Empty rows at the very top are data; below a title they only set it apart.
+            titles = [
+                r for r in above if r.first < rows[0].first and not looks_like_comment(r.cells)
+            ]
+            first = self.blank[0].first if self.blank and not titles else rows[0].first
+            return None, min(first, rows[0].first) - 1
         return rows[0].cells, rows[0].last
 
     def _counts_columns(self, rows: list[Record]) -> bool:

@@ -14,6 +14,7 @@ _WORDS = {"true": 1.0, "false": 0.0} | {
     sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")
 }
 _LONGEST = 400  # The largest float64, written out in full, with room to spare.
+_ENOUGH_VOTES = 1000
 _SPELLINGS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"})
 
 
@@ -70,6 +71,8 @@ def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
             marks = [mark for mark in votes if parse_number(cell, mark) is not None]
             if len(marks) == 1:
                 votes[marks[0]] += 1
+                if votes[marks[0]] == _ENOUGH_VOTES:
+                    break
             elif marks and (doubtful is None or "," in cell):
                 doubtful = cell
     if any(votes.values()):

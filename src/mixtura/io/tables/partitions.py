@@ -30,6 +30,7 @@ class _Partitioned(TableFile):
         self._file, self._values = file, dict(enumerate(values.values(), len(file.columns)))
         self.columns = [*file.columns, *(Column(name, incidental=True) for name in values)]
         self.named, self.n_rows, self.empty = file.named, file.n_rows, file.empty
+        self.valueless = file.valueless
 
     @property
     def width(self) -> int:

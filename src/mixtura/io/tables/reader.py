@@ -34,6 +34,8 @@ class TableFile(ABC):
     named = True
     n_rows: int | None = None
     empty = False
+    #: Every cell is missing, so the file cannot show which columns are numeric.
+    valueless = False
 
     @property
     def width(self) -> int:

@@ -30,12 +30,21 @@ from mixtura.io.tables.layout import (
     tidy_name,
 )
 from mixtura.io.tables.numbers import decimal_mark, is_number, parse_number
-from mixtura.io.tables.reader import Batch, Column, TableFile, check_width, distinct_names
+from mixtura.io.tables.reader import (
+    Batch,
+    Column,
+    TableFile,
+    check_width,
+    chunk_rows,
+    distinct_names,
+)
 
 MAX_LINE = 1 << 20
 _BLOCK = 1 << 21
 _SAMPLE_LINES = 1000
 _SAMPLE_CHARACTERS = 1 << 17
+_UNDECODED = "\N{REPLACEMENT CHARACTER}"
+_UNDECODED_IN_NUMBER = re.compile(rf"(?<=\d) ?{_UNDECODED}(?![^\W\d])|(?<!\w){_UNDECODED}(?= ?\d)")
 _TOTAL = re.compile(r"\b(?:(?:grand |sub)?totals?|summe?|gesamt)\b:?", re.IGNORECASE)
 
 
@@ -47,12 +56,18 @@ class TextFile(TableFile):
         encoding = options.encoding or json.detect_encoding(stream.peek(4)[:4])
         self._text = io.TextIOWrapper(stream, encoding, errors="replace")
         self._head, whole = self._first_lines()
-        layout = self._layout = sniff(self._head, options)
+        self._recode = f"not {encoding}: set the encoding option, as in --encoding cp1252"
+        # A price whose sign did not decode is a number to report, not text to skip.
+        lines = [_UNDECODED_IN_NUMBER.sub("", s) if _UNDECODED in s else s for s in self._head]
+        layout = self._layout = sniff(lines, options)
         check_width(layout.width)
         self._decimal = layout.decimal
         self._footer: Record | None = None
+        self._held = 0  # Empty rows, which are data only if more data follows.
         self.named = layout.header is not None
-        self.empty = whole and all(layout.empty)
+        self.valueless = whole and all(layout.empty)
+        body = (line.strip(" \n") for line in lines[layout.skip :])
+        self.empty = self.valueless and not (layout.width and any(s[:1] not in "#" for s in body))
         given = layout.header or [""] * layout.width
         self._least_width = filled_width(
             [name or not empty for name, empty in zip(given, layout.empty, strict=True)]
@@ -66,8 +81,8 @@ class TextFile(TableFile):
             self.columns.append(Column(label, holds, row_labels or i >= self._least_width))
         for note in layout.notes:
             self._warn(note)
-        if any("\N{REPLACEMENT CHARACTER}" in label for label in given):
-            self._warn(f"the column names are not {encoding}: set the encoding option, say cp1252")
+        if any(_UNDECODED in label for label in given):
+            self._warn(f"the column names are {self._recode}")
 
     def _warn(self, note: str) -> None:
         warnings.warn(f"{self._name}: {note}", stacklevel=1)
@@ -117,10 +132,35 @@ class TextFile(TableFile):
             n_lines = block.count("\n")
             may_have_total = last and _TOTAL.search(block.rstrip(" \t\n,;|")[-2000:])
             batch = None if may_have_total else self._read_plain(block, n_lines, positions, keep)
-            yield batch or self._read_cells(block, line, positions, keep, last)
+            batch, padding = (
+                (batch, 0) if batch else self._read_cells(block, line, positions, keep, last)
+            )
+            if len(batch[0]):
+                yield from self._release(positions, keep)
+                yield self._legible(batch, keep)
+            self._held += padding
             line += n_lines
+        if not self._options.padded:
+            yield from self._release(positions, keep)
+        if self._held:
+            self._warn(f"skipped {self._held:,} empty row{'s' * (self._held > 1)} below the table")
         if self._footer is not None:
             self._warn(f"skipped the notes below the table, from line {self._footer.first}")
+
+    def _release(self, positions: Sequence[int], keep: Sequence[int]) -> Iterator[Batch]:
+        """The empty rows that were held back."""
+        while count := min(self._held, chunk_rows(len(positions))):
+            self._held -= count
+            yield (
+                np.full((count, len(positions)), np.nan),
+                [pa.nulls(count, "string") for _ in keep],
+            )
+
+    def _legible(self, batch: Batch, keep: Sequence[int]) -> Batch:
+        for i, cells in zip(keep, batch[1], strict=True):
+            if compute.any(compute.match_substring(cells, _UNDECODED)).as_py():
+                raise ValueError(f"column {self.columns[i].name!r} is {self._recode}")
+        return batch
 
     def _read_plain(
         self, block: str, n_lines: int, positions: Sequence[int], keep: Sequence[int]
@@ -145,8 +185,8 @@ class TextFile(TableFile):
         finite = np.isfinite(rows)
         if not finite.all():
             nulls = sum(column.null_count for column in table.columns)
-            blank = rf'(?m)^[ \t"{re.escape(layout.delimiter)}]+$'
-            if finite.size - np.count_nonzero(finite) != nulls or re.search(blank, block):
+            # An empty row at the end may be padding, which the other parser holds back.
+            if finite.size - np.count_nonzero(finite) != nulls or not finite[-1].any():
                 return None
         return rows, [column.combine_chunks() for column in kept]
 
@@ -170,16 +210,24 @@ class TextFile(TableFile):
 
     def _read_cells(
         self, block: str, line: int, positions: Sequence[int], keep: Sequence[int], last: bool
-    ) -> Batch:
+    ) -> tuple[Batch, int]:
+        """The block's rows up to the last that has anything in it, and the count of the rest."""
         # The added line stays a row of its own unless a quote is still open.
         *records, end = split_records([*io.StringIO(block), "\n"], self._layout.delimiter, line)
         if end.cells:
             raise ValueError(f"line {end.first} has an unclosed quote")
+        if self._layout.width == 1:
+            self._note_blank_line(records)
         records = [record for record in records if self._is_data(record)]
-        if last and records and self._is_total(records):
-            self._warn(f"skipped line {records.pop().first}, taken as a row of totals")
-        for record in records:
+        filled = [record for record in records if any(record.cells)]
+        if last and filled and self._is_total(filled):
+            total = filled.pop()
+            self._warn(f"skipped line {total.first}, taken as a row of totals")
+            records = records[: records.index(total)]
+        for record in filled:
             self._check_width(record)
+        count = filled_width([any(record.cells) for record in records])
+        records, padding = records[:count], len(records) - count
         cells = [[_cell(record.cells, i) for i in positions] for record in records]
         if self._decimal is None:
             self._decimal = decimal_mark(chain.from_iterable(cells), self._layout.delimiter)
@@ -187,12 +235,18 @@ class TextFile(TableFile):
         for i, (record, row) in enumerate(zip(records, cells, strict=True)):
             rows[i] = list(map(partial(self._value, record.first), positions, row))
         kept = ([_cell(record.unstripped, i) or None for record in records] for i in keep)
-        return rows, [pa.array(column, pa.string()) for column in kept]
+        return (rows, [pa.array(column, pa.string()) for column in kept]), padding
+
+    def _note_blank_line(self, records: list[Record]) -> None:
+        # In one column, polars and Arrow write a missing value as a blank line. pandas skips it.
+        inner = records[: filled_width([record.cells for record in records])]
+        if blank := next((record for record in inner if not record.cells), None):
+            self._warn(f"skipped blank lines, such as {blank.first}: write NA for a missing value")
 
     def _is_data(self, record: Record) -> bool:
         cells, layout = record.cells, self._layout
         if not any(cells):
-            return False
+            return bool(cells) and self._footer is None
         if looks_like_comment(cells) and not self._starts_with_identifier(cells):
             return False
         header = layout.header
@@ -213,7 +267,7 @@ class TextFile(TableFile):
 
     def _starts_with_identifier(self, cells: list[str]) -> bool:
         fits = self._layout.text[0] is not None and len(cells) == self._layout.width
-        return fits and any(map(is_number, cells))
+        return fits and (any(map(is_number, cells)) or self._options.missing.issuperset(cells[1:]))
 
     @staticmethod
     def _is_total(records: list[Record]) -> bool:
@@ -232,6 +286,8 @@ class TextFile(TableFile):
         if value is not None and not math.isinf(value):
             return value
         where = f"line {line}, column {self.columns[position].name!r}: {_shown(cell)}"
+        if _UNDECODED in cell:
+            raise ValueError(f"{where} is {self._recode}")
         if value is None and is_number(cell):
             raise ValueError(f"{where} lacks the file's decimal mark, {self._decimal!r}")
         raise ValueError(

@@ -1,45 +1,14 @@
-"""Table files, as people save them."""
+"""Delimited text, as people save it."""
 
 import bz2
 import gzip
-import io
 import lzma
-import os
-import sys
-import threading
 import warnings
-from datetime import date
-from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
-from pyarrow import parquet
-
-from mixtura import open_table
-from mixtura.io.tables import binary as table_binary
-from mixtura.io.tables import text as table_text
-
-ROWS = np.array([[1.5, -2000.25], [-3.25, 4.0], [0.125, 1234567.5]])
-CLEAN = "x,y\n1.5,-2000.25\n-3.25,4\n0.125,1234567.5\n"
-GERMAN = CLEAN.replace(",", ";").replace(".", ",")
-
-
-@pytest.fixture
-def write(tmp_path):
-    def save(content, name="table.csv"):
-        path = tmp_path / name
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return save
-
-
-def read(paths, **options):
-    table = open_table(paths, **options)
-    return table.names, table.collect()[0]
-
+from small_tables import CLEAN, GERMAN, ROWS, read
 
 SAME_AS_CLEAN = {
     "clean": CLEAN,
@@ -53,7 +22,7 @@ SAME_AS_CLEAN = {
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "no last newline": CLEAN.strip(),
-    "blank rows": "\n" + CLEAN.replace("4\n", "4\n\n,\n  \n") + ",\n\n",
+    "blank rows": "\n" + CLEAN.replace("4\n", "4\n\n  \n") + "\n\n",
     "padded": CLEAN.replace(",", " , "),
     "quoted": "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.split()),
     "quoted decimal commas": 'x,y\n"1,5","-2000,25"\n"-3,25",4\n"0,125","1234567,5"\n',
@@ -78,6 +47,11 @@ WITH_A_NOTE = {
     "padded title": ("Results;\n;\n" + GERMAN, "skipped line 1, above"),
     "details": ("Author:,Ada\nYear:,2024\n" + CLEAN, "skipped lines 1 to 2"),
     "units": (CLEAN.replace("y\n", "y\nmm,[kg]\n"), "line 2, taken as the columns' units"),
+    "no units": (CLEAN.replace("y\n", "y\n-,-\n"), "line 2, taken as the columns' units"),
+    "one unit": (CLEAN.replace("y\n", "y\n-,1/s\n"), "line 2, taken as the columns' units"),
+    "long dashes": (GERMAN.replace("y\n", "y\n\u2014;\n"), "line 2, taken as the columns' units"),
+    "a rule": (CLEAN.replace("y\n", "y\n---,---\n"), "line 2, taken as the columns' units"),
+    "padding": (CLEAN + ",\n\n,\n", "skipped 2 empty rows below the table"),
     "groups": ("Values,Values\n" + CLEAN, "skipped line 1, above"),
     "totals": (CLEAN + "Total,1232571.25\n", "line 5, taken as a row of totals"),
     "footnote": (CLEAN + "\nSource: a survey\n", "notes below the table, from line 6"),
@@ -116,7 +90,7 @@ def test_no_header(write, text):
         ("x\n1,5\n2,25\n", [[1.5], [2.25]]),
         ("1,5\n2,25\n", [[1, 5], [2, 25]]),
         ("1,234\n2,345\n", [[1, 234], [2, 345]]),
-        ("height in cm\n170\n\n181\n", [[170], [181]]),
+        ("height in cm\n170\n181\n\n", [[170], [181]]),
         ("1.234\t5.678\n", [[1.234, 5.678]]),
         ("NA,NA\n1,2\n", [[np.nan, np.nan], [1, 2]]),
         ("x,y\n1,NA\n,2\nn/a,?\n", [[1, np.nan], [np.nan, 2], [np.nan, np.nan]]),
@@ -144,18 +118,18 @@ def test_numbers_as_names(write):
 
 @pytest.mark.parametrize(("delimiter", "late"), [(",", "0.5"), (";", "0,5"), (";", "0.5")])
 def test_a_decimal_after_100_000_integers(write, monkeypatch, delimiter, late):
-    monkeypatch.setattr(table_text, "_BLOCK", 1 << 16)
+    monkeypatch.setattr("mixtura.io.tables.text._BLOCK", 1 << 16)
     lines = [f"x{delimiter}y", *(f"{i}{delimiter}7" for i in range(100_000)), f"{late}{delimiter}7"]
     rows = read(write("\n".join(lines)))[1]
     np.testing.assert_array_equal(rows[:, 0], [*range(100_000), 0.5])
 
 
 def test_quotes_and_line_breaks_in_text_at_any_block_size(write, monkeypatch):
-    monkeypatch.setattr(table_text, "_SAMPLE_LINES", 12)
+    monkeypatch.setattr("mixtura.io.tables.text._SAMPLE_LINES", 12)
     notes = ['"two\nlines, 3"', "plain", '"a ""b"""', "#4"] * 10
     path = write("note,x\n" + "".join(f"{note},{i}.5\n" for i, note in enumerate(notes)))
     for block in (1, 7, 50, 1000):
-        monkeypatch.setattr(table_text, "_BLOCK", block)
+        monkeypatch.setattr("mixtura.io.tables.text._BLOCK", block)
         np.testing.assert_array_equal(read(path, columns=["x"])[1][:, 0], np.arange(40) + 0.5)
 
 
@@ -207,106 +181,20 @@ def test_a_legacy_encoding(write):
     assert read(path, encoding="cp1252")[0] == ("größe", "y")
 
 
-@pytest.mark.parametrize("suffix", ["csv", "parquet"])
-def test_the_library_names_text_and_date_columns(tmp_path, suffix):
-    frame = pd.DataFrame({"who": ["a", "b"], "x": [1.5, 2], "day": [date(2024, 1, 2)] * 2})
-    path = tmp_path / f"table.{suffix}"
-    getattr(frame, f"to_{suffix}")(path)
-    with pytest.raises(ValueError, match=r"not numeric.*'who'.*'day'"):
-        open_table(path)
-    assert read(path, exclude=["who", "DAY"])[0] == ("x",)
-    with pytest.raises(ValueError, match="'who'"):
-        read(path, columns=["who"])
+@pytest.mark.parametrize("cell", ["5,50 €", "5,50€", "€ 5,50", "1\xa0234,50", "-5,50 £"])
+@pytest.mark.parametrize("before", [0, 2000])
+def test_a_number_in_a_legacy_encoding_names_the_encoding(write, cell, before):
+    path = write(("price;y\n" + "1,5;2\n" * before + f"{cell};2\n" * 3).encode("cp1252"))
+    with pytest.raises(ValueError, match=r"column 'price'.*not utf-8.*--encoding cp1252"):
+        read(path)
+    assert abs(read(path, encoding="cp1252")[1][-1, 0]) in (5.5, 1234.5)
+    assert read(path, exclude=["price"])[0] == ("y",)
 
 
-def test_parquet_types_nulls_and_pieces(tmp_path, monkeypatch):
-    monkeypatch.setattr(table_binary, "SPAN_CELLS", 8)
-    columns = {
-        "big": [2**60 + 1, None, 3, 4, 5],
-        "money": [Decimal("1.25")] * 5,
-        "flag": [True, False, None, True, True],
-        "coded": pa.array([7, 7, 8, 8, 7]).dictionary_encode(),
-    }
-    parquet.write_table(pa.table(columns), tmp_path / "t.parquet", row_group_size=1)
-    table = open_table(tmp_path / "t.parquet")
-    assert (table.n_rows, len(table.shards())) == (5, 3)
-    expected = [[2.0**60, np.nan, 3, 4, 5], [1.25] * 5, [1, 0, np.nan, 1, 1], [7, 7, 8, 8, 7]]
-    np.testing.assert_array_equal(table.collect()[0].T, expected)
-
-
-@pytest.mark.parametrize("dtype", ["<f4", ">f8", "<i2"])
-def test_numpy_files(tmp_path, monkeypatch, dtype):
-    monkeypatch.setattr(table_binary, "SPAN_CELLS", 8)
-    array = np.arange(30).reshape(10, 3).astype(dtype)
-    records = np.rec.fromarrays(array.T, names="a,b,c")
-    for saved, expected in [(np.asfortranarray(array), array), (array[:, 0], array[:, :1])]:
-        np.save(tmp_path / "t.npy", saved)
-        rows = read(tmp_path / "t.npy")[1]
-        assert rows.dtype == (np.float32 if dtype == "<f4" else np.float64)
-        np.testing.assert_array_equal(rows, expected)
-    np.save(tmp_path / "t.npy", records)
-    np.testing.assert_array_equal(read(tmp_path / "t.npy", columns=["c", "a"])[1], array[:, [2, 0]])
-
-
-@pytest.mark.parametrize(
-    ("array", "message"),
-    [
-        (np.zeros((2, 2, 2)), r"shape \(2, 2, 2\)"),
-        (np.array([{}, {}]), "holds objects"),
-        (np.array([[1, 2], [3, np.inf]]), "row 2, column '2' is infinite"),
-        (np.ones((2, 2), complex), "complex"),
-    ],
-)
-def test_bad_numpy_files(tmp_path, array, message):
-    np.save(tmp_path / "t.npy", array)
-    with pytest.raises(ValueError, match=rf"t\.npy.*{message}"):
-        read(tmp_path / "t.npy")
-
-
-def test_many_files_are_ordered_and_matched_by_name(write, tmp_path):
-    write("X ;more;y\n5;text;6\n", "part10.csv")
-    write("y,x\n4,3\n", "part2.csv")
-    write("x,y\n", "part3.csv")
-    write("", "_SUCCESS")
-    pd.DataFrame({"x": [1], "y": [2]}).to_parquet(tmp_path / "part1.parquet")
-    for paths in (tmp_path, tmp_path / "part*"):
-        np.testing.assert_array_equal(read(paths)[1], [[1, 2], [3, 4], [5, 6]])
-    write("x,z\n1,2\n", "part4.csv")
-    with pytest.raises(ValueError, match=r"part4\.csv: it has no column 'y'"):
-        open_table(tmp_path)
-    with pytest.raises(FileNotFoundError, match="other"):
-        open_table(tmp_path / "other*")
-
-
-def test_a_name_that_looks_like_a_pattern(write):
-    np.testing.assert_array_equal(read(write(CLEAN, "data [2].csv"))[1], ROWS)
-
-
-def test_a_weight_column(write):
-    table = open_table(write("x,w,y\n1,2,3\n4,0,6\n"), weights="w")
-    [(rows, weights)] = table
-    assert (table.names, rows.tolist(), weights.tolist()) == (("x", "y"), [[1, 3], [4, 6]], [2, 0])
-    for cell, fault in [("-1", "negative"), ("", "NaN")]:
-        with pytest.raises(ValueError, match=rf"table\.csv: the weight of row 2 is {fault}"):
-            read(write(f"x,w\n1,1\n2,{cell}\n"), weights="w")
-
-
-def test_standard_input_is_read_once(monkeypatch):
-    data = io.BufferedReader(io.BytesIO(gzip.compress(GERMAN.encode())))
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(data))
-    table = open_table("-")
-    assert not table.rereadable
-    np.testing.assert_array_equal(table.collect()[0], ROWS)
-    assert not data.closed
-    with pytest.raises(ValueError, match="read already"):
-        table.collect()
-
-
-@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
-def test_a_named_pipe(tmp_path):
-    os.mkfifo(pipe := tmp_path / "pipe")
-    threading.Thread(target=pipe.write_text, args=[CLEAN], daemon=True).start()
-    np.testing.assert_array_equal(read(pipe)[1], ROWS)
+def test_dashes_are_missing_where_other_rows_use_them_so(write):
+    with pytest.warns(UserWarning, match="dashes on line 2 as missing"):
+        rows = read(write("x,y\n-,-\n1,-\n2,3\n"))[1]
+    np.testing.assert_array_equal(rows, [[np.nan, np.nan], [1, np.nan], [2, 3]])
 
 
 def test_a_category_called_total_is_kept(write):
