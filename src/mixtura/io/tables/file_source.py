@@ -154,7 +154,7 @@ class Table(Source):
             raise ValueError(f"{listed(map(shown_name, self.paths))}: there are no rows of data")
         self.n_features = len(self._selection.labels) - self._selection.weighted
         self.labels = tuple(self._selection.labels[: self.n_features])
-        self.kept = self._selection.kept
+        self.kept: list[str] = self._selection.kept
         self.names = self.labels if self._selection.named else None
 
     def _add(
