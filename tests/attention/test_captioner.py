@@ -60,6 +60,13 @@ def test_a_run_resumes_to_the_same_model(backbone, tmp_path):
     assert model.history_[-1]["validation_error"] == unbroken.history_[-1]["validation_error"]
 
 
+def test_a_failed_refit_keeps_the_earlier_fit(trained):
+    model = pickle.loads(pickle.dumps(trained)).set_params(learning_rate=1e30)
+    with pytest.raises(ValueError, match="diverged"):
+        model.fit(255 - X[:8], ["other words"] * 8)
+    assert model.predict(NEW) == TRUTH
+
+
 def test_one_blank_image_is_enough_to_train(backbone):
     blank = np.zeros((1, 5, 5), np.uint8)
     assert small(backbone, max_epochs=30).fit(blank, ["night"]).predict(blank) == ["night"]

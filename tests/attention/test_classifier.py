@@ -1,5 +1,6 @@
 import pickle
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -111,6 +112,18 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path):
     assert steps == [5, 6, 7, 8]
     np.testing.assert_array_equal(model.predict_proba(X), unbroken.predict_proba(X))
     assert [r["bound"] for r in model.history_] == [r["bound"] for r in unbroken.history_]
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
+def test_a_failed_refit_keeps_the_earlier_fit(trained, error):
+    model = pickle.loads(pickle.dumps(trained))
+    with pytest.raises(error):
+        model.fit(255 - X, np.arange(32) % 3, progress=mock.Mock(side_effect=error))
+    with pytest.raises(ValueError, match="two classes"):
+        model.fit(X, np.zeros(32, int))
+    np.testing.assert_array_equal(model.predict_proba(X), trained.predict_proba(X))
+    assert (model.predict(X) == trained.predict(X)).all()
+    assert model.history_ == trained.history_
 
 
 def test_a_checkpoint_of_another_run_is_refused_and_kept(tmp_path, trained):

@@ -55,27 +55,30 @@ def test_train_predict_and_show_captions(cli, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("arguments", "status", "message"),
     [
-        ("train . -o model --captions c.csv", "needs --backbone"),
-        ("train . -o model --cache features", "--cache needs --captions"),
-        ("train . -o lost/model", "No such file"),
-        ("train . -o model --checkpoint model", "different files"),
-        ("train a -o model", "no subfolders"),
-        ("train . -o model", "two classes"),
-        ("predict MODEL", "name the images"),
-        ("predict a/000.png a", "not a Mixtura model"),
-        ("predict MODEL a --backbone b", "no backbone"),
-        ("show MODEL a -o a/000.png", "is an input"),
-        ("show MODEL a -o sheet.pdf", "format"),
+        ("train . -o model --captions c.csv", 2, "needs --backbone"),
+        ("train . -o model --cache features", 2, "--cache needs --captions"),
+        ("train . -o model --checkpoint model", 2, "different files"),
+        ("train . -o model --epochs 1.7", 2, "--epochs"),
+        ("train . -o model --glimpses 65", 2, "--glimpses must be an integer from 1 to 64"),
+        ("train . -o model --samples 1", 2, "--samples must be at least 2"),
+        ("predict MODEL", 2, "name the images"),
+        ("train . -o lost/model", 1, "No such file"),
+        ("train a -o model", 1, "no subfolders"),
+        ("train . -o model", 1, "two classes"),
+        ("predict a/000.png a", 1, "not a Mixtura model"),
+        ("predict MODEL a --backbone b", 1, "no backbone"),
+        ("show MODEL a -o a/000.png", 1, "is an input"),
+        ("show MODEL a -o sheet.pdf", 1, "format"),
     ],
 )
-def test_a_mistake_is_one_line(cli, tmp_path, monkeypatch, saved, arguments, message):
+def test_a_mistake_is_one_line(cli, tmp_path, monkeypatch, saved, arguments, status, message):
     monkeypatch.chdir(tmp_path)
     write_files(tmp_path / "a", bars(1)[0])
     model = saved / "AttentionClassifier-v1.mixtura"
     result = cli("attention", *(model if word == "MODEL" else word for word in arguments.split()))
-    assert (result.status, result.out, result.err.count("\n")) == (1, "", 1)
+    assert (result.status, result.out, result.err.count("\n")) == (status, "", 1)
     assert message in result.err
 
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -16,6 +16,9 @@ from torch.nn import functional as F
 
 from mixtura._extras import require
 from mixtura._files import PathLike, atomic_write
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 #: The network's last two resolutions are pooled to these grids, the finer first.
 GRIDS = (5, 3)
@@ -106,7 +109,7 @@ class Backbone:
                 file.writelines(layer.astype("<f2").tobytes() for layer in layers)
 
 
-def _open(name: str) -> tuple[Any, dict[str, Any]]:
+def _open(name: str) -> tuple["PreTrainedModel", dict[str, Any]]:
     """The network and its preprocessing settings."""
     require("transformers", extra="torch", purpose="A caption backbone")
     from transformers import AutoModel

@@ -7,7 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from mixtura._files import PathLike
 from mixtura._progress import Progress
 from mixtura.attention.estimators import ESTIMATORS
 from mixtura.attention.trainer import (
+    Check,
     Plan,
     Task,
     Trainer,
@@ -31,6 +32,8 @@ from mixtura.attention.trainer import (
     with_prefix,
 )
 from mixtura.training.optimise import open_device
+
+T = TypeVar("T")
 
 _MIN_STEPS = 1500
 _MIN_STEPS_BETWEEN_CHECKS = 100
@@ -79,7 +82,7 @@ class AttentionEstimator(BaseEstimator):
     device: str
     random_state: Seed
     verbose: bool
-    history_: list[dict[str, Any]]
+    history_: list[Check]
     _network: Any
 
     def save(self, path: PathLike) -> None:
@@ -94,7 +97,7 @@ class AttentionEstimator(BaseEstimator):
         """A fresh network that suits what `_restore`, or `fit`, has set."""
         raise NotImplementedError
 
-    def _fitted(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def _fitted(self) -> tuple[dict[str, object], dict[str, np.ndarray]]:
         """What was learnt from the data, other than the network's weights."""
         raise NotImplementedError
 
@@ -136,8 +139,6 @@ class AttentionEstimator(BaseEstimator):
         """Before a fit: the run's seed, and the checkpoint that it resumes, if there is one."""
         self._check_parameters()
         open_device(self.device)
-        if hasattr(self, "history_"):
-            del self.history_
         if self.checkpoint is None or not os.path.exists(self.checkpoint):
             if self.checkpoint is not None:
                 os.stat(os.path.dirname(os.path.abspath(self.checkpoint)))
@@ -147,7 +148,7 @@ class AttentionEstimator(BaseEstimator):
         saved = Archive.read(self.checkpoint)
         run, theirs = saved.meta.get("run"), saved.meta.get("parameters")
         if (saved.kind, saved.version) != (self._KIND, self._FORMAT_VERSION) or not (
-            isinstance(run, dict) and isinstance(run.get("seed"), int) and isinstance(theirs, dict)
+            isinstance(run, dict) and is_count(run.get("seed"), 0) and isinstance(theirs, dict)
         ):
             raise self._cannot_resume(f"it is not a checkpoint of an {self._KIND}")
         for name, value in self._parameters().items():
@@ -206,7 +207,7 @@ class AttentionEstimator(BaseEstimator):
         if not trainer.finished:
             epochs = trainer.step / trainer.steps_per_epoch
             message = f"max_time ended training after {epochs:.2f} epochs"
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
     def _plan(self, n_examples: int, seed: int) -> Plan:
         steps = math.ceil(n_examples / self.batch_size)
@@ -223,12 +224,12 @@ class AttentionEstimator(BaseEstimator):
             seed,
         )
 
-    def _parameters(self) -> dict[str, Any]:
+    def _parameters(self) -> dict[str, object]:
         parameters = {n: value for n, value in self.get_params().items() if n not in _LOCAL}
         parameters["random_state"] = saved_seed(self.random_state)
         return parameters
 
-    def _archive(self, weights: Mapping[str, np.ndarray], history: list[Any]) -> Archive:
+    def _archive(self, weights: Mapping[str, np.ndarray], history: list[Check]) -> Archive:
         meta, arrays = self._fitted()
         # The sizes that the weights have, whatever set_params has done since.
         parameters = self._parameters() | {
@@ -267,20 +268,20 @@ class AttentionEstimator(BaseEstimator):
         }
 
 
-def in_batches(count: int, size: int, function: Callable[[slice], Any]) -> list[Any]:
+def in_batches(count: int, size: int, function: Callable[[slice], T]) -> list[T]:
     """``function(rows)`` for consecutive slices, without gradients."""
     with torch.no_grad():
         return [function(slice(start, start + size)) for start in range(0, count, size)]
 
 
-def _history(meta: Mapping[str, Any]) -> list[dict[str, Any]]:
-    history = [dict(record) for record in meta["history"]]
+def _history(meta: Mapping[str, Any]) -> list[Check]:
+    history = list(meta["history"])
     for record in history:
         _described(record)  # Fails unless the record has its numbers.
     return history
 
 
-def _described(record: Mapping[str, Any]) -> str:
+def _described(record: Check) -> str:
     error = record["validation_error"]
     return (
         f"epoch {record['epoch']:.4g}, step {record['step']:,d}: bound {record['bound']:.3f}, "

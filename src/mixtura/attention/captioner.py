@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -19,15 +19,17 @@ from mixtura.attention.captions import (
     END,
     MAX_WORDS,
     UNKNOWN,
+    Captions,
     build_vocabulary,
     captioned,
     corpus_bleu,
 )
 from mixtura.attention.estimators import Rollouts
 from mixtura.attention.features import CELLS, Features, Projection, encode
-from mixtura.attention.pictures import as_rgb, image_items
+from mixtura.attention.pictures import Images, Item, as_rgb, image_items
 from mixtura.attention.sampling import even_noise, random_noise
 from mixtura.attention.trainer import Task, with_prefix
+from mixtura.models.base import unchanged_on_failure
 from mixtura.training.optimise import open_device
 
 _ROLLOUTS_PER_BATCH = 512
@@ -131,7 +133,12 @@ class AttentionCaptioner(AttentionEstimator):
         self.verbose = verbose
 
     def fit(
-        self, X: Any, y: Any, *, validation_data: Any = None, progress: Progress | None = None
+        self,
+        X: Images,
+        y: Captions,
+        *,
+        validation_data: tuple[Images, Captions] | None = None,
+        progress: Progress | None = None,
     ) -> Self:
         """Train on images and their captions.
 
@@ -145,7 +152,17 @@ class AttentionCaptioner(AttentionEstimator):
         progress : callable, optional
             Called as ``progress(stage, done, total)``.
         """
-        progress = progress or silent
+        with unchanged_on_failure(self):
+            self._fit(X, y, validation_data, progress or silent)
+        return self
+
+    def _fit(
+        self,
+        X: Images,
+        y: Captions,
+        validation_data: tuple[Images, Captions] | None,
+        progress: Progress,
+    ) -> None:
         seed, saved = self._begin()
         items, texts = captioned(X, y)
         if validation_data is None:
@@ -192,18 +209,17 @@ class AttentionCaptioner(AttentionEstimator):
         digest = hashlib.sha256(repr(texts).encode() + as_rgb(items[0]).tobytes()).hexdigest()
         task = Task(len(tokens), rollouts, validation_error if unseen else None)
         self._train(task, seed, saved, digest, progress)
-        return self
 
-    def predict(self, X: Any) -> list[str]:
+    def predict(self, X: Images) -> list[str]:
         """A caption for each image, in lower case and without punctuation."""
         return self._predict(X)[0]
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Images, y: Captions) -> float:
         """Corpus BLEU-4, from 0 to 100, against captions given as to `fit`."""
         items, references = captioned(X, y)
         return corpus_bleu(self.predict(items), references)
 
-    def glimpses(self, X: Any) -> list[np.ndarray]:
+    def glimpses(self, X: Images) -> list[np.ndarray]:
         """The most probable glimpse behind each word of each predicted caption.
 
         Returns
@@ -214,7 +230,7 @@ class AttentionCaptioner(AttentionEstimator):
         """
         return self._predict(X, locate=True)[1]
 
-    def _predict(self, X: Any, locate: bool = False) -> tuple[list[str], list[np.ndarray]]:
+    def _predict(self, X: Images, locate: bool = False) -> tuple[list[str], list[np.ndarray]]:
         """The captions, and their glimpses if they are wanted."""
         device = self._ready()
         features = self._encode(image_items(X), silent)
@@ -264,7 +280,7 @@ class AttentionCaptioner(AttentionEstimator):
         size = max(1, _ROLLOUTS_PER_BATCH // self.n_rollouts)
         return -float(torch.cat(in_batches(len(tokens), size, bounds)).mean())
 
-    def _encode(self, items: Sequence[Any], progress: Progress) -> Features:
+    def _encode(self, items: Sequence[Item], progress: Progress) -> Features:
         """The first call of a fit also fixes the backbone's identity and the projection."""
         backbone = self._opened_backbone()
         if self._fingerprint not in (None, backbone.fingerprint):
@@ -280,13 +296,13 @@ class AttentionCaptioner(AttentionEstimator):
             self._opened = settings, Backbone(*settings)
         return self._opened[1]
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**super().__getstate__(), "_opened": None}
 
     def _build(self) -> CaptionNetwork:
         return CaptionNetwork(len(self.vocabulary_), self.hidden_size, self.inference_network)
 
-    def _fitted(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def _fitted(self) -> tuple[dict[str, object], dict[str, np.ndarray]]:
         assert self._projection is not None
         arrays = {f"projection/{name}": array for name, array in self._projection.arrays.items()}
         return {"fingerprint": self._fingerprint}, {"vocabulary": self.vocabulary_, **arrays}

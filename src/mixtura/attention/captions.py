@@ -9,11 +9,14 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeAlias
 
 from mixtura._extras import require
 from mixtura._files import PathLike
-from mixtura.attention.pictures import image_items, is_path
+from mixtura.attention.pictures import Images, Item, image_items, is_path
+
+#: A caption, or several, for each image; or a file of them.
+Captions: TypeAlias = Iterable[str | Iterable[str]] | PathLike
 
 #: The first two tokens of every vocabulary. END also begins a caption.
 END, UNKNOWN = 0, 1
@@ -40,14 +43,14 @@ def build_vocabulary(captions: Iterable[Sequence[str]]) -> list[str]:
     return ["<end>", "<unknown>", *common]
 
 
-def captioned(X: Any, y: Any) -> tuple[Sequence[Any], list[list[list[str]]]]:
+def captioned(X: Images, y: Captions | None) -> tuple[Sequence[Item], list[list[list[str]]]]:
     """The images, and the words of each caption of each. `y` is captions or a file of them."""
     items = image_items(X)
     if y is None:
         raise ValueError("y is needed: the captions, or a file of them")
     if is_path(y):
         items, y = _matched(items, y)
-    y = list(y)
+    y = list(y)  # type: ignore[arg-type]
     if len(y) != len(items):
         raise ValueError(f"there are {len(items):,} images but captions for {len(y):,}")
     captions = []
@@ -106,14 +109,15 @@ def corpus_bleu(
     return metric.corpus_score(hypotheses, streams).score
 
 
-def _matched(items: Sequence[Any], path: PathLike) -> tuple[list[Any], list[list[str]]]:
+def _matched(items: Sequence[Item], path: PathLike) -> tuple[list[PathLike], list[list[str]]]:
     """The files that the captions name, by as much of the end of their paths as is given."""
-    if not all(map(is_path, items)):
+    files = [item for item in items if is_path(item)]
+    if len(files) < len(items):
         raise ValueError("a file of captions names image files, but the images are arrays")
     captions = read_captions(path)
-    found: dict[str, Any] = {}
+    found: dict[str, PathLike] = {}
     unnamed = []
-    for item in dict.fromkeys(items):
+    for item in dict.fromkeys(files):
         parts = Path(os.path.abspath(item)).parts
         endings = (Path(*parts[start:]).as_posix() for start in range(len(parts)))
         name = next((ending for ending in endings if ending in captions), None)
@@ -122,8 +126,8 @@ def _matched(items: Sequence[Any], path: PathLike) -> tuple[list[Any], list[list
         elif found.setdefault(name, item) is not item:
             raise ValueError(f"{name} in {path} could be {found[name]} or {item}")
     if not found:
-        raise ValueError(f"{path} names none of the images, such as {items[0]}")
+        raise ValueError(f"{path} names none of the images, such as {files[0]}")
     if unnamed:
         message = f"skipped {len(unnamed):,} images with no caption, such as {unnamed[0]}"
-        warnings.warn(message, stacklevel=4)
+        warnings.warn(message, stacklevel=5)
     return list(found.values()), [captions[name] for name in found]

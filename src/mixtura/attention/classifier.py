@@ -1,15 +1,19 @@
 """Classifying images from a few glimpses."""
 
 import hashlib
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from typing import Any, ClassVar, Self
+from pathlib import Path
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
@@ -20,13 +24,15 @@ from mixtura._progress import Progress, silent
 from mixtura.attention.base import AttentionEstimator, in_batches
 from mixtura.attention.estimators import Rollouts
 from mixtura.attention.glimpse_network import NOISE_PER_GLIMPSE, GlimpseNetwork
-from mixtura.attention.pictures import Pictures, as_pictures, files_by_class, is_path
+from mixtura.attention.pictures import Images, Pictures, as_pictures, files_by_class, is_path
 from mixtura.attention.sampling import even_noise, random_noise
 from mixtura.attention.sensor import Sensor
 from mixtura.attention.trainer import Task
+from mixtura.models.base import unchanged_on_failure
 from mixtura.training.optimise import open_device
 
-Transform = Callable[[list[np.ndarray], np.random.Generator], Any]
+Transform = Callable[[list[np.ndarray], np.random.Generator], Images]
+Validation = tuple[Images, ArrayLike] | PathLike
 
 _ROLLOUTS_PER_BATCH = 512
 _SENSOR_SAMPLE = 256
@@ -164,10 +170,10 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
 
     def fit(
         self,
-        X: Any,
-        y: Any = None,
+        X: Images,
+        y: ArrayLike | None = None,
         *,
-        validation_data: Any = None,
+        validation_data: Validation | None = None,
         transform: Transform | None = None,
         progress: Progress | None = None,
     ) -> Self:
@@ -184,7 +190,18 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
         progress : callable, optional
             Called as ``progress(stage, done, total)``.
         """
-        progress = progress or silent
+        with unchanged_on_failure(self):
+            self._fit(X, y, validation_data, transform, progress or silent)
+        return self
+
+    def _fit(
+        self,
+        X: Images,
+        y: ArrayLike | None,
+        validation_data: Validation | None,
+        transform: Transform | None,
+        progress: Progress,
+    ) -> None:
         seed, saved = self._begin()
         pictures, y = _labelled(X, y, None, progress)
         self.classes_, codes = np.unique(y, return_inverse=True)
@@ -212,7 +229,9 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
         else:
             train = np.arange(len(y))
             images, labels = (
-                (validation_data, None) if is_path(validation_data) else validation_data
+                (validation_data, None)
+                if isinstance(validation_data, str | os.PathLike)
+                else validation_data
             )
             validation = _labelled(images, labels, sample.channels, progress)
             if not np.isin(validation[1], self.classes_).any():
@@ -233,24 +252,25 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
 
         task = Task(len(train), rollouts, validation_error if validation else None)
         self._train(task, seed, saved, digest, progress)
-        return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Images) -> np.ndarray:
         """The probability of each class, (n, n_classes), averaged over `n_rollouts` roll-outs."""
         return self._predict(X)[0]
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Images) -> np.ndarray:
         """The most probable class of each image, (n,)."""
         probabilities = self.predict_proba(X)
         return self.classes_[probabilities.argmax(axis=1)]
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(
+        self, X: Images, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
         """The accuracy on images and their labels, or on a folder of classes."""
         if y is None:
             X, y = _by_class(X)
         return float(accuracy_score(y, self.predict(X), sample_weight=sample_weight))
 
-    def glimpses(self, X: Any) -> np.ndarray:
+    def glimpses(self, X: Images) -> np.ndarray:
         """The windows of the roll-out that most supports each prediction.
 
         Returns
@@ -261,7 +281,7 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
         """
         return self._predict(X)[1]
 
-    def _predict(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _predict(self, X: Images) -> tuple[np.ndarray, np.ndarray]:
         device = self._ready()
         pictures = as_pictures(X, len(self._sensor.mean))
         if np.abs(self._sensor.overview(pictures.take(slice(16)))).max() > 100:
@@ -294,7 +314,7 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
             self._sensor, len(self.classes_), self.hidden_size, self.inference_network
         )
 
-    def _fitted(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def _fitted(self) -> tuple[dict[str, object], dict[str, np.ndarray]]:
         return {"sensor": asdict(self._sensor)}, {"classes": self.classes_}
 
     def _restore(self, archive: Archive) -> None:
@@ -315,32 +335,32 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
             **super()._summary(),
         }
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array = False
         tags.input_tags.three_d_array = True
         return tags
 
 
-def _by_class(X: Any) -> tuple[Any, Any]:
+def _by_class(X: Images) -> tuple[list[Path], list[str]]:
     if not is_path(X):
         raise ValueError("y is needed, unless X is a folder with one subfolder for each class")
     return files_by_class(X)
 
 
 def _labelled(
-    X: Any, y: Any, channels: int | None, progress: Progress
+    X: Images, y: ArrayLike | None, channels: int | None, progress: Progress
 ) -> tuple[Pictures, np.ndarray]:
     if y is None:
         X, y = _by_class(X)
-    y = column_or_1d(y, warn=True)
-    if y.dtype == object:
+    labels = column_or_1d(y, warn=True)
+    if labels.dtype == object:
         # A model file holds no Python objects.
-        if len(set(map(type, y))) > 1:
+        if len(set(map(type, labels))) > 1:
             raise ValueError("the labels mix types, or some are missing")
-        y = np.array(y.tolist())
-    check_classification_targets(y)
+        labels = np.array(labels.tolist())
+    check_classification_targets(labels)
     pictures = as_pictures(X, channels, progress)
-    if len(pictures) != len(y):
-        raise ValueError(f"there are {len(pictures):,} images but {len(y):,} labels")
-    return pictures, y
+    if len(pictures) != len(labels):
+        raise ValueError(f"there are {len(pictures):,} images but {len(labels):,} labels")
+    return pictures, labels

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +9,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from mixtura._progress import Progress
 from mixtura.attention.backbone import GRIDS, Backbone
-from mixtura.attention.pictures import as_rgb
+from mixtura.attention.pictures import Item, as_rgb
 
 #: The numbers that describe one position of a layer, and the whole image.
 LOCAL_WIDTH, WHOLE_WIDTH = 128, 256
@@ -37,7 +36,9 @@ class Features:
     #: The images' heights and widths.
     shapes: np.ndarray
 
-    def tensors(self, rows: Any, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    def tensors(
+        self, rows: np.ndarray | slice, device: torch.device
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         local, whole = torch.from_numpy(self.local[rows]), torch.from_numpy(self.whole[rows])
         return local.to(device).float(), whole.to(device).float()
 
@@ -81,7 +82,7 @@ class Projection:
 
 
 def encode(
-    items: Sequence[Any], backbone: Backbone, projection: Projection | None, progress: Progress
+    items: Sequence[Item], backbone: Backbone, projection: Projection | None, progress: Progress
 ) -> tuple[Features, Projection]:
     """The images' features. Without a `projection`, one is fitted to a sample of them."""
     count = len(items)

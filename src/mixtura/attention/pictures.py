@@ -2,18 +2,24 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias, TypeGuard
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
 from mixtura.io.images.page import Page
 from mixtura.io.images.reader import find_images, read_image
+
+#: An image, or its file.
+Item: TypeAlias = ArrayLike | PathLike
+#: A stack, a list of images or files, or a folder.
+Images: TypeAlias = np.ndarray | Iterable[Item] | PathLike
 
 #: A file's shorter side is brought down to this. Glimpses at the default scales lose nothing.
 FILE_SIDE = 224
@@ -63,15 +69,15 @@ class Pictures:
         return hashlib.sha256(b"".join(image.tobytes() for image in sample)).hexdigest()
 
 
-def is_path(value: object) -> bool:
+def is_path(value: object) -> TypeGuard[PathLike]:
     return isinstance(value, str | os.PathLike)
 
 
-def image_items(X: Any) -> Sequence[Any]:
+def image_items(X: Images) -> Sequence[Item]:
     """`X` as a non-empty sequence of arrays or paths."""
     if is_path(X):
         return find_images(X)
-    items = np.asarray(X) if hasattr(X, "__array__") else list(X)
+    items = np.asarray(X) if hasattr(X, "__array__") else list(X)  # type: ignore[arg-type]
     if isinstance(items, np.ndarray) and items.dtype.kind not in "OU" and items.ndim not in (3, 4):
         raise ValueError(
             f"images must have the shape (n, height, width) or (n, height, width, channels), "
@@ -82,7 +88,7 @@ def image_items(X: Any) -> Sequence[Any]:
     return items  # type: ignore[return-value]
 
 
-def as_pictures(X: Any, channels: int | None = None, progress: Progress = silent) -> Pictures:
+def as_pictures(X: Images, channels: int | None = None, progress: Progress = silent) -> Pictures:
     """Gather images. A contiguous uint8 or float32 array, memory-mapped or not, is not copied."""
     items = image_items(X)
     if isinstance(items, np.ndarray) and items.dtype.kind not in "OU":
@@ -105,7 +111,7 @@ def as_pictures(X: Any, channels: int | None = None, progress: Progress = silent
     return _packed(flat, shapes, np.array(originals), channels)
 
 
-def as_rgb(item: Any) -> np.ndarray:
+def as_rgb(item: Item) -> np.ndarray:
     """One array or file as uint8 of the shape (height, width, 3)."""
     if is_path(item):
         return _rendered(read_image(item).pages[0])
@@ -141,7 +147,7 @@ def _packed(flat: np.ndarray, shapes: np.ndarray, originals: np.ndarray, channel
     return Pictures(flat, np.cumsum(sizes) - sizes, shapes, originals, channels)
 
 
-def _pixels_of(item: Any) -> np.ndarray:
+def _pixels_of(item: Item) -> np.ndarray:
     if is_path(item):
         page = read_image(item).pages[0]
         plain = page.colour in ("grey", "rgb") and page.alpha is None

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import torch
@@ -19,8 +19,20 @@ _WEIGHT_DECAY = 0.05
 #: With exploration, the temperature and the penalty start here and fade out over half the run.
 _TEMPERATURE = 2.0
 _SCALE_PENALTY = 0.1
-_MEASURES = ("bound", "effective_sample_size", "gradient_norm")
+_MEASURES = 3
 _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
+
+
+class Check(TypedDict):
+    """An entry of the history. The measures are means over the steps since the last one."""
+
+    step: int
+    epoch: float
+    seconds: float
+    bound: float
+    effective_sample_size: float
+    gradient_norm: float
+    validation_error: float | None
 
 
 @dataclass(frozen=True)
@@ -54,7 +66,7 @@ class Trainer:
     resumed run ends exactly where an unbroken one would."""
 
     def __init__(self, network: nn.Module, task: Task, plan: Plan) -> None:
-        self.history: list[dict[str, Any]] = []
+        self.history: list[Check] = []
         self.step = 0
         self.steps_per_epoch = math.ceil(task.n_examples / plan.batch_size)
         self._network, self._task, self._plan = network, task, plan
@@ -64,7 +76,7 @@ class Trainer:
             self._trained.values(), betas=(0.9, 0.99), weight_decay=_WEIGHT_DECAY, fused=True
         )
         self._best: dict[str, np.ndarray] = {}
-        self._sums = np.zeros(len(_MEASURES))
+        self._sums = np.zeros(_MEASURES)
         self._seconds = 0.0
 
     @property
@@ -96,7 +108,7 @@ class Trainer:
         """Those with the lowest validation error; without one, the latest."""
         return self._best or weights_of(self._network)
 
-    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def state(self) -> tuple[dict[str, object], dict[str, np.ndarray]]:
         """What `resume` needs besides the best weights and the history."""
         arrays = {f"latest/{name}": array for name, array in weights_of(self._network).items()}
         for name, parameter in self._trained.items():
@@ -105,11 +117,11 @@ class Trainer:
         return {"step": self.step, "seconds": self._seconds, "sums": self._sums}, arrays
 
     def resume(
-        self, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray], history: list[Any]
+        self, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray], history: list[Check]
     ) -> None:
         """Carry on from a `state`."""
         self.step, self._seconds = int(meta["step"]), float(meta["seconds"])
-        self._sums = np.array(meta["sums"], float).reshape(len(_MEASURES))
+        self._sums = np.array(meta["sums"], float).reshape(_MEASURES)
         self.history = list(history)
         if self.history and self._task.validation_error is not None:
             self._best = with_prefix(arrays, "weights/")
@@ -146,16 +158,19 @@ class Trainer:
     def _check(self) -> None:
         steps = self.step - (self.history[-1]["step"] if self.history else 0)
         validate = self._task.validation_error
+        bound, size, norm = (self._sums / steps).tolist()
         self.history.append(
             {
                 "step": self.step,
                 "epoch": self.step / self.steps_per_epoch,
                 "seconds": self._seconds,
-                **dict(zip(_MEASURES, (self._sums / steps).tolist(), strict=True)),
+                "bound": bound,
+                "effective_sample_size": size,
+                "gradient_norm": norm,
                 "validation_error": validate() if validate else None,
             }
         )
-        self._sums = np.zeros(len(_MEASURES))
+        self._sums = np.zeros(_MEASURES)
         if validate and self._checks_since_best(ties_count=True) == 0:
             self._best = weights_of(self._network)
 
@@ -163,7 +178,7 @@ class Trainer:
         """A tie replaces the best weights, being better trained, but does not renew patience."""
         if not self.history or self._task.validation_error is None:
             return 0
-        errors = [record["validation_error"] for record in self.history]
+        errors = np.array([record["validation_error"] for record in self.history])
         if ties_count:
             return int(np.argmin(errors[::-1]))
         return len(errors) - 1 - int(np.argmin(errors))

@@ -3,13 +3,15 @@
 import csv
 import inspect
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
-from mixtura.cli._console import compile_notice, note, printable, progress_bar
+from mixtura.cli._console import UsageError, compile_notice, note, printable, progress_bar
+from mixtura.cli._flags import Count, Positive, Seed, Share
 from mixtura.cli._output import check_output
 
 attention = App(help="Classify or caption images from a few glimpses.")
@@ -33,25 +35,25 @@ def train(
     captions: Path | None = None,
     backbone: str | None = None,
     validation: Path | None = None,
-    validation_fraction: float | None = None,
-    epochs: int | None = None,
-    max_time: float | None = None,
+    validation_fraction: Share | None = None,
+    epochs: Count | None = None,
+    max_time: Positive | None = None,
     checkpoint: Path | None = None,
     method: Literal["wake-sleep", "variational"] | None = None,
     inference_network: Annotated[bool, Parameter(negative="--no-inference-network")] = True,
     control_variates: Annotated[bool, Parameter(negative="--no-control-variates")] = True,
     exploration: bool = False,
-    samples: int | None = None,
-    glimpses: int | None = None,
-    glimpse_size: int | None = None,
+    samples: Count | None = None,
+    glimpses: Count | None = None,
+    glimpse_size: Count | None = None,
     scales: Annotated[list[float] | None, Parameter(consume_multiple=True)] = None,
-    image_size: int | None = None,
+    image_size: Count | None = None,
     cache: Path | None = None,
-    hidden_size: int | None = None,
-    batch_size: int | None = None,
-    learning_rate: float | None = None,
+    hidden_size: Count | None = None,
+    batch_size: Count | None = None,
+    learning_rate: Positive | None = None,
     device: str | None = None,
-    seed: int = 0,
+    seed: Seed = 0,
 ) -> None:
     """Train a classifier on a folder of classes or, with --captions, a captioner.
 
@@ -110,26 +112,32 @@ def train(
     import mixtura as mx
 
     if captions is not None and backbone is None:
-        raise ValueError("a captioner needs --backbone, such as microsoft/resnet-50")
-    kind: Any = mx.AttentionClassifier if captions is None else mx.AttentionCaptioner
+        raise UsageError("a captioner needs --backbone, such as microsoft/resnet-50")
+    kind = mx.AttentionClassifier if captions is None else mx.AttentionCaptioner
     if backbone is not None and os.path.isdir(backbone):
         # The model names its backbone, and must find it from any working folder.
         flags["backbone"] = os.path.abspath(backbone)
-    options = {}
+    options, spelt = {}, {}
     for flag, value in flags.items():
         name = _PARAMETERS.get(flag, flag)
+        spelt[name] = "--" + flag.replace("_", "-")
         if name in inspect.signature(kind).parameters:
             options[name] = value
         elif flag not in ("images", "output", "captions", "validation"):
             needs = "needs" if captions is None else "does not go with"
-            raise ValueError(f"--{flag.replace('_', '-')} {needs} --captions")
+            raise UsageError(f"{spelt[name]} {needs} --captions")
+    model: Any = kind(verbose=True, **options)
+    try:
+        model._check_parameters()
+    except ValueError as error:
+        message = re.sub(r"\w+(?= must)", lambda word: spelt.get(word[0], word[0]), str(error))
+        raise UsageError(message) from error
     from mixtura.io.images.reader import find_images
 
     check_output(output, [*find_images(images), *([captions] if captions else [])])
     if checkpoint is not None and checkpoint.resolve() == output.resolve():
-        raise ValueError("the checkpoint and the output must be different files")
+        raise UsageError("the checkpoint and the output must be different files")
     held_out = (validation, captions) if validation and captions else validation
-    model = kind(verbose=True, **options)
     with compile_notice(), progress_bar() as progress:
         model.fit(images, captions, validation_data=held_out, progress=progress)
     model.save(output)
@@ -226,7 +234,7 @@ def _open(
     from mixtura.io.images.reader import find_images
 
     if not images:
-        raise ValueError("name the images, after the model")
+        raise UsageError("name the images, after the model")
     files = find_images(images)
     estimator = mx.load(model)
     if not isinstance(estimator, AttentionEstimator):
