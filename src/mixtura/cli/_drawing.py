@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import MaxNLocator
 
 from mixtura._progress import Progress
@@ -43,7 +43,7 @@ def draw_model(
     figure = Figure(
         figsize=(size * side + 5 * bool(scores), size * side * 0.9), layout="constrained"
     )
-    panels: Any = figure
+    panels: FigureBase = figure
     if scores:
         panels, right = figure.subfigures(1, 2, width_ratios=[size * side, 5])  # type: ignore[misc]
         _selection(right.add_subplot(), scores, model.saved._criterion)
@@ -60,7 +60,7 @@ def draw_model(
         axes = panels.add_subplot(grid[j - 1, i])
         if rows is not None:
             area = float(np.clip(4000 / max(len(rows), 1), 1.5, 14))
-            axes.scatter(*rows[:, [x, y]].T, area, tints, alpha=0.5, lw=0, rasterized=True)
+            axes.scatter(rows[:, x], rows[:, y], area, tints, alpha=0.5, lw=0, rasterized=True)
         _ellipses(axes, mixture.marginal([x, y]), colours)
         if j == side:
             axes.set_xlabel(printable(model.labels[x]), parse_math=False)
@@ -74,7 +74,7 @@ def _colours(count: int) -> np.ndarray:
     return palette[np.arange(count) % len(palette)]
 
 
-def _ellipses(axes: Any, mixture: Mixture, colours: np.ndarray) -> None:
+def _ellipses(axes: Axes, mixture: Mixture, colours: np.ndarray) -> None:
     angles = np.linspace(0, 2 * np.pi, 91)
     circle = _RADIUS * np.array([np.cos(angles), np.sin(angles)])
     outlines = mixture.means[:, None] + (np.linalg.cholesky(mixture.full_covariances) @ circle).mT
@@ -86,7 +86,7 @@ def _ellipses(axes: Any, mixture: Mixture, colours: np.ndarray) -> None:
             axes.text(x, y, str(k), ha="center", va="center", weight="bold", size=9)
 
 
-def _density(axes: Any, mixture: Mixture, values: np.ndarray | None, colours: np.ndarray) -> None:
+def _density(axes: Axes, mixture: Mixture, values: np.ndarray | None, colours: np.ndarray) -> None:
     means, deviations = mixture.means[:, 0], np.sqrt(mixture.full_covariances[:, 0, 0])
     # Points near every component, so that a narrow one is not stepped over.
     x = np.sort(
@@ -103,7 +103,7 @@ def _density(axes: Any, mixture: Mixture, values: np.ndarray | None, colours: np
     axes.set_ylabel("density")
 
 
-def _selection(axes: Any, scores: Mapping[str, list[Any]], criterion: str) -> None:
+def _selection(axes: Axes, scores: Mapping[str, Sequence[object]], criterion: str) -> None:
     sizes, kinds = np.array(scores["n_components"]), np.array(scores["covariance_type"])
     values = np.array(scores[criterion])
     for kind in dict.fromkeys(kinds):

@@ -38,12 +38,13 @@ def sample(
     """
     import numpy as np
 
+    from mixtura._checks import generator
     from mixtura.cli._models import TableModel
     from mixtura.io.tables.reader import chunk_rows, distinct_names
     from mixtura.io.tables.writer import write_table
 
     check_output(output, [model])
-    opened, rng = TableModel(model), np.random.default_rng(seed)
+    opened, rng = TableModel(model), generator(seed)
     step = chunk_rows(opened.n_features)
 
     def draws() -> Iterator[list[np.ndarray]]:

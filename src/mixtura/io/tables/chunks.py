@@ -6,13 +6,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mixtura._parallel import ordered_map
 from mixtura._progress import Progress, silent
 
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
+    from distributed import Client, Future
+
+T = TypeVar("T")
+#: A weight for each row, or the name of their column.
+Weights: TypeAlias = ArrayLike | str | None
 #: C-contiguous float32 or float64 rows with NaN for missing cells, and their weights if any.
 Chunk = tuple[np.ndarray, np.ndarray | None]
 
@@ -34,7 +42,7 @@ class Source(ABC):
     n_features: int
     n_rows: int | None = None
     rereadable = True
-    client: Any = None
+    client: "Client | None" = None
     _unread: Iterator[Chunk] | None = None
     _spent = False
 
@@ -42,7 +50,7 @@ class Source(ABC):
     def _read(self) -> Iterable[Chunk]:
         """Every chunk, in order."""
 
-    def shards(self) -> Sequence[Any] | None:
+    def shards(self) -> "Sequence[Shard | Delayed] | None":
         """The source as Shards, or Dask values of them. None if only this process can read it."""
         return None
 
@@ -74,9 +82,10 @@ class Source(ABC):
             raise ValueError("the table has no rows")
         return join(held)
 
-    def total(self, function: Callable[..., Any], *, n_jobs: int | None = None) -> Any:
+    def total(self, function: Callable[..., T], *, n_jobs: int | None = None) -> T:
         """The sum of ``function(rows, weights)`` over the chunks, in a fixed order."""
         shards = None if self.client is None else self.shards()
+        task: Callable[..., T | None]
         if shards is None:
             task, items = functools.partial(_on_chunk, function), self._portable_chunks()
         else:
@@ -86,7 +95,7 @@ class Source(ABC):
             raise ValueError("the table has no rows")
         return total
 
-    def _portable_chunks(self) -> Iterable[Any]:
+    def _portable_chunks(self) -> "Iterable[Chunk | Future]":
         return self.chunks()
 
 
@@ -96,20 +105,20 @@ def _drain(chunks: list[Chunk]) -> Iterator[Chunk]:
         yield chunks.pop()
 
 
-def _sum(terms: Iterable[Any]) -> Any:
+def _sum(terms: Iterable[T | None]) -> T | None:
     present = (term for term in terms if term is not None)
     return functools.reduce(operator.add, present, next(present, None))
 
 
-def _on_chunk(function: Callable[..., Any], chunk: Chunk) -> Any:
+def _on_chunk(function: Callable[..., T], chunk: Chunk) -> T:
     return function(*chunk)
 
 
-def _on_shard(function: Callable[..., Any], shard: Shard) -> Any:
+def _on_shard(function: Callable[..., T], shard: Shard) -> T | None:
     return _sum(function(*chunk) for chunk in shard.read() if len(chunk[0]))
 
 
-def read_here(shard: Any) -> Shard:
+def read_here(shard: "Shard | Delayed") -> Shard:
     """A shard that this process can read, computed first if it is a Dask value."""
     return shard if isinstance(shard, Shard) else shard.compute()
 
@@ -151,7 +160,9 @@ def copy_of(chunk: Chunk) -> Chunk:
     return rows.copy(), None if weights is None else weights.copy()
 
 
-def checked(rows: np.ndarray, weights: Any, labels: Sequence[str] | None, before: int = 0) -> Chunk:
+def checked(
+    rows: np.ndarray, weights: ArrayLike | None, labels: Sequence[str] | None, before: int = 0
+) -> Chunk:
     """A Chunk of these rows, which come after `before` others, or an error that names the row."""
     single = rows.dtype.kind == "f" and rows.dtype.itemsize <= 4
     rows = np.ascontiguousarray(rows, np.float32 if single else np.float64)

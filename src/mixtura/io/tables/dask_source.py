@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import dask
 import numpy as np
@@ -11,12 +11,16 @@ from dask.delayed import Delayed
 from dask.optimization import cull
 from dask.typing import Key
 
-from mixtura.io.tables.chunks import Chunk, Shard, Source, rechunk
+from mixtura.io.tables.chunks import Chunk, Shard, Source, Weights, rechunk
 from mixtura.io.tables.frames import as_chunk, feature_names
 from mixtura.io.tables.reader import chunk_rows
 
 if TYPE_CHECKING:
+    from dask.array import Array
+    from dask.dataframe import DataFrame, Series
     from distributed import Client
+
+Collection: TypeAlias = "Array | DataFrame | Series"
 
 _PROBES = 16
 
@@ -24,7 +28,7 @@ _PROBES = 16
 class DaskSource(Source):
     """`weights` is the name of a frame's column, or an array or series with the same rows."""
 
-    def __init__(self, data: Any, weights: Any) -> None:
+    def __init__(self, data: Collection, weights: "Weights | Collection") -> None:
         if getattr(data, "ndim", None) != 2:
             raise ValueError("a Dask collection must be a 2-D array or a DataFrame")
         self.names = feature_names(data, weights)
@@ -71,12 +75,12 @@ def _separated(shards: list[Delayed], client: "Client | None") -> list[Delayed]:
     return [Delayed(shard.key, cull(graph, [shard.key])[0]) for shard in shards]
 
 
-def _blocks(collection: Any) -> list[Any]:
+def _blocks(collection: Collection) -> list[Delayed]:
     blocks = collection.to_delayed()
     return blocks.ravel().tolist() if isinstance(blocks, np.ndarray) else blocks
 
 
-def _weight_blocks(data: Any, weights: Any, count: int) -> list[Any]:
+def _weight_blocks(data: Collection, weights: Any, count: int) -> list[Delayed | str | None]:
     if isinstance(weights, str | None):
         return [weights] * count
     if hasattr(data, "rechunk") and not np.isnan(data.shape[0]):
@@ -93,7 +97,9 @@ def _weight_blocks(data: Any, weights: Any, count: int) -> list[Any]:
     return _blocks(weights)
 
 
-def _hold(names: Sequence[str] | None, width: int, number: int, block: Any, weights: Any) -> Shard:
+def _hold(
+    names: Sequence[str] | None, width: int, number: int, block: object, weights: Weights
+) -> Shard:
     try:
         rows, weights = as_chunk(block, weights, names, width)
     except ValueError as error:

@@ -10,9 +10,9 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 import pyarrow as pa
 
@@ -23,8 +23,15 @@ from mixtura.io.tables.partitions import with_partitions
 from mixtura.io.tables.reader import TableFile
 from mixtura.io.tables.text import TextFile
 
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
 STDIN = "-"
-_COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_COMPRESSIONS: dict[bytes, Callable[[io.BufferedReader], io.BufferedIOBase]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
 _SIGNATURE_BYTES = 8
 _PARQUET, _NUMPY = b"PAR1", b"\x93NUMPY"
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
@@ -64,7 +71,7 @@ def _files_under(path: str) -> Iterator[str]:
             yield from _files_under(os.path.join(path, name))
 
 
-def _natural(path: str) -> tuple[list[Any], str]:
+def _natural(path: str) -> tuple[list[int | str], str]:
     """A sort key that puts part.2 before part.10."""
     parts = re.split(r"([0-9]+)", path)
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], path
@@ -103,7 +110,7 @@ def open_file(path: str, name: str, options: TextOptions) -> Iterator[TableFile]
     with ExitStack() as stack:
         with blamed_on(name):
             raw = sys.stdin.buffer if path == STDIN else stack.enter_context(open(path, "rb"))
-            stream = stack.enter_context(_Peekable.around(raw))
+            stream = stack.enter_context(_Peekable.around(cast(io.BufferedReader, raw)))
             packed = next(filter(stream.peek().startswith, _COMPRESSIONS), None)
             if packed:
                 stream = _Peekable.around(stack.enter_context(_COMPRESSIONS[packed](stream)))
@@ -130,17 +137,17 @@ def _is_parquet(path: str, start: bytes) -> bool:
 class _Peekable(io.RawIOBase):
     """A stream, left open, whose signature one read gives even if a pipe gives less."""
 
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: io.BufferedIOBase) -> None:
         self._stream = stream
 
     @classmethod
-    def around(cls, stream: Any) -> io.BufferedReader:
+    def around(cls, stream: io.BufferedIOBase) -> io.BufferedReader:
         return io.BufferedReader(cls(stream), 1 << 16)
 
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: "WriteableBuffer") -> int:
         # One system call at a time, so that Ctrl-C is noticed before the next one blocks.
         view, count = memoryview(buffer), 0
         while count < min(len(view), _SIGNATURE_BYTES):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mixtura.io.tables.chunks import Chunk, checked
+from mixtura.io.tables.chunks import Chunk, Weights, checked
 from mixtura.io.tables.reader import Column, require_numbers
 
 
@@ -28,7 +28,7 @@ def _is_arrow(data: object) -> bool:
     return hasattr(type(data), "column_names")
 
 
-def feature_names(data: Any, weights: Any) -> tuple[str, ...] | None:
+def feature_names(data: Any, weights: Weights) -> tuple[str, ...] | None:
     """The names of a frame's columns, less the one that `weights` may name."""
     names = column_names(data)
     if not isinstance(weights, str):
@@ -107,7 +107,7 @@ def with_cells(data: Any, complete: Callable[[Any], np.ndarray]) -> Any:
     return frame
 
 
-def arrange(data: Any, weights: Any, names: Sequence[str] | None) -> tuple[np.ndarray, Any]:
+def arrange(data: Any, weights: Weights, names: Sequence[str] | None) -> tuple[np.ndarray, Weights]:
     """Rows with their columns in the order of `names`, and their weights, neither yet checked."""
     rows, own = as_rows(data), feature_names(data, weights)
     if names is not None and own is not None and sorted(own) != sorted(names):
@@ -121,7 +121,7 @@ def arrange(data: Any, weights: Any, names: Sequence[str] | None) -> tuple[np.nd
     return rows[:, [position[name] for name in wanted]], weights
 
 
-def as_chunk(data: Any, weights: Any, names: Sequence[str] | None, width: int | None) -> Chunk:
+def as_chunk(data: Any, weights: Weights, names: Sequence[str] | None, width: int | None) -> Chunk:
     """A checked chunk of a source that has these `names` and this `width`, where known."""
     if width is not None and np.shape(data) == (0,):
         return np.empty((0, width)), None

@@ -4,17 +4,20 @@ import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mixtura.core.coreset.value import Coreset
-from mixtura.io.tables.chunks import Chunk, Source, checked, copy_of, cut
+from mixtura.io.tables.chunks import Chunk, Source, Weights, checked, copy_of, cut
 from mixtura.io.tables.frames import arrange, as_chunk, feature_names, is_lazy
 from mixtura.io.tables.reader import chunk_rows
 
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
-def is_source(data: Any) -> bool:
+
+def is_source(data: object) -> bool:
     """Whether `data` is something other than one table in memory."""
     if isinstance(data, Source | Coreset) or _is_paths(data) or _is_dask(data) or is_lazy(data):
         return True
@@ -26,25 +29,27 @@ def is_source(data: Any) -> bool:
     return isinstance(data, Iterable) and not in_memory
 
 
-def _is_paths(data: Any) -> bool:
+def _is_paths(data: object) -> bool:
     if isinstance(data, list | tuple):
         return bool(data) and isinstance(data[0], str | os.PathLike)
     return isinstance(data, str | os.PathLike)
 
 
-def _is_dask(data: Any) -> bool:
+def _is_dask(data: object) -> bool:
     return hasattr(data, "__dask_graph__") and hasattr(data, "to_delayed")
 
 
-def _is_table(data: Any) -> bool:
+def _is_table(data: object) -> bool:
     return is_lazy(data) or len(getattr(data, "shape", ())) == 2
 
 
-def _is_pair(item: Any) -> bool:
+def _is_pair(item: object) -> bool:
     return isinstance(item, tuple) and len(item) == 2 and _is_table(item[0])
 
 
-def as_source(data: Any, sample_weight: Any = None, *, client: Any = None) -> Source:
+def as_source(
+    data: Any, sample_weight: Weights = None, *, client: "Client | None" = None
+) -> Source:
     """A Source of an array, a frame, paths, chunks, a Dask collection or a coreset."""
     if isinstance(data, Iterator):  # Such as Path.glob's.
         head = list(islice(data, 1))
@@ -82,7 +87,7 @@ def as_source(data: Any, sample_weight: Any = None, *, client: Any = None) -> So
 class ArraySource(Source):
     """One array or frame. A memory map is converted and checked a chunk at a time."""
 
-    def __init__(self, data: Any, weights: Any) -> None:
+    def __init__(self, data: Any, weights: Weights) -> None:
         self.names = feature_names(data, weights)
         rows, weights = arrange(data, weights, None)
         self.n_rows, self.n_features = rows.shape
@@ -91,14 +96,14 @@ class ArraySource(Source):
                 f"there are {len(rows)} rows, but the weights have shape {np.shape(weights)}"
             )
         self._data = rows, None if weights is None else np.asarray(weights)
-        self._sent: list[Any] | None = None
+        self._sent: list[Future] | None = None
 
     def _read(self) -> Iterator[Chunk]:
         step = chunk_rows(self.n_features)
         for start in range(0, len(self._data[0]), step):
             yield checked(*cut(self._data, start, start + step), self.names, start)
 
-    def _portable_chunks(self) -> Iterable[Any]:
+    def _portable_chunks(self) -> "Iterable[Chunk | Future]":
         if self.client is None:
             return self.chunks()
         if self._sent is None:
@@ -110,7 +115,7 @@ class ArraySource(Source):
 class IterableSource(Source):
     """Arrays, frames or ``(rows, weights)`` pairs. An iterator can be read only once."""
 
-    def __init__(self, items: Iterable[Any], weights: Any) -> None:
+    def __init__(self, items: Iterable[object], weights: Weights) -> None:
         if not isinstance(weights, str | None):
             raise ValueError(
                 "with chunks, sample_weight must be the name of a column; "
@@ -128,13 +133,13 @@ class IterableSource(Source):
             raise ValueError("there are no chunks of rows")
         self.names = feature_names(data, self._split(item)[1])
         self.n_features = self._convert(item, len(head), None)[0].shape[1]
-        self._begun: Iterable[Any] | None = chain(head, rest)
+        self._begun: Iterable[object] | None = chain(head, rest)
         self._first_count: int | None = None
 
-    def _split(self, item: Any) -> tuple[Any, Any]:
+    def _split(self, item: Any) -> tuple[Any, Weights]:
         return item if _is_pair(item) else (item, self._weights)
 
-    def _convert(self, item: Any, number: int, width: int | None) -> Chunk:
+    def _convert(self, item: object, number: int, width: int | None) -> Chunk:
         try:
             chunk = as_chunk(*self._split(item), self.names, width)
         except ValueError as error:

@@ -12,7 +12,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -51,7 +50,7 @@ _TOTAL = re.compile(r"\b(?:(?:grand |sub)?totals?|summe?|gesamt)\b:?", re.IGNORE
 class TextFile(TableFile):
     """A delimited text table on a buffered binary stream, which it reads once."""
 
-    def __init__(self, stream: Any, name: str, options: TextOptions) -> None:
+    def __init__(self, stream: io.BufferedReader, name: str, options: TextOptions) -> None:
         self._name, self._options = name, options
         encoding = options.encoding or json.detect_encoding(stream.peek(4)[:4])
         self._text = io.TextIOWrapper(stream, encoding, errors="replace")
