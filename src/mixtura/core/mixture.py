@@ -12,6 +12,7 @@ from mixtura._files import PathLike
 from mixtura.core import covariance
 from mixtura.core.columns import as_rows
 from mixtura.core.gaussians import Gaussians
+from mixtura.core.regression import Regression
 
 
 class Mixture(Gaussians):
@@ -129,6 +130,16 @@ class Mixture(Gaussians):
         scores -= 0.5 * (z * z).sum(1)
         weights = np.exp(scores - scores.max())
         return self._like(weights / weights.sum(), means, stack)
+
+    def regress(
+        self, X: ArrayLike, given: Sequence[int], *, n_jobs: int | None = None
+    ) -> Regression:
+        """`condition` for many rows: X (n, len(given)) holds the values of the `given` columns.
+
+        The result has the other columns' `mean`, `variance` and `covariance`, and can `sample`.
+        """
+        positions = self._positions(given)
+        return Regression(self, as_rows(X, len(positions)), positions, n_jobs)
 
     def save(self, path: PathLike) -> None:
         """Write a file that `mixtura.load` opens."""
