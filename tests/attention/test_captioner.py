@@ -122,6 +122,8 @@ def test_the_first_format_still_opens(saved, backbone):
     [
         'a.jpg#0\tA café , "open\na.jpg#1\tTwo dogs .\n'.encode(),
         'image,caption\r\na.jpg,"A café, ""open"\r\n\r\na.jpg,Two, dogs\r\n'.encode("utf-8-sig"),
+        'id,image,caption,by\n1,a.jpg,"A café, open",Al\n2,a.jpg,Two dogs,Bo\n'.encode(),
+        "caption,file\nA café open,a.jpg\nTwo dogs,a.jpg\n".encode(),
         "a.jpg;A café, open\n./a.jpg;Two dogs".encode("cp1252"),
         "a.jpg\tA cafe\u0301 open\r\na.jpg\tTwo dogs\r\na.jpg\t\r\n".encode("utf-16"),
     ],
@@ -130,6 +132,12 @@ def test_caption_files_as_people_save_them(tmp_path, data):
     (tmp_path / "captions").write_bytes(data)
     found = read_captions(tmp_path / "captions")["a.jpg"]
     assert list(map(words_of, found)) == [["a", "café", "open"], ["two", "dogs"]]
+
+
+def test_other_columns_are_not_taken_for_the_caption(tmp_path):
+    (tmp_path / "captions").write_text("image,en,de\na.jpg,a dog,ein Hund\n")
+    with pytest.raises(ValueError, match="name one of them caption"):
+        read_captions(tmp_path / "captions")
 
 
 def test_captions_are_matched_to_files_by_the_ends_of_their_paths(tmp_path):

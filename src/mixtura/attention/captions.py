@@ -22,6 +22,10 @@ Captions: TypeAlias = Iterable[str | Iterable[str]] | PathLike
 END, UNKNOWN = 0, 1
 MAX_WORDS = 40
 _MAX_VOCABULARY = 10_000
+_IMAGE_NAME = re.compile(
+    r'\.(jpe?g|png|webp|bmp|gif|tiff?|p[bgp]m|avif)(#\d+)?["\s]*$', re.IGNORECASE
+)
+_HEADINGS = ("caption", "captions", "comment", "description", "sentence", "text")
 
 
 def words_of(caption: str) -> list[str]:
@@ -69,7 +73,8 @@ def captioned(X: Images, y: Captions | None) -> tuple[Sequence[Item], list[list[
 def read_captions(path: PathLike) -> dict[str, list[str]]:
     """Each image name's captions, from lines of a name, a tab or comma, and a caption.
 
-    A name may end in ``#0``, ``#1`` and so on, as Flickr8k's do.
+    A name may end in ``#0``, ``#1`` and so on, as Flickr8k's do. Under a header, the columns
+    may come in any order, and among others.
     """
     data = Path(path).read_bytes()
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -81,17 +86,32 @@ def read_captions(path: PathLike) -> dict[str, list[str]]:
     separator = max("\t,;", key=lambda mark: sum(mark in line for line in lines[:100]))
     # In a file of tabs, a quotation mark is part of the caption and need not be closed.
     quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
-    captions: dict[str, list[str]] = {}
     try:
-        for name, *rest in csv.reader(lines, delimiter=separator, quoting=quoting):  # type: ignore[arg-type]
-            if words_of(caption := " ".join(rest)):
-                name = re.sub(r"#\d+$", "", name.strip().strip('"')).replace("\\", "/")
-                captions.setdefault(str(PurePosixPath(name)), []).append(caption.strip())
+        rows = list(csv.reader(lines, delimiter=separator, quoting=quoting))  # type: ignore[arg-type]
     except csv.Error as error:
         raise ValueError(f"cannot read the captions in {path}: {error}") from error
+    captions: dict[str, list[str]] = {}
+    names, texts = _columns(rows, path)
+    for row in rows:
+        if len(row) > names and words_of(caption := " ".join(row[texts])):
+            name = re.sub(r"#\d+$", "", row[names].strip().strip('"')).replace("\\", "/")
+            captions.setdefault(str(PurePosixPath(name)), []).append(caption.strip())
     if not captions:
         raise ValueError(f"{path} has no lines of an image's name, a tab or comma, and a caption")
     return captions
+
+
+def _columns(rows: list[list[str]], path: PathLike) -> tuple[int, slice]:
+    """Where a row has the image's name and the caption, which an unquoted comma may have split."""
+    cells = ((i, j, cell) for i, row in enumerate(rows) for j, cell in enumerate(row))
+    first, names = next(((i, j) for i, j, cell in cells if _IMAGE_NAME.search(cell)), (0, 0))
+    header = [cell.strip().lower() for cell in rows[first - 1]] if first else []
+    others = [j for j, cell in enumerate(header) if cell and j != names]
+    if len(others) < 2 or len(header) > len(rows[first]):
+        return names, slice(names) if others and others[0] < names else slice(names + 1, None)
+    if not (known := [j for j in others if header[j] in _HEADINGS]):
+        raise ValueError(f"{path} has several columns: name one of them caption")
+    return names, slice(known[0], known[0] + 1 if known[0] < len(header) - 1 else None)
 
 
 def corpus_bleu(
