@@ -72,3 +72,49 @@ def test_a_shuffled_frame_can_be_read_again(client):
     source = as_source(frame, client=client)
     for _ in range(2):
         np.testing.assert_array_equal(source.collect()[0], X[X[:, 0].argsort()])
+
+
+@pytest.fixture(scope="module", params=["flat", "deep"])
+def model(request):
+    kind = mx.GaussianMixture(3) if request.param == "flat" else mx.DeepGaussianMixture((2, 2))
+    return kind.set_params(random_state=0, tol=0.1).fit(pd.DataFrame(X, columns=["a", "b"]))
+
+
+@pytest.mark.parametrize("method", ["predict", "predict_proba", "score_samples"])
+def test_results_keep_the_chunks(model, client, method):
+    rows = X.astype(np.float32)
+    data = da.from_array(rows, ((100, 0, 499, 1), 1))
+    found, expected = getattr(model, method)(data), getattr(model, method)([rows])
+    assert found.chunks[0] == data.chunks[0]
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(found.compute(scheduler=client), expected, 1e-5, 1e-6, strict=True)
+
+
+@pytest.mark.parametrize("kind", ["array", "frame"])
+def test_results_are_lazy_and_outlive_a_refit(tmp_path, kind):
+    (log := tmp_path / "loads").touch()
+    rows = (X - X.mean(0)) / X.std(0)
+    model = mx.GaussianMixture(3, random_state=0).fit(rows)
+    found, expected = model.score_samples(standardised(kind, str(log))), model.score_samples(rows)
+    assert (found.npartitions, log.read_text()) == (len(BLOCKS), "")
+    model.fit(X)
+    np.testing.assert_allclose(np.asarray(found), expected)
+    assert len(log.read_text()) <= 2 * len(BLOCKS)
+
+
+def test_a_frame_is_matched_by_name_and_takes_its_labels(model, tmp_path):
+    frame = pd.DataFrame({"b": X[:, 1], "note": "text", "a": X[:, 0]})
+    dd.from_pandas(frame, npartitions=8).to_parquet(tmp_path)
+    data = dd.read_parquet(tmp_path).query("index < 150 or index > 400")
+    assert model.predict_proba(data).shape[1] == len(model.mixture_.weights)
+    found = data.assign(label=model.predict(data)).compute()
+    np.testing.assert_array_equal(found["label"], model.predict(found[["a", "b"]]))
+
+
+def test_mistakes_are_raised_before_any_work(model):
+    with pytest.raises(ValueError, match=r"lacks the columns \['b'\]"):
+        model.predict(dd.from_pandas(pd.DataFrame({"a": X[:, 0]})))
+    with pytest.raises(ValueError, match="3"):
+        model.predict(da.ones((5, 3)))
+    with pytest.raises(ValueError, match="not fitted"):
+        mx.GaussianMixture().predict(da.ones((5, 2)))

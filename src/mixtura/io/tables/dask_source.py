@@ -1,7 +1,7 @@
 """Dask arrays and frames as a Source. Each block of rows is a shard."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -12,7 +12,7 @@ from dask.optimization import cull
 from dask.typing import Key
 
 from mixtura.io.tables.chunks import Chunk, Shard, Source, Weights, rechunk
-from mixtura.io.tables.frames import as_chunk, feature_names
+from mixtura.io.tables.frames import as_chunk, column_names, feature_names
 from mixtura.io.tables.reader import chunk_rows
 
 if TYPE_CHECKING:
@@ -29,8 +29,7 @@ class DaskSource(Source):
     """`weights` is the name of a frame's column, or an array or series with the same rows."""
 
     def __init__(self, data: Collection, weights: "Weights | Collection") -> None:
-        if getattr(data, "ndim", None) != 2:
-            raise ValueError("a Dask collection must be a 2-D array or a DataFrame")
+        _check_table(data)
         self.names = feature_names(data, weights)
         self.n_features = int(data.shape[1]) - isinstance(weights, str)
         if hasattr(data, "rechunk"):
@@ -50,6 +49,39 @@ class DaskSource(Source):
     def _read(self) -> Iterator[Chunk]:
         for shard in self.shards():
             yield from shard.compute(scheduler=self.client).read()
+
+
+def map_rows(
+    function: Callable[[np.ndarray], np.ndarray], data: Collection, names: Sequence[str]
+) -> "Array":
+    """`function` of each block's rows, lazily. Of a frame, it gets the columns in `names`."""
+    _check_table(data)
+    if names and (own := column_names(data)):
+        if absent := [name for name in names if name not in own]:
+            raise ValueError(f"the data lacks the columns {absent}, which the model was fitted on")
+        data = data[list(names)]
+    is_array = hasattr(data, "rechunk")
+    empty = np.empty((0, data.shape[1]), data.dtype) if is_array else data._meta
+    rows = as_chunk(empty, None, None, None)[0]
+    # A trial on one row gives the result's type and shape, and raises what every block would.
+    meta = function(np.zeros((1, rows.shape[1]), rows.dtype))[:0]
+    task = partial(_map_block, function, meta)
+    if not is_array:
+        return data.map_partitions(task, meta=meta, enforce_metadata=False)
+    chunks, dropped = (data.chunks[0], *meta.shape[1:]), [1] * (meta.ndim == 1)
+    return data.rechunk({1: -1}).map_blocks(task, chunks=chunks, drop_axis=dropped, meta=meta)
+
+
+def _map_block(
+    function: Callable[[np.ndarray], np.ndarray], meta: np.ndarray, block: object
+) -> np.ndarray:
+    parts = [function(rows) for rows, _ in _pieces(*as_chunk(block, None, None, None))]
+    return np.concatenate([meta, *parts], dtype=meta.dtype)
+
+
+def _check_table(data: Collection) -> None:
+    if getattr(data, "ndim", None) != 2:
+        raise ValueError("a Dask collection must be a 2-D array or a DataFrame")
 
 
 def _separated(shards: list[Delayed], client: "Client | None") -> list[Delayed]:

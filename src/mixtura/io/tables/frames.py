@@ -1,5 +1,6 @@
 """Arrays and data frames in memory, as chunks."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,20 @@ from mixtura.io.tables.reader import Column, require_numbers
 def is_lazy(data: object) -> bool:
     """Whether this is a query, such as a polars LazyFrame, that `collect` turns into a frame."""
     return hasattr(type(data), "collect_schema") and hasattr(type(data), "collect")
+
+
+def is_tensor(data: object) -> bool:
+    """Whether this is a PyTorch tensor. If PyTorch has not been imported, nothing is."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(data, torch.Tensor)
+
+
+def _off_device(data: Any) -> Any:
+    """A tensor as an array, whatever its device, gradient and precision."""
+    if not is_tensor(data):
+        return data
+    narrow = data.is_floating_point() and data.element_size() < 4  # NumPy has no bfloat16.
+    return (data.float() if narrow else data).numpy(force=True)
 
 
 def column_names(data: Any) -> tuple[str, ...] | None:
@@ -40,7 +55,7 @@ def feature_names(data: Any, weights: Weights) -> tuple[str, ...] | None:
 
 def as_rows(data: Any) -> np.ndarray:
     """A 2-D array of numbers, with NaN for masked and null cells. It is a view where it can be."""
-    data = data.collect() if is_lazy(data) else data
+    data = data.collect() if is_lazy(data) else _off_device(data)
     if hasattr(data, "iloc") and data.ndim == 2:
         require_numbers(
             Column(str(name), None if kind.kind in "biuf" else f"values of type {kind}")
@@ -128,4 +143,4 @@ def as_chunk(data: Any, weights: Weights, names: Sequence[str] | None, width: in
     rows, weights = arrange(data, weights, names)
     if width is not None and rows.shape[1] != width:
         raise ValueError(f"it has {rows.shape[1]} columns, but there were {width} at first")
-    return checked(rows, weights, names)
+    return checked(rows, _off_device(weights), names)

@@ -2,6 +2,8 @@
 
 import copy
 import os
+import sys
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
@@ -10,7 +12,7 @@ import numpy as np
 
 from mixtura.core.coreset.value import Coreset
 from mixtura.io.tables.chunks import Chunk, Source, Weights, checked, copy_of, cut
-from mixtura.io.tables.frames import arrange, as_chunk, feature_names, is_lazy
+from mixtura.io.tables.frames import arrange, as_chunk, feature_names, is_lazy, is_tensor
 from mixtura.io.tables.reader import chunk_rows
 
 if TYPE_CHECKING:
@@ -19,10 +21,10 @@ if TYPE_CHECKING:
 
 def is_source(data: object) -> bool:
     """Whether `data` is something other than one table in memory."""
-    if isinstance(data, Source | Coreset) or _is_paths(data) or _is_dask(data) or is_lazy(data):
+    if isinstance(data, Source | Coreset) or _is_paths(data) or is_dask(data) or is_lazy(data):
         return True
     if isinstance(data, list | tuple):
-        return bool(data) and (_is_table(data[0]) or _is_pair(data[0]))
+        return bool(data) and (_is_table(data[0]) or _is_pair(data[0]) or _is_batch(data[0]))
     in_memory = isinstance(data, Mapping | bytes | range) or any(
         hasattr(data, name) for name in ("__array__", "shape")
     )
@@ -35,7 +37,8 @@ def _is_paths(data: object) -> bool:
     return isinstance(data, str | os.PathLike)
 
 
-def _is_dask(data: object) -> bool:
+def is_dask(data: object) -> bool:
+    """Whether this is a Dask collection."""
     return hasattr(data, "__dask_graph__") and hasattr(data, "to_delayed")
 
 
@@ -45,6 +48,11 @@ def _is_table(data: object) -> bool:
 
 def _is_pair(item: object) -> bool:
     return isinstance(item, tuple) and len(item) == 2 and _is_table(item[0])
+
+
+def _is_batch(item: object) -> bool:
+    """Whether this is what a DataLoader makes of a data set of tuples: ``[x]`` or ``[x, y]``."""
+    return isinstance(item, list) and bool(item) and is_tensor(item[0]) and item[0].ndim > 1
 
 
 def as_source(
@@ -68,7 +76,7 @@ def as_source(
         if not isinstance(sample_weight, str | None):
             raise ValueError("with files, sample_weight must be the name of a column")
         source = open_table(data, weights=sample_weight)
-    elif _is_dask(data):
+    elif is_dask(data):
         from mixtura.io.tables.dask_source import DaskSource
 
         source = DaskSource(data, sample_weight)
@@ -113,7 +121,7 @@ class ArraySource(Source):
 
 
 class IterableSource(Source):
-    """Arrays, frames or ``(rows, weights)`` pairs. An iterator can be read only once."""
+    """Arrays, frames, batches or ``(rows, weights)`` pairs. An iterator can be read only once."""
 
     def __init__(self, items: Iterable[object], weights: Weights) -> None:
         if not isinstance(weights, str | None):
@@ -122,6 +130,8 @@ class IterableSource(Source):
                 "or give each chunk as a pair, (rows, weights)"
             )
         self._items, self._weights = items, weights
+        loading = sys.modules.get("torch.utils.data")
+        self._loader = loading is not None and isinstance(items, loading.DataLoader)
         self.rereadable = not isinstance(items, Iterator)
         # Looking at the first chunk begins the first pass, in case there can be no second.
         rest, head = iter(items), []
@@ -131,12 +141,21 @@ class IterableSource(Source):
                 break
         else:
             raise ValueError("there are no chunks of rows")
-        self.names = feature_names(data, self._split(item)[1])
+        second: Any = self._split(item)[1]
+        if is_tensor(second) and not second.is_floating_point():
+            message = "a tuple is (rows, weights): if its integers are labels, yield the rows alone"
+            warnings.warn(message, stacklevel=1)
+        self.names = feature_names(data, second)
         self.n_features = self._convert(item, len(head), None)[0].shape[1]
         self._begun: Iterable[object] | None = chain(head, rest)
         self._first_count: int | None = None
 
     def _split(self, item: Any) -> tuple[Any, Weights]:
+        # What follows the rows in a batch is their targets, even if it was collated as a tuple.
+        if _is_batch(item) or (
+            self._loader and isinstance(item, list | tuple) and item and _is_table(item[0])
+        ):
+            return item[0], self._weights
         return item if _is_pair(item) else (item, self._weights)
 
     def _convert(self, item: object, number: int, width: int | None) -> Chunk:

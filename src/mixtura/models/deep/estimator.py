@@ -18,6 +18,7 @@ from mixtura.models.base import MixtureEstimator, unchanged_on_failure
 from mixtura.models.deep import options, saving
 from mixtura.models.deep.data import positive, read, require_complete
 from mixtura.models.deep.fitting import Fitting, State
+from mixtura.models.intake.lazy import lazy_on_dask
 from mixtura.models.intake.rows import chunks_for, set_features
 
 _SCORED_CELLS = 1 << 24
@@ -180,6 +181,7 @@ class DeepGaussianMixture(MixtureEstimator):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
+    @lazy_on_dask
     def score_samples(self, X: Any) -> np.ndarray:
         """The exact log-density of each row, (n,). Past 2^20 paths, use `lower_bound_samples`."""
         return self._per_row(self._exact_density, X)
@@ -196,6 +198,7 @@ class DeepGaussianMixture(MixtureEstimator):
             raise ValueError("sample_weight is all zero: at least one weight must be positive")
         return float(total / weight)
 
+    @lazy_on_dask
     def lower_bound_samples(self, X: Any) -> np.ndarray:
         """A lower bound on each row's log-density, (n,), that does not visit every path.
 
@@ -206,6 +209,7 @@ class DeepGaussianMixture(MixtureEstimator):
             lambda rows: self._search().lower_bound(self._model, rows) + self._whitening.log_det, X
         )
 
+    @lazy_on_dask
     def predict(self, X: Any) -> np.ndarray:
         """Each row's most probable path as `search` finds it, (n,).
 
@@ -219,6 +223,7 @@ class DeepGaussianMixture(MixtureEstimator):
 
         return self._per_row(best, X)
 
+    @lazy_on_dask
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each path's posterior probability for each row, (n, n_paths_)."""
         mixture = self.mixture_

@@ -21,6 +21,7 @@ from mixtura.models.diagnosis import warn_about
 from mixtura.models.gaussian import saving
 from mixtura.models.gaussian.fitting import Fitting, stand_ins
 from mixtura.models.gaussian.options import check_parameters
+from mixtura.models.intake.lazy import lazy_on_dask
 from mixtura.models.intake.reading import read_table
 from mixtura.models.intake.rows import checked_rows, chunks_for
 from mixtura.models.intake.table import Table
@@ -200,14 +201,17 @@ class GaussianMixture(MixtureEstimator):
             return known
         return Mixture(*parts, self.covariance_type)
 
+    @lazy_on_dask
     def predict(self, X: Any) -> np.ndarray:
         """Each row's most probable component, (n,)."""
         return self._per_row(Mixture.predict, X)
 
+    @lazy_on_dask
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each component's posterior probability for each row, (n, K)."""
         return self._per_row(Mixture.responsibilities, X)
 
+    @lazy_on_dask
     def score_samples(self, X: Any) -> np.ndarray:
         """The log-density of each row's observed cells, (n,)."""
         return self._per_row(Mixture.log_density, X)
