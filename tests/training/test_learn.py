@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 import torch
 from oracle_patches import blocks, psnr
+from photographs import photograph, with_noise
 from PIL import Image
+from scipy import ndimage
 
 import mixtura as mx
 from mixtura.training import learn, tiles
@@ -56,6 +58,38 @@ def test_the_prior_does_not_depend_on_units():
     plain = mx.learn_prior(IMAGES, gate_steps=0, **SMALL)
     scaled = mx.learn_prior((1e4 * image + 1e9 for image in IMAGES), gate_steps=0, **SMALL)
     assert quality(scaled) == pytest.approx(quality(plain), abs=0.1)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e4, 1e9), (3, -7), (1e-60, 0), (1e60, 0)])
+def test_the_bank_is_the_same_to_the_bit_in_any_units(scale, offset):
+    # One value rounded otherwise can send EM to another optimum, which may be a decibel away.
+    plain, scaled = (
+        TileBank.collect(images, 1, np.random.default_rng(0)).tiles
+        for images in (IMAGES, [scale * image + offset for image in IMAGES])
+    )
+    np.testing.assert_array_equal(scaled, plain)
+
+
+def gain_from_its_own_prior(clean, sigma, scored=...):
+    noisy, prior = with_noise(clean, sigma), mx.learn_prior(clean, gate_steps=0, **SMALL)
+    result = mx.denoise(noisy, sigma, prior=prior, preset="fast")
+    return psnr(result[scored], clean[scored]) - psnr(noisy[scored], clean[scored])
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("peak", [50, 1e4, 1e30])
+def test_bright_spots_do_not_shift_the_scale_that_a_prior_is_learned_on(peak):
+    clean = photograph(128, 192).copy()
+    clean[20::60, 30::90] = peak
+    # So small a prior cannot learn a spot at each place in a patch, so those patches are left out.
+    apart = ndimage.maximum_filter(clean, 15) < peak
+    assert gain_from_its_own_prior(clean, 15 / 255, apart) > 2.5
+
+
+def test_a_prior_is_learned_from_a_few_marks_on_a_blank_ground():
+    clean = np.zeros((128, 192))
+    clean[10::30, 11::40] = 500
+    assert gain_from_its_own_prior(clean, 10) > 12
 
 
 def test_channels_follow_the_first_image_unless_given():

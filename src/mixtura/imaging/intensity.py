@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+#: A prior sees no value beyond this, on its own scale: it squares patches in float32.
+WILDEST = 100.0
+
 _SAMPLED_PIXELS = 8192
 _TAIL = 0.005
 _LEAST_RANGE_IN_SIGMAS = 2.5

@@ -12,6 +12,7 @@ from PIL import Image
 from mixtura._files import PathLike
 from mixtura._kernels.patches.grid import SIDE
 from mixtura._progress import Progress, silent
+from mixtura.imaging.intensity import WILDEST, IntensityMap, sorted_sample
 from mixtura.imaging.priors.patches import mean_free_basis
 from mixtura.io.images.reader import find_images, read_image
 
@@ -20,7 +21,10 @@ Images = PathLike | np.ndarray | Iterable[PathLike | np.ndarray]
 TILE_SIDE = 128
 #: Beyond this many values (512 MiB), the bank is a uniform sample of the tiles.
 MAX_VALUES = 1 << 28
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_BLANK_SHARE = 0.9
+# The noise that is expected on a nearly blank image, as a share of its contrast.
+_SPARSE_SIGMA = 0.1
+_LUMA = np.array([0.299, 0.587, 0.114])
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class TileBank:
         bank = np.empty((MAX_VALUES // np.prod(shape), *shape), np.float16)
         seen = n_images = 0
         for n_images, (name, pixels) in enumerate(chain(first, arrays), 1):
-            planes = _normalised(_planes(name, pixels, channels))
+            planes = _planes(name, pixels, channels)
             for tile in (tile for scale in scales for tile in _tiles(planes, scale)):
                 slot = seen if seen < len(bank) else rng.integers(seen + 1)
                 if slot < len(bank):
@@ -96,18 +100,21 @@ def _planes(name: str, pixels: np.ndarray, channels: int) -> np.ndarray:
     if not np.isfinite(pixels).all():
         raise ValueError(f"{name} has NaN or infinite pixels")
     pixels = pixels[..., :3]
-    # The offset goes before the narrowing to float32, which a large one would not survive.
-    planes = np.moveaxis(pixels - np.float64(pixels.min()), 2, 0).astype(np.float32)
-    if len(planes) == 3 and channels == 1:
-        return np.tensordot(_LUMA, planes, 1)[None]
-    return np.broadcast_to(planes, (channels, *planes.shape[1:]))
+    if pixels.shape[2] == 3 and channels == 1:
+        pixels = (pixels @ _LUMA)[..., None]
+    scaled = _on_the_priors_scale(pixels)
+    return np.broadcast_to(np.moveaxis(scaled, 2, 0), (channels, *pixels.shape[:2]))
 
 
-def _normalised(planes: np.ndarray) -> np.ndarray:
-    low, high = np.percentile(planes[:, ::2, ::2], [0.5, 99.5])
-    # A sparse picture can have nearly all of its contrast outside those percentiles.
-    span = max(high - low, np.ptp(planes) / 4)
-    return ((planes - (low + high) / 2) / (span or 1)).astype(np.float32)
+def _on_the_priors_scale(pixels: np.ndarray) -> np.ndarray:
+    """The image as the solver would show it to the prior, but centred: float16 is finest at 0."""
+    values, sigma = sorted_sample(pixels), 0.0
+    if np.mean(values == values[len(values) // 2]) > _BLANK_SHARE:
+        # Marks on a blank ground have no range of their own: their noise will set the scale.
+        sigma = _SPARSE_SIGMA * (float(pixels.max()) - float(pixels.min()))
+    intensity = IntensityMap.fit(values, sigma)
+    with np.errstate(over="ignore"):
+        return intensity.forward(pixels).clip(-WILDEST, WILDEST) - 0.5
 
 
 def _tiles(planes: np.ndarray, scale: float) -> Iterator[np.ndarray]:
