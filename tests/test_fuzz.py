@@ -5,6 +5,8 @@ import gzip
 import io
 import tracemalloc
 import zipfile
+from dataclasses import replace
+from itertools import cycle, product
 from pathlib import Path
 from unittest import mock
 
@@ -29,6 +31,7 @@ MODELS = [
 FRAME = pd.DataFrame({"x": np.arange(30) / 4, "y": np.arange(30) ** 3, "who": "a, b"})
 PIECES = [*',;\t| "\n\n\r#.-+e%()\0\ufeff', "1", "25", "1.5", "1,5", "1,234", "x", "NA", "inf"]
 PIECES += ["sep=", "Total", "0,1", "NAN", "1_0", "0x1", "\x1f", "\u2028", "1e999", "true"]
+GATE_THAT_READS = {"components": "exact", "iterated": "iterated", "noise-aware": "noise-aware"}
 ODD_VALUES = [None, True, -1, 0, 2**31, 10**30, 0.5, float("nan"), "", "x", [], [[]], {}, [10**9]]
 
 
@@ -161,6 +164,40 @@ def test_a_model_with_a_wrong_value_loads_or_is_refused(scratch, model):
         tampered(archive, rng).write(scratch)
         refused += outcome(read_model, scratch) is None
     assert refused
+
+
+def plausible_changes(archive):
+    """Files with one array or one field of a schedule changed, in a way that no shape betrays."""
+    mild = [np.zeros_like, np.negative, np.asfortranarray, lambda a: a * 1e-30]
+    mild += [lambda a: a.astype(">f8"), lambda a: a.astype("f2")]
+    overflowing = [(name, lambda a: a.astype("f") * 1e30) for name in archive.arrays]
+    for name, change in [*overflowing, *zip(2 * sorted(archive.arrays), cycle(mild))]:
+        arrays = {**archive.arrays, name: change(archive.arrays[name])}
+        yield name.split("/")[0], replace(archive, arrays=arrays)
+    for preset, design in archive.meta.get("designs", {}).items():
+        for field, value in product(("stride", "blended", "views"), (1, 8, 9)):
+            meta = {**archive.meta, "designs": {preset: design | {field: value}}}
+            yield preset, replace(archive, meta=meta)
+
+
+@pytest.mark.parametrize("kind", ["PatchPrior", "KarklinLewickiPrior"])
+def test_a_tampered_prior_restores_or_is_refused(scratch, saved, kind):
+    noisy, restored, refusals = np.random.default_rng(0).random((9, 13)), 0, set()
+    for group, archive in plausible_changes(Archive.read(saved / f"{kind}-v1.mixtura")):
+        archive.write(scratch)
+        if (prior := outcome(mx.load, scratch)) is None:
+            continue
+        if kind == "PatchPrior":
+            prior = prior.with_gate(GATE_THAT_READS.get(group, "context"))
+        try:
+            result = mx.denoise(noisy, mx.GaussianNoise(0.1), prior=prior, preset="fast")
+        except ValueError as error:
+            refusals.add(str(error))
+        else:
+            restored += 1
+            assert np.isfinite(result).all()
+    assert restored > 10
+    assert refusals == {"the prior gave NaN or infinity: its weights are damaged"}
 
 
 def zipped(members, compression=zipfile.ZIP_STORED):

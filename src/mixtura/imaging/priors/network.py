@@ -84,4 +84,5 @@ class Network:
         split_range(
             run_network, count, inputs, levels, columns, *network, residual, *results, grain=256
         )
-        return Choice(components, shares, out)
+        # Weights that overflow could rank a column of padding first, and no kernel checks bounds.
+        return Choice(components.clip(0, self._logits - 1), shares, out)

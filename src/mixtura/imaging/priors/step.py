@@ -5,12 +5,11 @@ import os
 import numpy as np
 
 from mixtura._files import PathLike
+from mixtura.imaging.intensity import WILDEST
 from mixtura.imaging.priors.passes import Prior
 from mixtura.imaging.priors.patch_prior import BUNDLED, PatchPrior
 from mixtura.imaging.tiling import tiles
 
-# A patch is squared in float32, so a wild pixel is held back from the prior and added afterwards.
-_WILDEST = 100.0
 # Small tiles let the step skip most of an image that has a few holes.
 _SPARSE_TILE_SIDE = 192
 
@@ -51,12 +50,14 @@ class PriorStep:
         """Denoise a frame in one piece: completely, or as step `turn` of an inverse problem."""
         planes = np.ascontiguousarray(np.atleast_3d(frame).transpose(2, 0, 1), np.float32)
         tame = planes
-        if max(planes.max(), -planes.min()) > _WILDEST:
-            tame = planes.clip(-_WILDEST, _WILDEST)
+        if max(planes.max(), -planes.min()) > WILDEST:
+            tame = planes.clip(-WILDEST, WILDEST)
         groups = np.split(tame, len(tame) // self.channels)
         parts = [self.denoiser.denoise(group, sigma, turn) for group in groups]
         result = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        if tame is not planes:
+        if not np.isfinite(result).all():
+            raise ValueError("the prior gave NaN or infinity: its weights are damaged")
+        if tame is not planes:  # Wild pixels come back as they were.
             result = np.where(tame == planes, result, planes)
         return result.transpose(1, 2, 0).reshape(frame.shape)
 
