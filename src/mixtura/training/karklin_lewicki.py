@@ -9,6 +9,7 @@ from mixtura._archive import Archive
 from mixtura._checks import check_count, generator
 from mixtura._extras import require
 from mixtura._files import PathLike
+from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
 from mixtura.imaging.priors.karklin_lewicki_model import CovarianceModel
 from mixtura.imaging.priors.karklin_lewicki_step import CovarianceStep, network_shapes
@@ -99,8 +100,9 @@ class KarklinLewickiPrior:
 
         rng, progress = generator(random_state), progress or silent
         bank = TileBank.collect(images, 1, rng, progress=progress)
-        exact = learn_model(bank, n_features, n_units, steps, rng, progress)
-        step = learn_network(exact, bank, n_patches, network_steps, rng, progress)
+        with serial_blas():  # The products are small, and idle BLAS threads would spin.
+            exact = learn_model(bank, n_features, n_units, steps, rng, progress)
+            step = learn_network(exact, bank, n_patches, network_steps, rng, progress)
         return cls._of(step, "network")
 
     @property
