@@ -90,7 +90,7 @@ def restore(
         reduction=None if scale is None else Downsample(scale),
         mosaic=None if bayer is None else Bayer(bayer),
         mask=None if mask is None else read_mask(mask),
-        sigma=None if sigma == "auto" else GaussianNoise(sigma).sigma,
+        sigma=None if sigma == "auto" else float(GaussianNoise(sigma).sigma),
         jpeg=dejpeg,
         preset=preset,
         prior=open_prior(prior),

@@ -1,12 +1,13 @@
 """Between a user's array and the frames, with channels last, that the solver takes."""
 
-import operator
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from mixtura._checks import is_count
 
 _MANY_CHANNELS = 32
 
@@ -51,7 +52,7 @@ class Layout:
             )
         if channel_axis is None or len(shape) == 2:
             return cls(shape, None)
-        if not -len(shape) <= operator.index(channel_axis) < len(shape):
+        if not is_count(channel_axis, -len(shape), len(shape) - 1):
             raise ValueError(f"channel_axis={channel_axis} is not an axis of the shape {shape}")
         if channel_axis == -1 and len(shape) == 3 and shape[2] > max(_MANY_CHANNELS, 2 * shape[0]):
             warnings.warn(

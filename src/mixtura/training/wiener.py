@@ -1,7 +1,7 @@
 """The blend of the chosen Wiener filters, as an operation that PyTorch can differentiate."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -23,11 +23,19 @@ def blend_filters(teacher: Teacher, chosen: Tensor, sigmas: Tensor, *inputs: Ten
     return blend_in_blocks(teacher, chosen, sigmas, *inputs)
 
 
+class _Saved(Protocol):
+    """What the forward pass leaves on PyTorch's context for the backward one."""
+
+    arguments: tuple[np.ndarray, ...]
+    modes: np.ndarray
+    choices: tuple[int, ...]
+
+
 class _Compiled(torch.autograd.Function):
     """By the kernels, which on a CPU are several times faster than a chain of tensor operations."""
 
     @staticmethod
-    def forward(ctx: Any, teacher: Teacher, chosen: Tensor, *inputs: Tensor) -> Tensor:
+    def forward(ctx: _Saved, teacher: Teacher, chosen: Tensor, *inputs: Tensor) -> Tensor:
         arrays = (tensor.detach().contiguous().numpy() for tensor in inputs)
         sigmas, patches, shares, codes, spectra, modes, boost = arrays
         bank = replace(teacher.bank.tuned(spectra, modes), boost=boost)
@@ -36,7 +44,7 @@ class _Compiled(torch.autograd.Function):
         return torch.from_numpy(bank.apply(ctx.arguments)).sum(1)
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: _Saved, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         count, code_size, size = ctx.modes.shape
         by_choice = [torch.empty(*ctx.choices, *each) for each in ((size,), (code_size,), ())]
         by_component = [torch.zeros(count, *each, size) for each in ((), (code_size,), ())]

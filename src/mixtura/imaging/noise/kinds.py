@@ -4,7 +4,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy
@@ -34,9 +34,13 @@ class Noise(ABC):
         The standard deviation, on every built-in kind.
     """
 
-    sigma: Any
     #: Whether it is Gaussian, and the same whatever the scene.
     _is_steady = False
+
+    if TYPE_CHECKING:
+
+        @property
+        def sigma(self) -> float | np.ndarray: ...
 
     @abstractmethod
     def sample(self, clean: ArrayLike, random_state: Seed = None) -> np.ndarray:
@@ -105,7 +109,7 @@ def _deviation(value: ArrayLike) -> float | np.ndarray:
     return array
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, init=False, eq=False, repr=False)
 class GaussianNoise(Noise):
     """White Gaussian noise.
 
@@ -121,15 +125,15 @@ class GaussianNoise(Noise):
     2
     """
 
-    sigma: Any
+    sigma: float | np.ndarray
     _is_steady = True
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "sigma", _deviation(self.sigma))
+    def __init__(self, sigma: ArrayLike) -> None:
+        object.__setattr__(self, "sigma", _deviation(sigma))
 
     def __repr__(self) -> str:
         if np.ndim(self.sigma) > 1:
-            return f"GaussianNoise(sigma=<map of {self.sigma.shape}>)"
+            return f"GaussianNoise(sigma=<map of {np.shape(self.sigma)}>)"
         listed = ", ".join(f"{value:.4g}" for value in np.ravel(self.sigma))
         return f"GaussianNoise(sigma={f'[{listed}]' if np.ndim(self.sigma) else listed})"
 
@@ -148,7 +152,7 @@ class GaussianNoise(Noise):
         if own in ((), shape, shape[2:]):
             return self.sigma
         if own in (shape[:2], (*shape[:2], 1)):
-            return self.sigma.reshape(shape[:2] + (1,) * (len(shape) - 2))
+            return np.reshape(self.sigma, shape[:2] + (1,) * (len(shape) - 2))
         raise ValueError(
             f"sigma has the shape {own}, which is neither one value a channel nor one a pixel of "
             f"an image of shape {shape}"
@@ -158,13 +162,15 @@ class GaussianNoise(Noise):
         ndim = np.ndim(self._aligned(shape))
         if ndim == 0:
             return self
-        return GaussianNoise(self.sigma[index[2:] if ndim == 1 else index[: self.sigma.ndim]])
+        sigma = np.asarray(self.sigma)
+        return GaussianNoise(sigma[index[2:] if ndim == 1 else index[: sigma.ndim]])
 
     def _coloured(self, shape: tuple[int, ...]) -> "CorrelatedNoise | None":
-        if np.ndim(self.sigma) != 1 or self.sigma.max() <= _ALIKE * self.sigma.min():
+        sigma = np.asarray(self.sigma)
+        if sigma.ndim != 1 or sigma.max() <= _ALIKE * sigma.min():
             return None
         # Unequal channels are sources whose spectra are flat, and of different heights.
-        return CorrelatedNoise(math.sqrt(np.mean(self.sigma**2)), self.sigma.reshape(1, 1, -1))
+        return CorrelatedNoise(math.sqrt(np.mean(sigma**2)), sigma.reshape(1, 1, -1))
 
 
 @dataclass(frozen=True, repr=False)
@@ -259,8 +265,8 @@ class CorrelatedNoise(Noise):
     """
 
     sigma: float
-    kernel: Any
-    mixing: Any = None
+    kernel: np.ndarray
+    mixing: np.ndarray | None = None
     _is_steady = True
 
     def __post_init__(self) -> None:

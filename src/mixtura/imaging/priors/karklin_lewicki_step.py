@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,11 @@ from mixtura._parallel import ordered_map
 from mixtura.imaging.priors.filters import Choice
 from mixtura.imaging.priors.karklin_lewicki_model import CovarianceModel
 from mixtura.imaging.priors.patches import Patches, mean_free_basis
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Array = TypeVar("Array", np.ndarray, "Tensor")
 
 #: The noise of rounding to 8 bits. Without it, a flat patch's likelihood has no maximum.
 DITHER = 1 / (255 * 12**0.5)
@@ -36,12 +41,12 @@ def network_shapes(
     }
 
 
-def network(weights: Mapping[str, Any], x: Any, xp: ModuleType = np) -> Any:
+def network(weights: Mapping[str, Array], x: Array, xp: ModuleType = np) -> Array:
     """Codes for whitened patches: filters, squares, pools, logs, ReLUs and a linear output.
 
     `xp` is NumPy, or PyTorch in training. The patches' contrast is taken out, and fed in apart.
     """
-    variance = (x * x).mean(axis=1, keepdims=True) + 1e-12
+    variance = (x * x).mean(1)[:, None] + 1e-12
     pooled = (x @ weights["filters"]) ** 2 @ weights["pools"] ** 2 / variance
     logs = xp.concatenate([xp.log(pooled + 1e-4), xp.log(variance) / 2], axis=1)
     hidden = (logs @ weights["hidden"] + weights["hidden_bias"]).clip(min=0)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mixtura._checks import is_count
 from mixtura._kernels.patches.grid import AREA, SIDE
 from mixtura._kernels.vectors.product import PANEL
 from mixtura.imaging.priors.filters import FilterBank
@@ -55,7 +56,7 @@ class Design:
     views: int = 1  # Runs on shifted grids, whose results are averaged.
 
     def __post_init__(self) -> None:
-        if not all(type(value) is int and value > 0 for value in vars(self).values()):
+        if not all(map(is_count, vars(self).values())):
             raise ValueError(f"{self} must be made of positive integers")
         if max(self.stride, self.blended, self.views) > SIDE or self.width % PANEL:
             raise ValueError(f"{self} is not a schedule that can be run")
