@@ -160,10 +160,13 @@ def test_poisson_counts_keep_their_brightness(noise):
 @pytest.mark.parametrize("colour", [False, True])
 def test_correlated_noise_is_removed_better_than_as_white(colour):
     clean = photograph(128, 192, colour)
-    noisy = mx.CorrelatedNoise(0.06, mx.Blur.gaussian(0.8).psf).sample(clean, 0)
-    result = mx.denoise(noisy)
+    noise = mx.CorrelatedNoise(0.06, mx.Blur.gaussian(0.8).psf)
+    noisy = noise.sample(clean, 0)
+    result, as_white = mx.denoise(noisy), psnr(mx.denoise(noisy, 0.06), clean)
     assert result.mean() == pytest.approx(noisy.mean(), abs=0.002)
-    assert psnr(result, clean) > psnr(mx.denoise(noisy, 0.06), clean) + 0.5
+    assert psnr(mx.denoise(noisy, noise), clean) > as_white + 1.5
+    # The estimate takes some of this scene's foliage for noise, which costs a decibel.
+    assert psnr(result, clean) > as_white + 0.5
 
 
 @pytest.mark.parametrize(

@@ -173,6 +173,7 @@ def test_a_users_operator_needs_only_two_methods(gain):
     shade = Shade(gain * np.linspace(0.3, 1, 64))
     observed = with_noise(shade.apply(CLEAN + 100), 0.04 * gain)
     result = mx.restore(observed, shade, 0.04 * gain)
+    # The gain is 2.8 to 3.2 dB from one draw of the noise to another, so 3 would test the draw.
     assert psnr(result - 100, CLEAN) > psnr(observed / shade.gains - 100, CLEAN) + 2.5
 
 
