@@ -3,6 +3,8 @@
 Decoded pixels will not do, since they have been rounded, clipped and interpolated.
 """
 
+import functools
+import io
 import os
 import re
 import struct
@@ -10,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
 from mixtura._files import PathLike
 from mixtura._kernels.jpeg import PREDICTORS, decode_scan
@@ -91,6 +94,25 @@ def _lookup(counts: bytes, symbols: bytes) -> np.ndarray:
     return np.pad(entries, (0, (1 << 16) - len(entries)), constant_values=16 << 8)
 
 
+def _huffman_tables(body: bytes) -> Iterator[tuple[int, np.ndarray]]:
+    """The tables of a segment, each with its place: 0 to 3 for DC, and 4 to 7 for AC."""
+    while body:
+        end = 17 + sum(body[1:17])
+        yield 4 * (body[0] >> 4) + (body[0] & 3), _lookup(body[1:17], body[17:end])
+        body = body[end:]
+
+
+@functools.cache
+def _standard_tables() -> np.ndarray:
+    """The Huffman tables of annex K, which Motion-JPEG frames leave out and libjpeg writes."""
+    Image.new("RGB", (1, 1)).save(sample := io.BytesIO(), "JPEG", optimize=False)
+    bodies = (body for marker, body, _ in _segments(sample.getvalue()) if marker == _HUFFMAN)
+    tables = np.zeros((8, 1 << 16), np.uint16)
+    for place, table in _huffman_tables(b"".join(bodies)):
+        tables[place] = table
+    return tables
+
+
 @dataclass
 class _Plane:
     """A component while it is being decoded. `grid` numbers its blocks."""
@@ -105,7 +127,7 @@ class _Plane:
 class _Parser:
     def __init__(self) -> None:
         self.steps: dict[int, np.ndarray] = {}
-        self.tables = np.zeros((8, 1 << 16), np.uint16)
+        self.tables = _standard_tables().copy()
         self.planes: dict[int, _Plane] = {}
         self.interval = self.scans = 0
         self.is_jfif = False
@@ -118,6 +140,9 @@ class _Parser:
             self._frame(body, marker == _PROGRESSIVE)
         elif marker == _SCAN:
             self._scan(body, coded)
+        elif marker == _HUFFMAN:
+            for place, table in _huffman_tables(body):
+                self.tables[place] = table
         elif marker == _RESTARTS:
             (self.interval,) = struct.unpack(">H", body)
         elif marker == _JFIF and body.startswith(b"JFIF"):
@@ -128,10 +153,6 @@ class _Parser:
             steps = np.frombuffer(body, ">u2" if body[0] >> 4 else "u1", 64, 1)
             self.steps[body[0] & 15] = np.maximum(steps[_ZIGZAG], 1).reshape(8, 8).astype("f4")
             body = body[1 + steps.nbytes :]
-        while marker == _HUFFMAN and body:
-            end = 17 + sum(body[1:17])
-            self.tables[4 * (body[0] >> 4) + (body[0] & 3)] = _lookup(body[1:17], body[17:end])
-            body = body[end:]
 
     def _frame(self, body: bytes, progressive: bool) -> None:
         bits, height, width, count = struct.unpack_from(">BHHB", body)
@@ -180,9 +201,10 @@ class _Parser:
             interleaved = units.swapaxes(1, 2).reshape(-1, plane.down * plane.across)
             orders.append(interleaved if count > 1 else self._covering(plane).reshape(-1, 1))
             slots += [(index, tables >> 4 & 3, 4 + (tables & 3))] * orders[-1].shape[1]
-        used = {slot[1 if band[0] == 0 else 2] for slot in slots}
-        if not band[2] and not all(self.tables[table, 0] for table in used):
-            raise ValueError("it has no Huffman tables")
+        used = {slot[1] for slot in slots if band[0] == band[2] == 0}
+        used |= {slot[2] for slot in slots if band[1] > 0}
+        if not all(self.tables[table, 0] for table in used):
+            raise ValueError("one of its Huffman tables is missing")
         order = np.ascontiguousarray(np.hstack(orders))
         pieces = [piece.replace(b"\xff\0", b"\xff") for piece in _RESTART.split(coded)]
         interval = self.interval or len(order)
