@@ -5,11 +5,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from mixtura.cli._console import compile_notice, printable
+from mixtura.cli._flags import NonNegative
 
 _CREDIT = "photograph by danielbuechele, CC BY 2.0"
 
 
-def demo(output: Path = Path("mixtura-demo.png"), *, sigma: float = 25.0) -> None:
+def demo(output: Path = Path("mixtura-demo.png"), *, sigma: NonNegative = 25.0) -> None:
     """Add noise to a sample photograph, restore it, and write a before/after sheet.
 
     Parameters

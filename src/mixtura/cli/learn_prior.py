@@ -1,13 +1,16 @@
 """``mixtura learn-prior``."""
 
+import math
 import shlex
+import warnings
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from mixtura.cli._console import compile_notice, note, progress_bar
+from mixtura.cli._console import UsageError, compile_notice, note, progress_bar
 from mixtura.cli._counts import parse_counts
+from mixtura.cli._flags import Count, CountFromZero, Seed
 from mixtura.cli._output import check_output
 
 _MANY = Parameter(consume_multiple=True)
@@ -17,17 +20,17 @@ def learn_prior(
     *images: str,
     output: Annotated[Path, Parameter(alias="-o")],
     channels: Literal[1, 3] | None = None,
-    components: Annotated[int | None, Parameter(alias="-k")] = None,
+    components: Annotated[Count | None, Parameter(alias="-k")] = None,
     layers: str | None = None,
-    patches: int | None = None,
+    patches: Count | None = None,
     scales: Annotated[list[float] | None, _MANY] = None,
-    gate_steps: int | None = None,
-    tune_steps: int | None = None,
+    gate_steps: CountFromZero | None = None,
+    tune_steps: CountFromZero | None = None,
     presets: Annotated[list[Literal["fast", "balanced", "best"]] | None, _MANY] = None,
-    batch_size: int | None = None,
+    batch_size: Count | None = None,
     start: str | None = None,
     device: str | None = None,
-    seed: int | None = None,
+    seed: Seed | None = None,
 ) -> None:
     """Learn a prior for restoration from clean images.
 
@@ -65,17 +68,30 @@ def learn_prior(
     flags = {name: value for name, value in locals().items() if value is not None}
     del flags["images"]
     from mixtura.io.images.reader import find_images
-    from mixtura.training.learn import learn_prior
+    from mixtura.training.learn import _MAX_COMPONENTS, learn_prior
 
     if not images:
-        raise ValueError("name the images to learn from")
-    check_output(output, find_images(images))
+        raise UsageError("name the images to learn from")
+    widths = None if layers is None else parse_counts(layers, "--layers")
+    if (components or math.prod(widths or ())) > _MAX_COMPONENTS:
+        raise UsageError(f"a prior has at most {_MAX_COMPONENTS} components: lower --components")
+    if scales is not None and not all(0 < scale <= 1 for scale in scales):
+        raise UsageError("--scales must be above 0 and at most 1")
+    if start is not None and (components or layers):
+        raise UsageError("--start fixes --components and --layers: leave them out")
+    with warnings.catch_warnings(action="ignore"):  # Learning finds them again, and warns then.
+        check_output(output, find_images(images))
     renamed = {"components": "n_components", "patches": "n_patches", "seed": "random_state"}
     options = {renamed.get(name, name): value for name, value in flags.items() if name != "output"}
-    if layers is not None:
-        options["layers"] = parse_counts(layers, "--layers")
+    if widths is not None:
+        options["layers"] = widths
     with compile_notice(), progress_bar() as progress:
-        prior = learn_prior(images, progress=progress, **options)
+        try:
+            prior = learn_prior(images, progress=progress, **options)
+        except ValueError as error:
+            if "tune_steps" not in str(error):  # Only the prior tells whether it has its gates.
+                raise
+            raise UsageError("with --start, give --tune-steps: all else is learned") from error
     prior._history[-1]["command"] = _command(images, flags)
     prior.save(output)
     note(
@@ -83,7 +99,7 @@ def learn_prior(
     )
 
 
-def _command(images: tuple[str, ...], flags: dict[str, Any]) -> str:
+def _command(images: tuple[str, ...], flags: dict[str, object]) -> str:
     words = ["mixtura", "learn-prior", *images]
     for name, value in flags.items():
         values = value if isinstance(value, list) else [value]
