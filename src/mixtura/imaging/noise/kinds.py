@@ -411,8 +411,8 @@ class ClippedNoise(Noise):
         clean = mean.copy()
         for limit, sign in self._limits():
             inside = sign * (mean - limit)
-            near = inside < 3 * sigma
-            unit = np.maximum(sigma[near], np.finfo(float).tiny)
+            near = (inside < 3 * sigma) & (sigma > 0)
+            unit = sigma[near]
             shift = np.interp(inside[near] / unit, table.mean, table.clean - table.mean)
             clean[near] += sign * unit * shift
         return np.clip(clean, self.low, self.high, out=clean)
