@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import mixtura as mx
 from mixtura.imaging import recipe
-from mixtura.io.images import writer
+from mixtura.io.images import png
 from mixtura.io.images.reader import find_images, read_image
 
 CLEAN, COLOUR = photograph(), photograph(colour=True)
@@ -195,6 +195,74 @@ def test_a_mistake_is_one_line_and_writes_nothing(cli, arguments, cause):
     same(pixels("in.png"), NOISY)
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "restore in.png out.png --sigma -3",
+        "restore in.png out.png --scale 0",
+        "restore in.png out.png --blur disc:0",
+        "restore in.png out.png --bayer RGB",
+        "restore in.png out.png --sheet sheet.xyz",
+        "restore in.png done --format xyz",
+        "demo --sigma -1",
+        "learn-prior in.png -o prior --components 0",
+        "learn-prior in.png -o prior --components 9999",
+        "learn-prior in.png -o prior --patches 1.5",
+        "learn-prior in.png -o prior --start grey --tune-steps 0",
+        "learn-prior in.png -o prior --layers 0,2",
+        "learn-prior in.png -o prior --scales 2",
+        "learn-prior in.png -o prior --gate-steps -1",
+        "learn-prior in.png -o prior --batch-size 0",
+        "learn-prior in.png -o prior --seed -1",
+    ],
+)
+def test_a_wrong_value_names_its_flag_and_is_a_wrong_usage(cli, arguments):
+    result = cli(*arguments.split())
+    assert (result.status, os.listdir()) == (2, ["in.png"])
+    assert arguments.split()[-2] in result.err
+
+
+def test_raw_and_heic_files_in_a_folder_are_named(cli):
+    save("shots/a.png", NOISY)
+    for name in ("b.CR3", "c.heic"):
+        Path("shots", name).write_bytes(bytes(99))
+    result = cli("restore", "shots", "done", "--sigma", 0)
+    assert (result.status, os.listdir("done")) == (0, ["a.png"])
+    assert "skipped shots/b.CR3, shots/c.heic: raw and HEIC files are not read" in result.err
+    assert "HEIC files are not read" in cli("restore", "shots/c.heic", "out.png").err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_too_little_memory_is_not_called_damage():
+    blank = Image.new("RGB", (3000, 3000))
+    names = ["a.png", "a.jpg", "a.webp", "a.tif", "deep.png"]
+    for name in names[:4]:
+        blank.save(name, progressive=True, method=0, compression="tiff_adobe_deflate")
+    Path("deep.png").write_bytes(imagecodecs.png_encode(np.zeros((2000, 2000, 3), "u2"), level=1))
+    script = """if True:
+        import resource, sys, imagecodecs, PIL.Image, mixtura.io.images.tiff.reader
+        from mixtura.io.images.reader import read_image
+        PIL.Image.init(), imagecodecs.png_decode, imagecodecs.deflate_decode
+        for megabytes in (10, 45):
+            for name in sys.argv[1:]:
+                used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+                resource.setrlimit(resource.RLIMIT_AS, (used + (megabytes << 20), -1))
+                try:
+                    read_image(name)
+                except MemoryError:
+                    print(name)
+    """
+    said = subprocess.check_output([sys.executable, "-c", script, *names], text=True)
+    assert set(said.split()) == set(names)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_clipped_channel_without_noise_does_not_overflow():
+    image = np.where(np.eye(32, dtype=bool)[..., None], 119, 255).repeat(3, axis=2).astype("u1")
+    noise = mx.ClippedNoise(mx.GaussianNoise([70, 25, 0]), 119, 255)
+    assert mx.denoise(image, noise, preset="fast").min() >= 119
+
+
 def test_the_input_is_replaced_when_asked(cli):
     assert cli("restore", "in.png", "in.png", "--overwrite").status == 0
     same(pixels("in.png"), mx.denoise(NOISY))
@@ -208,12 +276,12 @@ def test_the_input_is_replaced_when_asked(cli):
     ],
 )
 def test_a_fault_while_writing_leaves_the_old_file(cli, monkeypatch, fault, message):
-    def write_half(file, page):
+    def write_half(file, *_):
         file.write(b"half")
         raise fault
 
     Path("out.png").write_text("old")
-    monkeypatch.setattr(writer, "write_png", write_half)
+    monkeypatch.setattr(png, "write_with_metadata", write_half)
     result = cli("restore", "in.png", "out.png", "--sigma", 20)
     assert result.status != 0
     assert message in result.err

@@ -2,11 +2,15 @@
 
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
 
 from mixtura._progress import Progress
-from mixtura.cli._console import compile_notice, describe, note, progress_bar
+from mixtura.cli._console import UsageError, compile_notice, describe, note, progress_bar
 
 if TYPE_CHECKING:
     from mixtura.imaging.recipe import Recipe
@@ -27,6 +31,7 @@ def restore(
     prior: Path | None = None,
     sheet: Path | None = None,
     format: str | None = None,
+    floats: Annotated[bool, Parameter(name="--float")] = False,
     overwrite: bool = False,
 ) -> int:
     """Restore images: mixtura restore IN... OUT.
@@ -60,6 +65,8 @@ def restore(
         Also write this picture of the first 12 images, before and after.
     format
         The suffix for the files in an output folder, such as png. By default each keeps its own.
+    floats
+        Write unrounded floats, in the image's own units, to a TIFF or FITS file.
     overwrite
         Allow an input to be replaced.
     """
@@ -69,33 +76,58 @@ def restore(
     from mixtura.imaging.priors.step import open_prior
     from mixtura.imaging.recipe import Recipe, read_mask
     from mixtura.io.images.batch import plan_outputs
+    from mixtura.io.images.reader import FORMATS
     from mixtura.io.images.writer import format_of
 
     if len(paths) < 2:
-        raise ValueError("give the image to restore and where to write it: mixtura restore IN OUT")
+        raise UsageError("give the image to restore and where to write it: mixtura restore IN OUT")
     if dejpeg and any(option is not None for option in (sigma, blur, mask, scale, bayer)):
-        raise ValueError("--dejpeg cannot be combined with another kind of damage")
+        raise UsageError("--dejpeg cannot be combined with another kind of damage")
     if sigma is None:
         sigma = 0.0 if (mask or scale or bayer) and not blur else "auto"
+    suffix = format and f".{format.lstrip('.')}"
+    if suffix is not None and suffix.lower() not in FORMATS:
+        known = ", ".join(sorted(name[1:] for name in FORMATS))
+        raise UsageError(f"--format must be one of {known}, not {format!r}")
+    with _blaming("--sigma"):
+        level = None if sigma == "auto" else float(GaussianNoise(sigma).sigma)
+    with _blaming("--scale"):
+        reduction = None if scale is None else Downsample(scale)
+    with _blaming("--bayer"):
+        mosaic = None if bayer is None else Bayer(bayer)
+    # What is wrong inside a file is bad input, and not a wrong option.
+    with nullcontext() if blur and os.path.exists(blur) else _blaming("--blur"):
+        psf = None if blur is None else Blur(blur)
     *inputs, output = paths
-    targets, errors = plan_outputs(inputs, output, format and f".{format.lstrip('.')}")
+    targets, errors = plan_outputs(inputs, output, suffix)
     if sheet:
-        format_of(sheet)
+        with _blaming("--sheet"):
+            format_of(sheet)
         if sheet.resolve() in {target.resolve() for target in targets.values()}:
-            raise ValueError(f"{sheet} cannot be both a result and the sheet")
+            raise UsageError(f"{sheet} cannot be both a result and the --sheet")
     if not overwrite:
         _spare([*targets, mask, prior, blur], [*targets.values(), sheet])
     recipe = Recipe(
-        blur=None if blur is None else Blur(blur),
-        reduction=None if scale is None else Downsample(scale),
-        mosaic=None if bayer is None else Bayer(bayer),
+        blur=psf,
+        reduction=reduction,
+        mosaic=mosaic,
         mask=None if mask is None else read_mask(mask),
-        sigma=None if sigma == "auto" else float(GaussianNoise(sigma).sigma),
+        sigma=level,
         jpeg=dejpeg,
         preset=preset,
         prior=open_prior(prior),
+        floats=floats,
     )
     return _run(recipe, targets, errors, output, sheet)
+
+
+@contextmanager
+def _blaming(flag: str) -> Iterator[None]:
+    """Report the library's complaint about a value as a wrong use of `flag`."""
+    try:
+        yield
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from error
 
 
 def _spare(inputs: list[Path | str | None], outputs: list[Path | None]) -> None:
@@ -135,7 +167,7 @@ def _run(
             drawn = rows if sheet and len(rows) < _MOST_SHEET_ROWS else None
             try:
                 _restore_file(recipe, source, target, target != output, name, drawn, progress)
-            except (MemoryError, OSError, ValueError) as error:
+            except (ImportError, MemoryError, OSError, ValueError) as error:
                 cause = describe(error)
                 note(f"error: {cause}" if str(source) in cause else f"error: {source}: {cause}")
                 failed += 1
@@ -155,11 +187,10 @@ def _restore_file(
     rows: "list[list[Panel]] | None",
     progress: Progress,
 ) -> None:
-    from mixtura.io.images.reader import read_image
     from mixtura.io.images.sheet import before_and_after
     from mixtura.io.images.writer import check_writable, write_image
 
-    image = read_image(source)
+    image = recipe.read(source)
     check_writable(target, image)
     if make_folders:
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -20,8 +20,10 @@ from mixtura.imaging.operators.sampling import Bayer, Downsample, Mask
 from mixtura.imaging.priors.passes import Prior
 from mixtura.imaging.solver.restore import frame_noise, missing_values, restore
 from mixtura.imaging.tasks import dejpeg
-from mixtura.io.images.page import ImageFile, Page
+from mixtura.io.images import gaps
+from mixtura.io.images.page import OPPONENT, ImageFile, Page
 from mixtura.io.images.reader import read_image
+from mixtura.io.images.thumbnails import redrawn
 
 
 def read_mask(path: Path) -> Mask:
@@ -50,6 +52,13 @@ class Recipe:
     jpeg: bool = False
     preset: str = "balanced"
     prior: Prior | None = None
+    #: Keep the result as floats, in the file's own units.
+    floats: bool = False
+
+    def read(self, path: Path) -> ImageFile:
+        """The file to restore, in the type that the result will have."""
+        image = read_image(path)
+        return image.in_floats() if self.floats else image
 
     def run(
         self, path: Path, image: ImageFile, tell: Callable[[str], None], progress: Progress
@@ -67,49 +76,65 @@ class Recipe:
             if self.sigma is None:
                 tell(f"page {number}: " * (len(image.pages) > 1) + f"estimated {noise!r}")
             pages.append(self._restore(page, noise, progress))
-        return replace(image, pages=tuple(pages))
+        if image.extensions:
+            tell(f"left the extensions {', '.join(image.extensions)} as they are")
+        cover = image.cover and self._restore(image.cover, self._noise(image.cover), progress)
+        return replace(image, pages=tuple(pages), cover=cover, attachments=redrawn(image, pages))
 
     def _operator(self) -> Operator:
         factors = [part for part in (self.mosaic, self.reduction, self.blur) if part is not None]
         return functools.reduce(ops.matmul, factors) if factors else Identity()
 
     def _noise(self, page: Page) -> Noise:
-        missing = missing_values(page.pixels, [self.mask] if self.mask else [])
+        observed = gaps.observed(page)
+        masks = [self.mask] if self.mask else []
+        masks += [Mask(observed.mask)] if np.ma.is_masked(observed) else []
+        missing = missing_values(observed.data, masks)
         # As in `restore`: with more threads BLAS sums in another order, and the estimate moves.
         with serial_blas():
-            return frame_noise(page.pixels, missing, self._operator(), self.sigma)
+            return frame_noise(observed.data, missing, self._operator(), self.sigma)
 
     def _compression_dominates(self, page: Page, noise: Noise) -> bool:
         """Whether a JPEG file with nothing said about it suffers more from that than from noise."""
         unexplained = (
             self.sigma is None and not self.mask and isinstance(self._operator(), Identity)
         )
-        if not (unexplained and "steps" in page.details):
+        if not unexplained or page.jpeg_steps is None:
             return False
         from mixtura.imaging.solver.terms.jpeg import jpeg_level
 
         level = math.sqrt(np.mean(noise._unclipped()._white_variance(page.pixels[::8, ::8])))
-        return level < jpeg_level(page.details["steps"])
+        return level < jpeg_level(page.jpeg_steps)
 
     def _dejpeg(
         self, path: Path, page: Page, tell: Callable[[str], None], progress: Progress
     ) -> Page:
         pixels = dejpeg(path, preset=self.preset, prior=self.prior, progress=progress)
         tell("removed JPEG artefacts")
-        return replace(page, pixels=pixels)
+        return replace(page, pixels=pixels.astype(page.pixels.dtype, copy=False))
 
     def _restore(self, page: Page, noise: Noise, progress: Progress) -> Page:
         operator = self.mask @ self._operator() if self.mask else self._operator()
+        # The colour prior knows only red, green and blue.
+        prior = self.prior or ("grey" if page.colour in OPPONENT else None)
         pixels = restore(
-            page.pixels, operator, noise, preset=self.preset, prior=self.prior, progress=progress
+            gaps.observed(page), operator, noise, preset=self.preset, prior=prior, progress=progress
         )
-        page = replace(page, pixels=self.blur.crop(pixels) if self.blur else pixels)
+        pixels = self.blur.crop(pixels) if self.blur else pixels
+        filled = self.mask._spread(page.pixels.shape) if self.mask else None
+        restored = replace(page, pixels=gaps.with_gaps(page, pixels, filled))
         if self.mosaic:
-            page = replace(page, colour="rgb", icc_profile=None, details={})
+            restored = replace(restored, colour="rgb", palette=None, icc_profile=None, tiff=None)
         if self.reduction:
             factor, alpha = self.reduction.factor, page.alpha
             if alpha is not None:
                 alpha = cast(self.reduction._rough_inverse(alpha), alpha.dtype)
             dpi = page.dpi and (page.dpi[0] * factor, page.dpi[1] * factor)
-            page = replace(page, alpha=alpha, dpi=dpi)
-        return page
+            restored = replace(restored, alpha=alpha, dpi=dpi)
+        if page.premultiplied and restored.alpha is not None and pixels.dtype.kind == "u":
+            # Colour may not rise above its alpha, or it would overflow where it is composited.
+            ceiling = gaps.nearest(restored.alpha, pixels.shape)
+            if pixels.shape == page.pixels.shape:
+                ceiling = np.maximum(ceiling, page.pixels)
+            restored = replace(restored, pixels=np.minimum(restored.pixels, ceiling))
+        return restored

@@ -17,9 +17,6 @@ def plan_outputs(
     One file goes to `output`, unless that is a folder. Otherwise each file keeps, inside `output`,
     its path below the folder or glob that found it, with `suffix` if one is given.
     """
-    if suffix is not None and suffix.lower() not in FORMATS:
-        known = ", ".join(sorted(name[1:] for name in FORMATS))
-        raise ValueError(f"the format must be one of {known}, not {suffix[1:]!r}")
     single = len(inputs) == 1 and _root(inputs[0]) is None
     named_as_file = output.exists() or output.suffix.lower() in FORMATS or (single and not suffix)
     if named_as_file and not output.is_dir():

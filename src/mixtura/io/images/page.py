@@ -1,18 +1,28 @@
 """An image as pixels plus the metadata that must survive a round trip."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
+
+if TYPE_CHECKING:
+    from mixtura.io.images.tiff.details import Details
 
 #: The largest page that is read. Pillow refuses a little more than this.
 MAX_PIXELS = 170_000_000
 #: The most values, over all pages and channels, that are read from one file.
 MAX_VALUES = 2_000_000_000
 
-#: "negative" is grey with white at zero, and "other" is any other set of channels.
-Colour = Literal["grey", "negative", "rgb", "cmyk", "other"]
+#: "negative" is grey with white at zero, "tinted" is intensities that a palette shows in colour,
+#: and "other" is any other set of channels.
+Colour = Literal["grey", "negative", "tinted", "rgb", "cmyk", "lab", "ycbcr", "other"]
+#: Lightness and two colour differences.
+OPPONENT = ("lab", "ycbcr")
+
+#: The palette that shows each value as itself.
+GREYS = np.repeat(np.arange(256, dtype=np.uint8)[:, None], 3, axis=1)
 
 # For each EXIF orientation, the way from stored to upright: (transpose, row step, column step).
 _TURNS = {
@@ -53,9 +63,8 @@ def check_size(height: int, width: int, values: int = 0) -> None:
 class Page:
     """One picture of a file.
 
-    `pixels` is upright, (H, W) or (H, W, C), in the file's own type and without alpha. A palette
-    is expanded, and fewer than 8 bits are stretched to 8. `details` holds what only the page's own
-    format understands.
+    `pixels` is upright, (H, W) or (H, W, C), in the file's own type and without alpha. Indices
+    into a palette are replaced by its greys or colours, and fewer than 8 bits are stretched to 8.
     """
 
     pixels: np.ndarray
@@ -63,22 +72,76 @@ class Page:
     alpha: np.ndarray | None = None
     orientation: int = 1
     bilevel: bool = False
+    #: How many bits of the type are used, if not all.
+    bits: int | None = None
+    #: Whether `pixels` have been multiplied by `alpha`.
+    premultiplied: bool = False
+    #: uint8 (256, 3): how a grey or tinted page that came with a palette is shown.
+    palette: np.ndarray | None = None
+    #: The value, which may be NaN, that marks where nothing was measured.
+    nodata: float | None = None
     icc_profile: bytes | None = None
     exif: bytes | None = None
     xmp: bytes | None = None
     dpi: tuple[float, float] | None = None
-    details: Mapping[str, Any] = field(default_factory=dict)
+    #: A frame's time on the screen, in milliseconds.
+    duration: float = 100
+    #: The quantisation table of a JPEG's first channel.
+    jpeg_steps: np.ndarray | None = None
+    png_chunks: tuple[tuple[bytes, bytes], ...] = ()
+    tiff: "Details | None" = None
+
+    def unmeasured(self) -> np.ndarray:
+        """Where `pixels` hold the no-data value."""
+        if self.nodata is None:
+            return np.broadcast_to(False, self.pixels.shape)
+        return np.isnan(self.pixels) if np.isnan(self.nodata) else self.pixels == self.nodata
+
+    def plain(self) -> "Page":
+        """The same picture as most formats hold it: straight alpha, and white at the type's top."""
+        if self.pixels.dtype.kind != "u":
+            return self
+        pixels, alpha, dtype = self.pixels, self.alpha, self.pixels.dtype
+        top = 2 ** (self.bits or 8 * dtype.itemsize) - 1
+        if self.premultiplied and alpha is not None:
+            cover = alpha if pixels.ndim == 2 else alpha[..., None]
+            divided = np.where(cover, pixels * float(top) // np.maximum(cover, 1), 0)
+            pixels = divided.clip(0, top).astype(dtype)
+        if self.bits:
+            pixels = stretch(pixels, top, dtype)
+            alpha = None if alpha is None else stretch(alpha, top, dtype)
+        page = replace(self, pixels=pixels, alpha=alpha, bits=None, premultiplied=False)
+        return replace(page, pixels=~pixels, colour="grey") if self.colour == "negative" else page
+
+    def in_floats(self) -> "Page":
+        """The same values as floats, in the narrowest type that holds them all."""
+        if self.colour in OPPONENT and self.pixels.dtype.kind != "f":
+            raise ValueError("CIELab and YCbCr cannot be written as floats")
+        dtype = np.promote_types(self.pixels.dtype, np.float32)
+        return replace(
+            self,
+            pixels=self.pixels.astype(dtype, copy=False),
+            alpha=None if self.alpha is None else self.alpha.astype(dtype),
+            colour="grey" if self.colour == "tinted" else self.colour,
+            bilevel=False,
+            bits=None,
+            palette=None,
+        )
 
     def value_range(self) -> tuple[float, float]:
         """The values to show as black and white: the type's, unless it has no useful ones."""
         if self.pixels.dtype == np.uint8:
             return 0.0, 255.0
-        finite = self.pixels[np.isfinite(self.pixels)]
+        finite = self.pixels[np.isfinite(self.pixels) & ~self.unmeasured()]
         low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
         return low, high if high > low else low + 1.0
 
     def rgb(self, value_range: tuple[float, float] | None = None) -> np.ndarray:
         """A rendering for the eye, as uint8 of shape (H, W, 3). It ignores alpha and profile."""
+        if self.palette is not None:
+            return self.palette[self.pixels]
+        if self.premultiplied and self.pixels.dtype == np.uint8:
+            return self.plain().rgb()
         shown = self.pixels.reshape(*self.pixels.shape[:2], -1)
         if shown.dtype != np.uint8:
             low, high = value_range or self.value_range()
@@ -88,7 +151,8 @@ class Page:
             shown = 255 - shown
         if self.colour == "cmyk":
             shown = (shown[..., :3] * shown[..., 3:4].astype(np.uint16) // 255).astype(np.uint8)
-        return np.ascontiguousarray(shown[..., :3] if shown.shape[2] > 2 else shown[..., [0, 0, 0]])
+        coloured = shown.shape[2] > 2 and self.colour not in OPPONENT
+        return np.ascontiguousarray(shown[..., :3] if coloured else shown[..., [0, 0, 0]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,11 +161,41 @@ class ImageFile:
 
     pages: tuple[Page, ...]
     format: str
+    #: What an animated PNG shows where animation is not understood, if that is not a frame.
+    cover: Page | None = None
+    #: A TIFF's thumbnails and masks, by their place among its pictures.
+    attachments: Mapping[int, Page] = field(default_factory=dict)
+    #: How often an animation plays. 0 is for ever, and None is a GIF's way to say once.
+    loop: int | None = None
+    #: A FITS file as it was read, for its headers and its other extensions.
+    fits: bytes | None = None
+    #: The names of its further images, which are not among the pages.
+    extensions: tuple[str, ...] = ()
+    #: Whether a FITS file that scaled its values into integers is to hold floats.
+    floats: bool = False
+    #: Names for what the file holds and no output will.
+    left_out: tuple[str, ...] = ()
 
     @property
     def pixels(self) -> np.ndarray:
         """The first page's pixels."""
         return self.pages[0].pixels
+
+    def in_floats(self) -> "ImageFile":
+        """The same file with pages that keep a result unrounded."""
+        attachments = {
+            place: page if page.tiff and page.tiff.is_mask else page.in_floats()
+            for place, page in self.attachments.items()
+        }
+        pages = tuple(page.in_floats() for page in self.pages)
+        return replace(self, pages=pages, attachments=attachments, floats=True)
+
+
+def stretch(values: np.ndarray, top: int, dtype: DTypeLike) -> np.ndarray:
+    """Values from 0 to `top`, on the whole range of an unsigned type."""
+    return np.rint(values.clip(0, top) * ((256 ** np.dtype(dtype).itemsize - 1) / top)).astype(
+        dtype
+    )
 
 
 def split_channels(
@@ -113,10 +207,10 @@ def split_channels(
     return (pixels[..., 0] if pixels.shape[2] == 1 else pixels), alpha
 
 
-def join_channels(page: Page, orientation: int) -> np.ndarray:
+def join_channels(page: Page) -> np.ndarray:
     """The array to encode: the inverse of `split_channels`."""
     joined = page.pixels if page.alpha is None else np.dstack([page.pixels, page.alpha])
-    return np.ascontiguousarray(to_stored(joined, orientation))
+    return np.ascontiguousarray(to_stored(joined, page.orientation))
 
 
 def is_bilevel(page: Page) -> bool:

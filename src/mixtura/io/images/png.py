@@ -1,6 +1,5 @@
 """The parts of PNG that Pillow loses: 16-bit colour, and the chunks that describe the pixels."""
 
-import io
 import struct
 import zlib
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
-from mixtura.io.images.page import Page, is_bilevel, join_channels
+from mixtura.io.images.page import Page
 
 _SIGNATURE_BYTES = 8
 _HEADER_END = 33
@@ -31,16 +30,20 @@ def _chunk(kind: bytes, body: bytes) -> bytes:
     return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
 
 
-def kept_chunks(data: bytes) -> list[tuple[bytes, bytes]]:
+def kept_chunks(data: bytes) -> tuple[tuple[bytes, bytes], ...]:
     """The colour-space and text chunks of a file, other than XMP."""
     found = [(kind, body) for kind, body in _chunks(data) if kind in _KEPT_CHUNKS]
-    return [(kind, body) for kind, body in found if not body.startswith(_XMP_PREFIX[:18])]
+    return tuple((kind, body) for kind, body in found if not body.startswith(_XMP_PREFIX[:18]))
+
+
+def loses_depth(data: bytes, image: Image.Image) -> bool:
+    """Whether Pillow would cut the file to 8 bits."""
+    return data[_BIT_DEPTH] == 16 and (image.mode != "I;16" or "transparency" in image.info)
 
 
 def needs_libpng(data: bytes, image: Image.Image) -> bool:
     """Whether Pillow would cut the file's depth, or misread its transparent value."""
-    keyed = "transparency" in image.info and image.mode != "P"
-    return keyed or (data[_BIT_DEPTH] == 16 and image.mode != "I;16")
+    return loses_depth(data, image) or ("transparency" in image.info and image.mode != "P")
 
 
 def decode_png(data: bytes) -> np.ndarray:
@@ -50,19 +53,16 @@ def decode_png(data: bytes) -> np.ndarray:
     return imagecodecs.png_decode(data)
 
 
-def write_png(file: BinaryIO, page: Page) -> None:
-    """Write one page of uint8 or uint16 with its metadata."""
-    stored = join_channels(page, page.orientation)
-    if stored.dtype == np.uint16 and stored.ndim == 3:
-        import imagecodecs
+def encode_png(stored: np.ndarray) -> bytes:
+    """A PNG of any depth and channels, without metadata."""
+    import imagecodecs
 
-        data = imagecodecs.png_encode(stored, level=3)
-    else:
-        buffer = io.BytesIO()
-        image = Image.fromarray(stored > 0 if is_bilevel(page) else stored)
-        image.save(buffer, "PNG", compress_level=3)
-        data = buffer.getvalue()
-    chunks = list(page.details.get("chunks", ()))
+    return imagecodecs.png_encode(stored, level=3)
+
+
+def write_with_metadata(file: BinaryIO, data: bytes, page: Page) -> None:
+    """Write the bare PNG `data` with the chunks that describe `page`."""
+    chunks = list(page.png_chunks)
     if page.icc_profile:
         chunks.append((b"iCCP", b"ICC profile\0\0" + zlib.compress(page.icc_profile)))
     if page.exif:

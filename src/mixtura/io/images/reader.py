@@ -3,71 +3,91 @@
 import glob
 import io
 import logging
-import math
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from mixtura._files import PathLike
-from mixtura.io.images import png as image_png
-from mixtura.io.images.page import MAX_PIXELS, Colour, ImageFile, Page, check_size, split_channels
+from mixtura.io.images.page import MAX_PIXELS, ImageFile
+from mixtura.io.images.pillow import read_with_pillow
 
 #: The format of each suffix that is read and written.
 FORMATS = {
     **dict.fromkeys((".jpg", ".jpeg", ".jpe", ".jfif"), "JPEG"),
     **dict.fromkeys((".tif", ".tiff"), "TIFF"),
     **dict.fromkeys((".pbm", ".pgm", ".ppm", ".pnm"), "PPM"),
+    **dict.fromkeys((".fits", ".fit", ".fts"), "FITS"),
     ".png": "PNG",
     ".bmp": "BMP",
     ".gif": "GIF",
     ".webp": "WEBP",
 }
+_RAW = "3fr arw cr2 cr3 crw dcr dng erf iiq kdc mos mrw nef nrw orf pef raf raw rw2 rwl sr2 srw x3f"
+# Kinds of picture that are not read, and that a user would miss.
+_UNREAD = {
+    **{f".{suffix}": "raw" for suffix in _RAW.split()},
+    **dict.fromkeys((".heic", ".heif", ".hif"), "HEIC"),
+    **dict.fromkeys((".jp2", ".j2k"), "JPEG 2000"),
+    ".avif": "AVIF",
+    ".dcm": "DICOM",
+    ".exr": "OpenEXR",
+    ".jxl": "JPEG XL",
+    ".psd": "Photoshop",
+}
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-# Pillow reads many more, some of them by running other programs.
-_PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP")
-_COLOURS: dict[int, Colour] = {2: "grey", 3: "rgb"}
+_FITS_SIGNATURE = b"SIMPLE  ="
 
 
 def find_images(paths: PathLike | Iterable[PathLike]) -> list[Path]:
     """The image files that `paths` name, in order and each once.
 
     A file is taken whatever its name. A folder gives the images in and below it, and a glob those
-    that match, sorted by name and without hidden files. A path that gives none is an error.
+    that match, sorted by name and without hidden files. A path that gives none is an error, and
+    raw, HEIC and other pictures that are not read get a warning.
     """
     found: dict[Path, None] = {}
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         if path.is_dir():
-            files = _images_below(path)
-            if not files:
-                raise ValueError(f"the folder {path} holds no images")
+            files = _images_among(_files_below(path), f"the folder {path} holds no images")
         elif path.exists() or not glob.has_magic(str(path)):
             path.stat()
             files = [path]
         else:
-            matches = sorted(map(Path, glob.glob(str(path), recursive=True)))
-            files = [match for match in matches if _is_image(match)]
-            if not files:
-                raise ValueError(f"no image matches {path}")
+            matches = map(Path, glob.glob(str(path), recursive=True))
+            files = _images_among(matches, f"no image matches {path}")
         found.update(dict.fromkeys(files))
     return list(found)
 
 
-def _is_image(path: Path) -> bool:
-    return path.suffix.lower() in FORMATS and not path.name.startswith(".") and not path.is_dir()
-
-
-def _images_below(folder: Path) -> list[Path]:
-    files: list[Path] = []
+def _files_below(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        files.extend(filter(_is_image, (Path(parent, name) for name in names)))
-    return sorted(files)
+        yield from (Path(parent, name) for name in names)
+
+
+def _images_among(paths: Iterable[Path], complaint: str) -> list[Path]:
+    files = sorted(path for path in paths if not path.name.startswith(".") and not path.is_dir())
+    images = [path for path in files if path.suffix.lower() in FORMATS]
+    if unread := [path for path in files if path.suffix.lower() in _UNREAD]:
+        kinds = " and ".join(dict.fromkeys(_UNREAD[path.suffix.lower()] for path in unread))
+        names = ", ".join(map(str, unread[:3])) + f" and {len(unread) - 3} more" * (len(unread) > 3)
+        skipped = f"skipped {names}: {_not_read(kinds)}"
+        if not images:
+            raise ValueError(f"{complaint}; {skipped}")
+        warnings.warn(skipped, stacklevel=1)
+    if not images:
+        raise ValueError(complaint)
+    return images
+
+
+def _not_read(kinds: str) -> str:
+    return f"{kinds} files are not read, so convert them to TIFF or PNG first"
 
 
 def read_image(source: PathLike | bytes) -> ImageFile:
@@ -79,13 +99,17 @@ def read_image(source: PathLike | bytes) -> ImageFile:
         If the file is not an image, is damaged, or is too large.
     """
     with open_source(source) as file, decoding(source):
-        is_tiff = file.read(4) in _TIFF_SIGNATURES
+        start = file.read(len(_FITS_SIGNATURE))
         file.seek(0)
-        if is_tiff:
-            from mixtura.io.images.tiff import read_tiff
+        if start.startswith(_TIFF_SIGNATURES):
+            from mixtura.io.images.tiff.reader import read_tiff
 
-            return ImageFile(tuple(read_tiff(file)), "TIFF")
-        return _read_with_pillow(file)
+            return read_tiff(file)
+        if start == _FITS_SIGNATURE:
+            from mixtura.io.images.fits import read_fits
+
+            return read_fits(file.read())
+        return read_with_pillow(file)
 
 
 def open_source(source: PathLike | bytes) -> BinaryIO:
@@ -111,84 +135,16 @@ def decoding(source: PathLike | bytes) -> Iterator[None]:
     try:
         yield
     except UnidentifiedImageError as error:
-        kinds = "PNG, JPEG, TIFF, WebP, BMP, GIF or PNM"
+        if kind := _UNREAD.get(Path(name).suffix.lower()):
+            raise ValueError(f"cannot read {name}: {_not_read(kind)}") from error
+        kinds = "PNG, JPEG, TIFF, WebP, BMP, GIF, PNM or FITS"
         raise ValueError(f"cannot read {name}: it is damaged, or not a {kinds} image") from error
     except Image.DecompressionBombError as error:
         raise ValueError(f"cannot read {name}: it is over {MAX_PIXELS:,} pixels") from error
     except (ImportError, MemoryError):
         raise
     except Exception as error:  # Decoders fail on damaged files in every possible way.
-        raise ValueError(f"cannot read {name}: {error or 'it is damaged'}") from error
+        raise ValueError(f"cannot read {name}: {str(error) or 'it is damaged'}") from error
     finally:
         for logger in loggers:
             logger.removeHandler(silencer)
-
-
-def _read_with_pillow(file: BinaryIO) -> ImageFile:
-    image = Image.open(file, formats=_PILLOW_FORMATS)
-    # The further pictures in a camera's JPEG are previews and depth maps, not pages.
-    kind = "JPEG" if image.format == "MPO" else str(image.format)
-    count = 1 if kind == "JPEG" else getattr(image, "n_frames", 1)
-    check_size(image.height, image.width, count * image.height * image.width * 3)
-    data = b""
-    if kind in ("PNG", "PPM"):
-        position = file.tell()
-        file.seek(0)
-        data = file.read()
-        file.seek(position)
-    pages = []
-    for index in range(count):
-        image.seek(index)
-        stored = _deep_pixels(image, data) if count == 1 else None
-        pages.append(_page(image, _pixels(image) if stored is None else stored, data))
-    return ImageFile(tuple(pages), kind)
-
-
-def _deep_pixels(image: Any, data: bytes) -> np.ndarray | None:
-    """The pixels of a file that Pillow would not decode faithfully."""
-    if image.format == "PNG" and image_png.needs_libpng(data, image):
-        return image_png.decode_png(data)
-    if image.format == "PPM" and image.mode == "RGB":
-        decoder, _, offset, arguments = image.tile[0]
-        if decoder == "ppm" and isinstance(arguments, tuple) and arguments[-1] > 255:
-            values = np.frombuffer(data, ">u2", image.height * image.width * 3, offset)
-            stretched = np.rint(values * np.float32(65535 / arguments[-1])).clip(0, 65535)
-            return stretched.astype(np.uint16).reshape(image.height, image.width, 3)
-    return None
-
-
-def _pixels(image: Image.Image) -> np.ndarray:
-    if image.mode == "1":
-        return np.asarray(image.convert("L"))
-    if image.mode in ("P", "PA"):
-        return np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
-    pixels = np.asarray(image)
-    return pixels.astype(np.uint16) if image.mode.startswith("I") else pixels
-
-
-def _page(image: Image.Image, stored: np.ndarray, data: bytes) -> Page:
-    stated = image.getexif().get(ExifTags.Base.Orientation, 1)
-    orientation = int(stated) if stated in range(1, 9) else 1
-    cmyk = image.mode == "CMYK"
-    has_alpha = not cmyk and stored.ndim == 3 and stored.shape[2] in (2, 4)
-    pixels, alpha = split_channels(stored, has_alpha, orientation)
-    info = image.info
-    details: dict[str, Any] = {key: info[key] for key in ("duration", "loop") if key in info}
-    if image.format == "PNG":
-        details["chunks"] = image_png.kept_chunks(data)
-    if tables := getattr(image, "quantization", None):
-        details["steps"] = np.reshape(tables[min(tables)], (8, 8))
-    across, down = map(float, info.get("dpi", (0, 0)))
-    xmp = info.get("xmp")
-    return Page(
-        pixels,
-        "cmyk" if cmyk else _COLOURS[pixels.ndim],
-        alpha,
-        orientation,
-        bilevel=image.mode == "1",
-        icc_profile=info.get("icc_profile"),
-        exif=info.get("exif"),
-        xmp=xmp.encode() if isinstance(xmp, str) else xmp,
-        dpi=(across, down) if 0 < across < math.inf and 0 < down < math.inf else None,
-        details=details,
-    )

@@ -25,7 +25,8 @@ def before_and_after(name: str, before: Page, after: Page) -> list[Panel]:
     for label, page in (("before", before), ("after", after)):
         own_height, own_width = page.pixels.shape[:2]
         middle = page.pixels[np.ix_(rows * own_height // height, columns * own_width // width)]
-        panels.append((f"{label}: {name}", Page(middle, page.colour)))
+        shown = Page(middle, page.colour, palette=page.palette, nodata=page.nodata)
+        panels.append((f"{label}: {name}", shown))
     value_range = panels[1][1].value_range()
     return [(caption, page.rgb(value_range)) for caption, page in panels]
 

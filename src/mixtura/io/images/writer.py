@@ -1,25 +1,33 @@
 """Writing image files. A format that would lose depth, alpha or pages is refused."""
 
+import io
+import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image
 
+from mixtura._extras import require
 from mixtura._files import PathLike, atomic_write
+from mixtura.io.images import png
 from mixtura.io.images.page import ImageFile, Page, is_bilevel, join_channels
-from mixtura.io.images.png import write_png
 from mixtura.io.images.reader import FORMATS
 
 _WITH_METADATA = ("JPEG", "PNG", "WEBP")
 _WITH_ALPHA = ("PNG", "WEBP", "GIF")
+_WITH_PALETTE = ("PNG", "BMP", "GIF")
 _ANIMATED = ("PNG", "WEBP", "GIF")
 _LONGEST_SIDE = {"JPEG": 65500, "WEBP": 16383, "GIF": 65535}
-_OPTIONS: dict[str, dict[str, Any]] = {
+_CHANNELS = {"cmyk": "CMYK", "lab": "CIELab", "ycbcr": "YCbCr", "other": "this image's channels"}
+_ALSO_HELD_BY = {"cmyk": "JPEG", "other": "FITS"}
+_OPTIONS: dict[str, dict[str, object]] = {
     "JPEG": {"quality": 97, "subsampling": 0},
+    "PNG": {"compress_level": 3},
     "WEBP": {"lossless": True, "exact": True},
 }
+_CLEAR = 255
 
 
 def format_of(path: PathLike) -> str:
@@ -33,52 +41,111 @@ def format_of(path: PathLike) -> str:
 def check_writable(path: PathLike, image: ImageFile) -> None:
     """Raise a ValueError if the format that `path` asks for cannot hold `image`."""
     kind = format_of(path)
-    if kind == "TIFF":
-        return
-    if len(image.pages) > 1 and not (kind in _ANIMATED and image.format in _ANIMATED):
-        raise ValueError(f"{path} cannot hold {len(image.pages)} pages: write a .tif")
-    for page in image.pages:
-        if loss := _loss(page, kind):
-            better = ".tif" if _loss(page, "PNG") else ".png or a .tif"
-            raise ValueError(f"{path} cannot hold {loss}: write a {better}")
+    if kind == "FITS":
+        require("astropy", extra="fits", purpose="A FITS file")
+    if loss := _loss(image, kind):
+        better = ".tif" if _loss(image, "PNG") else ".png or a .tif"
+        raise ValueError(f"{path} cannot hold {loss}: write a {better}")
 
 
-def _loss(page: Page, kind: str) -> str | None:
-    dtype = page.pixels.dtype
-    if dtype != np.uint8 and not (dtype == np.uint16 and kind in ("PNG", "PPM")):
-        return f"{dtype} pixels"
-    if page.colour == "other" or (page.colour == "cmyk" and kind != "JPEG"):
-        return "CMYK" if page.colour == "cmyk" else "this image's channels"
-    if page.alpha is not None and kind not in _WITH_ALPHA:
-        return "transparency"
-    if max(page.pixels.shape[:2]) > _LONGEST_SIDE.get(kind, 2**31):
-        return f"a side of over {_LONGEST_SIDE[kind]:,} pixels"
+def _loss(image: ImageFile, kind: str) -> str | None:
+    """What of `image` a format cannot hold, if anything."""
+    if kind == "TIFF" or kind == image.format == "FITS":
+        return None
+    pages = image.pages
+    if len(pages) > 1:
+        alike = len({(page.pixels.shape, page.pixels.dtype) for page in pages}) == 1
+        animation = kind in _ANIMATED and image.format in _ANIMATED
+        if not (alike if kind == "FITS" else animation):
+            return f"{len(pages)} pages"
+    if any(page.tiff and page.tiff.is_mask for page in image.attachments.values()):
+        return "a transparency mask"
+    is_still = len(pages) == 1 and image.cover is None
+    for page in pages:
+        dtype, alpha = page.pixels.dtype, page.alpha
+        deep = dtype == np.uint16 and kind in ("PNG", "PPM") and is_still
+        if not (dtype == np.uint8 or deep or kind == "FITS"):
+            return f"{dtype} pixels" if is_still else f"{dtype} frames"
+        if page.colour in _CHANNELS and _ALSO_HELD_BY.get(page.colour) != kind:
+            return _CHANNELS[page.colour]
+        if alpha is not None and kind not in _WITH_ALPHA:
+            return "transparency"
+        # In what came from a GIF, only resampling can have graded it.
+        if alpha is not None and kind == "GIF" != image.format and (alpha % 255).any():
+            return "partial transparency"
+        if max(page.pixels.shape[:2]) > _LONGEST_SIDE.get(kind, 2**31):
+            return f"a side of over {_LONGEST_SIDE[kind]:,} pixels"
     return None
 
 
 def write_image(path: PathLike, image: ImageFile) -> None:
-    """Write `image` whole or not at all, in the format that the name asks for."""
+    """Write `image` whole or not at all, in the format that the name asks for.
+
+    A warning names whatever else the source held that the new file does not.
+    """
     check_writable(path, image)
-    kind = format_of(path)
+    kind, left_out = format_of(path), list(image.left_out)
     with atomic_write(path) as file:
         if kind == "TIFF":
-            from mixtura.io.images.tiff import write_tiff
+            from mixtura.io.images.tiff.writer import write_tiff
 
-            write_tiff(file, image.pages)
-            return
-        pages = [_adapted(page, kind) for page in image.pages]
-        if kind == "PNG" and len(pages) == 1:
-            write_png(file, pages[0])
-        elif kind == "PPM" and pages[0].pixels.dtype == np.uint16:
-            _write_deep_pnm(file, pages[0].pixels)
+            left_out += write_tiff(file, image, Path(path).name)
+        elif kind == "FITS":
+            from mixtura.io.images.fits import write_fits
+
+            left_out += write_fits(file, image)
         else:
-            _write_with_pillow(file, pages, kind)
+            _write_picture(file, image, kind)
+    if left_out := left_out + _not_carried(image, kind):
+        names = " and ".join(dict.fromkeys(left_out))
+        warnings.warn(f"{path} is written without the input's {names}", stacklevel=2)
+
+
+def _not_carried(image: ImageFile, kind: str) -> list[str]:
+    """Names for what only the source's own format holds."""
+    first = image.pages[0]
+    lost = {
+        "FITS header": image.format == "FITS" != kind,
+        "further extensions": bool(image.extensions) and kind != "FITS",
+        "default image": image.cover is not None and kind != "PNG",
+        "GeoTIFF tags": first.tiff is not None and first.tiff.is_georeferenced and kind != "TIFF",
+        "no-data value": kind not in ("TIFF", "FITS") and first.nodata is not None,
+    }
+    return [name for name, is_lost in lost.items() if is_lost]
+
+
+def _write_picture(file: BinaryIO, image: ImageFile, kind: str) -> None:
+    cover = [image.cover] if image.cover and kind == "PNG" else []
+    pages = [_adapted(page, kind) for page in (*cover, *image.pages)]
+    first, options = pages[0], dict(_OPTIONS.get(kind, {}))
+    if len(pages) > 1:
+        options["duration"] = [page.duration for page in image.pages]
+        options["default_image"] = bool(cover)
+        if image.loop is not None or kind != "GIF":
+            options["loop"] = 1 if image.loop is None else image.loop
+        if kind == "GIF" and any(page.alpha is not None for page in pages):
+            options["disposal"] = 2  # Or the last frame would show through the next one.
+    if kind == "PNG":
+        if first.pixels.dtype == np.uint16:
+            data = png.encode_png(join_channels(first))
+        else:
+            _save(buffer := io.BytesIO(), pages, kind, options)
+            data = buffer.getvalue()
+        png.write_with_metadata(file, data, first)
+    elif first.pixels.dtype == np.uint16:
+        _write_deep_pnm(file, first.pixels)
+    else:
+        names = ("icc_profile", "exif", "xmp", "dpi") if kind in _WITH_METADATA else ("dpi",)
+        options |= {name: value for name in names if (value := getattr(first, name))}
+        _save(file, pages, kind, options)
 
 
 def _adapted(page: Page, kind: str) -> Page:
-    """`page` with black at zero, and its orientation in EXIF or else in its pixels."""
-    if page.colour == "negative":
-        page = replace(page, pixels=~page.pixels, colour="grey")
+    """`page` in the terms of a format, with its orientation in EXIF or else in its pixels."""
+    page = page.plain()
+    if kind not in _WITH_PALETTE or page.alpha is not None:
+        page = replace(page, pixels=page.rgb(), colour="rgb") if page.colour == "tinted" else page
+        page = replace(page, palette=None)
     if kind not in _WITH_METADATA:
         return replace(page, orientation=1)
     if page.orientation != 1 and not page.exif:
@@ -94,21 +161,28 @@ def _write_deep_pnm(file: BinaryIO, pixels: np.ndarray) -> None:
     file.write(pixels.astype(">u2").tobytes())
 
 
+def _save(file: BinaryIO, pages: list[Page], kind: str, options: dict[str, object]) -> None:
+    first, *others = (_frame(page, kind) for page in pages)
+    first.save(file, kind, save_all=bool(others), append_images=others, **options)
+
+
 def _frame(page: Page, kind: str) -> Image.Image:
-    stored = join_channels(page, page.orientation)
+    if kind == "GIF" and page.alpha is not None:
+        # Left to itself, Pillow drops the alpha of grey, and of all clear colours but one.
+        clear = page.alpha < 128
+        shown = page.rgb().copy()
+        shown[clear] = shown[np.unravel_index(np.argmin(clear), clear.shape)]
+        frame = Image.fromarray(shown).quantize(_CLEAR)
+        frame.putpalette(bytes(frame.getpalette() or ()).ljust(3 * 256, b"\0"))
+        frame.paste(_CLEAR, mask=Image.fromarray(clear))
+        frame.info["transparency"] = _CLEAR
+        return frame
+    stored = join_channels(page)
     if page.colour == "cmyk":
         return Image.frombytes("CMYK", stored.shape[1::-1], stored.tobytes())
-    return Image.fromarray(stored > 0 if kind in ("BMP", "PPM") and is_bilevel(page) else stored)
-
-
-def _write_with_pillow(file: BinaryIO, pages: list[Page], kind: str) -> None:
-    first, *others = (_frame(page, kind) for page in pages)
-    options = dict(_OPTIONS.get(kind, {}))
-    names = ("icc_profile", "exif", "xmp", "dpi") if kind in _WITH_METADATA else ("dpi",)
-    options.update({name: value for name in names if (value := getattr(pages[0], name))})
-    if others:
-        durations = [page.details.get("duration", 100) for page in pages]
-        options.update(save_all=True, append_images=others, duration=durations)
-        if "loop" in pages[0].details:
-            options["loop"] = pages[0].details["loop"]
-    first.save(file, kind, **options)
+    if kind in ("BMP", "PNG", "PPM") and is_bilevel(page):
+        return Image.fromarray(stored > 0)
+    frame = Image.fromarray(stored)
+    if page.palette is not None:
+        frame.putpalette(page.palette.tobytes())
+    return frame

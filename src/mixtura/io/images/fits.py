@@ -1,0 +1,165 @@
+"""FITS files, through astropy. Each plane of an image is a page, in physical units."""
+
+import io
+import re
+import warnings
+from collections.abc import Sequence
+from typing import BinaryIO, TypeAlias
+
+import numpy as np
+
+from mixtura._extras import require
+from mixtura.io.images.gaps import avoid
+from mixtura.io.images.page import ImageFile, Page, check_size
+
+require("astropy", extra="fits", purpose="A FITS file")
+
+from astropy.io import fits  # noqa: E402
+
+_Image: TypeAlias = fits.PrimaryHDU | fits.ImageHDU | fits.CompImageHDU
+_TYPES = {8: "u1", 16: "i2", 32: "i4", 64: "i8", -32: "f4", -64: "f8"}
+# The cards that tie pixels to the sky.
+_COORDINATES = re.compile(r"(CRPIX|CRVAL|CDELT|CROTA|CTYPE|CUNIT|CD|PC|PV)[12]|[AB]P?_(\d|ORDER)")
+
+
+def read_fits(data: bytes) -> ImageFile:
+    """The planes of a file's first image, and of the others that have its name."""
+    with _open(data) as units:
+        chosen, pages, values = _chosen(units), [], 0
+        for unit in chosen:
+            values += int(np.prod(unit.shape))
+            check_size(unit.shape[-2], unit.shape[-1], values)
+            pixels, nodata = _physical(unit.data, unit.header)
+            planes = pixels.reshape(-1, *unit.shape[-2:])
+            pages += [Page(plane, "grey", nodata=nodata) for plane in planes]
+        others = [unit.name or "unnamed" for unit in _images(units) if unit not in chosen]
+    return ImageFile(tuple(pages), "FITS", fits=data, extensions=tuple(dict.fromkeys(others)))
+
+
+def _open(data: bytes) -> fits.HDUList:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "File may have been truncated|Error validating header")
+        return fits.open(io.BytesIO(data), do_not_scale_image_data=True, lazy_load_hdus=False)
+
+
+def _images(units: fits.HDUList) -> list[_Image]:
+    images = [unit for unit in units if isinstance(unit, _Image) and unit.is_image]
+    return [unit for unit in images if len(unit.shape) >= 2 and all(unit.shape)]
+
+
+def _chosen(units: fits.HDUList) -> list[_Image]:
+    """Images with other names are errors, weights and flags, which must not be smoothed."""
+    if not (images := _images(units)):
+        raise ValueError("it holds no image")
+    return [unit for unit in images if unit.name == images[0].name]
+
+
+def _other_sign(dtype: np.dtype, header: fits.Header) -> np.dtype | None:
+    """The type that BZERO stands for, where it only turns signed into unsigned or back."""
+    half = 2 ** (8 * dtype.itemsize - 1)
+    zero, kind = (half, "u") if dtype.kind == "i" else (-half, "i")
+    flips = dtype.kind != "f" and (header.get("BSCALE", 1), header.get("BZERO", 0)) == (1, zero)
+    return np.dtype(f"{kind}{dtype.itemsize}") if flips else None
+
+
+def _flipped(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return values.astype(dtype) ^ (dtype.type(1) << (8 * dtype.itemsize - 1))
+
+
+def _blank(dtype: np.dtype, header: fits.Header) -> int | None:
+    blank = header.get("BLANK") if dtype.kind != "f" else None
+    valid = isinstance(blank, int) and np.iinfo(dtype).min <= blank <= np.iinfo(dtype).max
+    return blank if valid else None
+
+
+def _physical(data: np.ndarray, header: fits.Header) -> tuple[np.ndarray, float | None]:
+    """Stored values as ``BZERO + BSCALE * value``, and the one that stands for a blank."""
+    stored = data.astype(data.dtype.newbyteorder("="))
+    scale, zero = header.get("BSCALE", 1), header.get("BZERO", 0)
+    blank = _blank(stored.dtype, header)
+    if dtype := _other_sign(stored.dtype, header):
+        return _flipped(stored, dtype), None if blank is None else blank + int(zero)
+    if (scale, zero) == (1, 0):
+        return stored, np.nan if stored.dtype.kind == "f" else blank
+    scaled = stored.astype(np.float64) * scale + zero
+    return scaled if blank is None else np.where(stored == blank, np.nan, scaled), np.nan
+
+
+def _stored(pixels: np.ndarray, header: fits.Header) -> np.ndarray:
+    """The inverse of `_physical`."""
+    dtype = np.dtype(_TYPES[header["BITPIX"]])
+    if _other_sign(dtype, header):
+        return _flipped(pixels, dtype)
+    if pixels.dtype == dtype and (header.get("BSCALE", 1), header.get("BZERO", 0)) == (1, 0):
+        return pixels
+    values = (pixels - header.get("BZERO", 0)) / header.get("BSCALE", 1)
+    if dtype.kind == "f":
+        return values.astype(dtype)
+    limits = np.iinfo(dtype)
+    top = np.nextafter(float(limits.max), 0) if dtype.itemsize == 8 else limits.max
+    stored = np.rint(np.nan_to_num(values)).clip(limits.min, top).astype(dtype)
+    if (blank := _blank(dtype, header)) is None:
+        return stored
+    return np.where(np.isnan(values), dtype.type(blank), avoid(stored, blank))
+
+
+def write_fits(file: BinaryIO, image: ImageFile) -> list[str]:
+    """Write `image` into the file that it came from, or a new one. Returns what became untrue."""
+    buffer, untrue = io.BytesIO(), []
+    if image.fits is None:
+        cube = _cube(image.pages, (len(image.pages),) * (len(image.pages) > 1))
+        _new_image(cube, image.pages[0].nodata).writeto(buffer)
+    else:
+        with _open(image.fits) as units:
+            pages = list(image.pages)
+            for unit in _chosen(units):
+                count = int(np.prod(unit.shape[:-2]))
+                cube, pages = _cube(pages[:count], unit.shape[:-2]), pages[count:]
+                header = unit.header.copy()
+                if image.floats:
+                    header["BITPIX"] = -8 * cube.itemsize
+                    for key in ("BSCALE", "BZERO", "BLANK"):
+                        header.remove(key, ignore_missing=True)
+                if cube.shape[-2:] != unit.shape[-2:]:
+                    for key in list(filter(_COORDINATES.match, header)):
+                        header.remove(key)
+                        untrue.append("world coordinates, which hold only at the old size")
+                if cube.ndim > len(unit.shape):
+                    header.remove("BAYERPAT", ignore_missing=True)
+                units[units.index(unit)] = _refilled(unit, header, _stored(cube, header))
+            units.writeto(buffer, output_verify="ignore")
+    # Given the file itself, astropy would ask for its descriptor.
+    file.write(buffer.getbuffer())
+    return untrue
+
+
+def _cube(pages: Sequence[Page], axes: tuple[int, ...]) -> np.ndarray:
+    """Pages along `axes`, each with its channels first."""
+    planes = []
+    for page in pages:
+        pixels = page.pixels
+        if pixels.dtype.kind == "f":  # The only blank that FITS has for floats is NaN.
+            pixels = np.where(page.unmeasured(), np.nan, pixels)
+        planes.append(np.moveaxis(pixels, 2, 0) if pixels.ndim == 3 else pixels)
+    return np.reshape(planes, (*axes, *planes[0].shape))
+
+
+def _new_image(cube: np.ndarray, nodata: float | None) -> fits.PrimaryHDU:
+    if cube.dtype.kind == "f":
+        return fits.PrimaryHDU(cube.astype(np.promote_types(cube.dtype, np.float32)))
+    unit = fits.PrimaryHDU(cube)
+    if nodata is not None:
+        unit.header["BLANK"] = int(nodata) - unit.header.get("BZERO", 0)
+    return unit
+
+
+def _refilled(unit: _Image, header: fits.Header, stored: np.ndarray) -> _Image:
+    """An image of `stored` values. A compressed one becomes plain, since that may be lossy."""
+    kind = fits.PrimaryHDU if isinstance(unit, fits.PrimaryHDU) else fits.ImageHDU
+    new = kind(stored, header, do_not_scale_image_data=True)
+    for key in ("EXTEND", "BSCALE", "BZERO"):  # The constructor drops these.
+        if key in header:
+            new.header[key] = header[key], header.comments[key]
+    if "CHECKSUM" in header or "DATASUM" in header:
+        new.add_checksum()
+    return new

@@ -1,0 +1,50 @@
+"""The pixels of a page that say nothing of the scene: no-data, and colour under alpha 0."""
+
+import numpy as np
+
+from mixtura.io.images.page import Page
+
+
+def observed(page: Page) -> np.ma.MaskedArray:
+    """The pixels, masked at the gaps."""
+    if page.nodata is None and page.alpha is None:
+        return np.ma.masked_array(page.pixels)
+    missing = page.unmeasured() | _invisible(page)
+    if missing.all():  # An empty tile of a map, or an empty plane of a cube.
+        return np.ma.masked_array(np.zeros_like(page.pixels))
+    return np.ma.masked_array(page.pixels, missing)
+
+
+def with_gaps(page: Page, pixels: np.ndarray, filled: np.ndarray | None = None) -> np.ndarray:
+    """New `pixels` for a page, of any size, with its gaps as they were unless `filled`."""
+    if page.nodata is not None:
+        gaps = page.unmeasured() if filled is None else page.unmeasured() & ~filled
+        nodata = pixels.dtype.type(page.nodata)
+        pixels = np.where(nearest(gaps, pixels.shape), nodata, avoid(pixels, page.nodata))
+    # An enlargement keeps the new colours, since its alpha spreads over them.
+    if pixels.shape == page.pixels.shape and (clear := _invisible(page)).any():
+        pixels = np.where(clear, page.pixels, pixels)
+    return pixels
+
+
+def avoid(values: np.ndarray, nodata: float) -> np.ndarray:
+    """Measured `values`, with any that would be read as `nodata` moved to the next value."""
+    if values.dtype.kind == "f":
+        beside = np.nextafter(values.dtype.type(nodata), values.dtype.type(nodata == 0))
+    else:
+        beside = values.dtype.type(nodata - 1 if nodata > 0 else nodata + 1)
+    return np.where(values == nodata, beside, values)
+
+
+def nearest(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """`values` at the size and with the channels of `shape`."""
+    for axis, new in enumerate(shape[:2]):
+        values = values.take((2 * np.arange(new) + 1) * values.shape[axis] // (2 * new), axis)
+    return np.broadcast_to(np.atleast_3d(values) if len(shape) == 3 else values, shape)
+
+
+def _invisible(page: Page) -> np.ndarray:
+    """Where the colour is arbitrary. Alpha that is zero throughout has merely not been set."""
+    if page.alpha is None or not page.alpha.any():
+        return np.broadcast_to(False, page.pixels.shape)
+    return nearest(page.alpha == 0, page.pixels.shape)

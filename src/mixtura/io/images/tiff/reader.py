@@ -1,0 +1,236 @@
+"""Reading a TIFF file's pages."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+from decimal import Decimal
+from typing import BinaryIO
+
+import numpy as np
+import tifffile
+
+from mixtura.io.images.page import (
+    GREYS,
+    Colour,
+    ImageFile,
+    Page,
+    check_size,
+    split_channels,
+    stretch,
+)
+from mixtura.io.images.tiff.details import (
+    COLOUR_MAP,
+    ICC_PROFILE,
+    NODATA,
+    ORIENTATION,
+    PALETTE,
+    PHOTOMETRIC,
+    PREMULTIPLIED_ALPHA,
+    STRAIGHT_ALPHA,
+    XMP,
+    YCBCR,
+    YCBCR_TAGS,
+    Details,
+    flip_lab_signs,
+    kept_tags,
+)
+
+_COLOURS = {code: colour for colour, code in PHOTOMETRIC.items()}
+_JPEG_COMPRESSIONS = (6, 7, 33007, 34892)
+# Tags that point to further directories or hold a copy of the pixels.
+_LEFT_OUT = {
+    330: "pyramid or other sub-pictures",
+    34665: "EXIF directory",
+    34853: "GPS directory",
+    37724: "Photoshop layers",
+}
+# With these, tifffile would gather pages from other files, or make them up without their tags.
+_THIS_FILE_ONLY = dict.fromkeys(("is_ome", "is_mmstack", "is_ndtiff", "is_scanimage"), False)
+
+
+def read_tiff(file: BinaryIO) -> ImageFile:
+    """Every picture of an open TIFF file, and of no other file."""
+    with tifffile.TiffFile(file, **_THIS_FILE_ONLY) as tiff:
+        sources = [source.aspage() for source in tiff.pages]
+        if not sources or _chain_is_cut(tiff):
+            raise ValueError("it is truncated")
+        if _is_raw(tiff, sources):
+            raise ValueError("it is a camera's raw file, so convert it to plain TIFF or PNG first")
+        values = 0
+        for source in sources:
+            values += source.size
+            check_size(source.imagelength, source.imagewidth, values)
+            ends = np.add(source.dataoffsets, source.databytecounts)
+            if ends.max(initial=0) > tiff.filehandle.size:
+                raise ValueError("it is truncated")
+        codes = {tag.code for source in sources for tag in source.tags}
+        left_out = tuple(name for code, name in _LEFT_OUT.items() if code in codes)
+        if len(sources) == 1 and _stack_size(tiff) > values:
+            check_size(1, 1, _stack_size(tiff))
+            pages = _pages(sources[0], tiff.series[0].asarray(maxworkers=1))
+            return ImageFile(tuple(pages), "TIFF", left_out=left_out)
+        pages = []
+        attachments: dict[int, Page] = {}
+        has_pages = not all(map(_is_attachment, sources))
+        for source in sources:
+            # Under a memory limit, a thread that cannot start would look like damage.
+            for page in _pages(source, source.asarray(maxworkers=1)):
+                if has_pages and _is_attachment(source):
+                    attachments[len(pages) + len(attachments)] = page
+                else:
+                    pages.append(page)
+        return ImageFile(tuple(pages), "TIFF", attachments=attachments, left_out=left_out)
+
+
+def _chain_is_cut(tiff: tifffile.TiffFile) -> bool:
+    """Whether the last page points to another, which tifffile would drop without an error."""
+    if tiff.pages.next_page_offset is None:
+        return False
+    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    return any(tiff.filehandle.read(tiff.tiff.offsetsize))
+
+
+def _is_raw(tiff: tifffile.TiffFile, sources: list[tifffile.TiffPage]) -> bool:
+    """Whether the pages are only previews: of a sub-picture, or in Canon's format."""
+    tiff.filehandle.seek(8)
+    previews = sources[0].subifds and all(source.is_reduced for source in sources)
+    return bool(previews) or tiff.filehandle.read(4) == b"CR\x02\0"
+
+
+def _is_attachment(source: tifffile.TiffPage) -> bool:
+    return source.is_reduced or source.is_mask
+
+
+def _stack_size(tiff: tifffile.TiffFile) -> int:
+    """The values in a file that lists one page. ImageJ lists only the first of a large stack."""
+    stated = (tiff.imagej_metadata or {}).get("images", 1)
+    if stated > 1 and tiff.series[0].kind != "imagej":  # tifffile has given up on the rest.
+        raise ValueError("it is truncated")
+    return tiff.series[0].size
+
+
+def _pages(source: tifffile.TiffPage, data: np.ndarray) -> list[Page]:
+    if data.dtype.kind not in "buif":
+        raise ValueError(f"its pixels are {data.dtype}, not real numbers")
+    if data.dtype.kind == "u" and source.bitspersample == 24 and source.parent.byteorder == "<":
+        # libtiff and tifffile read their bytes in opposite orders.
+        raise ValueError("24-bit integers in a little-endian TIFF are not supported")
+    planes, depth, height, width, interleaved = source.shaped
+    data = np.moveaxis(data.reshape(-1, planes, depth, height, width, interleaved), 1, -1)
+    data = data.reshape(-1, height, width, planes * interleaved)
+    details = _details(source)
+    # The description is of the whole stack.
+    later = replace(details, tags=tuple(tag for tag in details.tags if not tag.first_page_only))
+    return [_page(source, stored, later if index else details) for index, stored in enumerate(data)]
+
+
+def _details(source: tifffile.TiffPage) -> Details:
+    photometric, extras = int(source.photometric), tuple(map(int, source.extrasamples))
+    if photometric == YCBCR and source.compression in _JPEG_COMPRESSIONS:
+        converted = source.planarconfig == 1 and not extras  # By the JPEG decoder.
+        photometric = PHOTOMETRIC["rgb"] if converted else YCBCR
+    if photometric == PHOTOMETRIC["rgb"] and source.samplesperpixel == 4 and not extras:
+        extras = (STRAIGHT_ALPHA,)  # As libtiff and Pillow take it.
+    tags = [tag for tag in kept_tags(source) if photometric == YCBCR or tag.code not in YCBCR_TAGS]
+    size = source.imagelength, source.imagewidth
+    in_one_run = source.description.startswith("ImageJ=") or '"truncated"' in source.description
+    return Details(
+        byteorder=source.parent.byteorder,
+        size=size[::-1] if source.tags.valueof(ORIENTATION) in range(5, 9) else size,
+        photometric=photometric,
+        extrasamples=extras,
+        planar=source.shaped[0] > 1,
+        compressed=source.compression != 1,
+        contiguous=in_one_run and source.is_final,
+        subfiletype=int(source.subfiletype),
+        resolution=source.resolution if "XResolution" in source.tags else None,
+        resolutionunit=int(source.resolutionunit) if "XResolution" in source.tags else None,
+        tags=tuple(tags),
+    )
+
+
+def _page(source: tifffile.TiffPage, stored: np.ndarray, details: Details) -> Page:
+    extras, samples = details.extrasamples, stored.shape[2]
+    alpha_kind = next(filter(None, extras), None)
+    if alpha_kind and (at := samples - len(extras) + extras.index(alpha_kind)) < samples - 1:
+        stored = np.dstack([np.delete(stored, at, axis=2), stored[..., at]])
+    colour: Colour = _COLOURS.get(int(details.photometric or 0), "other")
+    if colour == "lab":
+        if samples - bool(alpha_kind) != 3:
+            raise ValueError("CIELab is supported only with three channels and alpha")
+        stored = flip_lab_signs(stored)
+    orientation = int(source.tags.valueof(ORIENTATION, 1))
+    pixels, alpha = split_channels(stored, bool(alpha_kind), orientation)
+    channels = {"rgb": 3, "lab": 3, "ycbcr": 3, "cmyk": 4}.get(colour, 1)
+    # tifffile stretches unequal depths, as in RGB565, itself.
+    bits = source.bitspersample if isinstance(source.bitspersample, int) else 8
+    xmp = source.tags.valueof(XMP)
+    per_inch = {2: 1.0, 3: 2.54}.get(details.resolutionunit or 1, 0)
+    across, down = (per_inch * dots for dots in details.resolution or (0, 0))
+    page = Page(
+        pixels,
+        colour if samples - bool(alpha_kind) == channels else "other",
+        alpha,
+        orientation,
+        bits=bits if stored.dtype.kind == "u" and 8 < bits < 8 * stored.itemsize else None,
+        premultiplied=alpha_kind == PREMULTIPLIED_ALPHA,
+        nodata=_nodata(source, stored.dtype),
+        icc_profile=source.tags.valueof(ICC_PROFILE),
+        xmp=xmp.encode() if isinstance(xmp, str) else xmp,
+        dpi=(across, down) if across and down else None,
+        tiff=details,
+    )
+    if details.photometric == PALETTE:
+        return _through_palette(source, page, details)
+    if bits < 8:
+        page = _remapped(page, details, stretch(pixels, 2**bits - 1, np.uint8), bits)
+        return replace(page, bilevel=bits == 1 and pixels.ndim == 2)
+    return page
+
+
+def _nodata(source: tifffile.TiffPage, dtype: np.dtype) -> float | None:
+    """GDAL's no-data value, if a pixel can have it. tifffile gives 0 for many that it can."""
+    with suppress(ValueError, ArithmeticError):
+        value = Decimal(str(source.tags.valueof(NODATA)).replace(",", "."))
+        if dtype.kind != "f":
+            return dtype.type(int(value)).item() if value == int(value) else None
+        # The lowest float32 is a usual choice, and is often printed with too few digits.
+        top = float(np.finfo(dtype).max)
+        if math.isclose(abs(value), top, rel_tol=1e-5):
+            return math.copysign(top, value)
+        with np.errstate(over="raise"):
+            return float(dtype.type(value))
+    return None
+
+
+def _through_palette(source: tifffile.TiffPage, page: Page, details: Details) -> Page:
+    if page.pixels.ndim > 2:
+        raise ValueError("a palette with further channels is not supported")
+    colours = source.colormap.T
+    colours = (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
+    if page.alpha is None and np.array_equal(colours, GREYS):
+        return replace(page, colour="grey", palette=GREYS)
+    if page.alpha is None and source.parent.is_imagej and _is_ramp(colours):
+        return replace(page, colour="tinted", palette=colours)
+    is_grey = not np.ptp(colours, axis=1).any()
+    shown = colours[page.pixels.astype(np.intp), 0 if is_grey else slice(None)]
+    tags = tuple(tag for tag in details.tags if tag.code != COLOUR_MAP)
+    details = replace(details, photometric=None, tags=tags)
+    page = _remapped(page, details, shown, source.bitspersample)
+    return replace(page, colour="grey", palette=GREYS) if is_grey else replace(page, colour="rgb")
+
+
+def _is_ramp(colours: np.ndarray) -> bool:
+    """Whether neighbouring indices look alike, so that they are intensities and not labels."""
+    steps = abs(np.diff(colours.astype(int), axis=0)).max(axis=1)
+    # A few jumps are allowed, since some tables mark the extremes in red and blue.
+    return bool(len(colours) == 256 and np.sum(steps > 0) > 64 and np.sum(steps > 16) <= 8)
+
+
+def _remapped(page: Page, details: Details, pixels: np.ndarray, bits: int) -> Page:
+    """`page` with new 8-bit values. Its no-data value has no meaning in them, and becomes alpha."""
+    alpha = None if page.alpha is None else stretch(page.alpha, 2**bits - 1, np.uint8)
+    if page.nodata is not None and page.pixels.ndim == 2:
+        alpha = np.where(page.unmeasured(), 0, 255 if alpha is None else alpha).astype(np.uint8)
+    details = replace(details, tags=tuple(tag for tag in details.tags if tag.code != NODATA))
+    return replace(page, pixels=pixels, alpha=alpha, bits=None, nodata=None, tiff=details)

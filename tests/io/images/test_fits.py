@@ -1,0 +1,128 @@
+"""FITS files through the command, as astropy's own scaling reads them."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from photographs import photograph, with_noise
+
+import mixtura as mx
+from mixtura import _extras
+
+fits = pytest.importorskip("astropy.io.fits")
+
+same = np.testing.assert_array_equal
+CLEAN = 20 + 80 * photograph(24, 32)
+NOISY = with_noise(CLEAN, 4)
+SKY = {"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN", "CRPIX1": 16.5, "CRVAL1": 83.8, "CD1_1": -1e-4}
+HEADER = fits.Header([("OBJECT", "M42", "the target"), *SKY.items(), ("HISTORY", "flat-fielded")])
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def restore(cli):
+    def run(*options, source="in.fits", target="out.fits"):
+        result = cli("restore", source, target, "--preset", "fast", *options)
+        assert result.status == 0, result.err
+        return result.err
+
+    return run
+
+
+def cards(name, index=0):
+    with fits.open(name, do_not_scale_image_data=True) as units:
+        units.verify("exception")
+        return sorted(map(tuple, units[index].header.cards), key=lambda card: card[0])
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"])
+def test_every_type_is_restored_and_keeps_its_header(restore, dtype):
+    values = NOISY.astype(dtype)
+    fits.writeto("in.fits", values, HEADER)
+    assert restore("--sigma", 4) == ""
+    same(fits.getdata("out.fits"), mx.denoise(values, 4, preset="fast"))
+    assert cards("out.fits") == cards("in.fits")
+
+
+@pytest.mark.parametrize("scaling", [{}, {"BZERO": 32768}, {"BSCALE": 0.01, "BZERO": 50}], ids=str)
+def test_scaled_values_are_restored_in_their_units_and_blanks_stay(restore, scaling):
+    scale, zero = scaling.get("BSCALE", 1), scaling.get("BZERO", 0)
+    stored, holes = np.rint((NOISY - zero) / scale).astype("i2"), np.eye(24, 32, dtype=bool)
+    unit = fits.PrimaryHDU(np.where(holes, np.int16(-32768), stored), HEADER)
+    unit.header.update(scaling, BLANK=-32768)
+    unit.writeto("in.fits")
+    expected = mx.denoise(np.where(holes, np.nan, stored * float(scale) + zero), 4, preset="fast")
+    restore("--sigma", 4)
+    found = fits.getdata("out.fits", do_not_scale_image_data=True)
+    same(found == -32768, holes)
+    assert abs(found * float(scale) + zero - expected)[~holes].max() < 0.6 * scale
+    assert cards("out.fits") == cards("in.fits")
+    restore("--sigma", 4, "--float")
+    found, header = fits.getdata("out.fits", header=True)
+    np.testing.assert_allclose(found, np.where(holes, np.nan, expected), atol=1e-3)
+    assert (header["OBJECT"], {"BLANK", "BZERO", "BSCALE"} & set(header)) == ("M42", set())
+
+
+def test_each_plane_of_a_cube_is_restored_and_nan_stays(restore):
+    cube = np.float32([[NOISY, NOISY[::-1], NOISY * np.nan]])
+    cube[0, 0, 3, 4] = np.nan
+    fits.writeto("in.fits", cube, HEADER)
+    restore("--sigma", 4)
+    found = fits.getdata("out.fits")
+    same(np.isnan(found), np.isnan(cube))
+    same(found[0, 1], mx.denoise(cube[0, 1], 4, preset="fast"))
+
+
+@pytest.mark.parametrize("kind", ["ImageHDU", "CompImageHDU"])
+def test_science_extensions_are_restored_and_the_others_copied(restore, kind):
+    values, make = NOISY.astype("i2"), getattr(fits, kind)
+    table = fits.BinTableHDU.from_columns([fits.Column("flux", "E", array=[1.5, 2.5])])
+    parts = [make(values, HEADER, name="SCI"), fits.ImageHDU(NOISY.astype("u2"), name="DQ")]
+    parts += [table, make(values[::-1], name="SCI")]
+    fits.HDUList([fits.PrimaryHDU(header=HEADER), *parts]).writeto("in.fits", checksum=True)
+    assert restore("--sigma", 4) == "in.fits: left the extensions DQ as they are\n"
+    with warnings.catch_warnings(action="error"), fits.open("out.fits", checksum=True) as units:
+        assert (units[0].header["OBJECT"], units[1].header["CRPIX1"]) == ("M42", 16.5)
+        same(units[1].data, mx.denoise(values, 4, preset="fast"))
+        same(units["DQ"].data, NOISY.astype("u2"))
+        same(units[3].data["flux"], [1.5, 2.5])
+        same(units[4].data, mx.denoise(values[::-1], 4, preset="fast"))
+
+
+def test_what_becomes_untrue_is_dropped_and_named(restore):
+    fits.writeto("in.fits", NOISY, HEADER)
+    assert "world coordinates" in restore("--scale", 2)
+    found, header = fits.getdata("out.fits", header=True)
+    assert (found.shape, header["OBJECT"], set(SKY) & set(header)) == ((48, 64), "M42", set())
+    assert "FITS header" in restore("--sigma", 0, target="out.tif")
+    same(tifffile.imread("out.tif"), NOISY)
+
+
+def test_a_mosaic_and_a_colour_tiff_become_three_planes(restore):
+    raw = NOISY.astype("u2")
+    fits.writeto("in.fits", raw, fits.Header([("BAYERPAT", "RGGB")]))
+    restore("--bayer", "RGGB")
+    found, header = fits.getdata("out.fits", header=True)
+    same(found, np.moveaxis(colour := mx.demosaic(raw, "RGGB", preset="fast"), 2, 0))
+    assert "BAYERPAT" not in header
+    tifffile.imwrite("in.tif", colour)
+    restore("--sigma", 0, source="in.tif")
+    same(fits.getdata("out.fits"), np.moveaxis(colour, 2, 0))
+
+
+def test_a_file_that_cannot_be_read_says_why(cli, monkeypatch):
+    fits.writeto("whole.fits", NOISY)
+    Path("cut.fits").write_bytes(Path("whole.fits").read_bytes()[:5000])
+    fits.PrimaryHDU(np.arange(9.0)).writeto("line.fits")
+    assert "truncated" in cli("restore", "cut.fits", "out.fits").err
+    assert "holds no image" in cli("restore", "line.fits", "out.fits").err
+    tifffile.imwrite("in.tif", NOISY)
+    monkeypatch.setattr(_extras, "installed", lambda module: False)
+    assert "pip install 'mixtura[fits]'" in cli("restore", "in.tif", "out.fits").err
+    assert not Path("out.fits").exists()
