@@ -2,6 +2,7 @@
 
 import os
 import statistics
+import sys
 import time
 from pathlib import Path
 
@@ -11,6 +12,17 @@ def data_folder():
     if "MIXTURA_DATA" not in os.environ:
         raise SystemExit("set MIXTURA_DATA to the folder of benchmark data")
     return Path(os.environ["MIXTURA_DATA"])
+
+
+def unrestricted_blas():
+    """Run the script again without any setting that holds BLAS to an older processor's kernels."""
+    from threadpoolctl import threadpool_info
+
+    settings = [os.environ.pop(name, None) for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")]
+    if any(settings):
+        os.execv(sys.executable, sys.orig_argv)
+    kernels = {pool.get("architecture") for pool in threadpool_info() if pool["user_api"] == "blas"}
+    print(f"BLAS kernels: {', '.join(map(str, kernels))}\n")
 
 
 def median_times(contenders, repeats=3, warm_up=True):

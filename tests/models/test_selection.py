@@ -5,7 +5,7 @@ from oracle import TYPES, blobs, is_right
 from scipy.stats import norm
 
 from mixtura import Mixture, select_mixture
-from mixtura.models.selection import _blurred
+from mixtura.core.em.blurred import Blurred
 
 X, LABELS = blobs()
 
@@ -22,7 +22,7 @@ def test_the_table_holds_the_estimators_own_scores(criterion):
         assert (best.n_components, best.covariance_type) in [(3, "tied"), (3, "spherical")]
 
 
-@pytest.mark.filterwarnings("ignore:.*identical")
+@pytest.mark.filterwarnings("ignore:.*identical", "ignore:the weights are integers")
 @pytest.mark.parametrize("n", [300, 20_000])
 @pytest.mark.parametrize("step", [1, 0.001])
 def test_rounded_draws_of_one_gaussian(n, step):
@@ -41,10 +41,11 @@ def test_rounded_clusters_are_still_found():
 
 @pytest.mark.parametrize("sd", [0.05, 0.3, 2.0])
 def test_the_score_of_a_rounded_value_is_at_most_its_probability(sd):
-    mixture, offset = _blurred(Mixture([0.5, 0.5], [[0], [1]], [sd**2, 1]), np.array([1 / 12]))
+    mixture, step = Mixture([0.5, 0.5], [[0], [1]], [sd**2, 1]), Blurred(blur=np.array([1 / 12]))
     x = np.arange(-2.0, 3)[:, None]
     cells = norm([0, 1], [sd, 1]).cdf(x + 0.5) - norm([0, 1], [sd, 1]).cdf(x - 0.5)
-    assert (mixture.log_density(x) + offset <= np.log(cells.mean(1))).all()
+    scores = [step.expect(mixture, row[None], None).log_likelihood for row in x]
+    assert (scores <= np.log(cells.mean(1))).all()
 
 
 def test_chunks_that_can_be_read_only_once():

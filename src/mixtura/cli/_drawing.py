@@ -37,7 +37,7 @@ def draw_model(
     model: TableModel, mixture: Mixture, shown: Sequence[int], rows: np.ndarray | None
 ) -> Figure:
     """A panel for each pair of the `shown` columns, and one for the selection if there was one."""
-    scores = getattr(model.saved, "_selection", None)
+    scores = model.selection
     side = max(1, len(shown) - 1)
     size = 5.0 if side == 1 else 2.8
     figure = Figure(
@@ -46,7 +46,7 @@ def draw_model(
     panels: FigureBase = figure
     if scores:
         panels, right = figure.subfigures(1, 2, width_ratios=[size * side, 5])  # type: ignore[misc]
-        _selection(right.add_subplot(), scores, model.saved._criterion)
+        _selection(right.add_subplot(), *scores)
     colours = _colours(mixture.n_components)
     tints = None if rows is None else colours[mixture.predict(rows)]
     grid = panels.add_gridspec(side, side)
@@ -103,7 +103,7 @@ def _density(axes: Axes, mixture: Mixture, values: np.ndarray | None, colours: n
     axes.set_ylabel("density")
 
 
-def _selection(axes: Axes, scores: Mapping[str, Sequence[object]], criterion: str) -> None:
+def _selection(axes: Axes, criterion: str, scores: Mapping[str, Sequence[object]]) -> None:
     sizes, kinds = np.array(scores["n_components"]), np.array(scores["covariance_type"])
     values = np.array(scores[criterion])
     for kind in dict.fromkeys(kinds):

@@ -27,6 +27,7 @@ class TableModel:
             raise ValueError(f"{path} holds a {kind}, not a mixture of a table's rows")
         flat = self.saved.mixture_ if kind == "GaussianMixture" else self.saved
         self.mixture = flat if isinstance(flat, Mixture) else None
+        self.selection = self.saved._scores() if kind == "GaussianMixture" else None
         self.n_features = self.mixture.n_features if self.mixture else self.saved.n_features_in_
         # The rows arrive as arrays, with their columns matched already.
         self.names: list[str] = list(vars(self.saved).pop("feature_names_in_", ()))

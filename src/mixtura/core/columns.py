@@ -1,5 +1,6 @@
 """Checks on rows and weights, and the unit-free measures of columns that defaults rest on."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -108,17 +109,28 @@ def default_floor(
 
 
 def rounding_steps(X: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """The step that each column is rounded to, or 0 unless most of its values are tied, (d,)."""
-    steps = np.zeros(X.shape[1])
-    for j, (values, repeats) in enumerate(_distinct_values(X, weights)):
+    """The step that each column is rounded to, or 0 for a column that is continuous, (d,).
+
+    Repeating whole rows rounds nothing. So most of a column's values must be tied among distinct
+    rows, or else recur and lie on a lattice.
+    """
+    rows, steps = probe(X, weights), np.zeros(X.shape[1])
+    n_distinct = functools.cache(lambda: len(row_repeats(rows)))
+    for j, (values, repeats) in enumerate(_distinct_values(rows, None)):
         # Counts of distinct values, given as weights, are ties too.
         tied = 2 * repeats[repeats > 1].sum() > repeats.sum()
         if len(values) > 1 and (tied or weights is not None):
             gaps = np.diff(values)
-            closest = np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]])
-            step = np.median(np.repeat(closest, repeats))
-            steps[j] = step if tied or step < 1.01 * gaps.min() else 0
+            step = np.median(np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]]))
+            if step < 1.01 * gaps.min() or (tied and 2 * len(values) <= n_distinct()):
+                steps[j] = step
     return steps
+
+
+def row_repeats(rows: np.ndarray) -> np.ndarray:
+    """How often each distinct row occurs."""
+    whole_rows = np.dtype((np.void, rows.shape[1] * rows.itemsize))
+    return np.unique(np.ascontiguousarray(rows).view(whole_rows), return_counts=True)[1]
 
 
 def _distinct_values(

@@ -67,6 +67,21 @@ def constrained(stack: np.ndarray, weights: np.ndarray, kind: str) -> np.ndarray
     return diagonals(stack) if kind == "diag" else stack
 
 
+def at_least(stack: np.ndarray, least: np.ndarray) -> np.ndarray:
+    """The most likely stack whose entries all exceed the diagonal `least`, which may hold zeros."""
+    if stack.ndim == 2:
+        return np.maximum(stack, least)
+    # With the bounded columns last, the Cholesky factor ends in their spread given the others.
+    order, bounded = np.argsort(least > 0, kind="stable"), np.flatnonzero(least)
+    units, count = np.sqrt(least[bounded]), len(bounded)
+    root = repaired_roots(stack[:, order[:, None], order])[:, -count:, -count:] / units[:, None]
+    values, vectors = np.linalg.eigh(root @ root.mT)
+    lacking = units[:, None] * vectors * np.sqrt(np.maximum(1 - values, 0))[:, None]
+    widened = stack.copy()
+    widened[:, bounded[:, None], bounded] += lacking @ lacking.mT
+    return widened
+
+
 def diagonals(stack: np.ndarray) -> np.ndarray:
     """A view of the diagonal of each entry, writeable if the stack is."""
     return stack if stack.ndim == 2 else np.einsum("kii->ki", stack)

@@ -105,3 +105,25 @@ class Gaussians:
         """A stack with an entry for every component, even if they are tied."""
         count = self.n_components
         return stack if len(stack) == count else np.broadcast_to(stack, (count, *stack.shape[1:]))
+
+    @cached_property
+    def _precision_diagonals(self) -> np.ndarray:
+        """The diagonal of each component's inverse covariance, (K, d)."""
+        squares = self._whiteners**2
+        return self._each(squares if self._diagonal else squares.sum(1))
+
+    def _of(self, components: np.ndarray) -> Self:
+        """These components, with their weights as they are."""
+        at = slice(None) if self._kind == "tied" else components
+        parts = self._weights[components], self._means[components], self._covariances[at]
+        return object.__new__(type(self))._set(*parts, self._kind, self._roots[at])
+
+    def _tilted(self, log_factors: np.ndarray) -> tuple[Self, float]:
+        """With the weights times factors (K,) and rescaled; and the log of their sum."""
+        scores = self._log_weights + log_factors
+        total = float(np.logaddexp.reduce(scores))
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        other._weights = frozen(np.exp(scores - total))
+        other._constants = self._constants + (log_factors - total)
+        return other, total

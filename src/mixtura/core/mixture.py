@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mixtura._archive import Archive
-from mixtura._checks import Seed, check_count, finite_array, generator
+from mixtura._checks import Seed, finite_array, generator, is_count
 from mixtura._files import PathLike
 from mixtura.core import covariance
 from mixtura.core.columns import as_rows
 from mixtura.core.gaussians import Gaussians
 from mixtura.core.regression import Regression
+
+_MOST_SHARES = 1 << 22
 
 
 class Mixture(Gaussians):
@@ -91,7 +93,8 @@ class Mixture(Gaussians):
 
         `random_state` is a seed, a NumPy generator or None.
         """
-        check_count(n, "the number of rows", least=0)
+        if not is_count(n, least=0):
+            raise ValueError(f"the number of rows must be a non-negative integer, not {n!r}")
         rng = generator(random_state)
         labels = rng.choice(self.n_components, n, p=self._weights)
         X = rng.standard_normal((n, self.n_features))
@@ -152,6 +155,11 @@ class Mixture(Gaussians):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Mixture, (self._weights, self._means, self._covariances, self._kind)
+
+    def _uncertainty(self, X: np.ndarray, *, n_jobs: int | None = None) -> np.ndarray:
+        """One less each row's largest responsibility, (n,)."""
+        blocks = np.array_split(X, 1 + len(X) * self.n_components // _MOST_SHARES)
+        return 1 - np.concatenate([self.responsibilities(b, n_jobs=n_jobs).max(1) for b in blocks])
 
     def _like(self, weights: np.ndarray, means: np.ndarray, stack: np.ndarray) -> "Mixture":
         return Mixture(weights, means, covariance.unstacked(stack, self._kind), self._kind)

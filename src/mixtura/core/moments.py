@@ -1,8 +1,10 @@
 """The sufficient statistics of a mixture, which add up over any division of the rows."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mixtura.core import covariance
 from mixtura.core.gaussians import Gaussians
@@ -45,7 +47,7 @@ class Moments:
     def of(cls, mixture: Gaussians) -> "Moments":
         """The moments, of weight 1, that an M-step turns back into this mixture."""
         stack = mixture._each(mixture._stack)
-        return cls(mixture.weights, mixture.means, _scaled(stack, mixture.weights))
+        return cls(mixture.weights, mixture.means, scaled(stack, mixture.weights))
 
     @property
     def weight(self) -> float:
@@ -65,7 +67,30 @@ class Moments:
     @property
     def spreads(self) -> np.ndarray:
         """Each component's covariance, without a floor, as a new stack."""
-        return _scaled(self.scatters, 1 / _safe(self.counts))
+        return scaled(self.scatters, 1 / _safe(self.counts))
+
+    def centred(self, means: np.ndarray) -> "Moments":
+        """With the scatters taken about other means."""
+        offsets = outer_products(self.means - means, self.counts, self.scatters.ndim)
+        return replace(self, means=means, scatters=self.scatters + offsets)
+
+    def __getitem__(self, components: ArrayLike) -> "Moments":
+        """Those of some components, with no likelihood."""
+        at = np.asarray(components)
+        return Moments(self.counts[at], self.means[at], self.scatters[at])
+
+    def replaced(self, components: ArrayLike, others: "Moments") -> "Moments":
+        """A copy in which these components have the `others`' moments."""
+        order = np.arange(len(self.counts))
+        order[np.asarray(components)] = len(order) + np.arange(len(others.counts))
+        return Moments.joined([self, others])[order]
+
+    @classmethod
+    def joined(cls, parts: Sequence["Moments"]) -> "Moments":
+        """The components of all the parts, in order."""
+        arrays = zip(*((part.counts, part.means, part.scatters) for part in parts), strict=True)
+        counts, means, scatters = map(np.concatenate, arrays)
+        return cls(counts, means, scatters)
 
     def __add__(self, other: "Moments") -> "Moments":
         counts = self.counts + other.counts
@@ -94,11 +119,12 @@ def _safe(counts: np.ndarray) -> np.ndarray:
     return np.where(counts > 0, counts, 1.0)
 
 
-def _scaled(stack: np.ndarray, factors: np.ndarray) -> np.ndarray:
+def scaled(stack: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """Each entry of a stack times its factor."""
     return stack * factors.reshape(-1, *[1] * (stack.ndim - 1))
 
 
 def outer_products(vectors: np.ndarray, factors: np.ndarray, ndim: int) -> np.ndarray:
     """Each vector's outer product with itself, or its diagonal, times a factor of at least 0."""
-    scaled = vectors * np.sqrt(factors)[:, None]
-    return scaled**2 if ndim == 2 else np.einsum("ki,kj->kij", scaled, scaled)
+    lengthened = vectors * np.sqrt(factors)[:, None]
+    return lengthened**2 if ndim == 2 else np.einsum("ki,kj->kij", lengthened, lengthened)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mixtura._kernels.em.densities import posterior
+from mixtura._kernels.em.densities import component_scores, posterior
 from mixtura._memory import aligned
 from mixtura._parallel import ordered_map
 from mixtura.core.buffers import frozen, row_blocks, working_type
@@ -48,3 +48,14 @@ def complete_rows(scorer: Scorer, X: np.ndarray, n_shares: int) -> dict[str, np.
     scores = aligned((1, scorer.mixture.n_components, scorer.height), X.dtype)
     posterior(X, scorer.model, scorer.strips(), scores, densities, labels, shares)
     return {"densities": densities, "labels": labels, "shares": shares}
+
+
+def half_distances(scorer: Scorer, X: np.ndarray) -> np.ndarray:
+    """Half the squared Mahalanobis distance of each complete row from each component, (K, n)."""
+    X, count = frozen(X, scorer.dtype), scorer.mixture.n_components
+    factors, biases, constants, anchors, far = scorer.model
+    out = np.empty((count, -(-len(X) // scorer.height) * scorer.height), X.dtype)
+    scores = aligned((1, count, scorer.height), X.dtype)
+    model = factors, biases, np.zeros_like(constants), anchors, far
+    component_scores(X, model, scorer.strips(), scores, out)
+    return -out[:, : len(X)]

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from mixtura.core.columns import probe
+from mixtura.core.columns import probe, row_repeats
 from mixtura.core.em.loop import Fit
+from mixtura.core.em.m_step import MStep
 from mixtura.core.em.recovery import flat_columns
 from mixtura.core.moments import Moments
 from mixtura.models.intake.table import Table
@@ -17,7 +18,7 @@ _COLLINEAR = 1e-10
 _IDENTICAL_SHARE = 0.2
 
 
-def warn_about(fit: Fit, floor: np.ndarray, table: Table) -> None:
+def warn_about(fit: Fit, m_step: MStep, table: Table) -> None:
     """Warn of whatever a user should know about this fit."""
     if fit.moments is None:
         return
@@ -30,11 +31,11 @@ def warn_about(fit: Fit, floor: np.ndarray, table: Table) -> None:
     if fit.recovered:
         message = f"{fit.recovered} of the components collapsed during EM, and were re-seeded"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    for message in _causes(fit, fit.moments, table, floor):
+    for message in _causes(fit, fit.moments, table, m_step):
         warnings.warn(message, UserWarning, stacklevel=3)
 
 
-def _causes(fit: Fit, moments: Moments, table: Table, floor: np.ndarray) -> Iterator[str]:
+def _causes(fit: Fit, moments: Moments, table: Table, m_step: MStep) -> Iterator[str]:
     count, d = moments.means.shape
     kind, constant = fit.mixture.covariance_type, table.columns[1] == 0
     rows = probe(table.rows, table.weights)
@@ -63,19 +64,15 @@ def _causes(fit: Fit, moments: Moments, table: Table, floor: np.ndarray) -> Iter
     if repeats.max() >= max(10, _IDENTICAL_SHARE * repeats.sum()):
         share = repeats.max() / repeats.sum()
         yield f"{share:.0%} of the rows are identical, and a component may collapse onto them"
-    flat = flat_columns(moments, floor) & ~constant
+    flat = flat_columns(moments, m_step.floor) & ~constant
+    if m_step.least is not None:  # A component on one rounded value is as wide as the rounding.
+        flat &= m_step.least == 0
     if kind != "tied" and flat.any():
         yield (
             f"components {np.flatnonzero(flat.any(1)).tolist()} have collapsed in "
             f"{table.name(flat.any(0))}, onto identical values, lone rows or a cluster far "
             "narrower than reg_covar"
         )
-
-
-def row_repeats(rows: np.ndarray) -> np.ndarray:
-    """How often each distinct row occurs."""
-    whole_rows = np.dtype((np.void, rows.shape[1] * rows.itemsize))
-    return np.unique(np.ascontiguousarray(rows).view(whole_rows), return_counts=True)[1]
 
 
 def collinear_columns(rows: np.ndarray) -> np.ndarray:

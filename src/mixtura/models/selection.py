@@ -1,8 +1,10 @@
 """Choosing the number of components and the covariance type."""
 
+import itertools
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -11,16 +13,22 @@ from sklearn.base import clone
 
 from mixtura._checks import generator
 from mixtura._progress import Progress, silent
-from mixtura.core import covariance
-from mixtura.core.columns import default_floor, rounding_steps
+from mixtura.core.em import families
+from mixtura.core.em.blurred import Blurred
+from mixtura.core.em.loop import Fit
+from mixtura.core.em.m_step import MStep
 from mixtura.core.mixture import Mixture
 from mixtura.models.diagnosis import warn_about
 from mixtura.models.gaussian.estimator import GaussianMixture
-from mixtura.models.gaussian.options import check_parameters
-from mixtura.models.gaussian.saving import SCORES
+from mixtura.models.gaussian.fitting import Fitting
+from mixtura.models.gaussian.saving import CRITERIA, SCORES
 from mixtura.models.intake.reading import read_table
-from mixtura.models.intake.rows import set_features
+from mixtura.models.intake.rows import Data, Weights, set_features
 from mixtura.models.intake.table import Table
+
+_FOLDS = 5
+# Integer weights that average more than this may well be a survey's.
+_LARGE_WEIGHT = 20
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,7 +43,8 @@ class MixtureSelection:
         Its row in `scores_`.
     scores_ : dict of lists
         A row for each candidate, ready for ``pandas.DataFrame``: n_components, covariance_type,
-        log_likelihood (the sum over the rows), n_parameters, bic, aic and converged.
+        log_likelihood (the sum over the rows), n_parameters, bic, aic, icl, held-out (if that is
+        the criterion) and converged.
     """
 
     best_estimator_: GaussianMixture
@@ -44,11 +53,8 @@ class MixtureSelection:
 
     def __repr__(self) -> str:
         columns = [
-            [
-                name,
-                *(f"{value:.1f}" if kind is float else str(value) for value in self.scores_[name]),
-            ]
-            for name, kind in SCORES.items()
+            [name, *(f"{value:.1f}" if SCORES[name] is float else str(value) for value in values)]
+            for name, values in self.scores_.items()
         ]
         aligned = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
         lines = ["  ".join(row) for row in zip(*aligned, strict=True)]
@@ -57,12 +63,12 @@ class MixtureSelection:
 
 
 def select_mixture(
-    X: Any,
+    X: Data,
     n_components: int | Iterable[int] = range(1, 11),
     covariance_types: str | Iterable[str] = ("full",),
     *,
     criterion: str = "bic",
-    sample_weight: Any = None,
+    sample_weight: Weights = None,
     progress: Progress | None = None,
     **parameters: Any,
 ) -> MixtureSelection:
@@ -70,7 +76,7 @@ def select_mixture(
 
     A value in a rounded column stands for its whole rounding interval, so that a spike on tied
     values gains nothing. With such columns the scores are a little worse than those of `bic` and
-    `aic`, and the default `reg_covar` includes the variance of the rounding.
+    `aic`.
 
     If only a coreset is at hand, the scores count its effective number of points in place of the
     rows that it stands for.
@@ -82,7 +88,10 @@ def select_mixture(
     n_components : int or iterable of int, default=range(1, 11)
         Sizes above the number of rows are left out.
     covariance_types : str or iterable of str, default=("full",)
-    criterion : {"bic", "aic"}, default="bic"
+        "all" is mclust's 14 families.
+    criterion : {"bic", "aic", "icl", "held-out"}, default="bic"
+        ICL adds to BIC a cost for rows whose component is unsure, and so counts clusters.
+        "held-out" is -2 times the log-likelihood in five-fold cross-validation.
     **parameters
         Passed to each `GaussianMixture`.
 
@@ -99,80 +108,131 @@ def select_mixture(
     >>> select_mixture(X, range(1, 5), random_state=0).best_estimator_.n_components
     2
     """
-    if criterion not in ("bic", "aic"):
-        raise ValueError(f"criterion must be 'bic' or 'aic', not {criterion!r}")
+    if criterion not in CRITERIA:
+        raise ValueError(f"criterion must be one of {CRITERIA}, not {criterion!r}")
     sizes = [n_components] if isinstance(n_components, Integral | int) else list(n_components)
     kinds = parameters.pop("covariance_type", covariance_types)
-    kinds = [kinds] if isinstance(kinds, str) else list(kinds)
+    kinds = list({"all": families.NAMES}.get(kinds, [kinds]) if isinstance(kinds, str) else kinds)
     models = [
         GaussianMixture(k, covariance_type=kind, **parameters) for kind in kinds for k in sizes
     ]
     if not models:
         raise ValueError("n_components and covariance_types must each hold at least one value")
     for model in models:
-        check_parameters(model)
-    progress = progress or silent
+        model._check()
     largest = clone(max(models, key=lambda model: model.n_components))
-    table = read_table(largest, X, sample_weight, generator(largest.random_state), progress)
-    table.check(min(sizes))
-    models = [model for model in models if model.n_components <= len(table.rows)]
-    blur = rounding_steps(table.rows, table.weights) ** 2 / 12
-    floor = largest.reg_covar
-    if isinstance(floor, str) and blur.any():
-        floor = np.maximum(blur, default_floor(table.rows, table.weights, table.columns))
+    table = read_table(
+        largest, X, sample_weight, generator(largest.random_state), progress or silent
+    )
+    return select_on(table, models, criterion, progress or silent)
 
-    scores: dict[str, list[Any]] = {name: [] for name in SCORES}
-    best = 0
-    for index, model in enumerate(models):
-        progress("Candidates", index, len(models))
-        set_features(model.set_params(reg_covar=floor), table.rows.shape[1], table.names)
-        outcome = model._fit_table(table, generator(model.random_state), silent)
-        for name, value in _scores(model, table, blur).items():
-            scores[name].append(SCORES[name](value))
-        if index == 0 or scores[criterion][index] < scores[criterion][best]:
-            best, best_outcome = index, outcome
-    progress("Candidates", len(models), len(models))
-    warn_about(*best_outcome, table)
-    models[best]._selection, models[best]._criterion = scores, criterion
+
+def select_on(
+    table: Table, models: Sequence[GaussianMixture], criterion: str, progress: Progress
+) -> MixtureSelection:
+    """Fit each of the checked `models` that the table has rows enough for, and choose one."""
+    table.check(min(model.n_components for model in models))
+    models = [model for model in models if model.n_components <= len(table.rows)]
+    n = _evidence(table, models[0].weight_type)
+    folds = _folds(table, generator(models[0].random_state)) if criterion == "held-out" else []
+    total, done = len(models) * (1 + len(folds)), itertools.count(1)
+    progress("Candidates", 0, total)
+
+    def fits(part: Table) -> Iterator[tuple[int, Fit, MStep]]:
+        for found in _fits(models, part):
+            yield found
+            progress("Candidates", next(done), total)
+
+    outcomes = {index: (fit, m_step) for index, fit, m_step in fits(table)}
+    rows = [_scores(model, *outcomes[index], table, n) for index, model in enumerate(models)]
+    for training, held in folds:
+        for index, fit, m_step in fits(training):
+            step, mixture = _blurred(fit, m_step, table)
+            likelihood = held.expect(step, mixture, models[0].n_jobs).log_likelihood
+            so_far = rows[index].get(criterion, 0)
+            rows[index][criterion] = so_far - 2 * n * likelihood / table.weight
+    scores = {
+        name: [kind(row[name]) for row in rows] for name, kind in SCORES.items() if name in rows[0]
+    }
+    best = int(np.argmin(scores[criterion]))
+    set_features(models[best], table.rows.shape[1], table.names)
+    models[best]._adopt(outcomes[best][0], table.weight, (criterion, scores))
+    warn_about(*outcomes[best], table)
     return MixtureSelection(models[best], best, scores)
 
 
-def _scores(model: GaussianMixture, table: Table, blur: np.ndarray) -> dict[str, Any]:
-    mixture, offset = _blurred(model.mixture_, blur)
-    n = table.weight
-    if table.e_step is not None:
-        mean = table.e_step(mixture).mean_log_likelihood
-    else:
-        rows, weights = table.rows, table.weights
-        if weights is not None:
-            rows, weights = rows[weights > 0], weights[weights > 0]
-            if table.stands_for:
-                # Scaled up to all the rows, the noise of a coreset would pass for structure.
-                n = n**2 / (weights @ weights)
-        densities = mixture.log_density(rows, n_jobs=model.n_jobs).astype(np.float64)
-        mean = float(np.average(densities, weights=weights))
-    likelihood, size = n * (mean + offset), mixture.n_parameters
+def _fits(models: Sequence[GaussianMixture], table: Table) -> Iterator[tuple[int, Fit, MStep]]:
+    """Each model's index and fit, the smallest first. Earlier fits are starts for later ones."""
+    smaller: dict[str, Mixture] = {}
+    ordered = sorted(enumerate(models), key=lambda each: each[1].n_components)
+    for _, same_size in itertools.groupby(ordered, key=lambda each: each[1].n_components):
+        others: list[Mixture] = []
+        for index, model in same_size:
+            fitting = Fitting(model, table, generator(model.random_state), silent)
+            fitting.blur = table.blur
+            own = smaller.get(model.covariance_type)
+            fit = fitting.finish(fitting.fresh([*others[-2:], *([own] if own else [])]))
+            others.append(fit.mixture)
+            smaller[model.covariance_type] = fit.mixture
+            yield index, fit, fitting.m_step
+
+
+def _evidence(table: Table, weight_type: str) -> float:
+    """The number of rows that the criteria count."""
+    if table.stands_for and table.source is None:
+        # Scaled up to all the rows, the noise of a coreset would pass for structure.
+        return table.tally.evidence("relative")
+    tally = table.tally
+    if weight_type == "auto" and not tally.fractional and tally.total > _LARGE_WEIGHT * tally.rows:
+        warnings.warn(
+            f"the weights are integers, so {tally.rows:,} rows count as {tally.total:,.0f}. For "
+            "survey weights, set the weight type to 'relative'; 'counts' silences this note",
+            stacklevel=4,
+        )
+    return tally.evidence(weight_type)
+
+
+def _folds(table: Table, rng: np.random.Generator) -> list[tuple[Table, Table]]:
+    """The rows to fit on and those to score, for each fold."""
+    weights = np.ones(len(table.rows)) if table.weights is None else table.weights
+    if table.n_rows < 2 * _FOLDS:
+        raise ValueError(f"the criterion 'held-out' needs {2 * _FOLDS} rows, not {table.n_rows}")
+    folds = np.zeros(len(weights), int)
+    folds[weights > 0] = rng.permutation(table.n_rows) % _FOLDS
+    parts = [
+        (replace(table, weights=weights * ~held, source=None), Table(table.rows, weights * held))
+        for held in folds == np.arange(_FOLDS)[:, None]
+    ]
+    for training, _ in parts:
+        training.check()
+    return parts
+
+
+def _blurred(fit: Fit, m_step: MStep, table: Table) -> tuple[MStep, Mixture]:
+    """The step whose likelihood allows for rounding, and the fit as wide as that step wants it."""
+    if fit.moments is None or not table.blur.any():
+        return m_step, fit.mixture
+    step = Blurred.of(m_step, table.blur)
+    return step, step(fit.moments, fit.mixture)
+
+
+def _scores(
+    model: GaussianMixture, fit: Fit, m_step: MStep, table: Table, n: float
+) -> dict[str, Any]:
+    step, mixture = _blurred(fit, m_step, table)
+    likelihood = n * table.expect(step, mixture, model.n_jobs).mean_log_likelihood
+    size = m_step.n_parameters(*mixture.means.shape)
+    bic = -2 * likelihood + size * math.log(n)
+    kept = slice(None) if table.weights is None else table.weights > 0
+    doubts = np.log1p(-mixture._uncertainty(table.rows[kept], n_jobs=model.n_jobs))
+    doubt = np.average(doubts, weights=None if table.weights is None else table.weights[kept])
     return {
         "n_components": model.n_components,
         "covariance_type": model.covariance_type,
         "log_likelihood": likelihood,
         "n_parameters": size,
-        "bic": -2 * likelihood + size * math.log(n),
+        "bic": bic,
         "aic": -2 * likelihood + 2 * size,
-        "converged": model.converged_,
+        "icl": bic - 2 * n * doubt,
+        "converged": fit.converged,
     }
-
-
-def _blurred(mixture: Mixture, blur: np.ndarray) -> tuple[Mixture, float]:
-    """A mixture and an offset whose log-density bounds that averaged over a rounding cell.
-
-    Over a cell with the variances `blur`, a component's log-density has the mean of its value at
-    the centre less half the trace of precision times blur. By Jensen's inequality, these means
-    give a lower bound on the cell's probability, which no spike can inflate.
-    """
-    if not blur.any():
-        return mixture, 0.0
-    precisions = covariance.diagonals(covariance.inverses(mixture._whiteners))
-    scores = mixture._log_weights - 0.5 * precisions @ blur
-    total = np.logaddexp.reduce(scores)
-    return mixture._like(np.exp(scores - total), mixture.means, mixture._stack), float(total)

@@ -177,6 +177,18 @@ def posterior(
 
 
 @kernel
+def component_scores(X: Any, model: Any, strips: Any, scores: Any, out: Any) -> None:
+    """Fill `out` (K, n) with every component's score. Its rows are padded to whole strips."""
+    count, size = len(out), height(X)
+    everyone, origin = np.arange(count), np.intp(0)
+    for first in range(0, len(X), size):
+        transpose(X, first, strips)
+        score_strip(strips, model, everyone, scores, origin)
+        for k in range(count):
+            write(out, k * out.shape[1] + first, read(scores, k * size))
+
+
+@kernel
 def invert_lower(lower: Any, inverse: Any) -> None:
     """Invert lower triangular matrices (K, d, d) into `inverse`, which starts as zeros."""
     d = lower.shape[1]

@@ -30,8 +30,8 @@ from mixtura._kernels.vectors.strips import (
 @kernel
 def e_step(
     X: Any, weights: Any, groups: Any, model: Any, cut: float, space: Any, queues: Any, out: Any
-) -> float:
-    """Add the rows to their components' sums, and return their weighted log-likelihood.
+) -> None:
+    """Add the rows to their components' sums, and each group's weighted log-likelihood to `out`.
 
     `weights` may be empty. Shares below exp(cut) times a row's largest are dropped.
 
@@ -40,17 +40,17 @@ def e_step(
     by `queues`. Exact EM has one group, with every component.
 
     `space` is (strips, scores, frame, monomials, sums); see `accumulate`. `out` is (totals (K, P),
-    labels (n,), masses (G, C)): the sums of monomials, and unless `labels` is empty, each row's
-    best component and each candidate's responsibility.
+    likelihoods (G,), labels (n,), masses (G, C)): the sums of monomials, those of log-densities,
+    and unless `labels` is empty, each row's best component and each candidate's responsibility.
     """
     ends, candidates, broads = groups
     strips, scores, frame, monomials, sums = space
-    totals, labels, masses = out
+    totals, likelihoods, labels, masses = out
     rows, shares, lengths = queues[0], queues[1], queues[2]
     count, size = candidates.shape[1], height(X)
-    spare, likelihood, strip = X.shape[1] * size, 0.0, np.intp(0)
+    spare, strip = X.shape[1] * size, np.intp(0)
     for group in range(len(ends)):
-        components, broad = candidates[group], broads[group]
+        components, broad, likelihood = candidates[group], broads[group], 0.0
         start, stop = ends[group - 1] if group else 0, ends[group]
         for first in range(start, stop, size):
             at, present = strip * scores.shape[1] * size, min(size, stop - first)
@@ -89,9 +89,9 @@ def e_step(
                 if strip == len(scores) or first + size >= stop:
                     add_monomials(scores, monomials, strip, broad, sums)
                     strip = np.intp(0)
+        likelihoods[group] = likelihood
         if start < stop:
             fold_lanes(sums, components, broad, totals)
     for k in range(len(lengths)):
         if lengths[k]:
             flush(X, queues, k)
-    return likelihood

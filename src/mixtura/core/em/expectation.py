@@ -46,6 +46,20 @@ def expect(
     return step.moments(map_reduce(add_block, blocks, n_jobs=n_jobs))
 
 
+def expect_tilted(
+    mixture: Mixture,
+    log_factors: np.ndarray,
+    X: np.ndarray,
+    weights: np.ndarray | None = None,
+    *,
+    n_jobs: int | None = None,
+) -> Moments:
+    """`expect`, with each component's density multiplied by a factor, (K,)."""
+    tilted, offset = mixture._tilted(log_factors)
+    moments = expect(tilted, X, weights, n_jobs=n_jobs)
+    return replace(moments, log_likelihood=moments.log_likelihood + offset * moments.weight)
+
+
 def label_moments(
     X: np.ndarray,
     labels: np.ndarray,
@@ -92,17 +106,18 @@ class Sums:
 
     grams: np.ndarray
     monomials: np.ndarray
-    likelihood: float
+    #: One for each group of rows.
+    likelihoods: np.ndarray
 
     @property
     def finite(self) -> bool:
         """False after a missing cell or an overflow."""
-        return math.isfinite(self.likelihood) and bool(np.isfinite(self.monomials).all())
+        return bool(np.isfinite(self.likelihoods).all() and np.isfinite(self.monomials).all())
 
     def __add__(self, other: "Sums") -> "Sums":
         self.grams += other.grams
         self.monomials += other.monomials
-        self.likelihood += other.likelihood
+        self.likelihoods += other.likelihoods
         return self
 
 
@@ -145,7 +160,7 @@ class Step:
         for batch in self.scorer.by_pattern(X, np.flatnonzero(~plain & (weights > 0))):
             densities = self.scorer.incomplete(X[batch], weights[batch], sums.grams)[0]
             reject_unscored(X[batch], densities)
-            sums.likelihood += float(weights[batch] @ densities)
+            sums.likelihoods += weights[batch] @ densities
         return sums
 
     def add_complete(
@@ -179,21 +194,19 @@ class Step:
         )
         queues = _queues(mixture.means, mixture._diagonal)
         totals = np.zeros((mixture.n_components, self.terms))
-        out = (totals, *(found or (np.empty(0, np.intp), np.empty((0, 0)))))
-        likelihood = e_step(
-            X, scaled, (ends, candidates, broad), scorer.model, self.cut, space, queues, out
-        )
-        for array in (queues[-1], totals, out[2]) if unit != 1 else ():
+        out = (totals, np.zeros(len(ends)), *(found or (np.empty(0, np.intp), np.empty((0, 0)))))
+        e_step(X, scaled, (ends, candidates, broad), scorer.model, self.cut, space, queues, out)
+        for array in (queues[-1], totals, out[1], out[3]) if unit != 1 else ():
             array *= unit
-        return Sums(queues[-1], totals, unit * likelihood)
+        return Sums(queues[-1], totals, out[1])
 
     def moments(self, sums: Sums) -> Moments:
         """The moments that the sums of all the blocks amount to."""
-        mixture = self.scorer.mixture
+        mixture, likelihood = self.scorer.mixture, float(sums.likelihoods.sum())
         parts = unpack_grams(sums.grams, mixture.n_features)
         if self.terms and not parts[0].any():
-            return replace(self.frame.moments(sums.monomials), log_likelihood=sums.likelihood)
-        queued = Moments.about(mixture.means, *parts, sums.likelihood)
+            return replace(self.frame.moments(sums.monomials), log_likelihood=likelihood)
+        queued = Moments.about(mixture.means, *parts, likelihood)
         return queued + self.frame.moments(sums.monomials) if self.terms else queued
 
 

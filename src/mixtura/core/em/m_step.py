@@ -1,55 +1,123 @@
 """The rule that turns moments into a mixture. Every EM loop takes one as a value."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from mixtura.core import covariance
+from mixtura.core.em.expectation import expect
+from mixtura.core.em.families import Family
 from mixtura.core.em.recovery import reseed
 from mixtura.core.mixture import Mixture
-from mixtura.core.moments import Moments, outer_products
+from mixtura.core.moments import Moments, scaled
+
+Kind = TypeVar("Kind", bound="MStep")
+#: Gives a Gaussian start for the rows at hand, if they have these weights.
+Finder = Callable[[np.ndarray | None], Mixture]
+
+
+@dataclass(frozen=True, eq=False)
+class Shrinkage:
+    """A prior on covariances: each component also holds imagined rows with these `variances` (d,).
+
+    `share` is their weight as a share of the table's.
+    """
+
+    variances: np.ndarray
+    share: float
+
+    def log_prior(self, mixture: Mixture) -> float:
+        """For a unit of the table's weight. It is 0 at its mode."""
+        ratios = covariance.diagonals(mixture._each(mixture._roots)) ** 2 / self.variances
+        traces = mixture._precision_diagonals * self.variances
+        return -0.5 * self.share * float((np.log(ratios) + traces - 1).sum())
 
 
 @dataclass(frozen=True, eq=False)
 class MStep:
-    """The most likely mixture of a covariance type.
+    """The most probable mixture of a covariance type, and the E-step that goes with it.
 
-    `floor`, a number or one for each column, is added to the variances. Another kind of mixture is
-    a subclass.
+    Another kind of mixture is a subclass. `floor`, a number or one for each column, is added to the
+    variances. No component is narrower, in any direction, than the variances `least` (d,).
     """
 
     covariance_type: str = "full"
     floor: float | np.ndarray = 0.0
+    least: np.ndarray | None = None
+    shrinkage: Shrinkage | None = None
+    family: Family | None = None
+
+    #: Whether the moments mean the same under any mixture, so that EM may extrapolate them.
+    leaps: ClassVar[bool] = True
 
     def __call__(self, moments: Moments, last: Mixture | None = None) -> Mixture:
         """The next mixture. `last` is the one that gave the moments, unless this is a start."""
-        weights, stack = moments.counts / moments.weight, moments.spreads
-        variances = covariance.diagonals(stack)
-        variances[:] = np.maximum(variances, 0) + self.floor
-        stack = covariance.constrained(stack, weights, self.covariance_type)
+        weights, stack = moments.counts / moments.counts.sum(), moments.spreads
+        variances, masses = covariance.diagonals(stack), weights
+        np.maximum(variances, 0, out=variances)
+        variances += self.floor
+        if self.shrinkage:
+            masses = weights + self.shrinkage.share
+            stack[:] = scaled(stack, weights / masses)
+            variances += np.outer(self.shrinkage.share / masses, self.shrinkage.variances)
+            masses /= masses.sum()
+        stack = self._widened(covariance.constrained(stack, masses, self.covariance_type))
+        if self.family:
+            stack = self.family.fitted(stack, masses, None if last is None else last._stack)
         return Mixture._repaired(weights, moments.means, stack, self.covariance_type)
+
+    def expect(
+        self, mixture: Mixture, X: np.ndarray, weights: np.ndarray | None, n_jobs: int | None = None
+    ) -> Moments:
+        """The moments of some rows. Those of other rows can be added to them."""
+        return expect(mixture, X, weights, n_jobs=n_jobs)
+
+    def starts(self, find: Finder, X: np.ndarray, weights: np.ndarray | None) -> list[Mixture]:
+        """The mixtures that EM on these rows should try going on from."""
+        return [find(weights)]
+
+    def log_prior(self, mixture: Mixture) -> float:
+        """What EM maximises besides the mean log-likelihood."""
+        return self.shrinkage.log_prior(mixture) if self.shrinkage else 0.0
 
     @property
     def diagonal(self) -> bool:
         """Whether the diagonals of the scatters are all that it needs."""
         return covariance.is_diagonal(self.covariance_type)
 
+    @property
+    def reseeds(self) -> bool:
+        """Whether a component that has lost its rows should be given others."""
+        return True
+
     def n_parameters(self, k: int, d: int) -> int:
         """The free parameters of k components in d columns."""
+        if self.family:
+            return k - 1 + k * d + self.family.n_parameters(k, d)
         return k - 1 + k * d + covariance.n_parameters(self.covariance_type, k, d)
 
     def reseed(self, moments: Moments, lost: np.ndarray) -> Moments:
         """The moments with the components that `lost` (K,) marks put back to work."""
         return reseed(moments, lost)
 
+    def turned_into(self, kind: type[Kind], **changes: Any) -> Kind:
+        """A step of another kind with the same constraints."""
+        return kind(**{each.name: getattr(self, each.name) for each in fields(MStep)} | changes)
+
+    def _widened(self, stack: np.ndarray) -> np.ndarray:
+        if self.least is None or not self.least.any():
+            return stack
+        spherical = self.covariance_type == "spherical"
+        return covariance.at_least(stack, self.least.min() if spherical else self.least)
+
 
 class ZeroMeans(MStep):
     """Components that are all centred on the origin, as those of image patches are."""
 
     def __call__(self, moments: Moments, last: Mixture | None = None) -> Mixture:
-        offsets = outer_products(moments.means, moments.counts, moments.scatters.ndim)
-        centred = replace(moments, means=0 * moments.means, scatters=moments.scatters + offsets)
-        return super().__call__(centred, last)
+        return super().__call__(moments.centred(0 * moments.means), last)
 
     def n_parameters(self, k: int, d: int) -> int:
         return super().n_parameters(k, d) - k * d

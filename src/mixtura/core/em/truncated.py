@@ -25,6 +25,7 @@ _KEPT, _RANDOM = 48, 4
 _PROBES = 16
 # The share of responsibility that must fall to the candidates of the nearest mean, in so many rows.
 _COVERAGE, _CHECKED_ROWS = 0.9, 1024
+_RESEEDED = 2.0
 _TASK_ROWS = 1 << 17
 
 
@@ -49,6 +50,7 @@ class TruncatedStep:
         self.others = np.flatnonzero(~complete)
         self.labels = self.candidates = np.empty(0, np.intp)
         self.last: Moments | None = None
+        self.mixture: Mixture | None = None
 
     def __call__(self, mixture: Mixture) -> Moments:
         """The moments of the rows under their truncated responsibilities."""
@@ -59,16 +61,17 @@ class TruncatedStep:
 
     def _locate(self, mixture: Mixture) -> None:
         """Search all the components, at first for everything, and later for what was re-seeded."""
-        if self.last is None:
+        before, self.mixture = self.mixture, mixture
+        if before is None or self.last is None:
             self.candidates = np.empty((mixture.n_components, CANDIDATES), np.intp)
             self._probe(mixture, np.arange(mixture.n_components))
             self.labels = self._first_labels(mixture)[self.rows]
             return
-        # Only re-seeding gives a component another weight than the last step found for it.
-        growth = mixture.weights - self.last.counts / self.last.weight
-        self._probe(mixture, np.flatnonzero(np.abs(growth) > 1e-3 * mixture.weights))
-        left = np.flatnonzero((growth > 1e-3 * mixture.weights)[self.labels])
-        if len(left):
+        # Only re-seeding gives a component so much more weight than the last step found for it.
+        moved = np.flatnonzero(mixture.weights > _RESEEDED * self.last.counts / self.last.weight)
+        if len(moved):
+            self._probe(mixture, np.union1d(moved, before.predict(mixture.means[moved])))
+            left = np.flatnonzero(np.isin(self.labels, moved))
             self.labels[left] = mixture.predict(self.X[self.rows[left]], n_jobs=self.n_jobs)
 
     def _first_labels(self, mixture: Mixture) -> np.ndarray:

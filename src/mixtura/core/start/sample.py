@@ -1,16 +1,14 @@
 """The mixture that EM starts from. Nothing here depends on the columns' units or offsets."""
 
-from collections.abc import Callable, Iterable
+from copy import copy
 from dataclasses import replace
-from functools import partial
+from typing import Self
 
 import numpy as np
 
-from mixtura._parallel import ordered_map
 from mixtura.core.buffers import row_blocks, working_type
 from mixtura.core.columns import column_moments
-from mixtura.core.em.expectation import assigned_grams, expect, label_moments, unpack_grams
-from mixtura.core.em.loop import Fit, run_em
+from mixtura.core.em.expectation import assigned_grams, label_moments, unpack_grams
 from mixtura.core.em.m_step import MStep
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
@@ -19,17 +17,9 @@ from mixtura.core.start.partitions import best_partition, partitions
 
 METHODS = ("kmeans", "k-means++", "random", "random_from_data")
 
-# With more components, luck averages out over them, and trying several starts gains little.
-_FEW_COMPONENTS = 256
-_TRIAL_ITERATIONS = 100
-# Iterations on the sample are cheap, so they go on across plateaus where a fit would stop.
-_TRIAL_TOL = 1e-4
-# With fewer rows than this for each parameter, a trial rewards the start that overfits most.
-# Then two starts run on more rows, for long enough that a slow one can overtake.
-_ROWS_PER_PARAMETER = 2
-_RACE_ITERATIONS = 15
-_RACE_TOL = 1e-3
-_RACE_CELLS = 1 << 24
+#: With more components, luck averages out over them, and trying several starts gains little.
+FEW_COMPONENTS = 256
+_MOST_ROWS, _MOST_CELLS = 1 << 16, 1 << 24
 
 
 class Sample:
@@ -52,12 +42,13 @@ class Sample:
         self.k, self.rng, self._X, self._all_weights = k, rng, X, weights
         self.centre, variances = columns or column_moments(X, weights)
         self.scale = np.sqrt(np.where(variances > 0, variances, 1.0))
-        size = max(8192, 32 * k, min(65536, k * max(64, 12 * X.shape[1])))
-        self._size, self._varying = size, int(np.count_nonzero(variances))
+        d, self._varying = X.shape[1], int(np.count_nonzero(variances))
+        # On fewer rows than there are parameters, the start that overfits most would win.
+        wanted = k * max(64, 12 * d, d * d // 2)
+        size = max(8192, 32 * k, min(wanted, _MOST_ROWS, _MOST_CELLS // d))
         n = len(X) if weights is None else np.count_nonzero(weights)
         #: How many times larger the data is. X may be a coreset that `stands_for` more rows.
         self.ratio = (stands_for or n) / min(n, size)
-        self._is_part = n > 2 * size
         if n > size:
             rows, masses = self._draw(size)
         else:
@@ -75,67 +66,56 @@ class Sample:
         self, m_step: MStep, method: str = "kmeans", means: np.ndarray | None = None
     ) -> Mixture:
         """A mixture by one of `METHODS`, or around the given `means`."""
-        diagonal = m_step.diagonal
-
-        def mixture_of(moments: Moments) -> Mixture:
-            if not moments.counts.all():
-                moments = m_step.reseed(moments, moments.counts == 0)
-            return m_step(moments)
-
         if means is None and method == "kmeans":
-            run = partial(run_em, m_step=m_step)
-            return self._from_kmeans(mixture_of, diagonal, run)
-        if means is None and method == "random":
-            return mixture_of(self._random_moments(diagonal))
-        return mixture_of(self._near(self._seeds(method) if means is None else means, diagonal))
+            moments = self.around(self._partition(), m_step.diagonal)
+        elif means is None and method == "random":
+            moments = self._random_moments(m_step.diagonal)
+        else:
+            means = self._seeds(method) if means is None else means
+            labels = nearest(self.points, means, scale=self.scale, n_jobs=self.n_jobs)[0]
+            moments = replace(self.around(labels, m_step.diagonal), means=means)
+        return self.mixture_of(moments, m_step)
 
-    def _from_kmeans(
-        self, mixture_of: Callable[[Moments], Mixture], diagonal: bool, run: Callable[..., Fit]
-    ) -> Mixture:
-        """The best partition's mixture or, on much larger data, the winner of a trial by EM."""
-        few = self.k <= _FEW_COMPONENTS
+    def unspiked(self) -> Self:
+        """With each column's commonest value spread out, until it is about as dense as the rest.
+
+        A spike on the zeros of a sparse column would otherwise outweigh any real cluster.
+        """
+        twin, noise = copy(self), np.zeros(self.points.shape)
+        for j, column in enumerate(self.rows.T):
+            values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+            if 1 < len(values) < counts.sum():
+                tied = column == (mode := values[counts.argmax()])
+                reach = np.sqrt(
+                    counts @ (values - np.float64(mode)) ** 2 / (counts.sum() - tied.sum())
+                )
+                noise[tied, j] = (
+                    self.rng.uniform(-1, 1, tied.sum()) * reach * tied.sum() / counts.sum()
+                )
+        twin.points, twin.rows = self.points + noise, self.rows + noise.astype(self.rows.dtype)
+        return twin
+
+    def mixture_of(self, moments: Moments, m_step: MStep) -> Mixture:
+        """The start that clusters with these moments give. Some may be empty."""
+        empty = moments.counts == 0
+        return m_step(m_step.reseed(moments, empty) if empty.any() else moments)
+
+    def clustered(self, basis: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+        """Labels from k-means, on the points times a matrix's transpose or a factor a column."""
+        return self._packed(basis).cluster(self.k, rng or self.rng)
+
+    def _partition(self) -> np.ndarray:
         found = partitions(
-            lambda scale, rng: self._packed(scale).cluster(self.k, rng),
+            lambda scale, rng: self.clustered(1 / scale, rng),
             self.points,
             self.weights,
             self.k,
             self.scale,
             self.rng,
-            rerun=few,
+            rerun=self.k <= FEW_COMPONENTS,
             n_jobs=self.n_jobs,
         )
-        best = mixture_of(self._around(best_partition(found).labels, diagonal))
-        iterations = min(int(2 * self.ratio), _TRIAL_ITERATIONS)
-        if iterations < 5 or self.k == 1 or not few:
-            return best
-        # k-means spends centres on the tails. Without clear clusters, dense parts repay more.
-        seeds = [self._seeds("random_from_data") for _ in range(2)]
-        wanted = min(_ROWS_PER_PARAMETER * best.n_parameters, _RACE_CELLS // self.rows.shape[1])
-        if self._is_part and wanted > 2 * self._size:
-            rival = mixture_of(self._near(seeds[-1], diagonal))
-            race = partial(run, max_iter=_RACE_ITERATIONS, tol=_RACE_TOL)
-            return self._winner(race, [best, rival], *self._more_rows(wanted))
-        moments = [self._around(each.labels, diagonal) for each in found]
-        moments += [self._near(means, diagonal) for means in seeds]
-        trial = partial(run, max_iter=iterations, tol=_TRIAL_TOL)
-        return self._winner(trial, map(mixture_of, moments), self.rows, self.weights)
-
-    def _winner(
-        self,
-        run: Callable[..., Fit],
-        starts: Iterable[Mixture],
-        rows: np.ndarray,
-        weights: np.ndarray | None,
-    ) -> Mixture:
-        e_step = partial(expect, X=rows, weights=weights, n_jobs=1)
-        fits = ordered_map(lambda start: run(e_step, start=start), starts, n_jobs=self.n_jobs)
-        return max(fits, key=lambda fit: fit.lower_bound).mixture
-
-    def _more_rows(self, size: int) -> tuple[np.ndarray, np.ndarray | None]:
-        if 2 * size >= len(self._X):
-            return self._X, self._all_weights
-        rows, masses = self._draw(size)
-        return self._X[rows], masses
+        return best_partition(found).labels
 
     def _draw(self, size: int) -> tuple[np.ndarray, np.ndarray]:
         """Draw half by weight and half by squared distance, which keeps small, far clusters."""
@@ -155,20 +135,18 @@ class Sample:
 
     def _seeds(self, method: str) -> np.ndarray:
         if method == "k-means++":
-            return self.points[self._packed(self.scale).plusplus(self.k, self.rng)]
+            return self.points[self._packed(1 / self.scale).plusplus(self.k, self.rng)]
         chances = self.weights / self.weights.sum()
         return self.rng.choice(self.points, self.k, replace=len(chances) < self.k, p=chances)
 
-    def _packed(self, scale: np.ndarray) -> PackedRows:
+    def _packed(self, basis: np.ndarray) -> PackedRows:
         # Only with many centres is float32's speed worth compiling the kernels for.
-        dtype = working_type(self.rows) if self.k > _FEW_COMPONENTS else np.float64
-        return PackedRows(((self.points - self.centre) / scale).astype(dtype), self.weights)
+        dtype = working_type(self.rows) if self.k > FEW_COMPONENTS else np.float64
+        offsets = self.points - self.centre
+        mapped = offsets * basis if basis.ndim == 1 else offsets @ basis.T
+        return PackedRows(mapped.astype(dtype, copy=False), self.weights)
 
-    def _near(self, means: np.ndarray, diagonal: bool) -> Moments:
-        labels = nearest(self.points, means, scale=self.scale, n_jobs=self.n_jobs)[0]
-        return replace(self._around(labels, diagonal), means=means)
-
-    def _around(self, labels: np.ndarray, diagonal: bool) -> Moments:
+    def around(self, labels: np.ndarray, diagonal: bool) -> Moments:
         """The clusters' moments. A small one is blended with d rows of the average covariance.
 
         It would otherwise start flat, and never gain another row.

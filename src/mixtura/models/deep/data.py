@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mixtura._progress import Progress
-from mixtura.core.columns import probe
+from mixtura.core.columns import probe, row_repeats
 from mixtura.io.tables.chunks import Source, join, rechunk
 from mixtura.io.tables.sources import as_source, is_source
 from mixtura.models.coresets import build_coreset
 from mixtura.models.deep import options
-from mixtura.models.diagnosis import collinear_columns, row_repeats
+from mixtura.models.diagnosis import collinear_columns
 from mixtura.models.intake.rows import checked_rows, chunks_for, set_features
 from mixtura.models.intake.table import Table
 

@@ -1,58 +1,80 @@
-"""How `GaussianMixture` drives EM: the floor, the restarts, and the passes over all the data."""
+"""How a flat mixture drives EM: its step, its starts, and the passes over all the data."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mixtura._parallel import serial_blas
 from mixtura._progress import Progress
-from mixtura.core.columns import default_floor
-from mixtura.core.em.expectation import expect
-from mixtura.core.em.loop import Fit, run_em
+from mixtura.core.em import families
+from mixtura.core.em.blurred import Blurred
+from mixtura.core.em.loop import EStep, Fit, accelerated_em, run_em
 from mixtura.core.em.m_step import MStep
 from mixtura.core.em.truncated import TruncatedStep
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
-from mixtura.core.start.sample import Sample
+from mixtura.core.start.sample import FEW_COMPONENTS, Sample
+from mixtura.core.start.search import Search
+from mixtura.models.gaussian.floors import shrunk, unseen_widths
 from mixtura.models.gaussian.options import GivenStart
 from mixtura.models.intake.table import Table
+from mixtura.models.intake.weights import Tally
+
+if TYPE_CHECKING:
+    from mixtura.models.gaussian.base import FlatMixture
+
+# A caller who allows fewer iterations is counting them, and gets plain ones from a plain start.
+_RATIONED = 20
+# With fewer parameters, EM is cheap, and a plateau of a given height hides more of the fit. So it
+# aims closer than `tol` in proportion, down to this share.
+_LARGE_MODEL, _CLOSEST_AIM = 1500, 0.03
+# The search holds each sampled row's share in each component.
+_MOST_SHARES = 1 << 24
 
 
 class Fitting:
-    """One call of `fit` or `partial_fit`, with the parameters of `model`, which it leaves alone."""
+    """One fit with the parameters of `model`, which it leaves alone. `earlier` is its last fit."""
 
     def __init__(
-        self, model: Any, table: Table, rng: np.random.Generator, progress: Progress
+        self,
+        model: "FlatMixture",
+        table: Table,
+        rng: np.random.Generator,
+        progress: Progress,
+        earlier: Mixture | None = None,
     ) -> None:
         self.model, self.table, self.rng, self.progress = model, table, rng, progress
-        d = table.rows.shape[1]
-        self.given = GivenStart.of(model, d)
+        self.given = GivenStart.of(model, table.rows.shape[1])
+        self.whole = self.given.mixture()
+        self.thorough = model.tol > 0 and model.max_iter >= _RATIONED and self.whole is None
+        #: With a floor of the user's, the plain likelihood is maximised, as in scikit-learn.
         self.automatic = isinstance(model.reg_covar, str)
-        if self.automatic:
-            self.floor = default_floor(table.rows, table.weights, table.columns)
-        elif np.shape(model.reg_covar) in ((), (d,)):
-            self.floor = np.full(d, model.reg_covar, np.float64)
-        else:
-            raise ValueError(f"reg_covar has {len(model.reg_covar)} values, for {d} columns")
-        self.m_step = MStep(model.covariance_type, self.floor)
+        #: The variances of the rounding that the search allows for.
+        self.blur = table.blur if self.automatic else np.zeros(table.rows.shape[1])
+        self.plain = self._plain_step()
+        self.m_step = model._m_step(self.plain, table, earlier)
+        recovers = self.automatic and self.plain.covariance_type != "tied"
+        self.row_share = 1 / table.n_rows if recovers else 0.0
 
-    def fresh(self) -> Fit:
-        """The best of `n_init` runs on the table."""
-        return max(self._restarts(), key=lambda fit: fit.lower_bound)
+    def fresh(self, rivals: Sequence[Mixture] = ()) -> Fit:
+        """The best of `n_init` runs on the table. `rivals` are fits that may make good starts."""
+        with serial_blas():
+            runs = (self._run(*each, self.thorough) for each in enumerate(self._starts(rivals)))
+            return max(runs, key=lambda fit: fit.lower_bound)
 
-    def resume(self, start: Mixture, previous: float = -np.inf) -> Fit:
+    def resume(self, start: Mixture, previous: float = -np.inf, thorough: bool = False) -> Fit:
         """One run on the table from an earlier fit, whose likelihood was `previous`."""
-        model = self.model
-        wanted = (model.n_components, self.table.rows.shape[1], model.covariance_type)
+        wanted = (self.model.n_components, self.table.rows.shape[1], self.plain.covariance_type)
         if (start.n_components, start.n_features, start.covariance_type) != wanted:
             raise ValueError(
                 f"cannot go on from {start!r}: n_components, covariance_type or the number of "
                 "columns has changed. Fit with warm_start=False to start afresh"
             )
-        return self._run(start, 0, previous=previous)
+        return self._run(0, start, thorough, previous)
 
     def update(self, earlier: Mixture | None) -> Fit:
         """A stream's next fit, which goes on from `earlier` unless a fresh start does better.
@@ -62,19 +84,19 @@ class Fitting:
         fresh = self.fresh()
         if earlier is None:
             return fresh
-        resumed = self.resume(earlier)
+        resumed = self.resume(earlier, thorough=self.thorough)
         return fresh if fresh.lower_bound > resumed.lower_bound + 3 * self.model.tol else resumed
 
     def finish(self, fit: Fit) -> Fit:
         """After a fit on a coreset, the passes over all the data."""
-        model, e_step = self.model, self.table.e_step
+        model, m_step = self.model, replace(self.m_step, shrinkage=None)
         exact = model.coreset_size is None
         passes = model.max_iter if exact else min(model.refine_passes, model.max_iter)
-        if e_step is None or passes == 0:
+        if self.table.source is None or passes == 0:
             return fit
         last = run_em(
-            self._reporting(e_step),
-            self.m_step,
+            self._reporting(partial(self.table.expect, m_step, n_jobs=model.n_jobs)),
+            m_step,
             fit.mixture,
             max_iter=passes,
             tol=model.tol,
@@ -89,52 +111,70 @@ class Fitting:
             recovered=min(fit.recovered + last.recovered, model.n_components),
         )
 
-    def _restarts(self) -> Iterator[Fit]:
-        model, whole = self.model, self.given.mixture()
-        if whole is not None:
-            yield self._run(whole, 0)
-            return
-        for number in range(model.n_init):
-            found = self._sample.start(
-                self.m_step,
-                model.init_params,
-                means=self.given.means,
-            )
-            yield self._run(self.given.over(found), number)
+    def _plain_step(self) -> MStep:
+        model, table, d = self.model, self.table, self.table.rows.shape[1]
+        kind, family = families.parse(model.covariance_type)
+        if not self.automatic:
+            if np.shape(model.reg_covar) not in ((), (d,)):
+                raise ValueError(f"reg_covar has {len(model.reg_covar)} values, for {d} columns")
+            return MStep(kind, np.full(d, model.reg_covar, np.float64), family=family)
+        evidence = Tally.of(table.rows, table.weights).evidence(model.weight_type)
+        least = unseen_widths(table, table.stands_for or evidence)
+        if self.whole:
+            return MStep(kind, table.floor, least, family=family)
+        m_step = MStep(kind, table.floor, np.maximum(least, self.blur), family=family)
+        return shrunk(m_step, table, model.n_components, evidence)
+
+    def _starts(self, rivals: Sequence[Mixture]) -> Iterator[Mixture]:
+        rows, weights = self.table.rows, self.table.weights
+        for _ in range(1 if self.whole else self.model.n_init):
+            yield from self.m_step.starts(partial(self._find, rivals), rows, weights)
+
+    def _find(self, rivals: Sequence[Mixture], weights: np.ndarray | None) -> Mixture:
+        """A Gaussian start for the table's rows with these weights."""
+        if self.whole:
+            return self.whole
+        method, means = self.model.init_params, self.given.means
+        sample = self._sample if weights is self.table.weights else self._sampled(weights)
+        few = 1 < sample.k <= min(FEW_COMPONENTS, _MOST_SHARES // len(sample.points))
+        if self.thorough and few and method == "kmeans" and means is None:
+            sample = sample.unspiked() if self.automatic else sample
+            search = Search(sample, Blurred.of(self.plain, self.blur), self.row_share)
+            return self.given.over(search.run(rivals))
+        return self.given.over(sample.start(self.plain, method, means))
 
     @cached_property
     def _sample(self) -> Sample:
+        return self._sampled(self.table.weights, self.table.columns)
+
+    def _sampled(
+        self, weights: np.ndarray | None, columns: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> Sample:
         model, table = self.model, self.table
         self.progress("Seeding", 0, None)
-        return Sample(
-            table.rows,
-            model.n_components,
-            table.weights,
-            self.rng,
-            table.columns,
-            model.n_jobs,
-            table.stands_for,
-        )
+        k, n_jobs = model.n_components, model.n_jobs
+        return Sample(table.rows, k, weights, self.rng, columns, n_jobs, table.stands_for)
 
-    def _run(self, start: Mixture, number: int, previous: float = -np.inf) -> Fit:
+    def _run(self, number: int, start: Mixture, thorough: bool, previous: float = -np.inf) -> Fit:
         model, table, began = self.model, self.table, time.perf_counter()
-        e_step: Callable[[Mixture], Moments]
+        e_step: EStep
         if model.algorithm == "truncated":
             e_step = TruncatedStep(table.rows, table.weights, self.rng, model.n_jobs)
         else:
-            e_step = partial(expect, X=table.rows, weights=table.weights, n_jobs=model.n_jobs)
+            e_step = partial(
+                self.m_step.expect, X=table.rows, weights=table.weights, n_jobs=model.n_jobs
+            )
         if model.verbose:
             print(f"Initialization {number}")
-        # With a floor of the user's, a flat component is left alone, as scikit-learn leaves it.
-        recovers = self.automatic and model.covariance_type != "tied"
-        fit = run_em(
+        aim = np.clip(start.n_parameters / _LARGE_MODEL, _CLOSEST_AIM, 1)
+        loop = partial(accelerated_em, aim=aim) if thorough else partial(run_em, previous=previous)
+        fit = loop(
             self._reporting(e_step),
             self.m_step,
             start,
             max_iter=model.max_iter,
             tol=model.tol,
-            row_share=1 / table.n_rows if recovers else 0.0,
-            previous=previous,
+            row_share=self.row_share,
             progress=self.progress,
         )
         if model.verbose:
@@ -143,7 +183,7 @@ class Fitting:
             print(outcome + f"{detail} lower bound {fit.lower_bound:.5f}." * (model.verbose > 1))
         return fit
 
-    def _reporting(self, e_step: Callable[[Mixture], Moments]) -> Callable[[Mixture], Moments]:
+    def _reporting(self, e_step: EStep) -> EStep:
         """`e_step`, printing what `verbose` asks for."""
         verbose, interval = self.model.verbose, self.model.verbose_interval
         bounds, clock = [-np.inf], time.perf_counter()

@@ -12,8 +12,10 @@ import numpy as np
 from mixtura._checks import check_count, finite_array, is_count
 from mixtura._parallel import thread_count
 from mixtura.core import covariance
+from mixtura.core.em import families
 from mixtura.core.mixture import Mixture
 from mixtura.core.start.sample import METHODS
+from mixtura.models.intake.weights import WEIGHT_TYPES
 
 _LEAST = {
     "n_components": 1,
@@ -24,15 +26,15 @@ _LEAST = {
     "refine_passes": 0,
 }
 _CHOICES = {
-    "covariance_type": covariance.TYPES,
     "init_params": METHODS,
     "algorithm": ("exact", "truncated"),
+    "weight_type": WEIGHT_TYPES,
 }
 
 
-def check_parameters(model: Any) -> None:
+def check_parameters(model: Any, covariance_types: Sequence[str]) -> None:
     """Raise a ValueError that names the first parameter with a value that it cannot take."""
-    check_common(model, _LEAST, _CHOICES)
+    check_common(model, _LEAST, {"covariance_type": covariance_types, **_CHOICES})
     size = model.coreset_size
     valid = size is None or is_count(size, model.n_components)
     require_valid(model, "coreset_size", valid, "None or an integer >= n_components")
@@ -81,7 +83,7 @@ class GivenStart:
     @classmethod
     def of(cls, model: Any, d: int) -> "GivenStart":
         """The checked values of a model that is to be fitted on d columns."""
-        count, kind = model.n_components, model.covariance_type
+        count, kind = model.n_components, families.parse(model.covariance_type)[0]
         weights = _shaped(model.weights_init, "weights_init", (count,))
         if weights is not None and (weights.min() < 0 or abs(weights.sum() - 1) > 1e-5):
             raise ValueError("weights_init must be non-negative and sum to 1")

@@ -1,80 +1,101 @@
-"""`GaussianMixture` to and from the contents of a model file."""
+"""A flat mixture's state, to and from the contents of a model file."""
 
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from mixtura._archive import Archive
-from mixtura._checks import finite_array, saved_seed
+from mixtura._checks import check_names, finite_array, saved_seed
 from mixtura.core.em.loop import Fit
 from mixtura.core.mixture import Mixture
-from mixtura.models.gaussian.options import check_parameters
-from mixtura.models.intake.rows import set_features
 
-_STARTS = ("weights_init", "means_init", "precisions_init")
-#: The columns of a selection's table of scores, and their types.
-SCORES = {
+if TYPE_CHECKING:
+    from mixtura.models.stream import CoresetStream
+
+#: A criterion, and the columns of a table of scores.
+Selection = tuple[str, dict[str, list[Any]]]
+
+CRITERIA = ("bic", "aic", "icl", "held-out")
+#: The columns that a table of scores may have, and their types.
+SCORES: dict[str, type] = {
     "n_components": int,
     "covariance_type": str,
     "log_likelihood": float,
     "n_parameters": int,
-    "bic": float,
-    "aic": float,
+    **dict.fromkeys(CRITERIA, float),
     "converged": bool,
 }
+_STARTS = ("weights_init", "means_init", "precisions_init")
 
 
-def to_archive(model: Any) -> Archive:
-    """Everything but the client, and a `random_state` that is not a seed."""
-    mixture, parameters = model.mixture_, model.get_params()
-    arrays = mixture._arrays() | {"lower_bounds": np.array(model.lower_bounds_, np.float64)}
-    for name in _STARTS:
-        if (values := parameters.pop(name)) is not None:
-            arrays[name] = finite_array(values, name)
-    del parameters["client"]
-    parameters["random_state"] = saved_seed(model.random_state)
-    if not isinstance(model.reg_covar, str):
-        parameters["reg_covar"] = np.asarray(model.reg_covar).tolist()
-    meta = {
-        "parameters": parameters,
-        "covariance_type": mixture.covariance_type,
-        "feature_names": getattr(model, "feature_names_in_", None),
-        "converged": model.converged_,
-        "n_recovered": model.n_recovered_,
-        "weight": model._weight,
-    }
-    if model._selection is not None:
-        meta["selection"] = {"criterion": model._criterion, "scores": model._selection}
-    if model._stream is not None:
-        meta["stream"], held = model._stream._state()
-        arrays |= {f"stream/{name}": array for name, array in held.items()}
-    return Archive("GaussianMixture", model._FORMAT_VERSION, meta, arrays)
+@dataclass(frozen=True)
+class Saved:
+    """All of a fitted model. A file lacks its client, and a `random_state` that is not a seed."""
+
+    parameters: dict[str, Any]
+    fit: Fit
+    names: tuple[str, ...] | None
+    weight: float
+    selection: Selection | None
+    stream: "CoresetStream | None"
+
+    def archive(self, kind: str, version: int) -> Archive:
+        """The contents of a file."""
+        parameters, fit = dict(self.parameters), self.fit
+        arrays = fit.mixture._arrays() | {"lower_bounds": np.array(fit.lower_bounds, np.float64)}
+        for name in _STARTS:
+            if (values := parameters.pop(name, None)) is not None:
+                arrays[name] = finite_array(values, name)
+        del parameters["client"]
+        parameters["random_state"] = saved_seed(parameters["random_state"])
+        meta = {
+            "parameters": {name: np.asarray(value).tolist() for name, value in parameters.items()},
+            "covariance_type": fit.mixture.covariance_type,
+            "feature_names": self.names,
+            "converged": fit.converged,
+            "n_recovered": fit.recovered,
+            "weight": self.weight,
+        }
+        if self.selection is not None:
+            meta["selection"] = {"criterion": self.selection[0], "scores": self.selection[1]}
+        if self.stream is not None:
+            meta["stream"], held = self.stream._state()
+            arrays |= {f"stream/{name}": array for name, array in held.items()}
+        return Archive(kind, version, meta, arrays)
+
+    @classmethod
+    def of(cls, archive: Archive) -> Self:
+        """What a file holds, after checking all but the parameters."""
+        meta, arrays = archive.meta, archive.arrays
+        starts = {name: arrays[name] for name in _STARTS if name in arrays}
+        mixture = Mixture._from_arrays(arrays, meta["covariance_type"])
+        if not 0 < (weight := float(meta["weight"])) < np.inf:
+            raise ValueError("its total weight is not a positive number")
+        bounds = [float(bound) for bound in arrays["lower_bounds"]]
+        return cls(
+            meta["parameters"] | starts,
+            Fit(mixture, bounds, bool(meta["converged"]), int(meta["n_recovered"])),
+            check_names(meta["feature_names"], mixture.n_features),
+            weight,
+            _selection(**meta["selection"]) if "selection" in meta else None,
+            _stream(meta["stream"], arrays) if "stream" in meta else None,
+        )
 
 
-def from_archive(cls: Any, archive: Archive) -> Any:
-    """The fitted model, after checking all that the file says of it."""
-    meta, arrays = archive.meta, archive.arrays
-    starts = {name: arrays[name] for name in _STARTS if name in arrays}
-    model = cls(**meta["parameters"], **starts)
-    check_parameters(model)
-    mixture = Mixture._from_arrays(arrays, meta["covariance_type"])
-    names, weight = meta["feature_names"], float(meta["weight"])
-    if names is not None and [type(name) for name in names] != [str] * mixture.n_features:
-        raise ValueError("its column names do not match its columns")
-    if not 0 < weight < np.inf:
-        raise ValueError("its total weight is not a positive number")
-    bounds = [float(bound) for bound in arrays["lower_bounds"]]
-    set_features(model, mixture.n_features, names and list(names))
-    model._adopt(Fit(mixture, bounds, bool(meta["converged"]), int(meta["n_recovered"])), weight)
-    if "selection" in meta:
-        scores, model._criterion = meta["selection"]["scores"], meta["selection"]["criterion"]
-        model._selection = {name: list(map(kind, scores[name])) for name, kind in SCORES.items()}
-        lengths = {len(column) for column in model._selection.values()}
-        if model._criterion not in ("bic", "aic") or len(lengths) > 1:
-            raise ValueError("its table of scores is malformed")
-    if "stream" in meta:
-        from mixtura.models.stream import CoresetStream
+def _selection(criterion: str, scores: dict[str, list[Any]]) -> Selection:
+    needed = [
+        name for name in SCORES if name == criterion or name in scores or name not in CRITERIA
+    ]
+    columns = {name: list(map(SCORES[name], scores[name])) for name in needed}
+    if criterion not in CRITERIA or len({len(column) for column in columns.values()}) > 1:
+        raise ValueError("its table of scores is malformed")
+    return criterion, columns
 
-        held = {name[7:]: array for name, array in arrays.items() if name.startswith("stream/")}
-        model._stream = CoresetStream._from_state(meta["stream"], held)
-    return model
+
+def _stream(meta: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> "CoresetStream":
+    from mixtura.models.stream import CoresetStream
+
+    held = {name[7:]: array for name, array in arrays.items() if name.startswith("stream/")}
+    return CoresetStream._from_state(meta, held)

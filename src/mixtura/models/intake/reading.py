@@ -2,33 +2,34 @@
 
 import warnings
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mixtura._progress import Progress
 from mixtura.core.coreset.value import Coreset
-from mixtura.core.em.expectation import expect
-from mixtura.core.mixture import Mixture
-from mixtura.core.moments import Moments
-from mixtura.io.tables.chunks import Source
 from mixtura.io.tables.sources import as_source, is_source
 from mixtura.models.coresets import build_coreset, default_size
-from mixtura.models.intake.rows import checked_rows, set_features
+from mixtura.models.intake.rows import Data, Weights, checked_rows, column_order, set_features
 from mixtura.models.intake.table import Table
 
 
 def read_table(
-    model: Any, X: Any, sample_weight: Any, rng: np.random.Generator, progress: Progress
+    model: Any,
+    X: Data,
+    sample_weight: Weights,
+    rng: np.random.Generator,
+    progress: Progress,
+    reset: bool = True,
 ) -> Table:
-    """The table to fit `model` on. Its `n_features_in_` and `feature_names_in_` are set."""
+    """The table to fit `model` on. Its columns become the model's, or must match them."""
     in_memory = not is_source(X)
     if in_memory:
-        X, sample_weight = checked_rows(model, X, sample_weight, reset=True, min_rows=2)
+        X, weights = checked_rows(model, X, sample_weight, reset=reset, min_rows=2)
+        sample_weight = weights
         names = tuple(getattr(model, "feature_names_in_", ())) or None
     if in_memory and model.coreset_size is None and model.client is None:
-        table = Table(X, sample_weight, names)
+        table = Table(X, weights, names)
     else:
         table = _summarise(
             X,
@@ -41,13 +42,16 @@ def read_table(
             progress=progress,
         )
         table = replace(table, names=names if in_memory else tuple(table.names or ()) or None)
-        set_features(model, table.rows.shape[1], table.names)
+        if reset:
+            set_features(model, table.rows.shape[1], table.names)
+        else:
+            table = replace(table, rows=table.rows[:, column_order(model, table.names)])
     return table
 
 
 def _summarise(
-    X: Any,
-    sample_weight: Any,
+    X: Data,
+    sample_weight: Weights,
     *,
     n_components: int,
     coreset_size: int | None,
@@ -74,7 +78,7 @@ def _summarise(
     if table.stands_for is None:
         return table
     if source.rereadable:
-        return replace(table, e_step=partial(_expect, source, n_jobs))
+        return replace(table, source=source)
     if coreset_size is None:
         warnings.warn(
             f"the {coreset.n_rows:,} rows can be read only once, so the fit is on a coreset of "
@@ -87,7 +91,3 @@ def _summarise(
 def _table(coreset: Coreset) -> Table:
     stands_for = None if len(coreset) == coreset.n_rows else coreset.n_rows
     return Table(coreset.points, coreset.weights, coreset.feature_names, stands_for)
-
-
-def _expect(source: Source, n_jobs: int | None, mixture: Mixture) -> Moments:
-    return source.total(partial(expect, mixture, n_jobs=n_jobs), n_jobs=n_jobs)

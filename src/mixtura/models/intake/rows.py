@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
@@ -11,11 +12,16 @@ from mixtura.core.columns import check_weights, unmasked
 from mixtura.io.tables import frames
 from mixtura.io.tables.sources import as_source, is_source
 
+#: Whatever `as_source` reads: an array, a frame, paths, chunks, a Dask collection or a coreset.
+Data = Any
+#: A weight for each row, or the name of their column.
+Weights = ArrayLike | str | None
+
 _FLOATS: dict[str, Any] = {"dtype": [np.float64, np.float32], "ensure_all_finite": "allow-nan"}
 
 
 def checked_rows(
-    model: BaseEstimator, X: Any, sample_weight: Any, *, reset: bool, min_rows: int = 1
+    model: BaseEstimator, X: Data, sample_weight: Weights, *, reset: bool, min_rows: int = 1
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """An in-memory table as floats, and its weights, which may be named as one of its columns."""
     if isinstance(sample_weight, str):
@@ -41,21 +47,27 @@ def set_features(model: BaseEstimator, d: int, names: Sequence[str] | None) -> N
 
 
 def chunks_for(
-    model: BaseEstimator, X: Any, sample_weight: Any = None
+    model: BaseEstimator, X: Data, sample_weight: Weights = None
 ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
     """Rows for a fitted model, and their weights. A source's columns are matched by name."""
     if not is_source(X):
         yield checked_rows(model, X, sample_weight, reset=False)
         return
-    source, order = as_source(X, sample_weight), slice(None)
-    wanted = list(getattr(model, "feature_names_in_", ()))
-    if wanted and source.names:
-        if absent := [name for name in wanted if name not in source.names]:
-            raise ValueError(f"the data lacks the columns {absent}, which the model was fitted on")
-        order = [source.names.index(name) for name in wanted]  # type: ignore[assignment]
-    empty = True
+    source = as_source(X, sample_weight)
+    order, empty = column_order(model, source.names), True
     for rows, weights in source.chunks():
         empty = False
         yield rows[:, order], weights
     if empty:
         raise ValueError("the data has no rows")
+
+
+def column_order(model: BaseEstimator, names: Sequence[str] | None) -> list[int] | slice:
+    """Where a fitted model's columns are among those with these names."""
+    wanted = list(getattr(model, "feature_names_in_", ()))
+    if not (wanted and names):
+        return slice(None)
+    places = {name: j for j, name in enumerate(names)}
+    if absent := [name for name in wanted if name not in places]:
+        raise ValueError(f"the data lacks the columns {absent}, which the model was fitted on")
+    return [places[name] for name in wanted]

@@ -1,31 +1,34 @@
 """The rows in memory that a fit works on."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from mixtura.core.columns import column_moments
+from mixtura.core.columns import column_moments, default_floor, probe, rounding_steps
+from mixtura.core.em.m_step import MStep
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
+from mixtura.io.tables.chunks import Source
+from mixtura.models.intake.weights import Tally
 
 _MAX_WIDTH = 1e140
+_CHECKED_ROWS = 1 << 16
 
 
 @dataclass(frozen=True)
 class Table:
     """The rows in memory that a mixture is seeded and fitted on.
 
-    They are all the data, or a coreset that `stands_for` more rows. Then `e_step` is the exact
-    E-step on all the data, unless that could be read only once.
+    They are all the data, or a coreset that `stands_for` more rows. Then `source` is all the data,
+    unless that could be read only once.
     """
 
     rows: np.ndarray
     weights: np.ndarray | None
     names: tuple[str, ...] | None = None
     stands_for: int | None = None
-    e_step: Callable[[Mixture], Moments] | None = None
+    source: Source | None = None
 
     @cached_property
     def n_rows(self) -> int:
@@ -41,6 +44,45 @@ class Table:
     def columns(self) -> tuple[np.ndarray, np.ndarray]:
         """Each column's mean and variance."""
         return column_moments(self.rows, self.weights)
+
+    @cached_property
+    def floor(self) -> np.ndarray:
+        """The variances that are added when no others are given, (d,)."""
+        return default_floor(self.rows, self.weights, self.columns)
+
+    @cached_property
+    def blur(self) -> np.ndarray:
+        """The variance of each column's rounding, (d,)."""
+        return rounding_steps(self.rows, self.weights) ** 2 / 12
+
+    @cached_property
+    def flat(self) -> np.ndarray:
+        """The columns in which all but a few rows in many thousands have one value, (d,)."""
+        rows = probe(self.rows, self.weights)
+        return np.fmin.reduce(rows) == np.fmax.reduce(rows)
+
+    @cached_property
+    def complete_share(self) -> float:
+        """About what share of the weight is in rows with no missing cell."""
+        every = slice(None, None, 1 + len(self.rows) // _CHECKED_ROWS)
+        complete = ~np.isnan(self.rows[every]).any(1)
+        if self.weights is None or not self.weights[every].any():
+            return float(complete.mean())
+        return float(np.average(complete, weights=self.weights[every]))
+
+    @cached_property
+    def tally(self) -> Tally:
+        """Of all the data's weights, if it can be read again, and else of these."""
+        if self.source is None:
+            return Tally.of(self.rows, self.weights)
+        return self.source.total(Tally.of)
+
+    def expect(self, m_step: MStep, mixture: Mixture, n_jobs: int | None) -> Moments:
+        """The E-step on all the data that can be had."""
+        step = partial(m_step.expect, mixture, n_jobs=n_jobs)
+        if self.source is None:
+            return step(self.rows, self.weights)
+        return self.source.total(step, n_jobs=n_jobs)
 
     def name(self, columns: np.ndarray) -> str:
         """The columns that a mask (d,) marks, for a message."""

@@ -1,0 +1,47 @@
+"""Promising ways to cut one component's rows in two.
+
+Gaussian rows look alike in every direction once they are whitened. Two clusters show as a direction
+that is skewed, if they differ in size, or else flat-topped; two that cross, as one with heavy tails
+(Peña and Prieto, 2001). Among many columns those signs are faint, so the longest axis is cut too.
+"""
+
+import numpy as np
+
+N_CUTS = 4
+_REFINEMENTS = 3
+_BINS = 64
+
+
+def projections(z: np.ndarray, weights: np.ndarray, longest: np.ndarray) -> np.ndarray:
+    """Whitened rows (n, d) along each direction, (N_CUTS, n). Heavy tails are folded together."""
+    weights = weights / weights.sum()
+    pulls = weights * np.vecdot(z, z)
+    axes = np.linalg.eigh((z.T * pulls) @ z)[1]
+    directions = np.array([longest, pulls @ z, axes[:, 0], axes[:, -1]])
+    # The fixed-point iterations of FastICA, on the third moment and then twice on the fourth.
+    for left in range(_REFINEMENTS, -1, -1):
+        directions /= np.sqrt(np.vecdot(directions, directions))[:, None] + 1e-30
+        y = directions @ z.T
+        if left:
+            powers = y[1:] * y[1:] * weights
+            powers[1:] *= y[2:]
+            moved = powers @ z
+            moved[1:] -= 3 * directions[2:]
+            directions[1:] = moved
+    np.abs(y[-1], out=y[-1])
+    return y
+
+
+def upper_sides(values: np.ndarray, weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Whether each value is above the 2-means threshold of its run. Runs have these `sizes`."""
+    firsts, runs = sizes.cumsum() - sizes, np.repeat(np.arange(len(sizes)), sizes)
+    values = values - np.minimum.reduceat(values, firsts)[runs]
+    spans = np.maximum.reduceat(values, firsts) + 1e-30
+    bins = (values * ((_BINS - 0.5) / spans)[runs]).astype(np.intp)
+    masses, sums = (
+        np.bincount(runs * _BINS + bins, each, len(sizes) * _BINS).reshape(-1, _BINS).cumsum(1)
+        for each in (weights, weights * values)
+    )
+    shares = (masses / masses[:, -1:]).clip(1e-12, 1 - 1e-12)
+    between = (sums - shares * sums[:, -1:]) ** 2 / (shares * (1 - shares))
+    return bins > between[:, :-1].argmax(1)[runs]

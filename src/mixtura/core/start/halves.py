@@ -1,0 +1,111 @@
+"""Fitting one Gaussian, and two, to each of many sets of rows at once."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mixtura.core import covariance
+from mixtura.core.buffers import frozen
+from mixtura.core.em.blurred import Blurred
+from mixtura.core.em.expectation import Step, label_moments
+from mixtura.core.em.m_step import MStep
+from mixtura.core.moments import Moments, scaled
+from mixtura.core.start.cuts import N_CUTS, projections, upper_sides
+
+#: The indices of some rows, and their weights.
+RowSet = tuple[np.ndarray, np.ndarray]
+
+# EM steps for every cut of a set, and then for its best.
+_STEPS = 2, 4
+
+
+class RowSets:
+    """Sets of the complete rows X. `moments` and `likelihoods` are those of one Gaussian each."""
+
+    def __init__(self, X: np.ndarray, sets: Sequence[RowSet], step: Blurred) -> None:
+        self.X, self.sets, self.blurred = X, sets, step
+        # Other constraints tie a set to the rest of the mixture, and are left to the trial.
+        kind, floor = step.covariance_type, step.floor + (0 if step.least is None else step.least)
+        self.tied, self.m_step = kind == "tied", MStep(kind.replace("tied", "full"), floor)
+        rows, weights, sizes = self._gathered(range(len(sets)))
+        labels = np.repeat(np.arange(len(sets)), sizes)
+        self.moments = label_moments(
+            rows, labels, len(sets), weights, diagonal=self.m_step.diagonal
+        )
+        self.one = one = self.m_step(self.moments)
+        traces = (1 - one._precision_diagonals * (floor - step.blur)).sum(1)
+        volumes = np.log(covariance.diagonals(one._roots) * math.sqrt(2 * math.pi)).sum(1)
+        self.likelihoods = -self.moments.counts * (volumes + traces / 2)
+
+    def halves(self, chosen: np.ndarray, scale: np.ndarray) -> tuple[Moments, np.ndarray]:
+        """The moments of two components for each `chosen` set, in turn, and each set's likelihood.
+
+        `scale` (d,) is what the columns are divided by to say which axis is the longest.
+        """
+        parents = np.repeat(chosen, N_CUTS)
+        rows, weights, sizes = self._gathered(parents)
+        values = np.concatenate([self._projections(index, scale) for index in chosen], axis=None)
+        labels = 2 * np.repeat(np.arange(len(parents)), sizes) + upper_sides(values, weights, sizes)
+        halves = label_moments(rows, labels, 2 * len(parents), weights, diagonal=self.one._diagonal)
+        halves, likelihoods = self._climb(halves, parents, rows, weights, sizes, _STEPS[0])
+        best = likelihoods.reshape(-1, N_CUTS).argmax(1) + N_CUTS * np.arange(len(chosen))
+        halves = halves[np.ravel(2 * best[:, None] + [0, 1])]
+        halves, likelihoods = self._climb(halves, chosen, *self._gathered(chosen), _STEPS[1])
+        return self._tempered(halves, chosen), likelihoods
+
+    def _gathered(
+        self, indices: Sequence[int] | np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        rows, weights = zip(*(self.sets[index] for index in indices), strict=True)
+        sizes = np.array(list(map(len, rows)))
+        return self.X.take(np.concatenate(rows), 0), np.concatenate(weights), sizes
+
+    def _projections(self, index: int, scale: np.ndarray) -> np.ndarray:
+        (rows, weights), one = self.sets[index], self.one
+        offsets, whitener = self.X.take(rows, 0) - one.means[index], one._whiteners[index]
+        if one._diagonal:
+            longest = np.arange(len(scale)) == np.argmin(whitener * scale)
+            return projections(offsets * whitener, weights, longest)
+        root = one._roots[index] / scale[:, None]
+        return projections(offsets @ whitener.T, weights, np.linalg.eigh(root.T @ root)[1][:, -1])
+
+    def _tempered(self, halves: Moments, parents: np.ndarray) -> Moments:
+        """With one more row in each half, as broad as the set: a few flat rows gain little."""
+        twice = np.repeat(parents, 2)
+        row = np.array([w @ w / w.sum() for _, w in self.sets])[twice]
+        means = np.where(halves.counts[:, None] > 0, halves.means, self.one.means[twice])
+        return Moments(
+            halves.counts + row, means, halves.scatters + scaled(self.one._stack[twice], row)
+        )
+
+    def _climb(
+        self,
+        halves: Moments,
+        parents: np.ndarray,
+        rows: np.ndarray,
+        weights: np.ndarray,
+        sizes: np.ndarray,
+        steps: int,
+    ) -> tuple[Moments, np.ndarray]:
+        """EM on one large mixture, in which the rows of each run meet only their own two halves."""
+        pairs = np.arange(2 * len(parents)).reshape(-1, 2)
+        for _ in range(steps):
+            halves = self._tempered(halves, parents)
+            if self.tied:
+                other = halves[pairs[:, ::-1].ravel()]
+                shares = halves.counts / (halves.counts + other.counts)
+                halves = replace(halves, scatters=scaled(halves.scatters + other.scatters, shares))
+            two = self.m_step(halves)
+            tilted, offset = two._tilted(self.blurred.log_factors(two))
+            step = Step(tilted, rows, truncated=True)
+            candidates = np.take_along_axis(
+                pairs, np.argsort(~step.frame.broad[pairs], stable=True), 1
+            )
+            sums = step.add_complete(
+                frozen(rows, step.scorer.dtype), weights, (sizes.cumsum(), candidates)
+            )
+            halves = step.moments(sums)
+        shifts = self.moments.counts[parents] * (offset - np.log(two.weights[pairs].sum(1)))
+        return halves, np.nan_to_num(sums.likelihoods + shifts, nan=-np.inf)

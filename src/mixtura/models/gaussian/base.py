@@ -1,0 +1,299 @@
+"""What every flat mixture does as a scikit-learn estimator. A subclass says which kind it is."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator
+from copy import copy
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from mixtura._archive import Archive
+from mixtura._checks import Seed, check_count, generator
+from mixtura._files import PathLike
+from mixtura._progress import Progress, silent
+from mixtura.core import covariance
+from mixtura.core.em import families
+from mixtura.core.em.loop import Fit
+from mixtura.core.em.m_step import MStep
+from mixtura.core.mixture import Mixture
+from mixtura.io.tables.frames import with_cells
+from mixtura.models.base import MixtureEstimator, unchanged_on_failure
+from mixtura.models.diagnosis import warn_about
+from mixtura.models.gaussian.bootstrap import StandardErrors, bootstrap
+from mixtura.models.gaussian.fitting import Fitting, stand_ins
+from mixtura.models.gaussian.options import check_parameters
+from mixtura.models.gaussian.saving import Saved, Selection
+from mixtura.models.intake.lazy import lazy_on_dask
+from mixtura.models.intake.reading import read_table
+from mixtura.models.intake.rows import Data, Weights, checked_rows, chunks_for, set_features
+from mixtura.models.intake.table import Table
+from mixtura.models.intake.weights import Tally
+
+if TYPE_CHECKING:
+    from mixtura.models.stream import CoresetStream
+
+
+class FlatMixture(MixtureEstimator):
+    """A mixture that EM fits with the step that `_m_step` gives."""
+
+    _FORMAT_VERSION: ClassVar[int] = 1
+    _TYPES: ClassVar[tuple[str, ...]] = covariance.TYPES
+
+    n_components: int
+    covariance_type: str
+    random_state: Seed
+    warm_start: bool
+    coreset_size: int | None
+    n_jobs: int | None
+    weight_type: str
+    # For the subclasses that lack these parameters.
+    weights_init = means_init = precisions_init = None
+    algorithm = "exact"
+
+    # What `partial_fit` has seen, and the scores among which `select_mixture` chose this model.
+    _stream: "CoresetStream | None" = None
+    _selection: dict[str, list[Any]] | None = None
+    _criterion = "bic"
+    _mixture: Mixture | None = None
+
+    def fit(
+        self,
+        X: Data,
+        y: object = None,
+        sample_weight: Weights = None,
+        *,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Fit to X (n, d). `y` is ignored; `progress` is called as (stage, done, total or None)."""
+        self._check()
+        rng, progress = generator(self.random_state), progress or silent
+        with unchanged_on_failure(self):
+            table = read_table(self, X, sample_weight, rng, progress)
+            warn_about(*self._fit_table(table, rng, progress), table)
+        return self
+
+    def fit_predict(self, X: Data, y: object = None, sample_weight: Weights = None) -> np.ndarray:
+        """Fit, and return each row's most probable component, (n,)."""
+        if isinstance(X, Iterator):
+            raise ValueError("fit_predict reads X twice, which an iterator does not allow")
+        self.fit(X, y, sample_weight)
+        return self._per_row("predict", X, sample_weight)
+
+    def partial_fit(self, X: Data, y: object = None, sample_weight: Weights = None) -> Self:
+        """Add a chunk of rows (n, d), and refit on a summary of all the chunks so far.
+
+        The chunks may come in any order and size. After `fit`, draws from the fitted mixture stand
+        for the earlier rows. The model stays unfitted until every column has had a value.
+        """
+        from mixtura.models.stream import CoresetStream
+
+        self._check()
+        rng, fitted = generator(self.random_state), self.__sklearn_is_fitted__()
+        with unchanged_on_failure(self):
+            stream = copy(self._stream)
+            reset = stream is None and not fitted
+            chunk = checked_rows(self, X, sample_weight, reset=reset, min_rows=0)
+            if len(chunk[0]) == 0:
+                return self
+            if stream is None:
+                stream = CoresetStream(
+                    self.coreset_size, n_components=self.n_components, random_state=rng
+                )
+                if fitted and hasattr(self, "_weight"):
+                    stream.update(*stand_ins(self._density, self._weight, rng))
+            summary = stream.update(*chunk).coreset()
+            table = Table(summary.points, summary.weights)
+            if not np.isnan(table.columns[0]).any():
+                table.check()
+                fit = Fitting(self, table, rng, silent).update(self._density if fitted else None)
+                self._adopt(fit, table.weight)
+            self._stream = stream
+        return self
+
+    @lazy_on_dask
+    def predict(self, X: Data) -> np.ndarray:
+        """Each row's most probable component, (n,)."""
+        return self._per_row("predict", X)
+
+    @lazy_on_dask
+    def predict_proba(self, X: Data) -> np.ndarray:
+        """Each component's posterior probability for each row, (n, K)."""
+        return self._per_row("responsibilities", X)
+
+    @lazy_on_dask
+    def uncertainty(self, X: Data) -> np.ndarray:
+        """The probability that each row is not from the component that `predict` gives, (n,)."""
+        return self._per_row("_uncertainty", X)
+
+    @lazy_on_dask
+    def score_samples(self, X: Data) -> np.ndarray:
+        """The log-density of each row's observed cells, (n,)."""
+        return self._per_row("log_density", X)
+
+    def impute(self, X: Data) -> Any:
+        """A copy of X with each missing cell replaced by its mean given the rest of its row.
+
+        A data frame comes back as one of its own kind, and anything else as an array (n, d).
+        """
+        return with_cells(X, lambda data: self._per_row("impute", data))
+
+    def score(self, X: Data, y: object = None, sample_weight: Weights = None) -> float:
+        """The weighted mean log-density of the rows."""
+        return self._likelihood(X, sample_weight)[0]
+
+    def bic(self, X: Data, sample_weight: Weights = None) -> float:
+        """The Bayesian information criterion. Lower is better. See `weight_type` for its n."""
+        mean, n = self._likelihood(X, sample_weight)
+        return -2 * n * mean + self._n_parameters() * math.log(n)
+
+    def aic(self, X: Data, sample_weight: Weights = None) -> float:
+        """Akaike's information criterion. Lower is better."""
+        mean, n = self._likelihood(X, sample_weight)
+        return -2 * n * mean + 2 * self._n_parameters()
+
+    def standard_errors(
+        self, X: Data, sample_weight: Weights = None, *, n_resamples: int = 100
+    ) -> StandardErrors:
+        """The standard errors of `weights_` and `means_`, from refits to X with random weights.
+
+        X is the data that the model was fitted on.
+        """
+        density, rng = self._density, generator(self.random_state)
+        check_count(n_resamples, "n_resamples", least=2)
+        table = read_table(self, X, sample_weight, rng, silent, reset=False)
+        step = Fitting(self, table, rng, silent, density).m_step
+        return bootstrap(step, density, table, self.weight_type, n_resamples, rng, self.n_jobs)
+
+    def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Draw rows in random order. Return them, (n, d), and their components, (n,)."""
+        density = self._density
+        check_count(n_samples, "n_samples")
+        return density.sample(n_samples, generator(self.random_state))
+
+    def save(self, path: PathLike) -> None:
+        """Write a file that `mixtura.load` opens. `partial_fit` can go on from it."""
+        fit = Fit(self._density, self.lower_bounds_, self.converged_, self.n_recovered_)
+        names = getattr(self, "feature_names_in_", None)
+        saved = Saved(self.get_params(), fit, names, self._weight, self._scores(), self._stream)
+        kind = next(cls for cls in type(self).__mro__ if "_FORMAT_VERSION" in vars(cls))
+        saved.archive(kind.__name__, self._FORMAT_VERSION).write(path)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return all(hasattr(self, name) for name in ("weights_", "means_", "covariances_"))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # An older pickle lacks the newer parameters.
+        known = inspect.signature(type(self)).parameters.values()
+        defaults = {each.name: each.default for each in known if each.default is not each.empty}
+        super().__setstate__(defaults | state)
+
+    def _check(self) -> None:
+        """Raise a ValueError that names a parameter with a value that it cannot take."""
+        check_parameters(self, self._TYPES)
+
+    def _m_step(self, plain: MStep, table: Table, earlier: Mixture | None) -> MStep:
+        """The step for this kind of mixture, from that of Gaussians with the same constraints."""
+        return plain
+
+    @property
+    def _density(self) -> Mixture:
+        """What EM left, with any edits of the attributes. Predictions are its own."""
+        return self._gaussians()
+
+    def _gaussians(self) -> Mixture:
+        check_is_fitted(self)
+        parts, known = (self.weights_, self.means_, self.covariances_), self._mixture
+        if known is not None and all(map(np.array_equal, parts, known._arrays().values())):
+            return known
+        return Mixture(*parts, families.parse(self.covariance_type)[0])
+
+    def _n_parameters(self) -> int:
+        """The number of free parameters."""
+        kind, family = families.parse(self.covariance_type)
+        return MStep(kind, family=family).n_parameters(*self._density.means.shape)
+
+    def _fit_table(
+        self, table: Table, rng: np.random.Generator, progress: Progress
+    ) -> tuple[Fit, MStep]:
+        """Fit on checked rows. Return the outcome and the step that it had."""
+        table.check(self.n_components)
+        earlier = self._density if self.warm_start and self.__sklearn_is_fitted__() else None
+        fitting = Fitting(self, table, rng, progress, earlier)
+        if earlier:
+            fit = fitting.resume(earlier, getattr(self, "lower_bound_", -math.inf))
+        else:
+            fit = fitting.fresh()
+        self._adopt(fit := fitting.finish(fit), table.weight)
+        return fit, fitting.m_step
+
+    def _adopt(self, fit: Fit, weight: float, selection: Selection | None = None) -> None:
+        """Become the model that EM found on rows of this total weight."""
+        self._weight, self._stream = weight, None
+        self._criterion, self._selection = selection or ("bic", None)
+        self.converged_, self.n_iter_, self.n_recovered_ = fit.converged, fit.n_iter, fit.recovered
+        self.lower_bound_, self.lower_bounds_ = fit.lower_bound, fit.lower_bounds
+        self._show(fit.mixture)
+
+    def _show(self, mixture: Mixture) -> None:
+        """Set the attributes that hold the mixture's parameters."""
+        self._mixture, kind, whiteners = mixture, mixture.covariance_type, mixture._whiteners
+        self.weights_, self.means_ = np.array(mixture.weights), np.array(mixture.means)
+        self.covariances_ = np.array(mixture.covariances)
+        self.precisions_ = covariance.unstacked(covariance.inverses(whiteners), kind)
+        upper = whiteners if mixture._diagonal else whiteners.mT
+        self.precisions_cholesky_ = covariance.unstacked(upper, kind).copy()
+
+    def _scores(self) -> Selection | None:
+        """The criterion and the table by which this model was chosen, if it was."""
+        return None if self._selection is None else (self._criterion, self._selection)
+
+    def _per_row(self, method: str, X: Data, sample_weight: Weights = None) -> np.ndarray:
+        compute: Callable[..., np.ndarray] = getattr(self._density, method)
+        parts = [
+            compute(rows, n_jobs=self.n_jobs) for rows, _ in chunks_for(self, X, sample_weight)
+        ]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _likelihood(self, X: Data, sample_weight: Weights) -> tuple[float, float]:
+        """The weighted mean of the rows' log-densities, and how many rows they are worth."""
+        density, likelihood, tally = self._density, 0.0, Tally()
+        for rows, weights in chunks_for(self, X, sample_weight):
+            tally += Tally.of(rows, weights)
+            if weights is None:
+                weights = np.ones(len(rows))
+            elif not weights.all():
+                rows, weights = rows[weights > 0], weights[weights > 0]
+            likelihood += float((weights * density.log_density(rows, n_jobs=self.n_jobs)).sum())
+        if tally.total == 0:
+            raise ValueError("sample_weight is all zero: at least one weight must be positive")
+        return likelihood / tally.total, tally.evidence(self.weight_type)
+
+    @classmethod
+    def _from_archive(cls, archive: Archive) -> Self:
+        saved = Saved.of(archive)
+        model = cls(**saved.parameters)
+        model._check()
+        set_features(model, saved.fit.mixture.n_features, saved.names)
+        model._adopt(saved.fit, saved.weight, saved.selection)
+        model._stream = saved.stream
+        return model
+
+    def _summary(self) -> dict[str, object]:
+        summary = self._density._summary()
+        summary |= {"covariance type": self.covariance_type, "parameters": self._n_parameters()}
+        if hasattr(self, "feature_names_in_"):
+            summary["columns"] = ", ".join(self.feature_names_in_)
+        return summary | {
+            "rows": f"{self._weight:,.10g}",
+            "iterations": self.n_iter_,
+            "converged": self.converged_,
+            "mean log-likelihood": round(self.lower_bound_, 6),
+        }
