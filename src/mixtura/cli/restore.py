@@ -72,6 +72,7 @@ def restore(
     """
     from mixtura.imaging.noise.kinds import GaussianNoise
     from mixtura.imaging.operators.blur import Blur
+    from mixtura.imaging.operators.measured import mended
     from mixtura.imaging.operators.sampling import Bayer, Downsample
     from mixtura.imaging.priors.step import open_prior
     from mixtura.imaging.recipe import Recipe, read_mask
@@ -97,7 +98,7 @@ def restore(
         mosaic = None if bayer is None else Bayer(bayer)
     # What is wrong inside a file is bad input, and not a wrong option.
     with nullcontext() if blur and os.path.exists(blur) else _blaming("--blur"):
-        psf = None if blur is None else Blur(blur)
+        psf = None if blur is None else mended(Blur(blur))
     *inputs, output = paths
     targets, errors = plan_outputs(inputs, output, suffix)
     if sheet:

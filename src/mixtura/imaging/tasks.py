@@ -8,6 +8,7 @@ from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
 from mixtura.imaging.layout import Layout
 from mixtura.imaging.operators.blur import Blur
+from mixtura.imaging.operators.measured import mended
 from mixtura.imaging.operators.sampling import Bayer, Downsample
 from mixtura.imaging.priors.passes import Prior
 from mixtura.imaging.priors.step import open_prior
@@ -70,7 +71,8 @@ def deblur(
     psf : array of shape (h, w), path, str or Blur
         The point spread function that the scene was convolved with, or anything else that `Blur`
         takes, such as ``"gaussian:1.5"``. It is scaled to sum to one, and its centre is
-        ``psf[h // 2, w // 2]``.
+        ``psf[h // 2, w // 2]``. With a warning, a flat background is taken away, and a PSF that
+        wraps around its corners is centred on ``psf[0, 0]``. A `Blur` is used as it is.
     sigma : float, array or Noise, optional
         As for `denoise`.
     preset, prior, channel_axis, progress
@@ -88,7 +90,7 @@ def deblur(
     >>> mx.deblur(blurred, "disc:2", sigma=0.001).shape
     (32, 32)
     """
-    blur = psf if isinstance(psf, Blur) else Blur(psf)
+    blur = psf if isinstance(psf, Blur) else mended(Blur(psf))
     scene = restore_array(image, None, blur, sigma, preset, prior, channel_axis, progress)
     layout = Layout(scene.shape, channel_axis if scene.ndim > 2 else None)
     frames = layout.split(scene)
