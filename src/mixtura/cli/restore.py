@@ -167,7 +167,8 @@ def _run(
             name = f"[{number}/{len(targets)}] {source}" if total > 1 else str(source)
             drawn = rows if sheet and len(rows) < _MOST_SHEET_ROWS else None
             try:
-                _restore_file(recipe, source, target, target != output, name, drawn, progress)
+                with _warnings_about(source, target):
+                    _restore_file(recipe, source, target, target != output, name, drawn, progress)
             except (ImportError, MemoryError, OSError, ValueError) as error:
                 cause = describe(error)
                 note(f"error: {cause}" if str(source) in cause else f"error: {source}: {cause}")
@@ -177,6 +178,19 @@ def _run(
     if total > 1:
         note(f"restored {total - failed} of {total} images into {output}")
     return 1 if failed else 0
+
+
+@contextmanager
+def _warnings_about(source: Path, target: Path) -> Iterator[None]:
+    """Give each file its own warnings, and say which file they are of."""
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        is_named = str(message).startswith(str(target))
+        note(f"warning: {message}" if is_named else f"warning: {source}: {message}")
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield
 
 
 def _restore_file(

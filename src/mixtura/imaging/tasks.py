@@ -260,8 +260,11 @@ def dejpeg(
     jpeg, page = open_jpeg(source)
     solver = Solver(open_prior(prior), preset, progress or silent)
     decoded = to_stored(page.pixels, page.orientation)
+    if solver.prior is None or solver.prior.channels == 1:
+        jpeg = jpeg.without_blank_chroma()
+    stored = np.empty_like(np.atleast_3d(decoded))
     with serial_blas():
-        stored = solver.solve(JpegTerm(jpeg, decoded), decoded.dtype)
+        stored[:] = solver.solve(JpegTerm(jpeg, decoded), decoded.dtype)
     upright = to_upright(stored.reshape(decoded.shape), page.orientation)
     if upright.ndim == 3 and channel_axis is not None:
         upright = np.moveaxis(upright, -1, channel_axis)

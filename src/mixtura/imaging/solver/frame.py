@@ -2,8 +2,11 @@
 
 import numpy as np
 
+from mixtura.imaging.channels import Redundancy
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise
 from mixtura.imaging.operators.base import Identity, Operator
+from mixtura.imaging.operators.blur import Blur
+from mixtura.imaging.operators.sampling import Downsample
 from mixtura.imaging.priors.step import PriorStep
 from mixtura.imaging.solver.driver import Solver
 from mixtura.imaging.solver.terms.noise import NoiseTerm
@@ -20,6 +23,15 @@ def restore_frame(
     frame: np.ndarray, missing: np.ndarray | None, operator: Operator, noise: Noise, solver: Solver
 ) -> np.ndarray:
     """The scene behind `frame`, in its type and units."""
+    if _takes_planes(operator, noise, solver) and (found := Redundancy.find(frame, missing)):
+
+        def plane(channel: int) -> np.ndarray:
+            index = np.s_[:, :, channel]
+            holes = missing[index] if missing is not None and missing[index].any() else None
+            own = noise._part(frame.shape, index)
+            return restore_frame(frame[index], holes, operator, own, solver)
+
+        return found.rebuilt(plane)
     if not isinstance(operator, Identity):
         return solver.solve(OperatorTerm(frame, missing, operator, noise), frame.dtype)
     if missing is not None:
@@ -31,6 +43,16 @@ def restore_frame(
         np.copyto(frame[window], solver.solve(holes, frame.dtype), where=missing[window])
         del holes  # It holds several copies of the window.
     return _denoise(frame, noise._built_in(frame), solver)
+
+
+def _takes_planes(operator: Operator, noise: Noise, solver: Solver) -> bool:
+    """Whether a channel can go alone. A user's operator or noise may need to see them all."""
+    alike = all(
+        type(factor) in (Identity, Downsample) or (type(factor) is Blur and factor.psf.ndim == 2)
+        for factor in operator._factors()
+    )
+    is_built_in = type(noise._unclipped()).__module__.startswith("mixtura.")
+    return alike and is_built_in and (solver.prior is None or solver.prior.channels == 1)
 
 
 def _denoise(frame: np.ndarray, noise: Noise, solver: Solver) -> np.ndarray:

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from mixtura._files import PathLike
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
-from mixtura.imaging.intensity import clipping_limits, sorted_sample
+from mixtura.imaging.channels import as_grey
+from mixtura.imaging.intensity import clipping_limits, sample_grid, sorted_sample
 from mixtura.imaging.layout import Layout, checked_image
 from mixtura.imaging.noise.estimation import estimate_frames
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise, clip_if_limited
@@ -24,6 +25,8 @@ NoiseLike = Noise | ArrayLike | None
 
 # Rounding alone gives an integer image a sigma of 0.29.
 _LEAST_INTEGER_SIGMA = 0.5
+# That is a tenth of a picture whose values spread by only this much.
+_LEAST_INTEGER_SPREAD = 2.9
 
 
 def restore(
@@ -115,10 +118,27 @@ def restore_array(
         missing = missing_values(frame, outer + [shared[index] for shared in masks])
         own = frame_noise(frame, missing, inner, noises[index])
         solver = Solver(prior, preset, report if layout.is_stack else tell)
-        return restore_frame(frame, missing, inner, own, solver)
+        scene = restore_frame(frame, missing, inner, own, solver)
+        _warn_of_rounding(frame, missing, scene)
+        return scene
 
     with serial_blas():
         return layout.join(map(restored, range(len(frames))), len(frames))
+
+
+def _warn_of_rounding(frame: np.ndarray, missing: np.ndarray | None, scene: np.ndarray) -> None:
+    """Warn if noise was removed from so few levels that the result lies between them."""
+    if scene.dtype.kind == "f" or frame.ndim == 1:
+        return
+    grid = sample_grid(frame.shape)
+    known = np.ma.masked_array(frame[grid], False if missing is None else missing[grid])
+    before, after = (np.ma.std(a, (0, 1)).max() for a in (known, scene[sample_grid(scene.shape)]))
+    if after / 0.9 < before < _LEAST_INTEGER_SPREAD:
+        warnings.warn(
+            f"the values span so few levels that rounding to {scene.dtype} loses much of the "
+            "result: convert the image to floats, as the command's --float does",
+            stacklevel=6,
+        )
 
 
 def missing_values(frame: np.ndarray, masks: list[Mask]) -> np.ndarray | None:
@@ -142,6 +162,8 @@ def frame_noise(
     """The Noise that a user's `noise` means for one frame."""
     if isinstance(noise, Noise):
         return noise
+    if noise is None or np.ndim(noise) == 0:
+        frame, missing = as_grey(frame, missing)
     if noise is None:
         if frame.ndim == 1:
             raise ValueError("the noise of a vector of measurements cannot be estimated: give it")

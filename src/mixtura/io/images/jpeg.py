@@ -52,6 +52,12 @@ class Jpeg:
     components: tuple[Component, ...]
     is_ycc: bool
 
+    def without_blank_chroma(self) -> "Jpeg":
+        """The luma alone, if this is a grey picture that was saved in colour."""
+        luma, *chroma = self.components
+        is_grey = self.is_ycc and len(chroma) == 2 and not any(own.levels.any() for own in chroma)
+        return Jpeg(self.shape, (luma,), False) if is_grey else self
+
 
 def open_jpeg(source: PathLike | bytes) -> tuple[Jpeg, Page]:
     """The coefficients of a file, or of its bytes, and its usual decoding."""
