@@ -25,9 +25,12 @@ from .imaging.tasks import denoise as denoise
 from .imaging.tasks import inpaint as inpaint
 from .imaging.tasks import upscale as upscale
 from .io.tables.file_source import open_table as open_table
+from .models.classifier import MixtureClassifier as MixtureClassifier
 from .models.coresets import build_coreset as build_coreset
 from .models.deep.estimator import DeepGaussianMixture as DeepGaussianMixture
 from .models.gaussian.estimator import GaussianMixture as GaussianMixture
+from .models.imputer import MixtureImputer as MixtureImputer
+from .models.outliers import MixtureOutlierDetector as MixtureOutlierDetector
 from .models.selection import select_mixture as select_mixture
 from .models.stream import CoresetStream as CoresetStream
 from .training.karklin_lewicki import KarklinLewickiPrior as KarklinLewickiPrior

@@ -17,6 +17,9 @@ _KINDS = {
     "GaussianMixture": "mixtura.models.gaussian.estimator",
     "KarklinLewickiPrior": "mixtura.training.karklin_lewicki",
     "Mixture": "mixtura.core.mixture",
+    "MixtureClassifier": "mixtura.models.classifier",
+    "MixtureImputer": "mixtura.models.imputer",
+    "MixtureOutlierDetector": "mixtura.models.outliers",
     "PatchPrior": "mixtura.imaging.priors.patch_prior",
 }
 

@@ -18,6 +18,7 @@ _COMMANDS = {
     "fit": "Fit a mixture to tables.",
     "predict": "Write each row's most probable component.",
     "score": "Print the likelihood of tables under a model.",
+    "impute": "Fill in the missing cells of tables.",
     "sample": "Draw new rows from a model.",
     "plot": "Draw a model's components over the data.",
     "coreset": "Summarise tables in one pass as a few weighted rows.",

@@ -10,11 +10,11 @@ import numpy as np
 from mixtura._loading import load
 from mixtura.cli._tables import Reading, split_names
 from mixtura.core.mixture import Mixture
-from mixtura.io.tables.choice import find_columns
+from mixtura.io.tables.choice import EVERY, find_columns
 from mixtura.io.tables.file_source import Table
 from mixtura.io.tables.reader import TableFile
 
-_KINDS = ("Mixture", "GaussianMixture", "DeepGaussianMixture")
+_KINDS = ("Mixture", "GaussianMixture", "DeepGaussianMixture", "MixtureImputer")
 
 
 class TableModel:
@@ -25,7 +25,7 @@ class TableModel:
         kind = type(self.saved).__name__
         if kind not in _KINDS:
             raise ValueError(f"{path} holds a {kind}, not a mixture of a table's rows")
-        flat = self.saved.mixture_ if kind == "GaussianMixture" else self.saved
+        flat = self.saved.mixture_ if kind in ("GaussianMixture", "MixtureImputer") else self.saved
         self.mixture = flat if isinstance(flat, Mixture) else None
         self.selection = self.saved._scores() if kind == "GaussianMixture" else None
         self.n_features = self.mixture.n_features if self.mixture else self.saved.n_features_in_
@@ -68,7 +68,8 @@ class TableModel:
             if self.names and file.named and not reading.columns:
                 weight = None if weights is None else find_columns(file, [weights])[0]
                 return find_columns(file, self.names, by_position=False), weight
-            carried = dict(zip(find_columns(file, kept), kept, strict=True))
+            named = [name for name in kept if name != EVERY]
+            carried = dict(zip(find_columns(file, named), named, strict=True))
             text = [name for i, name in carried.items() if file.columns[i].holds]
             chosen, weight = reading.chooser(weights, () if reading.columns else text)(file)
             if len(chosen) > self.n_features and not reading.columns:

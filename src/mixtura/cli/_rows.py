@@ -18,12 +18,18 @@ def write_rows(
     names: Sequence[str],
     results: Callable[[np.ndarray, np.ndarray | None], Sequence[np.ndarray]],
     stage: str,
+    *,
+    in_place: bool = False,
 ) -> None:
-    """Write the kept columns, then ``results(rows, weights)``: a column for each of `names`."""
+    """Write the kept columns, then ``results(rows, weights)``: a column for each of `names`.
+
+    With `in_place`, each result takes the place of the kept column of its name.
+    """
     if table.kept and output is not None and output.suffix.lower() == ".npy":
         raise UsageError("--keep needs a .csv, .tsv or .parquet output: .npy holds only numbers")
     # A script looks for the results by name, so in a clash the kept column gives way.
-    kept_names = distinct_names([*names, *table.kept])[len(names) :]
+    kept_names = table.kept if in_place else distinct_names([*names, *table.kept])[len(names) :]
+    places = {name: i for i, name in enumerate([*kept_names, *names])}
     step = chunk_rows(len(names))
 
     def lines() -> Iterator[list[Cells]]:
@@ -31,9 +37,10 @@ def write_rows(
         for chunk, kept in table.chunks_with_kept():
             for start in range(0, len(chunk[0]), step):
                 rows, weights = cut(chunk, start, start + step)
-                yield [*(column.slice(start, step) for column in kept), *results(rows, weights)]
+                cells = [*(column.slice(start, step) for column in kept), *results(rows, weights)]
+                yield [cells[i] for i in places.values()]
                 done += len(rows)
                 progress(stage, done, table.n_rows)
 
     with compile_notice(), progress_bar() as progress:
-        write_table(output, [*kept_names, *names], lines())
+        write_table(output, list(places), lines())

@@ -107,7 +107,7 @@ class Regression:
     def _blocks(self, cells_per_row: int = 0) -> Iterator[_Block]:
         mixture, count, r = self._mixture, self._mixture.n_components, len(self.columns)
         step = max(1, _BLOCK_CELLS // (count * r + len(self._given) + cells_per_row))
-        for rows, seen in _by_pattern(np.isnan(self._X)):
+        for rows, seen in by_pattern(np.isnan(self._X)):
             given, m = self._given[seen], int(seen.sum())
             # With the given columns first, the Cholesky factor's blocks are the regression on them.
             ordered = mixture.marginal([*given, *self.columns])
@@ -129,7 +129,7 @@ class Regression:
                 yield _Block(own, np.broadcast_to(shares, (len(X), count)), means, roots)
 
 
-def _by_pattern(missing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def by_pattern(missing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The rows that lack the same cells, and a mask of the cells that they have."""
     gappy = missing.any(1)
     yield np.flatnonzero(~gappy), np.ones(missing.shape[1], bool)

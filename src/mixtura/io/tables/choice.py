@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from mixtura.io.tables.layout import tidy_name
 from mixtura.io.tables.reader import TableFile, describe, listed, require_numbers
 
+EVERY = "*"
 #: Picks from a file the positions of the features, and of the weights if any.
 Chooser = Callable[[TableFile], tuple[list[int], int | None]]
 
@@ -28,6 +29,13 @@ def find_columns(file: TableFile, names: Iterable[str], *, by_position: bool = T
         raise ValueError(f"it has no column {name!r}: {own}")
 
     return list(map(find, names))
+
+
+def find_kept(file: TableFile, names: Sequence[str]) -> list[int]:
+    """The positions of the columns to carry into an output, once each. `EVERY` is all of them."""
+    if EVERY in names:
+        return list(range(len(file.columns)))
+    return list(dict.fromkeys(find_columns(file, names)))
 
 
 def _folded(name: str) -> str:

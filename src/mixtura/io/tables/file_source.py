@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from mixtura._files import PathLike
-from mixtura.io.tables.choice import Chooser, choose_columns, find_columns
+from mixtura.io.tables.choice import Chooser, choose_columns, find_columns, find_kept
 from mixtura.io.tables.chunks import Chunk, Shard, Source, checked
 from mixtura.io.tables.formats import blamed_on, find_tables, is_stream, open_file, shown_name
 from mixtura.io.tables.layout import TextOptions
@@ -136,7 +136,7 @@ class Table(Source):
         choose: Chooser,
         keep: Sequence[str] = (),
     ) -> None:
-        self.paths = find_tables(paths)
+        self.paths, self._options, self._choose = find_tables(paths), options, choose
         self.rereadable = not any(map(is_stream, self.paths))
         self._streams = ExitStack()
         self._readers: list[Callable[[], Iterable[KeptChunk]]] = []
@@ -153,7 +153,7 @@ class Table(Source):
         if self._selection is None:
             raise ValueError(f"{listed(map(shown_name, self.paths))}: there are no rows of data")
         self.n_features = len(self._selection.labels) - self._selection.weighted
-        self.labels = tuple(self._selection.labels[: self.n_features])
+        self.labels: tuple[str, ...] = tuple(self._selection.labels[: self.n_features])
         self.kept: list[str] = self._selection.kept
         self.names = self.labels if self._selection.named else None
 
@@ -188,6 +188,17 @@ class Table(Source):
             whole = os.path.abspath(path)  # A worker has its own working folder.
             read = partial(selection.read_path, whole, name, options)
             self._readers += [partial(read, span) for span in spans]
+
+    def keeping(self, name: str) -> "Table":
+        """These files again, with the column `name` kept, and not among the features."""
+        if not self.rereadable:
+            raise ValueError(f"a pipe can be read only once, so it cannot give the column {name!r}")
+
+        def choose(file: TableFile) -> tuple[list[int], int | None]:
+            (features, weight), [taken] = self._choose(file), find_columns(file, [name])
+            return [i for i in features if i != taken], weight
+
+        return Table(self.paths, self._options, choose, [name])
 
     def shards(self) -> list[Shard] | None:
         shards = [Shard(i, partial(_chunks, read)) for i, read in enumerate(self._readers)]
@@ -233,7 +244,7 @@ def _select(
     features, weight = choose(file)
     positions = features if weight is None else [*features, weight]
     labels = [file.columns[i].name for i in positions]
-    kept = [file.columns[i].name for i in dict.fromkeys(find_columns(file, keep))]
+    kept = [file.columns[i].name for i in find_kept(file, keep)]
     return _Selection(
         options.missing, labels, positions, weight is not None, file.named, file.width, kept
     )

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def is_source(data: object) -> bool:
     """Whether `data` is something other than one table in memory."""
-    if isinstance(data, Source | Coreset) or _is_paths(data) or is_dask(data) or is_lazy(data):
+    if isinstance(data, Source | Coreset) or is_paths(data) or is_dask(data) or is_lazy(data):
         return True
     if isinstance(data, list | tuple):
         return bool(data) and (_is_table(data[0]) or _is_pair(data[0]) or _is_batch(data[0]))
@@ -31,7 +31,8 @@ def is_source(data: object) -> bool:
     return isinstance(data, Iterable) and not in_memory
 
 
-def _is_paths(data: object) -> bool:
+def is_paths(data: object) -> bool:
+    """Whether this is a path, or a list of them."""
     if isinstance(data, list | tuple):
         return bool(data) and isinstance(data[0], str | os.PathLike)
     return isinstance(data, str | os.PathLike)
@@ -61,7 +62,7 @@ def as_source(
     """A Source of an array, a frame, paths, chunks, a Dask collection or a coreset."""
     if isinstance(data, Iterator):  # Such as Path.glob's.
         head = list(islice(data, 1))
-        data = [*head, *data] if _is_paths(head) else chain(head, data)
+        data = [*head, *data] if is_paths(head) else chain(head, data)
     source: Source
     if isinstance(data, Source | Coreset) and sample_weight is not None:
         raise ValueError("a coreset or an opened table brings its own weights: drop sample_weight")
@@ -70,7 +71,7 @@ def as_source(
     elif isinstance(data, Coreset):
         source = ArraySource(data.points, data.weights)
         source.names = data.feature_names
-    elif _is_paths(data):
+    elif is_paths(data):
         from mixtura.io.tables.file_source import open_table
 
         if not isinstance(sample_weight, str | None):

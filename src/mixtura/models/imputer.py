@@ -1,0 +1,110 @@
+"""Filling in missing cells, as a scikit-learn transformer."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
+
+from mixtura._checks import Seed
+from mixtura._progress import Progress
+from mixtura.core.mixture import Mixture
+from mixtura.io.tables.chunks import Weights
+from mixtura.io.tables.sources import is_dask
+from mixtura.models.applied import SIZES, AppliedMixture, rereadable
+from mixtura.models.intake.lazy import lazy_on_dask
+
+
+class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, AppliedMixture):
+    """Replaces each missing cell by its mean, under a Gaussian mixture, given the rest of its row.
+
+    The mixture is fitted on the incomplete rows themselves. NaN, null and masked cells are missing.
+
+    Parameters
+    ----------
+    n_components : int or sequence of int, default=(1, 2, 4, 8, 16)
+    covariance_type : str or sequence of str, default="full"
+        Of several sizes or types, BIC chooses.
+    reg_covar, max_iter, n_init, coreset_size, random_state, n_jobs
+        As for `GaussianMixture`.
+
+    Attributes
+    ----------
+    mixture_ : Mixture
+    n_iter_ : int
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mixtura import MixtureImputer
+    >>> X = np.random.default_rng(0).normal(size=(200, 2)) @ [[1, 2], [0, 0.01]]
+    >>> MixtureImputer(random_state=0).fit(X).transform([[1.5, np.nan]]).round(1)
+    array([[1.5, 3. ]])
+    """
+
+    _KIND = "MixtureImputer"
+
+    def __init__(
+        self,
+        n_components: int | Sequence[int] = SIZES,
+        *,
+        covariance_type: str | Sequence[str] = "full",
+        reg_covar: str | ArrayLike = "auto",
+        max_iter: int = 100,
+        n_init: int = 1,
+        coreset_size: int | None = None,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.coreset_size = coreset_size
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(
+        self,
+        X: Any,
+        y: object = None,
+        sample_weight: Weights = None,
+        *,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Fit to whatever `GaussianMixture.fit` takes. `y` is ignored."""
+        model = self._select(X, sample_weight, progress)
+        self.mixture_, self.n_iter_ = model.mixture_, model.n_iter_
+        self._take_columns(model)
+        return self
+
+    def fit_transform(self, X: Any, y: object = None, sample_weight: Weights = None) -> Any:
+        """`fit`, and then `transform`. A column of weights is left out of the result."""
+        data, weights = rereadable(X, sample_weight)
+        self.fit(data, y, weights)
+        if isinstance(weights, str):
+            return self.transform(X[list(self.feature_names_in_)])
+        return self.transform(X if is_dask(X) else data)
+
+    @lazy_on_dask
+    def transform(self, X: Any) -> np.ndarray:
+        """A copy of X, (n, d), with no cell missing and the others as they were."""
+        return self._per_row(lambda rows: self.mixture_.impute(rows, n_jobs=self.n_jobs), X)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _fitted(self) -> tuple[dict[str, object], dict[str, np.ndarray]]:
+        return {"covariance_type": self.mixture_.covariance_type}, self.mixture_._arrays()
+
+    def _restore(self, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> int:
+        self.mixture_ = Mixture._from_arrays(arrays, meta["covariance_type"])
+        return self.mixture_.n_features
+
+    def _summary(self) -> dict[str, object]:
+        return self.mixture_._summary() | super()._summary()
