@@ -108,6 +108,15 @@ def test_masked_values_are_missing():
     assert abs(result[8:10, 50:52] - 255 * CLEAN[8:10, 50:52]).max() < 30
 
 
+@pytest.mark.parametrize("scattered", [False, True])
+def test_many_missing_pixels_cost_the_others_little(scattered):
+    holes = np.random.default_rng(0).random((64, 64)) < 0.1 if scattered else np.tri(64) > 0
+    whole, holed = (
+        mx.denoise(image, 20 / 255) for image in (NOISY, np.where(holes, np.nan, NOISY))
+    )
+    assert psnr(holed[~holes], CLEAN[~holes]) > psnr(whole[~holes], CLEAN[~holes]) - 0.5
+
+
 def test_a_few_bright_pixels_above_a_plateau_are_not_clipped():
     image = np.minimum(with_noise(np.tile(CLEAN, (3, 3)), 0.02), 0.8)
     image[100:102, 100:102] = 3

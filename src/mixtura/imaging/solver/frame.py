@@ -13,8 +13,9 @@ from mixtura.imaging.solver.terms.noise import NoiseTerm
 from mixtura.imaging.solver.terms.operator import OperatorTerm
 from mixtura.imaging.tiling import bounding_window
 
-# Up to this share of missing pixels is filled first, and then denoised with the rest.
-_FEW_MISSING = 0.05
+# While the known pixels lack up to this share of their neighbours, it is better to fill the holes
+# first and then denoise. How large the holes are does not matter.
+_FEW_MISSING = 0.25
 # Holes are filled from this many pixels around them, so a small one in a large image is cheap.
 _CONTEXT = 128
 
@@ -36,13 +37,19 @@ def restore_frame(
         return solver.solve(OperatorTerm(frame, missing, operator, noise), frame.dtype)
     if missing is not None:
         noiseless = noise._is_steady and not np.any(noise.sigma)
-        if not noiseless and missing.mean() > _FEW_MISSING:
+        if not noiseless and _lost_neighbours(missing) > _FEW_MISSING:
             return solver.solve(OperatorTerm(frame, missing, operator, noise), frame.dtype)
         window, frame = bounding_window(missing, _CONTEXT), frame.copy()
         holes = OperatorTerm(frame[window], missing[window], operator, GaussianNoise(0.0))
         np.copyto(frame[window], solver.solve(holes, frame.dtype), where=missing[window])
         del holes  # It holds several copies of the window.
     return _denoise(frame, noise._built_in(frame), solver)
+
+
+def _lost_neighbours(missing: np.ndarray) -> float:
+    """The share of the known pixels' neighbours that are missing."""
+    borders = sum(np.count_nonzero(np.diff(missing, axis=axis)) for axis in (0, 1))
+    return borders / (4 * (missing.size - np.count_nonzero(missing)))
 
 
 def _takes_planes(operator: Operator, noise: Noise, solver: Solver) -> bool:
