@@ -117,8 +117,10 @@ class Recipe:
         operator = self.mask @ self._operator() if self.mask else self._operator()
         # The colour prior knows only red, green and blue.
         prior = self.prior or ("grey" if page.colour in OPPONENT else None)
+        observed = gaps.observed(page)
+        observed = gaps.mirrored(observed) if isinstance(operator, Identity) else observed
         pixels = restore(
-            gaps.observed(page), operator, noise, preset=self.preset, prior=prior, progress=progress
+            observed, operator, noise, preset=self.preset, prior=prior, progress=progress
         )
         pixels = self.blur.crop(pixels) if self.blur else pixels
         filled = self.mask._spread(page.pixels.shape) if self.mask else None
@@ -130,7 +132,7 @@ class Recipe:
             if alpha is not None:
                 alpha = cast(self.reduction._rough_inverse(alpha), alpha.dtype)
             dpi = page.dpi and (page.dpi[0] * factor, page.dpi[1] * factor)
-            restored = replace(restored, alpha=alpha, dpi=dpi)
+            restored = replace(restored, alpha=alpha, hidden=None, dpi=dpi)
         if page.premultiplied and restored.alpha is not None and pixels.dtype.kind == "u":
             # Colour may not rise above its alpha, or it would overflow where it is composited.
             ceiling = gaps.nearest(restored.alpha, pixels.shape)

@@ -128,4 +128,6 @@ def test_visible_pixels_are_restored_up_to_their_edge(cli):
     assert cli("restore", "in.png", "out.png", "--sigma", 12.75).status == 0
     [result], edge = frames_of("out.png"), shown & ~np.tri(64, k=-2, dtype=bool)
     same(result[~shown], stored[~shown])
+    opaque = mx.denoise(noisy, 12.75)[shown] / 255
+    assert psnr(result[shown, :3] / 255, clean[shown]) > psnr(opaque, clean[shown]) - 0.3
     assert psnr(result[edge, :3] / 255, clean[edge]) > psnr(noisy[edge] / 255, clean[edge]) + 1

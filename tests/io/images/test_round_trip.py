@@ -89,6 +89,12 @@ def test_profile_and_resolution_cross_formats(tmp_path, source, target):
         assert tuple(map(float, image.info["dpi"])) == pytest.approx((300, 150), abs=0.1)
 
 
+def test_a_grey_palette_with_a_profile_is_rgb_where_it_cannot_be_a_palette(tmp_path):
+    Image.fromarray(BYTES[..., 0]).convert("P").save(tmp_path / "a.png", icc_profile=PROFILE)
+    with Image.open(copied(tmp_path / "a.png", "b.jpg")) as image:
+        assert (image.mode, image.info["icc_profile"]) == ("RGB", PROFILE)
+
+
 def test_cmyk_stays_cmyk(tmp_path):
     Image.new("CMYK", (8, 8), (10, 100, 200, 30)).save(tmp_path / "a.jpg")
     for name in ("b.jpg", "b.tif"):

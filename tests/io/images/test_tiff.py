@@ -323,6 +323,8 @@ def test_rare_kinds_are_refused_by_name(cli):
 
     tifffile.imwrite("in.tif", np.ones((4, 4), np.complex64))
     assert "complex64" in refusal()
+    tifffile.imwrite("in.tif", np.eye(4, dtype="f4"), compression="lerc")
+    assert "LERC" in refusal()
     write_strip(bytes(48), (4, 4, 1), [24], 1)
     assert "24-bit" in refusal()
     write_strip(bytes(64), (4, 4, 4), [8] * 4, 8, more={338: [0]})
@@ -359,7 +361,32 @@ def test_no_data_is_missing_and_comes_back(cli, dtype, nodata, options):
     assert cli("restore", "in.tif", "out.tif", "--preset", "fast", *options).status == 0
     masked = np.ma.masked_array(values, gaps)
     task = functools.partial(mx.deblur, psf=options[1]) if options else mx.denoise
-    same(by_libtiff("out.tif"), np.where(gaps, values, task(masked, preset="fast")), strict=True)
+    found, expected = by_libtiff("out.tif"), task(masked, preset="fast")
+    same(found[gaps], values[gaps], strict=True)
+    assert psnr(found[~gaps], clean[~gaps]) > psnr(expected[~gaps], clean[~gaps]) - 0.2
+    assert tags_of("out.tif") == tags_of("in.tif")
+
+
+def test_the_tiles_that_a_sparse_file_omits_are_no_data(copy):
+    lowest, tile = np.finfo("f4").min, np.ones((16, 16), "f4")
+    options = {"shape": (16, 32), "dtype": "f4", "tile": (16, 16)}
+    tags = [(42113, "s", 0, "-3.40282346638528898e+38")]
+    tifffile.imwrite("in.tif", iter([tile, None]), extratags=tags, **options)
+    copy()
+    same(by_libtiff("out.tif"), np.hstack([tile, lowest * tile]))
+
+
+def test_what_a_transparency_mask_hides_is_missing(cli):
+    shown = np.tri(32, dtype=bool)
+    noisy, results = to_bytes(with_noise(photograph(32, 32))), []
+    for hidden in np.uint8([0, 255]):
+        with tifffile.TiffWriter("in.tif") as tiff:
+            tiff.write(np.where(shown, noisy, hidden), metadata=None)
+            tiff.write(shown, subfiletype=4, photometric="mask", metadata=None)
+        assert cli("restore", "in.tif", "out.tif", "--sigma", 20).status == 0
+        same(by_libtiff("out.tif")[~shown], hidden)
+        results.append(by_libtiff("out.tif")[shown])
+    same(*results)
     assert tags_of("out.tif") == tags_of("in.tif")
 
 

@@ -80,6 +80,8 @@ class Page:
     palette: np.ndarray | None = None
     #: The value, which may be NaN, that marks where nothing was measured.
     nodata: float | None = None
+    #: bool (H, W): what a TIFF's transparency mask hides.
+    hidden: np.ndarray | None = None
     icc_profile: bytes | None = None
     exif: bytes | None = None
     xmp: bytes | None = None

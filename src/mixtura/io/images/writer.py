@@ -144,7 +144,9 @@ def _adapted(page: Page, kind: str) -> Page:
     """`page` in the terms of a format, with its orientation in EXIF or else in its pixels."""
     page = page.plain()
     if kind not in _WITH_PALETTE or page.alpha is not None:
-        page = replace(page, pixels=page.rgb(), colour="rgb") if page.colour == "tinted" else page
+        # A palette's profile is for RGB, even if its colours are all grey.
+        if page.palette is not None and (page.colour == "tinted" or page.icc_profile):
+            page = replace(page, pixels=page.rgb(), colour="rgb")
         page = replace(page, palette=None)
     if kind not in _WITH_METADATA:
         return replace(page, orientation=1)

@@ -36,7 +36,7 @@ from mixtura.io.images.tiff.details import (
 )
 
 _COLOURS = {code: colour for colour, code in PHOTOMETRIC.items()}
-_JPEG_COMPRESSIONS = (6, 7, 33007, 34892)
+_JPEG_COMPRESSIONS, _LERC = (6, 7, 33007, 34892), 34887
 # Tags that point to further directories or hold a copy of the pixels.
 _LEFT_OUT = {
     330: "pyramid or other sub-pictures",
@@ -73,13 +73,24 @@ def read_tiff(file: BinaryIO) -> ImageFile:
         attachments: dict[int, Page] = {}
         has_pages = not all(map(_is_attachment, sources))
         for source in sources:
-            # Under a memory limit, a thread that cannot start would look like damage.
-            for page in _pages(source, source.asarray(maxworkers=1)):
+            for page in _pages(source, _decoded(source)):
                 if has_pages and _is_attachment(source):
                     attachments[len(pages) + len(attachments)] = page
                 else:
                     pages.append(page)
+                if source.is_mask and pages and page.pixels.shape == pages[-1].pixels.shape[:2]:
+                    pages[-1] = replace(pages[-1], hidden=page.pixels == 0)
         return ImageFile(tuple(pages), "TIFF", attachments=attachments, left_out=left_out)
+
+
+def _decoded(source: tifffile.TiffPage) -> np.ndarray:
+    if source.dtype is not None:  # This is what the tiles that a sparse file omits are filled with.
+        source.nodata = _nodata(source, source.dtype) or 0
+    # Under a memory limit, a thread that cannot start would look like damage.
+    data = source.asarray(maxworkers=1)
+    if source.compression == _LERC and data.dtype.kind == "f" and not data.all():
+        raise ValueError("LERC floats that hold 0 or NaN are not supported: both are decoded as 0")
+    return data
 
 
 def _chain_is_cut(tiff: tifffile.TiffFile) -> bool:
