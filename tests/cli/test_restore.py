@@ -61,10 +61,11 @@ def test_each_kind_of_damage_has_its_option(cli):
     holes = np.eye(64, dtype=bool)
     save("mask.png", holes)
     save("layer.png", np.dstack([0 * NOISY, 255 * holes.astype(np.uint8)]))
+    filled = mx.inpaint(NOISY, holes)
     expected = {
         ("--blur", "disc:1.5"): mx.deblur(NOISY, "disc:1.5"),
-        ("--mask", "mask.png"): mx.inpaint(NOISY, holes),
-        ("--mask", "layer.png"): mx.inpaint(NOISY, holes),
+        ("--mask", "mask.png"): filled,
+        ("--mask", "layer.png"): filled,
         ("--scale", 1.5, "--sigma", "auto"): mx.upscale(NOISY, 1.5, None),
         ("--bayer", "GRBG"): mx.demosaic(NOISY, "GRBG"),
     }

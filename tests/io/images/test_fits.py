@@ -1,5 +1,7 @@
 """FITS files through the command, as astropy's own scaling reads them."""
 
+import gzip
+import os
 import warnings
 from pathlib import Path
 
@@ -95,6 +97,31 @@ def test_science_extensions_are_restored_and_the_others_copied(restore, kind):
         same(units[4].data, mx.denoise(values[::-1], 4, preset="fast"))
 
 
+@pytest.mark.parametrize("dtype", ["u2", "i4", "f4"])
+def test_compressed_files_are_found_and_stay_compressed(restore, dtype):
+    Path("night").mkdir()
+    fits.writeto("night/a.b.fits.gz", NOISY.astype(dtype), HEADER)
+    fits.CompImageHDU(NOISY.astype(dtype), HEADER).writeto("night/c.fits.fz")
+    restore("--sigma", 4, source="night", target="done")
+    for name in ("a.b.fits.gz", "c.fits.fz"):
+        expected = mx.denoise(fits.getdata(f"night/{name}").astype(dtype), 4, preset="fast")
+        same(fits.getdata(f"done/{name}"), expected)
+    assert Path("done/a.b.fits.gz").read_bytes().startswith(b"\x1f\x8b")
+    with fits.open("done/c.fits.fz") as units:
+        assert (type(units[1]), units[1].header["OBJECT"]) == (fits.CompImageHDU, "M42")
+    restore("--sigma", 0, "--format", "tif", source="night", target="tiffs")
+    assert sorted(os.listdir("tiffs")) == ["a.b.tif", "c.tif"]
+
+
+def test_a_card_against_the_standard_is_passed_on_quietly(restore):
+    fits.writeto("in.fits", NOISY, HEADER)
+    card = b"OBJECT  ='M42'  as noted"
+    data = Path("in.fits").read_bytes().replace(b"OBJECT  = 'M42     '    ", card)
+    Path("in.fits").write_bytes(data)
+    assert restore("--sigma", 0) == ""
+    assert card in Path("out.fits").read_bytes()
+
+
 def test_what_becomes_untrue_is_dropped_and_named(restore):
     fits.writeto("in.fits", NOISY, HEADER)
     assert "world coordinates" in restore("--scale", 2)
@@ -122,6 +149,10 @@ def test_a_file_that_cannot_be_read_says_why(cli, monkeypatch):
     fits.PrimaryHDU(np.arange(9.0)).writeto("line.fits")
     assert "truncated" in cli("restore", "cut.fits", "out.fits").err
     assert "holds no image" in cli("restore", "line.fits", "out.fits").err
+    Path("odd.fits").write_bytes(Path("whole.fits").read_bytes().replace(b"NAXIS1", b"NAXISX"))
+    assert "header is damaged" in cli("restore", "odd.fits", "out.fits").err
+    Path("other.gz").write_bytes(gzip.compress(bytes(99)))
+    assert "unpack it first" in cli("restore", "other.gz", "out.fits").err
     tifffile.imwrite("in.tif", NOISY)
     monkeypatch.setattr(_extras, "installed", lambda module: False)
     assert "pip install 'mixtura[fits]'" in cli("restore", "in.tif", "out.fits").err

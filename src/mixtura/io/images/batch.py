@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from mixtura.io.images.reader import FORMATS, find_images
+from mixtura.io.images.reader import FORMATS, find_images, suffix_of
 
 
 def plan_outputs(
@@ -18,7 +18,7 @@ def plan_outputs(
     its path below the folder or glob that found it, with `suffix` if one is given.
     """
     single = len(inputs) == 1 and _root(inputs[0]) is None
-    named_as_file = output.exists() or output.suffix.lower() in FORMATS or (single and not suffix)
+    named_as_file = output.exists() or suffix_of(output) in FORMATS or (single and not suffix)
     if named_as_file and not output.is_dir():
         source, *others = find_images(inputs)
         if others:
@@ -39,7 +39,8 @@ def plan_outputs(
             if nested and output.resolve() in source.resolve().parents:
                 continue
             target = output / source.relative_to(root)
-            target = target.with_suffix(suffix) if suffix else target
+            if suffix:
+                target = target.with_name(target.name[: -len(suffix_of(target)) or None] + suffix)
             if not os.path.samefile(other := sources.setdefault(target, source), source):
                 raise ValueError(f"{other} and {source} would both be written to {target}")
     return {source: target for target, source in sources.items()}, errors

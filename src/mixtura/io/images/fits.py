@@ -1,9 +1,11 @@
 """FITS files, through astropy. Each plane of an image is a page, in physical units."""
 
+import gzip
 import io
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import BinaryIO, TypeAlias
 
 import numpy as np
@@ -15,6 +17,7 @@ from mixtura.io.images.page import ImageFile, Page, check_size
 require("astropy", extra="fits", purpose="A FITS file")
 
 from astropy.io import fits  # noqa: E402
+from astropy.utils.exceptions import AstropyWarning  # noqa: E402
 
 _Image: TypeAlias = fits.PrimaryHDU | fits.ImageHDU | fits.CompImageHDU
 _TYPES = {8: "u1", 16: "i2", 32: "i4", 64: "i8", -32: "f4", -64: "f8"}
@@ -36,10 +39,18 @@ def read_fits(data: bytes) -> ImageFile:
     return ImageFile(tuple(pages), "FITS", fits=data, extensions=tuple(dict.fromkeys(others)))
 
 
-def _open(data: bytes) -> fits.HDUList:
+@contextmanager
+def _open(data: bytes) -> Iterator[fits.HDUList]:
+    options = {"do_not_scale_image_data": True, "lazy_load_hdus": False}
     with warnings.catch_warnings():
+        # Real headers often break the standard, and are passed on as they are.
+        warnings.simplefilter("ignore", AstropyWarning)
         warnings.filterwarnings("error", "File may have been truncated|Error validating header")
-        return fits.open(io.BytesIO(data), do_not_scale_image_data=True, lazy_load_hdus=False)
+        try:
+            with fits.open(io.BytesIO(data), **options) as units:
+                yield units
+        except (KeyError, TypeError, fits.VerifyError, fits.verify.VerifyWarning) as error:
+            raise ValueError("its FITS header is damaged") from error
 
 
 def _images(units: fits.HDUList) -> list[_Image]:
@@ -103,7 +114,7 @@ def _stored(pixels: np.ndarray, header: fits.Header) -> np.ndarray:
     return np.where(np.isnan(values), dtype.type(blank), avoid(stored, blank))
 
 
-def write_fits(file: BinaryIO, image: ImageFile) -> list[str]:
+def write_fits(file: BinaryIO, image: ImageFile, zipped: bool) -> list[str]:
     """Write `image` into the file that it came from, or a new one. Returns what became untrue."""
     buffer, untrue = io.BytesIO(), []
     if image.fits is None:
@@ -129,7 +140,7 @@ def write_fits(file: BinaryIO, image: ImageFile) -> list[str]:
                 units[units.index(unit)] = _refilled(unit, header, _stored(cube, header))
             units.writeto(buffer, output_verify="ignore")
     # Given the file itself, astropy would ask for its descriptor.
-    file.write(buffer.getbuffer())
+    file.write(gzip.compress(buffer.getbuffer(), 3, mtime=0) if zipped else buffer.getbuffer())
     return untrue
 
 
@@ -154,9 +165,10 @@ def _new_image(cube: np.ndarray, nodata: float | None) -> fits.PrimaryHDU:
 
 
 def _refilled(unit: _Image, header: fits.Header, stored: np.ndarray) -> _Image:
-    """An image of `stored` values. A compressed one becomes plain, since that may be lossy."""
-    kind = fits.PrimaryHDU if isinstance(unit, fits.PrimaryHDU) else fits.ImageHDU
-    new = kind(stored, header, do_not_scale_image_data=True)
+    """An image of `stored` values, of the kind of `unit`."""
+    lossless = {"compression_type": "GZIP_2", "quantize_level": 0}
+    options = lossless if isinstance(unit, fits.CompImageHDU) else {}
+    new = type(unit)(stored, header, do_not_scale_image_data=True, **options)
     for key in ("EXTEND", "BSCALE", "BZERO"):  # The constructor drops these.
         if key in header:
             new.header[key] = header[key], header.comments[key]

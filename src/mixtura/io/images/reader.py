@@ -1,6 +1,7 @@
 """Finding and reading image files, with their full depth and their metadata."""
 
 import glob
+import gzip
 import io
 import logging
 import os
@@ -21,7 +22,7 @@ FORMATS = {
     **dict.fromkeys((".jpg", ".jpeg", ".jpe", ".jfif"), "JPEG"),
     **dict.fromkeys((".tif", ".tiff"), "TIFF"),
     **dict.fromkeys((".pbm", ".pgm", ".ppm", ".pnm"), "PPM"),
-    **dict.fromkeys((".fits", ".fit", ".fts"), "FITS"),
+    **dict.fromkeys((".fits", ".fit", ".fts", ".fits.fz", ".fits.gz"), "FITS"),
     ".png": "PNG",
     ".bmp": "BMP",
     ".gif": "GIF",
@@ -41,7 +42,14 @@ _UNREAD = {
 }
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_FITS_SIGNATURE = b"SIMPLE  ="
+_FITS_SIGNATURE, _GZIP_SIGNATURE = b"SIMPLE  =", b"\x1f\x8b"
+_MOST_UNZIPPED_BYTES = 2 << 30
+
+
+def suffix_of(path: PathLike) -> str:
+    """A name's suffix in lower case, which has two parts in ``a.fits.gz``."""
+    both = "".join(Path(path).suffixes[-2:]).lower()
+    return both if both in FORMATS else Path(path).suffix.lower()
 
 
 def find_images(paths: PathLike | Iterable[PathLike]) -> list[Path]:
@@ -73,7 +81,7 @@ def _files_below(folder: Path) -> Iterator[Path]:
 
 def _images_among(paths: Iterable[Path], complaint: str) -> list[Path]:
     files = sorted(path for path in paths if not path.name.startswith(".") and not path.is_dir())
-    images = [path for path in files if path.suffix.lower() in FORMATS]
+    images = [path for path in files if suffix_of(path) in FORMATS]
     if unread := [path for path in files if path.suffix.lower() in _UNREAD]:
         kinds = " and ".join(dict.fromkeys(_UNREAD[path.suffix.lower()] for path in unread))
         names = ", ".join(map(str, unread[:3])) + f" and {len(unread) - 3} more" * (len(unread) > 3)
@@ -105,11 +113,22 @@ def read_image(source: PathLike | bytes) -> ImageFile:
             from mixtura.io.images.tiff.reader import read_tiff
 
             return read_tiff(file)
-        if start == _FITS_SIGNATURE:
+        if start.startswith((_FITS_SIGNATURE, _GZIP_SIGNATURE)):
+            data = file.read() if start == _FITS_SIGNATURE else _unzipped_fits(file)
             from mixtura.io.images.fits import read_fits
 
-            return read_fits(file.read())
+            return read_fits(data)
         return read_with_pillow(file)
+
+
+def _unzipped_fits(file: BinaryIO) -> bytes:
+    with gzip.open(file) as stream, io.BytesIO() as data:
+        if not stream.peek(len(_FITS_SIGNATURE)).startswith(_FITS_SIGNATURE):
+            raise ValueError("only FITS is read from a gzip file, so unpack it first")
+        while data.write(stream.read(1 << 24)):
+            if data.tell() > _MOST_UNZIPPED_BYTES:
+                raise ValueError("it unpacks to over 2 GiB, so unpack it first")
+        return data.getvalue()
 
 
 def open_source(source: PathLike | bytes) -> BinaryIO:

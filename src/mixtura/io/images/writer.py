@@ -13,7 +13,7 @@ from mixtura._extras import require
 from mixtura._files import PathLike, atomic_write
 from mixtura.io.images import png
 from mixtura.io.images.page import ImageFile, Page, is_bilevel, join_channels
-from mixtura.io.images.reader import FORMATS
+from mixtura.io.images.reader import FORMATS, suffix_of
 
 _WITH_METADATA = ("JPEG", "PNG", "WEBP")
 _WITH_ALPHA = ("PNG", "WEBP", "GIF")
@@ -32,7 +32,7 @@ _CLEAR = 255
 
 def format_of(path: PathLike) -> str:
     """The format that a name asks for."""
-    suffix = Path(path).suffix.lower()
+    suffix = suffix_of(path)
     if suffix not in FORMATS:
         raise ValueError(f"cannot tell a format from the name {path}: end it in .png, .tif or .jpg")
     return FORMATS[suffix]
@@ -93,7 +93,7 @@ def write_image(path: PathLike, image: ImageFile) -> None:
         elif kind == "FITS":
             from mixtura.io.images.fits import write_fits
 
-            left_out += write_fits(file, image)
+            left_out += write_fits(file, image, zipped=suffix_of(path).endswith(".gz"))
         else:
             _write_picture(file, image, kind)
     if left_out := left_out + _not_carried(image, kind):
