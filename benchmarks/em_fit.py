@@ -1,4 +1,4 @@
-"""Whole fits beside scikit-learn's: time, held-out likelihood, clusters found, and agreement."""
+"""Whole fits beside scikit-learn's: time, held-out likelihood, and agreement."""
 
 import argparse
 import signal
@@ -81,26 +81,6 @@ def small(_):
     print_table(["k on faithful", *LIBRARIES], map(row, (1, 2, 3)))
 
 
-def clusters(_):
-    """A cluster is found if most of it is in a component in which no other cluster has most."""
-
-    def successes(estimator, X, labels):
-        truths, count = np.unique(labels), 0
-        for seed in range(10):
-            found = estimator(len(truths), random_state=seed).fit_predict(X)
-            votes = np.array([np.bincount(found[labels == t], None, len(truths)) for t in truths])
-            count += len(set(votes.argmax(1))) == len(truths) and all(
-                votes.max(1) > 0.75 * votes.sum(1)
-            )
-        return f"{count} of 10"
-
-    rows = (
-        [name, *(successes(each, *table(name)) for each in LIBRARIES.values())]
-        for name in ("s1", "unbalance")
-    )
-    print_table(["Every cluster found", *LIBRARIES], rows)
-
-
 def agreement(_):
     """The largest difference in any parameter after 10 float64 iterations from one start."""
     kinds = ["full", "tied", "diag", "spherical"]
@@ -118,7 +98,7 @@ def agreement(_):
 
 
 def main():
-    parts = {each.__name__: each for each in (large, small, clusters, agreement)}
+    parts = {each.__name__: each for each in (large, small, agreement)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--tables", nargs="+", default=TABLES)

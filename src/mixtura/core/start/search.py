@@ -1,6 +1,7 @@
 """Looking for the best optimum: a race among starts, and then moves that leave a local one."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from operator import attrgetter
 
@@ -18,7 +19,7 @@ from mixtura.core.start.sample import Sample
 Move = tuple[Change | None, Change]
 
 # Iterations of accelerated EM: for each start, for the winner, and after a move.
-_RACE, _SETTLE, _TRIAL = 2, 5, 3
+_RACE, _SETTLE, _TRIAL = 4, 4, 3
 _TOL = 1e-2
 # In nats a row: the least that a move must gain.
 _WORTHWHILE = 1e-3
@@ -36,6 +37,7 @@ class Search:
     """One search on a sample. `row_share` is as for `run_em`."""
 
     def __init__(self, sample: Sample, step: Blurred, row_share: float) -> None:
+        step = replace(step, rows=len(sample.points))
         self.sample, self.step, self.row_share = sample, step, row_share
         self.moves = Moves(sample, step)
         self.steps_left = min(_STEPS * sample.ratio, _MOST_STEPS)

@@ -9,7 +9,7 @@ from mixtura.core.start.sample import initial_mixture
 from mixtura.models.intake.table import Table
 
 # Covariances are shrunk when each has fewer complete rows than this for each column it spans.
-_ENOUGH = 4
+_ENOUGH = 3
 
 
 def unseen_widths(table: Table, n: float) -> np.ndarray:
