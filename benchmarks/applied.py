@@ -1,11 +1,12 @@
 """The outlier detector beside IsolationForest, and the imputer beside IterativeImputer.
 
-Usage: applied.py [outliers] [imputation] [classes]. Rows are shuffled and standardised, and 80%
-are fitted on. Every estimator has its default settings. Times are processor seconds.
+Usage: applied.py [outliers] [imputation] [classes] [regression]. Rows are shuffled and
+standardised, and 80% are fitted on. Times are processor seconds.
 """
 
 import sys
 import time
+import timeit
 import warnings
 
 import numpy as np
@@ -105,7 +106,31 @@ def classes():
     compare(["skin", "higgs_7500"], contenders, trial, lambda errors: f"{np.median(errors):.2%}")
 
 
+def regression():
+    """Seconds for a million rows, the least of three runs."""
+
+    def row(shape):
+        k, d, m = shape
+        rng = np.random.default_rng(0)
+        roots, X = rng.normal(size=(k, d, d)), rng.normal(size=(1_000_000, m))
+        mixture = mx.Mixture(
+            np.full(k, 1 / k), rng.normal(size=(k, d)), roots @ roots.mT + np.eye(d)
+        )
+        runs = [
+            lambda: mixture.regress(X, range(m)).mean,
+            lambda: mixture.regress(X, range(m)).covariance,
+            lambda: mixture.regress(X, range(m)).sample(),
+        ]
+        seconds = (
+            min(timeit.repeat(run, timer=time.process_time, repeat=3, number=1)) for run in runs
+        )
+        return [k, m, d - m, *(f"{taken:.1f} s" for taken in seconds)]
+
+    header = ["Components", "Given", "Predicted", "`mean`", "`covariance`", "`sample`"]
+    print_table(header, map(row, [(10, 5, 3), (32, 25, 20)]))
+
+
 if __name__ == "__main__":
-    for part in (outliers, imputation, classes):
+    for part in (outliers, imputation, classes, regression):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

@@ -27,7 +27,7 @@ def predict(
     output
         A .csv, .tsv, .csv.gz, .parquet or .npy file. The default is CSV on standard output.
     keep
-        Columns to copy into the output, such as an identifier, with commas between.
+        Columns to copy into the output, such as an identifier, with commas between; * is all.
     probabilities
         Add each component's probability.
     log_density

@@ -72,7 +72,7 @@ class AppliedMixture(BaseEstimator):
         sizes = self._sizes(X, sample_weight)
         with warnings.catch_warnings():
             if hasattr(self, "smoothing"):  # Which gives a flat component its width.
-                warnings.filterwarnings("ignore", ".*(reg_covar|may collapse)")
+                warnings.filterwarnings("ignore", ".*(reg_covar|collapse)")
             if len(sizes) == 1 and isinstance(kind := self.covariance_type, str):
                 model = GaussianMixture(sizes[0], covariance_type=kind, **options)
                 return model.fit(X, sample_weight=sample_weight, progress=progress)
