@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import shutil
 import subprocess
 import sys
 from unittest import mock
@@ -28,12 +29,20 @@ def table(text):
     return pd.read_csv(io.StringIO(text))
 
 
+@pytest.fixture(scope="module")
+def template(tmp_path_factory):
+    made = tmp_path_factory.mktemp("template")
+    FRAME.to_csv(made / "blobs.csv", index=False)
+    mx.GaussianMixture(3, random_state=0).fit(FRAME).save(made / "model")
+    return made
+
+
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, template):
+    # Working out a layout from 1,000 lines, which the readers' tests cover, is most of a short run.
+    monkeypatch.setattr("mixtura.io.tables.text._SAMPLE_LINES", 50)
     monkeypatch.chdir(tmp_path)
-    FRAME.to_csv("blobs.csv", index=False)
-    mx.GaussianMixture(3, random_state=0).fit(FRAME).save("model")
-    return tmp_path
+    return shutil.copytree(template, tmp_path, dirs_exist_ok=True)
 
 
 @pytest.fixture

@@ -105,7 +105,7 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
     >>> from sklearn.datasets import load_digits
     >>> digits = load_digits()
     >>> model = mx.AttentionClassifier(max_epochs=1, random_state=0)
-    >>> model.fit(digits.images, digits.target).glimpses(digits.images[:2]).shape
+    >>> model.fit(digits.images[:99], digits.target[:99]).glimpses(digits.images[:2]).shape
     (2, 3, 4)
     """
 

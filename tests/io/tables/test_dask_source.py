@@ -10,7 +10,7 @@ from mixtura.io.tables.sources import as_source
 dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
 
-BLOCKS = np.random.default_rng(0).normal(5, 3, (20, 30, 2))
+BLOCKS = np.random.default_rng(0).normal(5, 3, (10, 60, 2))
 X = BLOCKS.reshape(-1, 2)
 
 

@@ -182,8 +182,9 @@ def test_a_legacy_encoding(write):
 
 
 @pytest.mark.parametrize("cell", ["5,50 €", "5,50€", "€ 5,50", "1\xa0234,50", "-5,50 £"])
-@pytest.mark.parametrize("before", [0, 2000])
-def test_a_number_in_a_legacy_encoding_names_the_encoding(write, cell, before):
+@pytest.mark.parametrize("before", [0, 40])
+def test_a_number_in_a_legacy_encoding_names_the_encoding(write, monkeypatch, cell, before):
+    monkeypatch.setattr("mixtura.io.tables.text._SAMPLE_LINES", 20)
     path = write(("price;y\n" + "1,5;2\n" * before + f"{cell};2\n" * 3).encode("cp1252"))
     with pytest.raises(ValueError, match=r"column 'price'.*not utf-8.*--encoding cp1252"):
         read(path)
