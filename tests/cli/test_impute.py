@@ -53,6 +53,13 @@ def test_columns_without_names_are_matched_by_position(cli):
     np.testing.assert_allclose(found[["x", "y"]], MODEL.impute(GAPPY))
 
 
+@pytest.mark.parametrize("text", ["1,\n0.5,2\n", "x1,x2,,\n1,,,\n0.5,2,,\n"])
+def test_the_output_has_a_header_and_no_padding(cli, tmp_path, text):
+    mx.Mixture([1], [[0, 7]], [1]).save("model")
+    (tmp_path / "t.csv").write_text(text)
+    assert cli("impute", "model", "t.csv").out == "x1,x2\n1,7\n0.5,2\n"
+
+
 def test_an_input_is_not_replaced(cli):
     MODEL.save("model")
     result = cli("impute", "model", "t.parquet", "-o", "t.parquet")

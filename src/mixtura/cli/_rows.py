@@ -23,13 +23,14 @@ def write_rows(
 ) -> None:
     """Write the kept columns, then ``results(rows, weights)``: a column for each of `names`.
 
-    With `in_place`, each result takes the place of the kept column of its name.
+    With `in_place`, the results are the table's features, and take their places among the kept.
     """
     if table.kept and output is not None and output.suffix.lower() == ".npy":
         raise UsageError("--keep needs a .csv, .tsv or .parquet output: .npy holds only numbers")
     # A script looks for the results by name, so in a clash the kept column gives way.
     kept_names = table.kept if in_place else distinct_names([*names, *table.kept])[len(names) :]
-    places = {name: i for i, name in enumerate([*kept_names, *names])}
+    keys = [*kept_names, *(table.labels if in_place else names)]
+    order, every = list({key: i for i, key in enumerate(keys)}.values()), [*kept_names, *names]
     step = chunk_rows(len(names))
 
     def lines() -> Iterator[list[Cells]]:
@@ -38,9 +39,9 @@ def write_rows(
             for start in range(0, len(chunk[0]), step):
                 rows, weights = cut(chunk, start, start + step)
                 cells = [*(column.slice(start, step) for column in kept), *results(rows, weights)]
-                yield [cells[i] for i in places.values()]
+                yield [cells[i] for i in order]
                 done += len(rows)
                 progress(stage, done, table.n_rows)
 
     with compile_notice(), progress_bar() as progress:
-        write_table(output, list(places), lines())
+        write_table(output, distinct_names([every[i] for i in order]), lines())

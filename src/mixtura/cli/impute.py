@@ -44,5 +44,6 @@ def impute(
         filled += int(np.isnan(rows).sum())
         return list(mixture.impute(rows).T)
 
-    write_rows(output, table, table.labels, completed, "Completing rows", in_place=not numbers_only)
+    names = table.names or opened.labels
+    write_rows(output, table, names, completed, "Completing rows", in_place=not numbers_only)
     note(f"filled {filled:,} cell{'s' * (filled != 1)}")

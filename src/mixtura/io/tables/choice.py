@@ -34,7 +34,9 @@ def find_columns(file: TableFile, names: Iterable[str], *, by_position: bool = T
 def find_kept(file: TableFile, names: Sequence[str]) -> list[int]:
     """The positions of the columns to carry into an output, once each. `EVERY` is all of them."""
     if EVERY in names:
-        return list(range(len(file.columns)))
+        # Spreadsheets pad rows with empty columns.
+        padding = {i for i, c in enumerate(file.columns) if c.incidental and c.holds == "no values"}
+        return [i for i in range(len(file.columns)) if i not in padding]
     return list(dict.fromkeys(find_columns(file, names)))
 
 
