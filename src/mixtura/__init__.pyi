@@ -25,6 +25,7 @@ from .imaging.tasks import denoise as denoise
 from .imaging.tasks import inpaint as inpaint
 from .imaging.tasks import upscale as upscale
 from .io.tables.file_source import open_table as open_table
+from .models.bayesian import BayesianGaussianMixture as BayesianGaussianMixture
 from .models.classifier import MixtureClassifier as MixtureClassifier
 from .models.coresets import build_coreset as build_coreset
 from .models.deep.estimator import DeepGaussianMixture as DeepGaussianMixture
@@ -33,5 +34,6 @@ from .models.imputer import MixtureImputer as MixtureImputer
 from .models.outliers import MixtureOutlierDetector as MixtureOutlierDetector
 from .models.selection import select_mixture as select_mixture
 from .models.stream import CoresetStream as CoresetStream
+from .models.student import StudentMixture as StudentMixture
 from .training.karklin_lewicki import KarklinLewickiPrior as KarklinLewickiPrior
 from .training.learn import learn_prior as learn_prior

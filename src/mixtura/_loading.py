@@ -11,6 +11,7 @@ from mixtura._files import PathLike
 _KINDS = {
     "AttentionCaptioner": "mixtura.attention.captioner",
     "AttentionClassifier": "mixtura.attention.classifier",
+    "BayesianGaussianMixture": "mixtura.models.bayesian",
     "Coreset": "mixtura.core.coreset.value",
     "CoresetStream": "mixtura.models.stream",
     "DeepGaussianMixture": "mixtura.models.deep.estimator",
@@ -21,6 +22,7 @@ _KINDS = {
     "MixtureImputer": "mixtura.models.imputer",
     "MixtureOutlierDetector": "mixtura.models.outliers",
     "PatchPrior": "mixtura.imaging.priors.patch_prior",
+    "StudentMixture": "mixtura.models.student",
 }
 
 

@@ -1,7 +1,7 @@
 """The picture that ``mixtura plot`` draws."""
 
 from collections.abc import Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, cycle
 
 import numpy as np
 from matplotlib import colormaps
@@ -19,6 +19,7 @@ from mixtura.io.tables.chunks import Source
 _MOST_ROWS = 20_000
 _MOST_NUMBERED = 20
 _RADIUS = 2.0
+_BACKGROUND = (0.0, 0.0, 0.0, 1.0)
 
 
 def uniform_sample(source: Source, progress: Progress) -> np.ndarray:
@@ -48,7 +49,8 @@ def draw_model(
         panels, right = figure.subfigures(1, 2, width_ratios=[size * side, 5])  # type: ignore[misc]
         _selection(right.add_subplot(), *scores)
     colours = _colours(mixture.n_components)
-    tints = None if rows is None else colours[mixture.predict(rows)]
+    # The last is for the label -1.
+    tints = None if rows is None else np.vstack([colours, _BACKGROUND])[mixture.predict(rows)]
     grid = panels.add_gridspec(side, side)
     if len(shown) == 1:
         axes = panels.add_subplot(grid[0, 0])
@@ -92,12 +94,11 @@ def _density(axes: Axes, mixture: Mixture, values: np.ndarray | None, colours: n
     x = np.sort(
         (means + np.linspace(-4, 4, max(9, 1000 // len(means)) | 1)[:, None] * deviations).ravel()
     )
-    curves = np.exp(-0.5 * ((x[:, None] - means) / deviations) ** 2)
-    curves *= mixture.weights / (deviations * np.sqrt(2 * np.pi))
+    curves = mixture.responsibilities(x[:, None]) * np.exp(mixture.log_density(x[:, None]))[:, None]
     if values is not None and np.isfinite(values).any():
         bins = int(np.clip(2 * np.sqrt(len(values)), 10, 100))
         axes.hist(values[np.isfinite(values)], bins, density=True, color="0.85")
-    for curve, colour in zip(curves.T, colours, strict=True):
+    for curve, colour in zip(curves.T, colours, strict=False):
         axes.plot(x, curve, color=colour, lw=1.2)
     axes.plot(x, curves.sum(1), "k--", lw=1.2)
     axes.set_ylabel("density")
@@ -106,13 +107,13 @@ def _density(axes: Axes, mixture: Mixture, values: np.ndarray | None, colours: n
 def _selection(axes: Axes, criterion: str, scores: Mapping[str, Sequence[object]]) -> None:
     sizes, kinds = np.array(scores["n_components"]), np.array(scores["covariance_type"])
     values = np.array(scores[criterion])
-    for kind in dict.fromkeys(kinds):
+    for kind, marker in zip(dict.fromkeys(kinds), cycle("os^")):
         own = np.flatnonzero(kinds == kind)
         own = own[np.argsort(sizes[own])]
-        axes.plot(sizes[own], values[own], "o-", ms=4, label=kind)
+        axes.plot(sizes[own], values[own], marker=marker, ms=4, lw=1, label=kind)
     best = values.argmin()
     axes.plot(sizes[best], values[best], "o", ms=13, mfc="none", mec="k", label="chosen")
     axes.set(xlabel="components", ylabel=f"{criterion.upper()} (lower is better)")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    for text in axes.legend().get_texts():
+    for text in axes.legend(ncols=2, fontsize="small").get_texts():
         text.set_parse_math(False)

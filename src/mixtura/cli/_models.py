@@ -14,24 +14,38 @@ from mixtura.io.tables.choice import EVERY, find_columns
 from mixtura.io.tables.file_source import Table
 from mixtura.io.tables.reader import TableFile
 
-_KINDS = ("Mixture", "GaussianMixture", "DeepGaussianMixture", "MixtureImputer")
+_FLAT = ("GaussianMixture", "BayesianGaussianMixture", "StudentMixture")
+_DENSITIES = ("Mixture", *_FLAT, "DeepGaussianMixture", "MixtureImputer")
+#: The models that say something of a row, but are no density of rows.
+JUDGES = ("MixtureClassifier", "MixtureOutlierDetector")
 
 
 class TableModel:
-    """A saved mixture, flat or deep. `mixture` is None for a deep one, whose paths may be many."""
+    """A saved mixture, flat or deep. `mixture` is None for a deep one, whose paths may be many.
 
-    def __init__(self, path: Path) -> None:
+    It may also be one of the `others`.
+    """
+
+    def __init__(self, path: Path, others: Sequence[str] = ()) -> None:
         self.saved: Any = load(path)
-        kind = type(self.saved).__name__
-        if kind not in _KINDS:
+        self.kind = kind = type(self.saved).__name__
+        if kind not in (*_DENSITIES, *others):
             raise ValueError(f"{path} holds a {kind}, not a mixture of a table's rows")
-        flat = self.saved.mixture_ if kind in ("GaussianMixture", "MixtureImputer") else self.saved
+        flat = self.saved.mixture_ if kind == "MixtureImputer" else self.saved
+        flat = self.saved._density if kind in _FLAT else flat
         self.mixture = flat if isinstance(flat, Mixture) else None
-        self.selection = self.saved._scores() if kind == "GaussianMixture" else None
+        self.selection = self.saved._scores() if kind in _FLAT else None
         self.n_features = self.mixture.n_features if self.mixture else self.saved.n_features_in_
         # The rows arrive as arrays, with their columns matched already.
         self.names: list[str] = list(vars(self.saved).pop("feature_names_in_", ()))
         self.labels = self.names or [f"x{j + 1}" for j in range(self.n_features)]
+
+    @property
+    def n_parameters(self) -> int | None:
+        """The free parameters of a flat mixture."""
+        if self.kind in _FLAT:
+            return self.saved._n_parameters()
+        return self.mixture.n_parameters if self.mixture else None
 
     def predict(self, rows: np.ndarray) -> np.ndarray:
         """Each row's component, or path."""

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 TablePath = Annotated[str, Parameter(allow_leading_hyphen=True)]
 Output = Annotated[Path, Parameter(alias="-o")]
 OptionalOutput = Annotated[Path | None, Parameter(alias="-o")]
+WeightType = Literal["auto", "counts", "relative"]
 
 _CONNECT_SECONDS = 10
 
@@ -99,14 +100,18 @@ def split_names(lists: Sequence[str]) -> list[str]:
 
 
 def open_data(
-    paths: Sequence[str], reading: Reading, weights: str | None, output: Path
+    paths: Sequence[str],
+    reading: Reading,
+    weights: str | None,
+    output: Path,
+    ignore: Sequence[str] = (),
 ) -> "Table | Coreset":
     """The tables to fit or summarise, or the union of saved coresets."""
     from mixtura._loading import load
     from mixtura.core.coreset.value import Coreset
 
     if not paths or not all(map(_is_saved, paths)):
-        table = reading.open(paths, reading.chooser(weights))
+        table = reading.open(paths, reading.chooser(weights, ignore))
         check_output(output, table.paths)
         return table
     check_output(output, paths)

@@ -1,17 +1,33 @@
 """``mixtura fit``."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from mixtura._progress import Progress
 from mixtura.cli._console import UsageError, compile_notice, note, progress_bar
 from mixtura.cli._counts import parse_counts
 from mixtura.cli._flags import Count, CountFromZero, Jobs, NonNegative, Seed
+from mixtura.cli._kinds import Kind
 from mixtura.cli._output import check_model_name
-from mixtura.cli._tables import Output, Reading, TablePath, cluster, open_data, print_fields
+from mixtura.cli._tables import (
+    Output,
+    Reading,
+    TablePath,
+    WeightType,
+    cluster,
+    open_data,
+    print_fields,
+)
+from mixtura.cli.plot import check_picture
+from mixtura.cli.plot import plot as draw
 
-_COVARIANCES = ("full", "tied", "diag", "spherical")
+Covariance = Literal[
+    "full", "tied", "diag", "spherical", "factor", "all",
+    "EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE",
+    "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV",
+]  # fmt: skip
 
 
 def fit(
@@ -19,9 +35,12 @@ def fit(
     output: Output,
     components: Annotated[str | None, Parameter(alias="-k")] = None,
     layers: str | None = None,
-    covariance: Literal["full", "tied", "diag", "spherical", "all"] | None = None,
-    criterion: Literal["bic", "aic"] = "bic",
+    covariance: Covariance | None = None,
+    criterion: Literal["bic", "aic", "icl", "held-out"] = "bic",
     weights: str | None = None,
+    weight_type: WeightType | None = None,
+    standard_errors: bool = False,
+    plot: Path | None = None,
     coreset: Count | None = None,
     passes: CountFromZero | None = None,
     scheduler: str | None = None,
@@ -31,6 +50,7 @@ def fit(
     reg_covar: NonNegative | None = None,
     seed: Seed = 0,
     jobs: Jobs | None = None,
+    kind: Kind | None = None,
     reading: Reading | None = None,
 ) -> None:
     """Fit a mixture to the numeric columns of tables.
@@ -42,15 +62,22 @@ def fit(
     output
         The model file to write.
     components
-        The number of components, or several to choose among, such as 1-10 or 4,8,16.
+        The number of components, or several to choose among, such as 4,8,16; 1-10 by default.
     layers
         Fit a deep mixture with these widths, from the noise side to the data side, such as 20,4.
     covariance
-        The covariance type, full by default; all chooses among them.
+        The covariance type, or one of mclust's families; all chooses among its 14. The default is
+        full, but without -k it is chosen too.
     criterion
         What chooses among several candidates.
     weights
         The column that holds the rows' weights.
+    weight_type
+        Whether a weight counts rows, or is relative, as a survey's is. By default integers count.
+    standard_errors
+        Also print the weights and means, with their standard errors.
+    plot
+        Also draw the model and the candidates' scores, in this .png, .svg or .pdf file.
     coreset
         Fit on a coreset of this many rows.
     passes
@@ -62,7 +89,7 @@ def fit(
     max_iter
         The most EM iterations, 100 by default.
     tol
-        Stop when the mean log-likelihood gains less than this, 0.001 by default.
+        Stop when the mean log-likelihood has less than this to gain, 0.001 by default.
     reg_covar
         Add this to the variances. By default it follows each column's scale.
     seed
@@ -70,15 +97,27 @@ def fit(
     jobs
         The threads, or local workers; by default one for each core.
     """
-    if (components is None) == (layers is None):
+    kind, reading = kind or Kind(), reading or Reading()
+    if components and layers:
         raise UsageError("give either -k, such as -k 3 or -k 1-10, or --layers")
     if passes is not None and coreset is None:
         raise UsageError("--passes goes with --coreset")
     if layers and any(option is not None for option in (covariance, coreset, restarts)):
         raise UsageError("--layers cannot be combined with --covariance, --coreset or --restarts")
-    sizes = parse_counts(components or layers or "", "-k" if layers is None else "--layers")
-    if coreset is not None and coreset < max(sizes):
-        raise UsageError(f"--coreset must be at least -k, {max(sizes)}")
+    if layers and (weight_type or standard_errors or kind != Kind()):
+        raise UsageError(
+            "--layers cannot be combined with --weight-type, --standard-errors or another kind"
+        )
+    if (plot or standard_errors) and kind.kind in ("classifier", "outliers", "imputer"):
+        raise UsageError(f"--plot and --standard-errors cannot be combined with --kind {kind.kind}")
+    if standard_errors and "-" in tables:
+        raise UsageError("--standard-errors reads the rows again, which a pipe does not allow")
+    counts = components if layers is None else layers
+    sizes = None if counts is None else parse_counts(counts, "-k" if layers is None else "--layers")
+    if coreset is not None and coreset < (largest := max(sizes or [10])):
+        raise UsageError(f"--coreset must be at least -k, {largest}")
+    if plot:
+        check_picture(plot)
     check_model_name(output)
     given = {
         "coreset_size": coreset,
@@ -89,41 +128,38 @@ def fit(
         "reg_covar": reg_covar,
         "random_state": seed,
         "n_jobs": jobs,
+        "weight_type": weight_type,
+        "client": scheduler,
     }
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    data = open_data(tables, reading or Reading(), weights, output)
+    fitter = None if layers else kind.fitter(sizes, covariance, criterion, options)
+    read = replace(reading, columns=[*reading.columns, *kind.sides]) if reading.columns else reading
+    data = open_data(
+        tables, read, weights, output, [kind.labels] if kind.labels and not kind.sides else []
+    )
     with cluster(scheduler, jobs) as client, compile_notice(), progress_bar() as progress:
-        options["client"] = client
-        if layers:
+        if fitter:
+            model, scores = fitter.fit(data, client, progress)
+        else:
             from mixtura.models.deep.estimator import DeepGaussianMixture
 
-            model, scores = DeepGaussianMixture(tuple(sizes), **options), None
-            model.fit(data, progress=progress)
-        else:
-            kinds = _COVARIANCES if covariance == "all" else (covariance or "full",)
-            model, scores = _fit_flat(data, sizes, kinds, criterion, options, progress)
-    model.save(output)
+            model = DeepGaussianMixture(tuple(sizes or ()), **options).set_params(client=client)
+            model, scores = model.fit(data, progress=progress), None
+        model.save(output)
+        spread = fitter.standard_errors(model, data) if fitter and standard_errors else None
     if scores is not None:
         print(f"{scores}\n")
-        if min(sizes) < model.n_components == max(sizes):
-            note(f"the best size, {max(sizes)}, is the largest tried: a larger one may be better")
+        tried = scores.scores_["n_components"]
+        if min(tried) < model.n_components == max(tried):
+            note(f"the best size, {max(tried)}, is the largest tried: a larger one may be better")
     print_fields(model._summary())
+    if spread:
+        print_fields(spread)
+    if plot:
+        from mixtura.core.coreset.value import Coreset
 
-
-def _fit_flat(
-    data: Any,
-    sizes: list[int],
-    kinds: tuple[str, ...],
-    criterion: str,
-    options: dict[str, Any],
-    progress: Progress,
-) -> tuple[Any, Any]:
-    """The model, and the selection if there was a choice."""
-    from mixtura.models.gaussian.estimator import GaussianMixture
-    from mixtura.models.selection import select_mixture
-
-    if len(sizes) * len(kinds) == 1:
-        model = GaussianMixture(sizes[0], covariance_type=kinds[0], **options)
-        return model.fit(data, progress=progress), None
-    scores = select_mixture(data, sizes, kinds, criterion=criterion, progress=progress, **options)
-    return scores.best_estimator_, scores
+        rows = () if "-" in tables or isinstance(data, Coreset) else tables
+        named = (
+            reading if not hasattr(model, "feature_names_in_") else replace(reading, columns=None)
+        )
+        draw(output, *rows, output=plot, reading=named)

@@ -33,16 +33,13 @@ def plot(
     axes
         The model's columns to draw, by name or by position from 1; by default the first four.
     """
-    require("matplotlib", extra="plot", purpose="mixtura plot")
+    output = output or model.with_suffix(".png")
+    kind = check_picture(output)
     from mixtura._files import atomic_write
     from mixtura.cli._drawing import draw_model, uniform_sample
     from mixtura.cli._models import TableModel
 
     opened = TableModel(model)
-    output = output or model.with_suffix(".png")
-    kind = output.suffix.lower().lstrip(".")
-    if kind not in _FORMATS:
-        raise ValueError(f"cannot write {output}: a plot is a .png, .svg or .pdf file")
     shown = _positions(split_names(axes or []), opened.labels)
     table = opened.open(tables, reading or Reading()) if tables else None
     check_output(output, [model, *(table.paths if table else [])])
@@ -52,6 +49,14 @@ def plot(
     with atomic_write(output) as file:
         figure.savefig(file, format=kind, dpi=120)
     note(f"wrote {output}")
+
+
+def check_picture(path: Path) -> str:
+    """The format of the plot that can be written there."""
+    require("matplotlib", extra="plot", purpose="mixtura plot")
+    if (kind := path.suffix.lower().lstrip(".")) not in _FORMATS:
+        raise ValueError(f"cannot write {path}: a plot is a .png, .svg or .pdf file")
+    return kind
 
 
 def _positions(names: list[str], labels: list[str]) -> list[int]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mixtura.cli._console import compile_notice, note, progress_bar
 from mixtura.cli._output import check_output
-from mixtura.cli._tables import OptionalOutput, Reading, TablePath, print_fields
+from mixtura.cli._tables import OptionalOutput, Reading, TablePath, WeightType, print_fields
 
 
 def score(
@@ -13,6 +13,7 @@ def score(
     /,
     *tables: TablePath,
     weights: str | None = None,
+    weight_type: WeightType = "auto",
     output: OptionalOutput = None,
     keep: list[str] | None = None,
     reading: Reading | None = None,
@@ -27,6 +28,8 @@ def score(
         Files, folders or globs, or - for standard input. Columns are matched by name.
     weights
         The column that holds the rows' weights.
+    weight_type
+        Whether a weight counts rows, or is relative, as a survey's is. By default integers count.
     output
         Also write each row's log-density to this .csv, .tsv, .csv.gz, .parquet or .npy file.
     keep
@@ -37,17 +40,18 @@ def score(
 
     from mixtura.cli._models import TableModel
     from mixtura.cli._rows import write_rows
+    from mixtura.models.intake.weights import Tally
 
     opened = TableModel(model)
     table = opened.open(tables, reading or Reading(), weights, keep)
     check_output(output, [model, *table.paths])
-    count, weight, likelihood = 0, 0.0, 0.0
+    count, tally, likelihood = 0, Tally(), 0.0
 
     def add(rows: np.ndarray, given: np.ndarray | None) -> list[np.ndarray]:
-        nonlocal count, weight, likelihood
+        nonlocal count, tally, likelihood
         densities = opened.log_density(rows)
         shares = np.ones(len(rows)) if given is None else given
-        count, weight = count + len(rows), weight + float(shares.sum())
+        count, tally = count + len(rows), tally + Tally.of(rows, given)
         likelihood += float(shares[shares > 0] @ densities[shares > 0])
         return [densities]
 
@@ -58,12 +62,12 @@ def score(
             for chunk in table.chunks():
                 add(*chunk)
                 progress("Scoring rows", count, table.n_rows)
-    if not weight:
+    if not (weight := tally.total):
         raise ValueError("the weights are all zero" if count else "the table has no rows")
     fields = {"rows": count} | ({"total weight": weight} if weights else {})
     fields["mean log-likelihood"] = likelihood / weight
-    if opened.mixture:
-        size = opened.mixture.n_parameters
-        fields["BIC"] = -2 * likelihood + size * math.log(weight)
-        fields["AIC"] = -2 * likelihood + 2 * size
+    if size := opened.n_parameters:
+        n = tally.evidence(weight_type)
+        fields["BIC"] = -2 * n * likelihood / weight + size * math.log(n)
+        fields["AIC"] = -2 * n * likelihood / weight + 2 * size
     print_fields(fields, note if keep and not output else print)

@@ -94,12 +94,16 @@ class Gaussians:
         """The inverses of `_roots`."""
         return frozen(covariance.inverse_roots(self._roots))
 
+    @property
+    def _log_peaks(self) -> np.ndarray:
+        """Each component's log-density at its own mean."""
+        half_log_determinants = np.log(covariance.diagonals(self._roots)).sum(1)
+        return -half_log_determinants - 0.5 * self.n_features * math.log(2 * math.pi)
+
     @cached_property
     def _constants(self) -> np.ndarray:
-        """Each component's weighted log-density at its own mean."""
-        half_log_determinants = np.log(covariance.diagonals(self._roots)).sum(1)
-        normaliser = 0.5 * self.n_features * math.log(2 * math.pi)
-        return self._log_weights - half_log_determinants - normaliser
+        """`_log_peaks`, weighted."""
+        return self._log_weights + self._log_peaks
 
     def _each(self, stack: np.ndarray) -> np.ndarray:
         """A stack with an entry for every component, even if they are tied."""

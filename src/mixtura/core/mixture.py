@@ -161,6 +161,17 @@ class Mixture(Gaussians):
         blocks = np.array_split(X, 1 + len(X) * self.n_components // _MOST_SHARES)
         return 1 - np.concatenate([self.responsibilities(b, n_jobs=n_jobs).max(1) for b in blocks])
 
+    def _component_densities(self, X: np.ndarray) -> np.ndarray:
+        """Each component's own log-density at complete rows, (K, n)."""
+        from mixtura.core.posterior import component_densities
+
+        return component_densities(self, X)
+
+    @property
+    def _shares(self) -> np.ndarray:
+        """The probability of each label that `sample` gives."""
+        return self._weights
+
     def _like(self, weights: np.ndarray, means: np.ndarray, stack: np.ndarray) -> "Mixture":
         return Mixture(weights, means, covariance.unstacked(stack, self._kind), self._kind)
 

@@ -22,12 +22,18 @@ class Moments:
     scatters : array of shape (K, d, d), or (K, d) for the diagonals alone
     log_likelihood : float
         The weighted sum over the rows.
+    outside : float
+        The rows' weight that `counts` leave out.
+    extras : array or float
+        Any further sums that a kind of mixture needs.
     """
 
     counts: np.ndarray
     means: np.ndarray
     scatters: np.ndarray
     log_likelihood: float = 0.0
+    outside: float = 0.0
+    extras: np.ndarray | float = 0.0
 
     @classmethod
     def about(
@@ -52,7 +58,7 @@ class Moments:
     @property
     def weight(self) -> float:
         """The total weight of the rows."""
-        return float(self.counts.sum())
+        return float(self.counts.sum() + self.outside)
 
     @property
     def mean_log_likelihood(self) -> float:
@@ -105,12 +111,15 @@ class Moments:
             other.means - (1 - share)[:, None] * gaps,
             self.means + share[:, None] * gaps,
         )
-        return Moments(counts, means, scatters, self.log_likelihood + other.log_likelihood)
+        likelihood, outside = (
+            self.log_likelihood + other.log_likelihood,
+            self.outside + other.outside,
+        )
+        return Moments(counts, means, scatters, likelihood, outside, self.extras + other.extras)
 
     def __mul__(self, factor: float) -> "Moments":
-        return Moments(
-            factor * self.counts, self.means, factor * self.scatters, factor * self.log_likelihood
-        )
+        sums = factor * self.log_likelihood, factor * self.outside, factor * self.extras
+        return Moments(factor * self.counts, self.means, factor * self.scatters, *sums)
 
     __rmul__ = __mul__
 

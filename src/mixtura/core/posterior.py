@@ -59,3 +59,8 @@ def half_distances(scorer: Scorer, X: np.ndarray) -> np.ndarray:
     model = factors, biases, np.zeros_like(constants), anchors, far
     component_scores(X, model, scorer.strips(), scores, out)
     return -out[:, : len(X)]
+
+
+def component_densities(mixture: Gaussians, X: np.ndarray) -> np.ndarray:
+    """Each component's own log-density at complete rows, (K, n)."""
+    return mixture._log_peaks[:, None] - half_distances(Scorer(mixture, working_type(X)), X)

@@ -67,7 +67,7 @@ def _causes(fit: Fit, moments: Moments, table: Table, m_step: MStep) -> Iterator
     flat = flat_columns(moments, m_step.floor) & ~constant
     if m_step.least is not None:  # A component on one rounded value is as wide as the rounding.
         flat &= m_step.least == 0
-    if kind != "tied" and flat.any():
+    if kind != "tied" and m_step.reseeds and flat.any():
         yield (
             f"components {np.flatnonzero(flat.any(1)).tolist()} have collapsed in "
             f"{table.name(flat.any(0))}, onto identical values, lone rows or a cluster far "

@@ -18,15 +18,17 @@ from mixtura.core.em.blurred import Blurred
 from mixtura.core.em.loop import Fit
 from mixtura.core.em.m_step import MStep
 from mixtura.core.mixture import Mixture
+from mixtura.io.tables.chunks import Weights
 from mixtura.models.diagnosis import warn_about
 from mixtura.models.gaussian.estimator import GaussianMixture
 from mixtura.models.gaussian.fitting import Fitting
 from mixtura.models.gaussian.saving import CRITERIA, SCORES
 from mixtura.models.intake.reading import read_table
-from mixtura.models.intake.rows import Data, Weights, set_features
+from mixtura.models.intake.rows import Data, set_features
 from mixtura.models.intake.table import Table
 
 _FOLDS = 5
+_SMALL_CELLS, _SMALL_COLUMNS = 50_000, 32
 # Integer weights that average more than this may well be a survey's.
 _LARGE_WEIGHT = 20
 
@@ -88,7 +90,7 @@ def select_mixture(
     n_components : int or iterable of int, default=range(1, 11)
         Sizes above the number of rows are left out.
     covariance_types : str or iterable of str, default=("full",)
-        "all" is mclust's 14 families.
+        "all" is mclust's 14 families. "auto" is those on a small table, and else "diag" and "full".
     criterion : {"bic", "aic", "icl", "held-out"}, default="bic"
         ICL adds to BIC a cost for rows whose component is unsure, and so counts clusters.
         "held-out" is -2 times the log-likelihood in five-fold cross-validation.
@@ -112,7 +114,9 @@ def select_mixture(
         raise ValueError(f"criterion must be one of {CRITERIA}, not {criterion!r}")
     sizes = [n_components] if isinstance(n_components, Integral | int) else list(n_components)
     kinds = parameters.pop("covariance_type", covariance_types)
-    kinds = list({"all": families.NAMES}.get(kinds, [kinds]) if isinstance(kinds, str) else kinds)
+    named = {"all": families.NAMES, "auto": families.NAMES}
+    automatic = isinstance(kinds, str) and kinds == "auto"
+    kinds = list(named.get(kinds, [kinds]) if isinstance(kinds, str) else kinds)
     models = [
         GaussianMixture(k, covariance_type=kind, **parameters) for kind in kinds for k in sizes
     ]
@@ -124,10 +128,12 @@ def select_mixture(
     table = read_table(
         largest, X, sample_weight, generator(largest.random_state), progress or silent
     )
-    return select_on(table, models, criterion, progress or silent)
+    if automatic and (table.rows.size > _SMALL_CELLS or table.rows.shape[1] > _SMALL_COLUMNS):
+        models = [model for model in models if model.covariance_type in ("diag", "full")]
+    return _select(table, models, criterion, progress or silent)
 
 
-def select_on(
+def _select(
     table: Table, models: Sequence[GaussianMixture], criterion: str, progress: Progress
 ) -> MixtureSelection:
     """Fit each of the checked `models` that the table has rows enough for, and choose one."""
@@ -164,15 +170,21 @@ def select_on(
 def _fits(models: Sequence[GaussianMixture], table: Table) -> Iterator[tuple[int, Fit, MStep]]:
     """Each model's index and fit, the smallest first. Earlier fits are starts for later ones."""
     smaller: dict[str, Mixture] = {}
-    ordered = sorted(enumerate(models), key=lambda each: each[1].n_components)
+
+    def turn(each: tuple[int, GaussianMixture]) -> tuple[int, bool]:
+        return each[1].n_components, families.parse(each[1].covariance_type)[1] is not None
+
+    ordered = sorted(enumerate(models), key=turn)
     for _, same_size in itertools.groupby(ordered, key=lambda each: each[1].n_components):
-        others: list[Mixture] = []
+        searched: list[Mixture] = []
         for index, model in same_size:
             fitting = Fitting(model, table, generator(model.random_state), silent)
             fitting.blur = table.blur
+            # A constrained family lies between the plain types, whose optima are starts enough.
+            enough = fitting.plain.family is not None and len(searched) > 2
             own = smaller.get(model.covariance_type)
-            fit = fitting.finish(fitting.fresh([*others[-2:], *([own] if own else [])]))
-            others.append(fit.mixture)
+            fit = fitting.finish(fitting.fresh([*searched, *([own] if own else [])], enough))
+            searched += [] if enough else [fit.mixture]
             smaller[model.covariance_type] = fit.mixture
             yield index, fit, fitting.m_step
 
@@ -210,7 +222,7 @@ def _folds(table: Table, rng: np.random.Generator) -> list[tuple[Table, Table]]:
 
 def _blurred(fit: Fit, m_step: MStep, table: Table) -> tuple[MStep, Mixture]:
     """The step whose likelihood allows for rounding, and the fit as wide as that step wants it."""
-    if fit.moments is None or not table.blur.any():
+    if fit.moments is None or not table.blur.any() or type(m_step) is not MStep or m_step.frozen:
         return m_step, fit.mixture
     step = Blurred.of(m_step, table.blur)
     return step, step(fit.moments, fit.mixture)
@@ -221,7 +233,7 @@ def _scores(
 ) -> dict[str, Any]:
     step, mixture = _blurred(fit, m_step, table)
     likelihood = n * table.expect(step, mixture, model.n_jobs).mean_log_likelihood
-    size = m_step.n_parameters(*mixture.means.shape)
+    size = model._count(mixture)
     bic = -2 * likelihood + size * math.log(n)
     kept = slice(None) if table.weights is None else table.weights > 0
     doubts = np.log1p(-mixture._uncertainty(table.rows[kept], n_jobs=model.n_jobs))

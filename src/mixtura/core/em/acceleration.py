@@ -4,7 +4,8 @@ The leap is made in the moments, and an M-step follows, so it keeps whatever tha
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,26 +26,41 @@ def distance_to_go(first: float, second: float) -> float:
     return second**2 / (first - second) if first > second else math.inf
 
 
+def leaps(
+    points: Sequence[Sequence[Any]], size: Callable[[list[np.ndarray]], float], reach: float
+) -> Iterator[tuple[float, list[Any]]]:
+    """Ever shorter leaps along three points, each a list of arrays with the log-weights first.
+
+    `size` gives the squared length of a difference between points.
+    """
+    steps = [b - a for a, b, _ in zip(*points, strict=True)]
+    bends = [a - 2 * b + c for a, b, c in zip(*points, strict=True)]
+    length = min(math.sqrt(size(steps) / max(size(bends), 1e-300)), reach)
+    while length > _SHORTEST:
+        ahead = [
+            origin + 2 * length * step + length**2 * bend
+            for origin, step, bend in zip(points[0], steps, bends, strict=True)
+        ]
+        if np.abs(ahead[0] - points[2][0]).max() < _MOST_GROWTH:
+            yield length, ahead
+        length = (1 + length) / 2
+
+
 def extrapolate(
     path: Sequence[Moments], mixture: Gaussians, floor: float | np.ndarray, reach: float
 ) -> tuple[Moments | None, float]:
     """Where three successive moments lead, or None, and the leap's length, at most `reach`."""
-    points = [(np.log(each.counts), each.means, each.spreads) for each in path]
-    origins = points[0]
-    steps = [b - a for a, b, _ in zip(*points, strict=True)]
-    bends = [a - 2 * b + c for a, b, c in zip(*points, strict=True)]
-    length = min(math.sqrt(_size(mixture, *steps) / max(_size(mixture, *bends), 1e-300)), reach)
-    while length > _SHORTEST:
-        logs, means, stack = (
-            origin + 2 * length * step + length**2 * bend
-            for origin, step, bend in zip(origins, steps, bends, strict=True)
-        )
-        if np.abs(logs - points[2][0]).max() < _MOST_GROWTH and _is_positive(stack, floor):
+    if not all(each.counts.all() for each in path):
+        return None, reach
+    points = [(np.log(m.counts), m.means, m.spreads, m.outside, m.extras) for m in path]
+    for length, ahead in leaps(points, lambda change: _size(mixture, *change[:3]), reach):
+        logs, means, stack, outside, extras = ahead
+        if _is_positive(stack, floor):
             counts = np.exp(logs)
-            counts *= path[2].weight / counts.sum()
-            return Moments(counts, means, scaled(stack, counts)), length
-        length = (1 + length) / 2
-    return None, length
+            moments = Moments(counts, means, scaled(stack, counts), 0.0, outside, extras)
+            if moments.weight > 0:
+                return moments * (path[2].weight / moments.weight), length
+    return None, reach
 
 
 def _size(mixture: Gaussians, logs: np.ndarray, means: np.ndarray, stack: np.ndarray) -> float:

@@ -34,7 +34,9 @@ class Blurred(MStep):
     def of(cls, m_step: MStep, blur: np.ndarray) -> Self:
         """For mixtures like those of `m_step`. With no blur, it is that step."""
         least = None if m_step.least is None else np.where(blur > 0, 0, m_step.least)
-        return m_step.turned_into(cls, floor=m_step.floor + blur, least=least, blur=blur)
+        return m_step.turned_into(
+            cls, floor=m_step.floor + blur, least=least, frozen=None, blur=blur
+        )
 
     def __call__(self, moments: Moments, last: Mixture | None = None) -> Mixture:
         d = moments.means.shape[1]

@@ -26,7 +26,8 @@ _FIRST_SWEEPS, _SWEEPS = 5, 2
 
 def parse(name: str) -> tuple[str, "Family | None"]:
     """The covariance type that holds a family's covariances, and what else constrains them."""
-    name = ALIASES.get(name, name)
+    # The noise of a mixture of factor analysers is diagonal.
+    name = "diag" if name == "factor" else ALIASES.get(name, name)
     if name in covariance.TYPES:
         return name, None
     kind = "spherical" if name[1] == "I" else "diag" if name[2] == "I" else "full"

@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
-from mixtura.core.em.acceleration import distance_to_go, extrapolate
+from mixtura.core.em.acceleration import distance_to_go
 from mixtura.core.em.m_step import MStep
 from mixtura.core.em.recovery import collapsed
 from mixtura.core.mixture import Mixture
@@ -17,6 +18,7 @@ from mixtura.core.moments import Moments
 
 # A component with a smaller share of the weight has no rows left.
 _STARVED = 1e-14
+_TIE = 1e-7
 # The longest first leap, in steps.
 _FIRST_REACH = 4.0
 # Aitken's estimate sees only the faster modes, and so it is multiplied by this.
@@ -31,7 +33,7 @@ EStep = Callable[[Mixture], Moments]
 class Fit:
     """The outcome of `run_em`.
 
-    `lower_bounds` has the mean log-likelihood before each M-step, `recovered` counts re-seeded
+    `lower_bounds` has the objective at each iteration, `recovered` counts re-seeded
     components, and `moments` are those of the last E-step, if there was one.
     """
 
@@ -52,6 +54,13 @@ class Fit:
         return self.lower_bounds[-1] if self.lower_bounds else -math.inf
 
 
+def best_of(fits: Iterable[Fit]) -> Fit:
+    """The first of the best. Bounds that differ by rounding alone are a tie, in any units."""
+    return reduce(
+        lambda best, fit: fit if fit.lower_bound > best.lower_bound + _TIE else best, fits
+    )
+
+
 class _Climb:
     """EM's position: the last E-step, and the mixture that follows from it."""
 
@@ -66,8 +75,7 @@ class _Climb:
     def step(self) -> "_Climb":
         """The position one iteration on."""
         after, mixture = copy(self), self.mixture
-        moments = self.e_step(mixture)
-        after.objective = moments.mean_log_likelihood + self.m_step.log_prior(mixture)
+        found = moments = self.e_step(mixture)
         lost = moments.counts <= _STARVED * moments.weight
         if self.row_share:
             flat = collapsed(moments, mixture, self.m_step.floor, self.row_share)
@@ -78,6 +86,7 @@ class _Climb:
         if lost.any():
             moments, after.reseeded = self.m_step.reseed(moments, lost), self.reseeded + lost
         after.moments, after.mixture = moments, self.m_step(moments, mixture)
+        after.objective = self.m_step.objective(found, mixture, after.mixture)
         return after
 
     def fit(self, bounds: list[float], converged: bool) -> Fit:
@@ -137,7 +146,7 @@ def accelerated_em(
                 path.append(climb := climb.step())
                 to_go = _to_go(path, bounds[max(len(bounds) - 2, 0)])
                 calm = not any(each.disturbed for each in path[1:])
-                if calm and m_step.leaps and to_go >= aim * tol:
+                if calm and to_go >= aim * tol:
                     climb, reach = _leap(path, reach)
             bounds.append(climb.objective)
             progress("EM", len(bounds), None)
@@ -160,11 +169,11 @@ def _leap(path: list[_Climb], reach: float) -> tuple[_Climb, float]:
     """The better of the path's end and a leap from it, and how long the next leap may be."""
     last = path[-1]
     passed = [each.moments for each in path if each.moments]
-    moments, length = extrapolate(passed, last.mixture, last.m_step.floor, reach)
-    if moments is None:
+    ahead, length = last.m_step.leap(passed, [each.mixture for each in path], reach)
+    if ahead is None:
         return last, reach
     leap = copy(last)
-    leap.mixture = last.m_step(moments, last.mixture)
+    leap.mixture = ahead
     leap = leap.step()
     if leap.objective < last.objective:  # One more step often mends an overshoot.
         leap = leap.step()

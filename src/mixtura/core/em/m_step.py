@@ -1,14 +1,16 @@
 """The rule that turns moments into a mixture. Every EM loop takes one as a value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from mixtura.core import covariance
+from mixtura.core.em.acceleration import extrapolate
 from mixtura.core.em.expectation import expect
 from mixtura.core.em.families import Family
+from mixtura.core.em.frozen import Frozen
 from mixtura.core.em.recovery import reseed
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments, scaled
@@ -48,12 +50,14 @@ class MStep:
     least: np.ndarray | None = None
     shrinkage: Shrinkage | None = None
     family: Family | None = None
+    frozen: Frozen | None = None
 
-    #: Whether the moments mean the same under any mixture, so that EM may extrapolate them.
-    leaps: ClassVar[bool] = True
+    #: The type of mixture that it gives.
+    density: ClassVar[type[Mixture]] = Mixture
 
     def __call__(self, moments: Moments, last: Mixture | None = None) -> Mixture:
         """The next mixture. `last` is the one that gave the moments, unless this is a start."""
+        moments = self.frozen.centred(moments) if self.frozen else moments
         weights, stack = moments.counts / moments.counts.sum(), moments.spreads
         variances, masses = covariance.diagonals(stack), weights
         np.maximum(variances, 0, out=variances)
@@ -66,6 +70,8 @@ class MStep:
         stack = self._widened(covariance.constrained(stack, masses, self.covariance_type))
         if self.family:
             stack = self.family.fitted(stack, masses, None if last is None else last._stack)
+        if self.frozen:
+            weights, stack = self.frozen.over(weights, stack)
         return Mixture._repaired(weights, moments.means, stack, self.covariance_type)
 
     def expect(
@@ -75,12 +81,24 @@ class MStep:
         return expect(mixture, X, weights, n_jobs=n_jobs)
 
     def starts(self, find: Finder, X: np.ndarray, weights: np.ndarray | None) -> list[Mixture]:
-        """The mixtures that EM on these rows should try going on from."""
+        """The Gaussians that EM on these rows should try going on from."""
         return [find(weights)]
 
-    def log_prior(self, mixture: Mixture) -> float:
-        """What EM maximises besides the mean log-likelihood."""
-        return self.shrinkage.log_prior(mixture) if self.shrinkage else 0.0
+    def adopted(self, gaussians: Mixture) -> Mixture:
+        """The mixture of this kind that starts where these Gaussians are."""
+        return gaussians
+
+    def objective(self, moments: Moments, before: Mixture, after: Mixture) -> float:
+        """What EM maximises, at a step from `before` through the `moments` to `after`."""
+        prior = self.shrinkage.log_prior(before) if self.shrinkage else 0.0
+        return moments.mean_log_likelihood + prior
+
+    def leap(
+        self, moments: Sequence[Moments], mixtures: Sequence[Mixture], reach: float
+    ) -> tuple[Mixture | None, float]:
+        """Where three successive steps lead, or None; and that leap's length, at most `reach`."""
+        ahead, length = extrapolate(moments, mixtures[-1], self.floor, reach)
+        return self(ahead, mixtures[-1]) if ahead else None, length
 
     @property
     def diagonal(self) -> bool:
@@ -90,13 +108,7 @@ class MStep:
     @property
     def reseeds(self) -> bool:
         """Whether a component that has lost its rows should be given others."""
-        return True
-
-    def n_parameters(self, k: int, d: int) -> int:
-        """The free parameters of k components in d columns."""
-        if self.family:
-            return k - 1 + k * d + self.family.n_parameters(k, d)
-        return k - 1 + k * d + covariance.n_parameters(self.covariance_type, k, d)
+        return self.frozen is None
 
     def reseed(self, moments: Moments, lost: np.ndarray) -> Moments:
         """The moments with the components that `lost` (K,) marks put back to work."""
@@ -118,9 +130,6 @@ class ZeroMeans(MStep):
 
     def __call__(self, moments: Moments, last: Mixture | None = None) -> Mixture:
         return super().__call__(moments.centred(0 * moments.means), last)
-
-    def n_parameters(self, k: int, d: int) -> int:
-        return super().n_parameters(k, d) - k * d
 
     def reseed(self, moments: Moments, lost: np.ndarray) -> Moments:
         return reseed(moments, lost, apart=False)

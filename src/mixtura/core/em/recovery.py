@@ -1,5 +1,7 @@
 """Finding collapsed components, and putting them back to work by splitting sound ones."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mixtura.core.gaussians import Gaussians
@@ -62,7 +64,7 @@ def reseed(moments: Moments, lost: np.ndarray, apart: bool = True) -> Moments:
             scatters[k] = scatters[donor] = half - counts[k] * spent
         else:
             means[k], scatters[k], scatters[donor] = means[donor], 1.3 * half, 0.7 * half
-    return Moments(counts, means, scatters, moments.log_likelihood)
+    return replace(moments, counts=counts, means=means, scatters=scatters)
 
 
 def _longest_axis(spread: np.ndarray, scale: np.ndarray) -> np.ndarray:

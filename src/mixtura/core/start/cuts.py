@@ -12,12 +12,19 @@ _REFINEMENTS = 3
 _BINS = 64
 
 
-def projections(z: np.ndarray, weights: np.ndarray, longest: np.ndarray) -> np.ndarray:
+def projections(
+    z: np.ndarray, weights: np.ndarray, longest: np.ndarray, diagonal: bool
+) -> np.ndarray:
     """Whitened rows (n, d) along each direction, (N_CUTS, n). Heavy tails are folded together."""
     weights = weights / weights.sum()
     pulls = weights * np.vecdot(z, z)
-    axes = np.linalg.eigh((z.T * pulls) @ z)[1]
-    directions = np.array([longest, pulls @ z, axes[:, 0], axes[:, -1]])
+    if diagonal:  # Such a mixture may have too many columns for a matrix of them.
+        flattest, heaviest = (
+            np.arange(z.shape[1]) == np.argsort(weights @ (z * z) ** 2)[[0, -1], None]
+        )
+    else:
+        flattest, heaviest = np.linalg.eigh((z.T * pulls) @ z)[1].T[[0, -1]]
+    directions = np.array([longest, pulls @ z, flattest, heaviest])
     # The fixed-point iterations of FastICA, on the third moment and then twice on the fourth.
     for left in range(_REFINEMENTS, -1, -1):
         directions /= np.sqrt(np.vecdot(directions, directions))[:, None] + 1e-30

@@ -67,9 +67,10 @@ class RowSets:
         offsets, whitener = self.X.take(rows, 0) - one.means[index], one._whiteners[index]
         if one._diagonal:
             longest = np.arange(len(scale)) == np.argmin(whitener * scale)
-            return projections(offsets * whitener, weights, longest)
+            return projections(offsets * whitener, weights, longest, True)
         root = one._roots[index] / scale[:, None]
-        return projections(offsets @ whitener.T, weights, np.linalg.eigh(root.T @ root)[1][:, -1])
+        longest = np.linalg.eigh(root.T @ root)[1][:, -1]
+        return projections(offsets @ whitener.T, weights, longest, False)
 
     def _tempered(self, halves: Moments, parents: np.ndarray) -> Moments:
         """With one more row in each half, as broad as the set: a few flat rows gain little."""

@@ -38,13 +38,14 @@ class Sample:
         columns: tuple[np.ndarray, np.ndarray] | None = None,
         n_jobs: int | None = None,
         stands_for: int | None = None,
+        diagonal: bool = False,
     ) -> None:
         self.k, self.rng, self._X, self._all_weights = k, rng, X, weights
         self.centre, variances = columns or column_moments(X, weights)
         self.scale = np.sqrt(np.where(variances > 0, variances, 1.0))
         d, self._varying = X.shape[1], int(np.count_nonzero(variances))
         # On fewer rows than there are parameters, the start that overfits most would win.
-        wanted = k * max(64, 12 * d, d * d // 2)
+        wanted = k * (128 if diagonal else max(64, 12 * d, d * d // 2))
         size = max(8192, 32 * k, min(wanted, _MOST_ROWS, _MOST_CELLS // d))
         n = len(X) if weights is None else np.count_nonzero(weights)
         #: How many times larger the data is. X may be a coreset that `stands_for` more rows.

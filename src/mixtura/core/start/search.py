@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from operator import attrgetter
 
 import numpy as np
 
 from mixtura.core import covariance
 from mixtura.core.em.blurred import Blurred
-from mixtura.core.em.loop import Fit, accelerated_em
+from mixtura.core.em.loop import Fit, accelerated_em, best_of
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments, scaled
 from mixtura.core.start.moves import Change, Moves
@@ -18,8 +17,8 @@ from mixtura.core.start.sample import Sample
 #: A merge, or None, and a split. Together they keep the number of components.
 Move = tuple[Change | None, Change]
 
-# Iterations of accelerated EM: for each start, for the winner, and after a move.
-_RACE, _SETTLE, _TRIAL = 4, 4, 3
+# Iterations of accelerated EM: for a start from k-means or a rival, the winner, and after a move.
+_RACE, _RIVAL, _SETTLE, _TRIAL = 4, 2, 4, 3
 _TOL = 1e-2
 # In nats a row: the least that a move must gain.
 _WORTHWHILE = 1e-3
@@ -29,8 +28,6 @@ _TRIES = 3
 _HOPE = 3.0
 # The search may take as long as this many E-steps on all the data, or that many on the sample.
 _STEPS, _MOST_STEPS = 150, 600
-
-_bound = attrgetter("lower_bound")
 
 
 class Search:
@@ -42,11 +39,15 @@ class Search:
         self.moves = Moves(sample, step)
         self.steps_left = min(_STEPS * sample.ratio, _MOST_STEPS)
 
-    def run(self, rivals: Sequence[Mixture] = ()) -> Mixture:
-        """The best mixture found. `rivals` are more starts, of any covariance type."""
-        fits = self._clustered() + [self._climb(self._like(each), _RACE) for each in rivals]
-        fit = self._climb(_best(fits).mixture, _SETTLE)
-        while self.steps_left > 0 and (better := self._improved(fit)):
+    def run(self, rivals: Sequence[Mixture] = (), enough: bool = False) -> Mixture:
+        """The best mixture found. `rivals` are more starts, of any covariance type.
+
+        If they are `enough`, the best of them is taken as it is.
+        """
+        fits = [] if enough else self._clustered()
+        fits += [self._climb(self._like(each), _RIVAL) for each in rivals]
+        fit = self._climb(best_of(fits).mixture, _SETTLE)
+        while not enough and self.steps_left > 0 and (better := self._improved(fit)):
             fit = better
         # Starts that reach one optimum differ in their order, and rounding picks the winner.
         mixture, d = fit.mixture, fit.mixture.n_features
@@ -72,7 +73,7 @@ class Search:
         fits = [run(1 / sample.scale), run(np.full_like(sample.scale, 1 / sample.scale.max()))]
         if not step.diagonal:
             fits.append(run(whitener(sample.around(np.zeros(len(sample.points), np.intp), False))))
-        return [*fits, run(whitener(Moments.of(_best(fits).mixture)))]
+        return [*fits, run(whitener(Moments.of(best_of(fits).mixture)))]
 
     def _like(self, rival: Mixture) -> Mixture:
         """A start of the right type and size. A smaller one has its heaviest component split."""
@@ -106,12 +107,6 @@ class Search:
         return accelerated_em(
             e_step, self.step, start, max_iter=iterations, tol=_TOL, row_share=self.row_share
         )
-
-
-def _best(fits: list[Fit]) -> Fit:
-    """The first of the best. Bounds that differ by rounding alone are a tie, in any units."""
-    top = max(map(_bound, fits))
-    return next((fit for fit in fits if fit.lower_bound > top - 1e-7), fits[0])
 
 
 def _plans(merges: list[Change], splits: list[Change]) -> Iterator[list[Move]]:

@@ -7,6 +7,7 @@ from copy import copy
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,11 +16,15 @@ from mixtura._checks import Seed, check_count, generator
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
 from mixtura.core import covariance
+from mixtura.core.columns import as_rows
 from mixtura.core.em import families
 from mixtura.core.em.loop import Fit
 from mixtura.core.em.m_step import MStep
+from mixtura.core.kinds.extended import Extended, extended
 from mixtura.core.mixture import Mixture
+from mixtura.io.tables.chunks import Weights
 from mixtura.io.tables.frames import with_cells
+from mixtura.io.tables.sources import is_source
 from mixtura.models.base import MixtureEstimator, unchanged_on_failure
 from mixtura.models.diagnosis import warn_about
 from mixtura.models.gaussian.bootstrap import StandardErrors, bootstrap
@@ -28,7 +33,8 @@ from mixtura.models.gaussian.options import check_parameters
 from mixtura.models.gaussian.saving import Saved, Selection
 from mixtura.models.intake.lazy import lazy_on_dask
 from mixtura.models.intake.reading import read_table
-from mixtura.models.intake.rows import Data, Weights, checked_rows, chunks_for, set_features
+from mixtura.models.intake.rows import Data, checked_rows, chunks_for, set_features
+from mixtura.models.intake.sides import Side, split_frame
 from mixtura.models.intake.table import Table
 from mixtura.models.intake.weights import Tally
 
@@ -41,18 +47,33 @@ class FlatMixture(MixtureEstimator):
 
     _FORMAT_VERSION: ClassVar[int] = 1
     _TYPES: ClassVar[tuple[str, ...]] = covariance.TYPES
+    #: The densities that it may have, besides plain Gaussians. Their parts are attributes.
+    _KINDS: ClassVar[tuple[type[Extended], ...]] = ()
 
     n_components: int
     covariance_type: str
     random_state: Seed
     warm_start: bool
+    tol: float
+    reg_covar: ArrayLike
+    max_iter: int
+    n_init: int
+    init_params: str
+    verbose: int
+    verbose_interval: int
+    refine_passes: int
     coreset_size: int | None
     n_jobs: int | None
     weight_type: str
     # For the subclasses that lack these parameters.
-    weights_init = means_init = precisions_init = None
+    weights_init: ArrayLike | None = None
+    means_init: ArrayLike | None = None
+    precisions_init: ArrayLike | None = None
     algorithm = "exact"
 
+    weights_: np.ndarray
+    means_: np.ndarray
+    covariances_: np.ndarray
     # What `partial_fit` has seen, and the scores among which `select_mixture` chose this model.
     _stream: "CoresetStream | None" = None
     _selection: dict[str, list[Any]] | None = None
@@ -62,24 +83,33 @@ class FlatMixture(MixtureEstimator):
     def fit(
         self,
         X: Data,
-        y: object = None,
+        y: Side = None,
         sample_weight: Weights = None,
         *,
+        errors: Side = None,
         progress: Progress | None = None,
     ) -> Self:
-        """Fit to X (n, d). `y` is ignored; `progress` is called as (stage, done, total or None)."""
+        """Fit to X (n, d). `progress` is called as (stage, done, total or None).
+
+        `y` is ignored unless the model is `semi_supervised`. `errors` are the known variances
+        (n, d), or covariances (n, d, d), of the rows' measurement errors, which the fit removes.
+        For frames and files, both may be names of columns.
+        """
         self._check()
         rng, progress = generator(self.random_state), progress or silent
+        side, what = self._side(y, errors)
         with unchanged_on_failure(self):
-            table = read_table(self, X, sample_weight, rng, progress)
+            table = read_table(self, X, sample_weight, rng, progress, side=side, what=what)
             warn_about(*self._fit_table(table, rng, progress), table)
         return self
 
-    def fit_predict(self, X: Data, y: object = None, sample_weight: Weights = None) -> np.ndarray:
+    def fit_predict(self, X: Data, y: Side = None, sample_weight: Weights = None) -> np.ndarray:
         """Fit, and return each row's most probable component, (n,)."""
         if isinstance(X, Iterator):
             raise ValueError("fit_predict reads X twice, which an iterator does not allow")
         self.fit(X, y, sample_weight)
+        if self._side(y, None)[0] is not None and not is_source(X):
+            X = split_frame(X, y, "the labels")[0]
         return self._per_row("predict", X, sample_weight)
 
     def partial_fit(self, X: Data, y: object = None, sample_weight: Weights = None) -> Self:
@@ -108,7 +138,8 @@ class FlatMixture(MixtureEstimator):
             table = Table(summary.points, summary.weights)
             if not np.isnan(table.columns[0]).any():
                 table.check()
-                fit = Fitting(self, table, rng, silent).update(self._density if fitted else None)
+                earlier = self._density if fitted else None
+                fit = Fitting(self, table, rng, silent, earlier).update(earlier)
                 self._adopt(fit, table.weight)
             self._stream = stream
         return self
@@ -155,15 +186,22 @@ class FlatMixture(MixtureEstimator):
         return -2 * n * mean + 2 * self._n_parameters()
 
     def standard_errors(
-        self, X: Data, sample_weight: Weights = None, *, n_resamples: int = 100
+        self,
+        X: Data,
+        y: Side = None,
+        sample_weight: Weights = None,
+        *,
+        errors: Side = None,
+        n_resamples: int = 100,
     ) -> StandardErrors:
         """The standard errors of `weights_` and `means_`, from refits to X with random weights.
 
-        X is the data that the model was fitted on.
+        The arguments are those that `fit` was given.
         """
         density, rng = self._density, generator(self.random_state)
         check_count(n_resamples, "n_resamples", least=2)
-        table = read_table(self, X, sample_weight, rng, silent, reset=False)
+        side, what = self._side(y, errors)
+        table = read_table(self, X, sample_weight, rng, silent, reset=False, side=side, what=what)
         step = Fitting(self, table, rng, silent, density).m_step
         return bootstrap(step, density, table, self.weight_type, n_resamples, rng, self.n_jobs)
 
@@ -182,7 +220,7 @@ class FlatMixture(MixtureEstimator):
         saved.archive(kind.__name__, self._FORMAT_VERSION).write(path)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return all(hasattr(self, name) for name in ("weights_", "means_", "covariances_"))
+        return {"weights_", "means_", self._spreads} <= vars(self).keys()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -203,22 +241,55 @@ class FlatMixture(MixtureEstimator):
         """The step for this kind of mixture, from that of Gaussians with the same constraints."""
         return plain
 
+    def _side(self, y: Side, errors: Side) -> tuple[Side, str]:
+        """What goes with the rows, and what to call it."""
+        if errors is not None:
+            raise ValueError(f"errors cannot be combined with {type(self).__name__}")
+        return None, ""
+
+    @property
+    def _spreads(self) -> str:
+        """The attribute that holds the `covariances` of `_density`."""
+        return "covariances_"
+
     @property
     def _density(self) -> Mixture:
         """What EM left, with any edits of the attributes. Predictions are its own."""
-        return self._gaussians()
+        check_is_fitted(self)
+        now = {name[:-1]: value for name, value in vars(self).items() if name.endswith("_")}
+        now["covariances"], known = getattr(self, self._spreads), self._mixture
+        if known and all(np.array_equal(now.get(n, ()), v) for n, v in known._arrays().items()):
+            return known
+        kind = families.parse(self.covariance_type)[0]
+        return extended(Mixture._from_arrays(now, kind), now, self._KINDS)
 
     def _gaussians(self) -> Mixture:
-        check_is_fitted(self)
-        parts, known = (self.weights_, self.means_, self.covariances_), self._mixture
-        if known is not None and all(map(np.array_equal, parts, known._arrays().values())):
-            return known
-        return Mixture(*parts, families.parse(self.covariance_type)[0])
+        density = self._density
+        return density.gaussians if isinstance(density, Extended) else density
 
     def _n_parameters(self) -> int:
         """The number of free parameters."""
+        return self._count(self._density)
+
+    def _count(self, density: Mixture) -> int:
+        """The free parameters of a density that this model has fitted."""
         kind, family = families.parse(self.covariance_type)
-        return MStep(kind, family=family).n_parameters(*self._density.means.shape)
+        if family is None:
+            return density.n_parameters
+        shape = density.means.shape
+        return (
+            density.n_parameters
+            - covariance.n_parameters(kind, *shape)
+            + family.n_parameters(*shape)
+        )
+
+    def _estimate_log_prob(self, X: ArrayLike) -> np.ndarray:
+        """Each component's own log-density at each row, (n, K), as in scikit-learn."""
+        density = self._density
+        rows = as_rows(X, density.n_features)
+        if not np.isfinite(rows).all():
+            raise ValueError("X must be finite, with no missing values")
+        return density._component_densities(rows).T
 
     def _fit_table(
         self, table: Table, rng: np.random.Generator, progress: Progress
@@ -242,14 +313,13 @@ class FlatMixture(MixtureEstimator):
         self.lower_bound_, self.lower_bounds_ = fit.lower_bound, fit.lower_bounds
         self._show(fit.mixture)
 
-    def _show(self, mixture: Mixture) -> None:
-        """Set the attributes that hold the mixture's parameters."""
-        self._mixture, kind, whiteners = mixture, mixture.covariance_type, mixture._whiteners
-        self.weights_, self.means_ = np.array(mixture.weights), np.array(mixture.means)
-        self.covariances_ = np.array(mixture.covariances)
-        self.precisions_ = covariance.unstacked(covariance.inverses(whiteners), kind)
-        upper = whiteners if mixture._diagonal else whiteners.mT
-        self.precisions_cholesky_ = covariance.unstacked(upper, kind).copy()
+    def _show(self, density: Mixture) -> None:
+        """Set the attributes that hold the density's parameters."""
+        for name in (part for kind in self._KINDS for part in kind.PARTS):
+            self.__dict__.pop(f"{name}_", None)
+        self.__dict__.update({f"{name}_": np.array(v)[()] for name, v in density._arrays().items()})
+        self._mixture = density
+        self.precisions_, self.precisions_cholesky_ = precisions_of(density)
 
     def _scores(self) -> Selection | None:
         """The criterion and the table by which this model was chosen, if it was."""
@@ -278,7 +348,7 @@ class FlatMixture(MixtureEstimator):
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> Self:
-        saved = Saved.of(archive)
+        saved = Saved.of(archive, cls._KINDS)
         model = cls(**saved.parameters)
         model._check()
         set_features(model, saved.fit.mixture.n_features, saved.names)
@@ -297,3 +367,12 @@ class FlatMixture(MixtureEstimator):
             "converged": self.converged_,
             "mean log-likelihood": round(self.lower_bound_, 6),
         }
+
+
+def precisions_of(mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse covariances and their upper Cholesky factors, in scikit-learn's shapes."""
+    kind, whiteners = mixture.covariance_type, mixture._whiteners
+    upper = whiteners if mixture._diagonal else whiteners.mT
+    return covariance.unstacked(covariance.inverses(whiteners), kind), covariance.unstacked(
+        upper, kind
+    ).copy()

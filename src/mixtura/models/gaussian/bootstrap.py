@@ -39,7 +39,7 @@ def bootstrap(
 
     def refit() -> Mixture:
         drawn = weights * rng.gamma(repeats, size=len(weights)) / repeats
-        e_step = partial(m_step.expect, X=table.rows, weights=drawn, n_jobs=n_jobs)
+        e_step = partial(m_step.expect, X=table.cells, weights=drawn, n_jobs=n_jobs)
         return accelerated_em(e_step, m_step, fitted, tol=_TOL / n).mixture
 
     drawn = [(each.weights, each.means) for each in (refit() for _ in range(n_resamples))]

@@ -1,11 +1,45 @@
 """The flat Gaussian mixture as a scikit-learn estimator."""
 
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from mixtura._checks import Seed
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+
+from mixtura._checks import Seed, check_count
 from mixtura.core.em import families
+from mixtura.core.em.m_step import MStep
+from mixtura.core.kinds import factor
+from mixtura.core.kinds.background import BackgroundStep, OnBackground, bounding_box
+from mixtura.core.kinds.labelled import LabelledStep
+from mixtura.core.kinds.noisy import Deconvolved, NoisyStep, check_errors, deconvolve
 from mixtura.core.mixture import Mixture
-from mixtura.models.gaussian.base import FlatMixture
+from mixtura.io.tables.sources import is_source
+from mixtura.models.gaussian import freezing
+from mixtura.models.gaussian.base import FlatMixture, precisions_of
+from mixtura.models.gaussian.options import GivenStart, require_valid
+from mixtura.models.intake.rows import Data, checked_rows
+from mixtura.models.intake.sides import Side, side_cells, split_frame
+from mixtura.models.intake.table import Table
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_MATRICES = ("covariances_", "precisions_", "precisions_cholesky_")
+
+
+class _FromFactors:
+    """A (K, d, d) attribute that a model of factors makes when it is read. Other models hold it."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, model: "GaussianMixture | None", owner: type) -> Any:
+        if model is None or "loadings_" not in vars(model):
+            raise AttributeError(f"{owner.__name__!r} object has no attribute {self.name!r}")
+        mixture, place = model.mixture_, _MATRICES.index(self.name)
+        return precisions_of(mixture)[place - 1] if place else mixture.covariances
 
 
 class GaussianMixture(FlatMixture):
@@ -18,9 +52,9 @@ class GaussianMixture(FlatMixture):
     Parameters
     ----------
     n_components : int, default=1
-    covariance_type : {"full", "tied", "diag", "spherical"} or str, default="full"
-        Or one of mclust's families, such as "VEV", whose letters say whether the volumes, shapes
-        and orientations are Equal, Variable or the Identity.
+    covariance_type : {"full", "tied", "diag", "spherical", "factor"} or str, default="full"
+        "factor" is low rank plus diagonal. It may also be one of mclust's families, such as "VEV",
+        whose letters say if the volumes, shapes and orientations are Equal, Variable or Identity.
     tol : float, default=1e-3
         EM stops when the mean log-likelihood has less than this still to gain.
     reg_covar : "auto", float or array of shape (d,), default="auto"
@@ -55,6 +89,16 @@ class GaussianMixture(FlatMixture):
         Threads; by default one for each core. The result does not depend on it.
     weight_type : {"auto", "counts", "relative"}, default="auto"
         Whether a weight counts rows, or only says how much a row matters. "auto" counts integers.
+    n_factors : int, default=2
+        The rank, if the covariance type is "factor".
+    background : bool, default=False
+        Whether to add a uniform component for outliers. `predict` gives -1 for it, and it is the
+        last column of `predict_proba`.
+    frozen : str, list of str or dict, optional
+        Which of "weights", "means" and "covariances" keep the values of the given start, or of the
+        last fit in a warm start. A dict names the components too, as in ``{"means": [0]}``.
+    semi_supervised : bool, default=False
+        Whether `y` in `fit` holds each row's component, with -1 or NaN where it is not known.
 
     Attributes
     ----------
@@ -64,6 +108,12 @@ class GaussianMixture(FlatMixture):
     means_ : array of shape (K, d)
     covariances_, precisions_, precisions_cholesky_ : array
         (K, d, d) if full, (d, d) if tied, (K, d) if diagonal and (K,) if spherical.
+    loadings_, noise_variances_ : array of shape (K, d, n_factors) and (K, d)
+        If the covariance type is "factor". The (K, d, d) matrices are then made only when read.
+    background_weight_ : float
+        With `background`, its share of the rows. `weights_` and `mixture_` describe the rest.
+    background_bounds_ : array of shape (2, d)
+        The corners of the box that the background fills.
     converged_ : bool
     n_iter_ : int
     lower_bound_ : float
@@ -84,7 +134,10 @@ class GaussianMixture(FlatMixture):
     """
 
     _FORMAT_VERSION = 2
-    _TYPES = (*families.NAMES, *families.ALIASES)
+    _TYPES = (*families.NAMES, *families.ALIASES, "factor")
+    _KINDS = (OnBackground, factor.Factors)
+    if not TYPE_CHECKING:
+        covariances_, precisions_, precisions_cholesky_ = (_FromFactors() for _ in _MATRICES)
 
     def __init__(
         self,
@@ -92,13 +145,13 @@ class GaussianMixture(FlatMixture):
         *,
         covariance_type: str = "full",
         tol: float = 1e-3,
-        reg_covar: Any = "auto",
+        reg_covar: ArrayLike = "auto",
         max_iter: int = 100,
         n_init: int = 1,
         init_params: str = "kmeans",
-        weights_init: Any = None,
-        means_init: Any = None,
-        precisions_init: Any = None,
+        weights_init: ArrayLike | None = None,
+        means_init: ArrayLike | None = None,
+        precisions_init: ArrayLike | None = None,
         random_state: Seed = None,
         warm_start: bool = False,
         verbose: int = 0,
@@ -106,9 +159,13 @@ class GaussianMixture(FlatMixture):
         algorithm: str = "exact",
         coreset_size: int | None = None,
         refine_passes: int = 1,
-        client: Any = None,
+        client: "Client | None" = None,
         n_jobs: int | None = None,
         weight_type: str = "auto",
+        n_factors: int = 2,
+        background: bool = False,
+        frozen: freezing.Freezing = None,
+        semi_supervised: bool = False,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -130,8 +187,138 @@ class GaussianMixture(FlatMixture):
         self.client = client
         self.n_jobs = n_jobs
         self.weight_type = weight_type
+        self.n_factors = n_factors
+        self.background = background
+        self.frozen = frozen
+        self.semi_supervised = semi_supervised
 
     @property
     def mixture_(self) -> Mixture:
         """The fitted density. It follows any edit of `weights_`, `means_` or `covariances_`."""
-        return self._gaussians()
+        density = self._density
+        return density.expanded if isinstance(density, factor.Factors) else self._gaussians()
+
+    def deconvolve(self, X: Data, errors: Side) -> Deconvolved:
+        """The posterior `mean` (n, d) and `covariance` (n, d, d) of each row's true value.
+
+        X is an array or a frame, and `errors` is as for `fit`.
+        """
+        _at_most_one(["deconvolve", *["background"] * bool(self.background)])
+        if is_source(X):
+            raise ValueError("deconvolve takes an array or a frame: call it for each chunk")
+        mixture, (X, errors) = self.mixture_, split_frame(X, errors, "the errors")
+        rows = checked_rows(self, X, None, reset=False)[0]
+        cells = np.hstack([rows, side_cells(errors, len(rows), "the errors")])
+        check_errors(cells, rows.shape[1])
+        return deconvolve(mixture, cells, self.n_jobs)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.covariance_type != "factor"
+        return tags
+
+    def _check(self) -> None:
+        super()._check()
+        check_count(self.n_factors, "n_factors")
+        for name in ("background", "semi_supervised"):
+            require_valid(
+                self, name, isinstance(getattr(self, name), bool | np.bool_), "True or False"
+            )
+        held, kind = self._held(), self.covariance_type
+        _at_most_one(self._own_e_steps())
+        if held and kind == "factor":
+            _at_most_one(["frozen", "covariance_type='factor'"])
+        if self.precisions_init is not None and kind == "factor":
+            _at_most_one(["precisions_init", "covariance_type='factor'"])
+        if "weights" in held and self.background:
+            _at_most_one(["frozen weights", "background"])
+        base, family = families.parse(kind)
+        if "covariances" in held and (family or (base == "tied" and not held["covariances"].all())):
+            _at_most_one(["frozen covariances of chosen components", f"covariance_type={kind!r}"])
+
+    def _own_e_steps(self) -> list[str]:
+        """The options in use that each replace the E-step."""
+        options = {
+            "background": self.background,
+            "semi_supervised": self.semi_supervised,
+            "covariance_type='factor'": self.covariance_type == "factor",
+            "algorithm='truncated'": self.algorithm == "truncated",
+        }
+        return [name for name, used in options.items() if used]
+
+    def _held(self) -> dict[str, np.ndarray]:
+        return freezing.masks(self.frozen, self.n_components)
+
+    def _side(self, y: Side, errors: Side) -> tuple[Side, str]:
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            freezing.require_values(self._held(), self)
+        if errors is not None:
+            _at_most_one(["errors", *self._own_e_steps()])
+            return errors, "the errors"
+        if self.semi_supervised and y is None:
+            raise ValueError("semi_supervised requires y to be passed, but the target y is None")
+        return (y if self.semi_supervised else None), "the labels"
+
+    def _m_step(self, plain: MStep, table: Table, earlier: Mixture | None) -> MStep:
+        d, beside = table.rows.shape[1], table.cells.shape[1] - table.rows.shape[1]
+        if held := self._held():
+            freezing.require_values(() if earlier else held, self)
+            plain = replace(
+                plain, frozen=freezing.frozen_at(held, earlier or GivenStart.of(self, d), d)
+            )
+        if self.semi_supervised:
+            if beside != 1:
+                raise ValueError(
+                    "semi_supervised needs one label a row, which only fit takes, as y"
+                )
+            return plain.turned_into(LabelledStep)
+        if beside:
+            check_errors(table.cells, d)
+            return plain.turned_into(NoisyStep)
+        if self.background:
+            widths = np.maximum(
+                table.floor, plain.floor + (0 if plain.least is None else plain.least)
+            )
+            return plain.turned_into(
+                BackgroundStep, bounds=bounding_box(table.rows, table.weights, widths)
+            )
+        if self.covariance_type == "factor":
+            require_valid(self, "n_factors", self.n_factors <= d, f"at most n_features = {d}")
+            if np.isnan(table.rows).any():
+                raise ValueError(factor.NO_GAPS)
+            return plain.turned_into(factor.FactorStep, shrinkage=None, n_factors=self.n_factors)
+        return plain
+
+    @property
+    def _spreads(self) -> str:
+        return "noise_variances_" if "loadings_" in vars(self) else "covariances_"
+
+    def _count(self, density: Mixture) -> int:
+        held = freezing.masks(self.frozen, density.n_components)
+        return super()._count(density) - freezing.n_frozen(
+            held, density.covariance_type, density.n_features
+        )
+
+    def _show(self, density: Mixture) -> None:
+        super()._show(density)
+        self.__dict__.pop("noise_variances_", None)
+        if isinstance(density, factor.Factors):
+            self.noise_variances_ = self.covariances_
+            for name in _MATRICES:
+                delattr(self, name)
+        elif "covariances" in self._held() and self.precisions_init is not None:
+            # Inverted twice, frozen precisions would differ from the given ones in their last bits.
+            given = np.asarray(self.precisions_init, np.float64)
+            same = np.isclose(self.precisions_, given, 1e-9, 1e-14 * np.abs(given).max())
+            self.precisions_ = np.where(same, given, self.precisions_)
+
+    def _summary(self) -> dict[str, object]:
+        summary, density = super()._summary(), self._density
+        if isinstance(density, OnBackground):
+            summary["background weight"] = round(float(density.parts["background_weight"]), 6)
+        return summary
+
+
+def _at_most_one(options: list[str]) -> None:
+    if len(options) > 1:
+        raise ValueError(f"{options[0]} cannot be combined with {options[1]}")

@@ -12,8 +12,8 @@ from mixtura._parallel import serial_blas
 from mixtura._progress import Progress
 from mixtura.core.em import families
 from mixtura.core.em.blurred import Blurred
-from mixtura.core.em.loop import EStep, Fit, accelerated_em, run_em
-from mixtura.core.em.m_step import MStep
+from mixtura.core.em.loop import EStep, Fit, accelerated_em, best_of, run_em
+from mixtura.core.em.m_step import Finder, MStep
 from mixtura.core.em.truncated import TruncatedStep
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
@@ -29,11 +29,17 @@ if TYPE_CHECKING:
 
 # A caller who allows fewer iterations is counting them, and gets plain ones from a plain start.
 _RATIONED = 20
-# With fewer parameters, EM is cheap, and a plateau of a given height hides more of the fit. So it
-# aims closer than `tol` in proportion, down to this share.
-_LARGE_MODEL, _CLOSEST_AIM = 1500, 0.03
+# A gain hides less of the fit, and costs more, the more parameters share it. So EM aims closer than
+# `tol` for a small model, down to the last share, and `tol` grows in proportion to a large one.
+_SMALL_MODEL, _LARGE_MODEL, _CLOSEST_AIM = 1500, 10_000, 0.03
 # The search holds each sampled row's share in each component.
 _MOST_SHARES = 1 << 24
+_CHANGED = (
+    "cannot go on from {!r}: n_components, covariance_type, the kind of mixture or the number of "
+    "columns has changed. Fit with warm_start=False to start afresh"
+)
+# The iterations after which the best of a step's several starts is chosen.
+_HEAT = 4
 
 
 class Fitting:
@@ -56,24 +62,24 @@ class Fitting:
         #: The variances of the rounding that the search allows for.
         self.blur = table.blur if self.automatic else np.zeros(table.rows.shape[1])
         self.plain = self._plain_step()
+        wanted = (model.n_components, table.rows.shape[1], self.plain.covariance_type)
+        if earlier and (*earlier.means.shape, earlier.covariance_type) != wanted:
+            raise ValueError(_CHANGED.format(earlier))
         self.m_step = model._m_step(self.plain, table, earlier)
         recovers = self.automatic and self.plain.covariance_type != "tied"
         self.row_share = 1 / table.n_rows if recovers else 0.0
 
-    def fresh(self, rivals: Sequence[Mixture] = ()) -> Fit:
-        """The best of `n_init` runs on the table. `rivals` are fits that may make good starts."""
+    def fresh(self, rivals: Sequence[Mixture] = (), enough: bool = False) -> Fit:
+        """The best of `n_init` runs on the table. `rivals` and `enough` are for `Search.run`."""
         with serial_blas():
-            runs = (self._run(*each, self.thorough) for each in enumerate(self._starts(rivals)))
-            return max(runs, key=lambda fit: fit.lower_bound)
+            starts = self._starts(partial(self._find, rivals, enough))
+            runs = (self._run(*each, self.thorough) for each in enumerate(starts))
+            return best_of(runs)
 
     def resume(self, start: Mixture, previous: float = -np.inf, thorough: bool = False) -> Fit:
-        """One run on the table from an earlier fit, whose likelihood was `previous`."""
-        wanted = (self.model.n_components, self.table.rows.shape[1], self.plain.covariance_type)
-        if (start.n_components, start.n_features, start.covariance_type) != wanted:
-            raise ValueError(
-                f"cannot go on from {start!r}: n_components, covariance_type or the number of "
-                "columns has changed. Fit with warm_start=False to start afresh"
-            )
+        """One run on the table from an earlier fit, whose objective was `previous`."""
+        if type(start) is not self.m_step.density:
+            raise ValueError(_CHANGED.format(start))
         return self._run(0, start, thorough, previous)
 
     def update(self, earlier: Mixture | None) -> Fit:
@@ -116,7 +122,9 @@ class Fitting:
         kind, family = families.parse(model.covariance_type)
         if not self.automatic:
             if np.shape(model.reg_covar) not in ((), (d,)):
-                raise ValueError(f"reg_covar has {len(model.reg_covar)} values, for {d} columns")
+                raise ValueError(
+                    f"reg_covar has {np.size(model.reg_covar)} values, for {d} columns"
+                )
             return MStep(kind, np.full(d, model.reg_covar, np.float64), family=family)
         evidence = Tally.of(table.rows, table.weights).evidence(model.weight_type)
         least = unseen_widths(table, table.stands_for or evidence)
@@ -125,12 +133,23 @@ class Fitting:
         m_step = MStep(kind, table.floor, np.maximum(least, self.blur), family=family)
         return shrunk(m_step, table, model.n_components, evidence)
 
-    def _starts(self, rivals: Sequence[Mixture]) -> Iterator[Mixture]:
-        rows, weights = self.table.rows, self.table.weights
-        for _ in range(1 if self.whole else self.model.n_init):
-            yield from self.m_step.starts(partial(self._find, rivals), rows, weights)
+    def _starts(self, find: Finder) -> Iterator[Mixture]:
+        m_step, table = self.m_step, self.table
 
-    def _find(self, rivals: Sequence[Mixture], weights: np.ndarray | None) -> Mixture:
+        for _ in range(1 if self.whole else self.model.n_init):
+            if self.given.means is None:
+                starts = list(map(m_step.adopted, m_step.starts(find, table.cells, table.weights)))
+                heats = (
+                    accelerated_em(self._exact, m_step, each, max_iter=_HEAT) for each in starts
+                )
+                yield best_of(heats).mixture if len(starts) > 1 else starts[0]
+            else:
+                yield m_step.adopted(find(table.weights))
+
+    def _exact(self, mixture: Mixture) -> Moments:
+        return self.m_step.expect(mixture, self.table.cells, self.table.weights, self.model.n_jobs)
+
+    def _find(self, rivals: Sequence[Mixture], enough: bool, weights: np.ndarray | None) -> Mixture:
         """A Gaussian start for the table's rows with these weights."""
         if self.whole:
             return self.whole
@@ -140,7 +159,7 @@ class Fitting:
         if self.thorough and few and method == "kmeans" and means is None:
             sample = sample.unspiked() if self.automatic else sample
             search = Search(sample, Blurred.of(self.plain, self.blur), self.row_share)
-            return self.given.over(search.run(rivals))
+            return self.given.over(search.run(rivals, enough))
         return self.given.over(sample.start(self.plain, method, means))
 
     @cached_property
@@ -153,27 +172,30 @@ class Fitting:
         model, table = self.model, self.table
         self.progress("Seeding", 0, None)
         k, n_jobs = model.n_components, model.n_jobs
-        return Sample(table.rows, k, weights, self.rng, columns, n_jobs, table.stands_for)
+        return Sample(
+            table.rows, k, weights, self.rng, columns, n_jobs, table.stands_for, self.plain.diagonal
+        )
 
     def _run(self, number: int, start: Mixture, thorough: bool, previous: float = -np.inf) -> Fit:
         model, table, began = self.model, self.table, time.perf_counter()
-        e_step: EStep
+        e_step: EStep = self._exact
         if model.algorithm == "truncated":
             e_step = TruncatedStep(table.rows, table.weights, self.rng, model.n_jobs)
-        else:
-            e_step = partial(
-                self.m_step.expect, X=table.rows, weights=table.weights, n_jobs=model.n_jobs
-            )
         if model.verbose:
             print(f"Initialization {number}")
-        aim = np.clip(start.n_parameters / _LARGE_MODEL, _CLOSEST_AIM, 1)
-        loop = partial(accelerated_em, aim=aim) if thorough else partial(run_em, previous=previous)
+        loop = partial(run_em, tol=model.tol, previous=previous)
+        if thorough:
+            size = start.n_parameters
+            tol, aim = (
+                model.tol * max(1, size / _LARGE_MODEL),
+                np.clip(size / _SMALL_MODEL, _CLOSEST_AIM, 1),
+            )
+            loop = partial(accelerated_em, tol=tol, aim=aim)
         fit = loop(
             self._reporting(e_step),
             self.m_step,
             start,
             max_iter=model.max_iter,
-            tol=model.tol,
             row_share=self.row_share,
             progress=self.progress,
         )
@@ -209,4 +231,5 @@ def stand_ins(
     # Equally many from each component, so that a light one is not lost.
     even = mixture._like(np.full(count, 1 / count), mixture.means, mixture._stack)
     rows, labels = even.sample(max(20_000, 20 * d * count), rng)
-    return rows, weight * mixture.weights[labels] / np.bincount(labels)[labels]
+    labels %= len(shares := mixture._shares)
+    return rows, weight * shares[labels] / np.bincount(labels)[labels]

@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from mixtura._checks import check_count, finite_array, is_count
 from mixtura._parallel import thread_count
@@ -106,12 +107,26 @@ class GivenStart:
         """`found`, with the given weights and covariances in place of its own."""
         if self.weights is None and self.covariances is None:
             return found
+        if self.means is None:
+            found = found._of(linear_sum_assignment(self._mismatch(found))[1])
         return Mixture(
             found.weights if self.weights is None else self.weights,
             found.means,
             found.covariances if self.covariances is None else self.covariances,
             self.covariance_type,
         )
+
+    def _mismatch(self, found: Mixture) -> np.ndarray:
+        """What the likelihood loses if each given component takes each found cluster, (K, K)."""
+        costs = np.zeros((found.n_components,) * 2)
+        if self.weights is not None:
+            costs -= np.log(np.maximum(self.weights, 1e-300))[:, None]
+        if self.covariances is not None:
+            given = Mixture(found.weights, found.means, self.covariances, self.covariance_type)
+            precisions = covariance.inverses(given._whiteners).reshape(len(given._stack), -1)
+            traces = precisions @ found._stack.reshape(precisions.shape).T
+            costs += traces / 2 - given._log_peaks[:, None]
+        return costs * found.weights
 
 
 def _shaped(values: Any, name: str, shape: tuple[int, ...]) -> np.ndarray | None:

@@ -1,6 +1,6 @@
 """A flat mixture's state, to and from the contents of a model file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 from mixtura._archive import Archive
 from mixtura._checks import check_names, finite_array, saved_seed
 from mixtura.core.em.loop import Fit
+from mixtura.core.kinds.extended import Extended, extended
 from mixtura.core.mixture import Mixture
 
 if TYPE_CHECKING:
@@ -66,11 +67,12 @@ class Saved:
         return Archive(kind, version, meta, arrays)
 
     @classmethod
-    def of(cls, archive: Archive) -> Self:
-        """What a file holds, after checking all but the parameters."""
+    def of(cls, archive: Archive, kinds: Sequence[type[Extended]]) -> Self:
+        """What a file holds, with all but the parameters checked. It may be one of the `kinds`."""
         meta, arrays = archive.meta, archive.arrays
         starts = {name: arrays[name] for name in _STARTS if name in arrays}
         mixture = Mixture._from_arrays(arrays, meta["covariance_type"])
+        mixture = extended(mixture, arrays, kinds)
         if not 0 < (weight := float(meta["weight"])) < np.inf:
             raise ValueError("its total weight is not a positive number")
         bounds = [float(bound) for bound in arrays["lower_bounds"]]

@@ -4,18 +4,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from mixtura.core.columns import check_weights, unmasked
 from mixtura.io.tables import frames
+from mixtura.io.tables.chunks import Weights
 from mixtura.io.tables.sources import as_source, is_source
 
 #: Whatever `as_source` reads: an array, a frame, paths, chunks, a Dask collection or a coreset.
 Data = Any
-#: A weight for each row, or the name of their column.
-Weights = ArrayLike | str | None
 
 _FLOATS: dict[str, Any] = {"dtype": [np.float64, np.float32], "ensure_all_finite": "allow-nan"}
 

@@ -1,6 +1,7 @@
 """The rows in memory that a fit works on."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import numpy as np
@@ -29,6 +30,15 @@ class Table:
     names: tuple[str, ...] | None = None
     stands_for: int | None = None
     source: Source | None = None
+    #: The rows with their labels or errors after them, if they have any.
+    extended: np.ndarray | None = None
+    #: Where the columns of `cells` are in the source.
+    order: Sequence[int] | slice = field(default_factory=lambda: slice(None))
+
+    @property
+    def cells(self) -> np.ndarray:
+        """What the E-step reads."""
+        return self.rows if self.extended is None else self.extended
 
     @cached_property
     def n_rows(self) -> int:
@@ -81,8 +91,8 @@ class Table:
         """The E-step on all the data that can be had."""
         step = partial(m_step.expect, mixture, n_jobs=n_jobs)
         if self.source is None:
-            return step(self.rows, self.weights)
-        return self.source.total(step, n_jobs=n_jobs)
+            return step(self.cells, self.weights)
+        return self.source.total(partial(_in_order, step, self.order), n_jobs=n_jobs)
 
     def name(self, columns: np.ndarray) -> str:
         """The columns that a mask (d,) marks, for a message."""
@@ -104,3 +114,12 @@ class Table:
         huge = ~(np.abs(means) + np.sqrt(variances) < _MAX_WIDTH)
         if huge.any():
             raise ValueError(f"values in {self.name(huge)} exceed {_MAX_WIDTH:g}: rescale them")
+
+
+def _in_order(
+    step: Callable[..., Moments],
+    order: Sequence[int] | slice,
+    rows: np.ndarray,
+    weights: np.ndarray | None,
+) -> Moments:
+    return step(rows[:, order], weights)

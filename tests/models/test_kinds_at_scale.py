@@ -1,0 +1,119 @@
+"""Every kind of mixture takes weights, threads, files, coresets and Dask, and is saved whole."""
+
+import pickle
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle import blobs, is_right
+from sklearn.base import clone
+from sklearn.utils.estimator_checks import check_estimator
+
+import mixtura as mx
+
+X, LABELS = blobs()
+KNOWN = np.where(np.arange(1500) % 100 == 0, LABELS, -1)
+ERRORS = np.random.default_rng(0).uniform(0, 0.3, X.shape)
+FRAME = pd.DataFrame(X, columns=["a", "b"])
+MODELS = {
+    "bayesian": mx.BayesianGaussianMixture(3),
+    "student": mx.StudentMixture(3),
+    "background": mx.GaussianMixture(3, background=True),
+    "factor": mx.GaussianMixture(3, covariance_type="factor", n_factors=1),
+    "family": mx.GaussianMixture(3, covariance_type="VEV"),
+    "frozen": mx.GaussianMixture(3, means_init=X[::500], frozen={"means": np.array([0])}),
+    "labels": mx.GaussianMixture(3, semi_supervised=True),
+    "errors": mx.GaussianMixture(3),
+}
+each_kind = pytest.mark.parametrize("name", MODELS)
+
+
+def fitted(name, data=X, weights=None, y=KNOWN, errors=ERRORS, **options):
+    model = clone(MODELS[name]).set_params(random_state=0, **options)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        return model.fit(data, y, weights, errors=errors if name == "errors" else None)
+
+
+@each_kind
+def test_integer_weights_are_repeated_rows(name):
+    counts = np.random.default_rng(0).integers(4, size=1500)
+    rows, y, errors = (np.repeat(each, counts, 0) for each in (X, KNOWN, ERRORS))
+    weighted, repeated = fitted(name, X, counts), fitted(name, rows, None, y, errors)
+    assert_allclose(weighted.score_samples(X), repeated.score_samples(X), atol=1e-6)
+
+
+@each_kind
+def test_threads_change_nothing(name):
+    many = [np.tile(each.T, 20).T for each in (X, KNOWN, ERRORS)]
+    one, two = (fitted(name, many[0], None, *many[1:], n_jobs=n, tol=0.1) for n in (1, 2))
+    assert_array_equal(one.means_, two.means_)
+
+
+@each_kind
+def test_a_coreset_of_a_file_and_its_passes_give_the_whole_fit(name, tmp_path):
+    sides = {"labels": {"y": KNOWN}, "errors": {"eb": ERRORS[:, 1], "ea": ERRORS[:, 0]}}
+    frame = pd.DataFrame({"a": X[:, 0], **sides.get(name, {}), "b": X[:, 1]})
+    frame.to_parquet(tmp_path / "t.parquet")
+    whole = fitted(name, frame, None, "y", ["ea", "eb"])
+    assert_allclose(whole.means_, fitted(name).means_)
+    options = {"coreset_size": 400, "refine_passes": 30}
+    model = fitted(name, tmp_path / "t.parquet", None, "y", ["ea", "eb"], **options)
+    assert model.feature_names_in_.tolist() == ["a", "b"]
+    assert model.score(FRAME) == pytest.approx(whole.score(FRAME), abs=0.01)
+
+
+@pytest.fixture(scope="module")
+def client():
+    distributed = pytest.importorskip("distributed")
+    with distributed.Client(processes=False, n_workers=1, dashboard_address=None) as client:
+        yield client
+
+
+@each_kind
+def test_dask(name, client):
+    import dask.array as da
+
+    rows, y, errors = (da.from_array(each, 700) for each in (X, KNOWN, ERRORS))
+    model = fitted(name, rows, None, y, errors, client=client, coreset_size=400, refine_passes=2)
+    assert is_right(model.predict(rows).compute() + 1, LABELS, 0.99)
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in ("labels", "errors")])
+def test_partial_fit_goes_on_from_fit(name):
+    model = fitted(name, X[::2]).partial_fit(X[1::2])
+    assert model.score(X) == pytest.approx(fitted(name).score(X), abs=0.02)
+
+
+@each_kind
+def test_files_and_pickles_keep_everything(name, tmp_path):
+    model = fitted(name, FRAME)
+    model.save(tmp_path / "m")
+    for again in mx.load(tmp_path / "m"), pickle.loads(pickle.dumps(model)):
+        assert type(again) is type(model)
+        np.testing.assert_equal(again.get_params(), model.get_params())
+        for attribute in (each for each in vars(model) if each.endswith("_")):
+            assert_array_equal(getattr(again, attribute), getattr(model, attribute))
+        assert_array_equal(again.predict_proba(FRAME), model.predict_proba(FRAME))
+        assert again.bic(FRAME) == model.bic(FRAME)
+
+
+@pytest.mark.parametrize(
+    ("file", "name"),
+    [
+        ("BayesianGaussianMixture-v1", "bayesian"),
+        ("StudentMixture-v1", "student"),
+        ("GaussianMixture-v2", "background"),
+        ("GaussianMixture-v2-factor", "factor"),
+    ],
+)
+def test_saved_files_still_open(file, name, saved):
+    model = mx.load(saved / f"{file}.mixtura")
+    assert model.score(FRAME) == pytest.approx(fitted(name).score(X), abs=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["bayesian", "student", "background", "factor", "family"])
+def test_scikit_learns_estimator_checks(name):
+    check_estimator(clone(MODELS[name]).set_params(n_components=2, max_iter=20, tol=0.1))
