@@ -171,3 +171,24 @@ def test_verbose_prints_as_scikit_learn_does(capsys):
 def test_a_bad_parameter_is_named(name, value):
     with pytest.raises(ValueError, match=name):
         GaussianMixture(**{name: value}).fit(blobs()[0])
+
+
+def test_no_iterations_leave_the_given_means_even_far_from_every_row():
+    means = [[0.0, 0.0], [500.0, 500.0]]
+    model = GaussianMixture(2, means_init=means, max_iter=0).fit(blobs()[0])
+    np.testing.assert_array_equal(model.means_, means)
+
+
+def test_a_lone_row_needs_no_floor():
+    X = np.r_[blobs()[0], [[1e3, 1e3]]]
+    start = start_of(X, 2, "spherical") | {"precisions_init": [1.0, 1.0]}
+    assert GaussianMixture(**start, reg_covar=0).fit(X).weights_[1] == pytest.approx(1 / 1501)
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_the_private_methods_that_others_call(kind):
+    X = datasets.load_iris().data
+    settings = {"reg_covar": 1e-3, **start_of(X, 3, kind)}
+    ours, theirs = GaussianMixture(**settings).fit(X), mixture.GaussianMixture(**settings).fit(X)
+    assert ours._n_parameters() == theirs._n_parameters()
+    np.testing.assert_allclose(ours._estimate_log_prob(X), theirs._estimate_log_prob(X), 1e-7)

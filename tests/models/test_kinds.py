@@ -223,6 +223,17 @@ def test_known_errors_are_removed():
     )
 
 
+def test_factors_of_full_rank_fit_missing_cells_as_full_covariances_do():
+    rows = problem(0, 1, 3)[0]
+    rows[np.random.default_rng(0).random(rows.shape) < 0.15] = np.nan
+    full, factor = (
+        GaussianMixture(covariance_type=kind, n_factors=3, tol=1e-9).fit(rows)
+        for kind in ("full", "factor")
+    )
+    assert_allclose(factor.covariances_, full.covariances_, atol=1e-3)
+    assert_allclose(factor.impute(rows), full.impute(rows), atol=1e-3)
+
+
 def test_factors_are_recovered_from_few_rows():
     rng = np.random.default_rng(0)
     loadings, labels = rng.normal(size=(2, 40, 2)), np.repeat([0, 1], 300)
@@ -317,8 +328,6 @@ def test_other_kinds_name_what_they_lack():
     holed = np.r_[X, [[np.nan, 0]]]
     with pytest.raises(ValueError, match=r"StudentMixture.*missing"):
         StudentMixture().fit(holed)
-    with pytest.raises(ValueError, match=r"factor.*missing"):
-        GaussianMixture(covariance_type="factor").fit(holed)
     with pytest.raises(ValueError, match=r"errors.*BayesianGaussianMixture"):
         BayesianGaussianMixture().fit(X, errors=X**2)
     with pytest.raises(ValueError, match="kind of mixture"):

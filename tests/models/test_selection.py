@@ -1,10 +1,14 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 from oracle import TYPES, blobs, is_right
 from scipy.stats import norm
+from sklearn.datasets import load_iris, load_wine
+from sklearn.metrics import adjusted_rand_score
 
-from mixtura import Mixture, select_mixture
+from mixtura import Mixture, load, select_mixture
 from mixtura.core.em.blurred import Blurred
 
 X, LABELS = blobs()
@@ -73,3 +77,57 @@ def test_a_coreset_does_not_inflate_the_choice():
 def test_bad_arguments(arguments, cause):
     with pytest.raises(ValueError, match=cause):
         select_mixture(X, **arguments)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(3))
+def test_relative_weights_count_their_effective_number(seed):
+    data, rng = blobs(seed)[0][::5], np.random.default_rng(seed)
+    survey = rng.uniform(500, 5000, 300)
+    for weights in np.full(300, 1 / 300), survey:
+        found = select_mixture(data, range(1, 7), sample_weight=weights, random_state=seed)
+        assert found.best_estimator_.n_components == 3
+        assert min(found.scores_["bic"]) == pytest.approx(found.best_estimator_.bic(data, weights))
+    n = survey.sum() ** 2 / (survey @ survey)
+    model = found.best_estimator_
+    assert model.aic(data, survey) == pytest.approx(
+        2 * 17 - 2 * n * model.score(data, None, survey)
+    )
+
+
+def test_large_integer_weights_get_a_note_unless_their_type_is_given():
+    weights = np.random.default_rng(0).integers(500, 5000, 300)
+    with pytest.warns(UserWarning, match="survey weights"):
+        select_mixture(X[::5], [3], sample_weight=weights)
+    with warnings.catch_warnings(action="error"):
+        found = select_mixture(X[::5], range(2, 6), sample_weight=weights, weight_type="relative")
+    assert found.best_estimator_.n_components == 3
+
+
+def test_icl_counts_clusters_where_bic_counts_gaussians():
+    data = np.random.default_rng(0).normal([-1.3, 1.3, 20], size=(1500, 3)).reshape(-1, 1)
+    found = select_mixture(data, range(1, 5), criterion="icl", random_state=0)
+    assert (found.best_estimator_.n_components, np.argmin(found.scores_["bic"]) + 1) == (2, 3)
+    sure = np.log(found.best_estimator_.predict_proba(data).max(1)).sum()
+    assert found.scores_["icl"][1] == pytest.approx(found.scores_["bic"][1] - 2 * sure)
+
+
+def test_held_out_scores_are_close_to_aic_and_survive_saving(tmp_path):
+    found = select_mixture(X, range(1, 4), criterion="held-out", random_state=0)
+    assert found.best_estimator_.n_components == 3
+    np.testing.assert_allclose(found.scores_["held-out"], found.scores_["aic"], atol=30)
+    found.best_estimator_.save(tmp_path / "m")
+    assert load(tmp_path / "m")._scores() == ("held-out", found.scores_)
+
+
+@pytest.mark.parametrize(
+    ("data", "family", "bic", "agreement"),
+    # The families that mclust chooses, and its scores.
+    [(load_iris, "VEV", 562.56, 0.90), (load_wine, "VVE", 6849.4, 0.93)],
+)
+def test_the_family_is_the_one_that_mclust_chooses(data, family, bic, agreement):
+    rows, classes = data(return_X_y=True)
+    best = select_mixture(rows, 3, "all", random_state=0).best_estimator_
+    assert best.covariance_type == family
+    assert best.bic(rows) < bic + 0.1
+    assert adjusted_rand_score(classes, best.predict(rows)) > agreement

@@ -15,6 +15,9 @@ from mixtura.core.em.recovery import reseed
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments, scaled
 
+# No component is narrower than its mean's own rounding.
+_ROUNDING = np.finfo(np.float64).eps / 4
+
 Kind = TypeVar("Kind", bound="MStep")
 #: Gives a Gaussian start for the rows at hand, if they have these weights.
 Finder = Callable[[np.ndarray | None], Mixture]
@@ -60,7 +63,7 @@ class MStep:
         moments = self.frozen.centred(moments) if self.frozen else moments
         weights, stack = moments.counts / moments.counts.sum(), moments.spreads
         variances, masses = covariance.diagonals(stack), weights
-        np.maximum(variances, 0, out=variances)
+        np.maximum(variances, (_ROUNDING * moments.means) ** 2, out=variances)
         variances += self.floor
         if self.shrinkage:
             masses = weights + self.shrinkage.share

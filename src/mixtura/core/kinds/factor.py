@@ -1,6 +1,6 @@
 """A mixture of factor analysers (Ghahramani and Hinton, 1996): low rank plus diagonal.
 
-Nothing here forms a d x d matrix. An M-step takes the rows' mean, and then one step of factor
+Only missing cells need d x d matrices. An M-step takes the rows' mean, and then one step of factor
 analysis on their covariance, with the factors' own covariance let float.
 """
 
@@ -18,6 +18,7 @@ from mixtura._checks import Seed, generator
 from mixtura._parallel import map_reduce
 from mixtura.core.columns import as_rows
 from mixtura.core.em.acceleration import leaps
+from mixtura.core.em.expectation import expect
 from mixtura.core.em.m_step import MStep
 from mixtura.core.kinds.extended import (
     Extended,
@@ -31,7 +32,6 @@ from mixtura.core.moments import Moments, scaled
 from mixtura.core.scorer import reject_unscored
 
 _NEGLIGIBLE = 1e-12
-NO_GAPS = "covariance_type='factor' cannot be fitted with missing values (NaN)"
 
 
 class Factors(Extended):
@@ -155,7 +155,7 @@ class FactorStep(MStep):
 
         def moments(block: slice) -> Moments:
             if np.isnan(rows := X[block]).any():
-                raise ValueError(NO_GAPS)
+                return _through_matrices(mixture, rows, masses[block])
             scores, factors = mixture.explain(rows)
             densities, shares = normalised(scores + mixture._log_weights[:, None])
             reject_unscored(rows, densities)
@@ -205,3 +205,10 @@ class FactorStep(MStep):
         d = gaussians.n_features
         pattern = np.random.default_rng(0).normal(0, 0.1 / math.sqrt(d), (d, self.n_factors))
         return Factors._joined(gaussians, {"loadings": gaussians._roots[:, :, None] * pattern})
+
+
+def _through_matrices(mixture: Factors, X: np.ndarray, weights: np.ndarray) -> Moments:
+    """The E-step by way of the full covariances, which can integrate missing cells out."""
+    full = expect(mixture.expanded, X, weights, n_jobs=1)
+    crossed = mixture.projection[0] @ full.centred(mixture.means).scatters
+    return replace(full, scatters=np.einsum("kii->ki", full.scatters), extras=crossed)

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import Tags
 
 from mixtura._checks import Seed, check_count
 from mixtura.core.em import families
@@ -212,11 +211,6 @@ class GaussianMixture(FlatMixture):
         check_errors(cells, rows.shape[1])
         return deconvolve(mixture, cells, self.n_jobs)
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.covariance_type != "factor"
-        return tags
-
     def _check(self) -> None:
         super()._check()
         check_count(self.n_factors, "n_factors")
@@ -284,8 +278,6 @@ class GaussianMixture(FlatMixture):
             )
         if self.covariance_type == "factor":
             require_valid(self, "n_factors", self.n_factors <= d, f"at most n_features = {d}")
-            if np.isnan(table.rows).any():
-                raise ValueError(factor.NO_GAPS)
             return plain.turned_into(factor.FactorStep, shrinkage=None, n_factors=self.n_factors)
         return plain
 

@@ -154,13 +154,17 @@ class Fitting:
         if self.whole:
             return self.whole
         method, means = self.model.init_params, self.given.means
+        # A start must not fail for want of a floor where the fit itself would not.
+        plain = (
+            self.plain if np.all(self.plain.floor) else replace(self.plain, floor=self.table.floor)
+        )
         sample = self._sample if weights is self.table.weights else self._sampled(weights)
         few = 1 < sample.k <= min(FEW_COMPONENTS, _MOST_SHARES // len(sample.points))
         if self.thorough and few and method == "kmeans" and means is None:
             sample = sample.unspiked() if self.automatic else sample
-            search = Search(sample, Blurred.of(self.plain, self.blur), self.row_share)
+            search = Search(sample, Blurred.of(plain, self.blur), self.row_share)
             return self.given.over(search.run(rivals, enough))
-        return self.given.over(sample.start(self.plain, method, means))
+        return self.given.over(sample.start(plain, method, means))
 
     @cached_property
     def _sample(self) -> Sample:

@@ -104,14 +104,14 @@ class GivenStart:
         return Mixture(self.weights, self.means, self.covariances, self.covariance_type)
 
     def over(self, found: Mixture) -> Mixture:
-        """`found`, with the given weights and covariances in place of its own."""
-        if self.weights is None and self.covariances is None:
+        """`found`, with what is given in place of its own."""
+        if self.weights is None and self.means is None and self.covariances is None:
             return found
         if self.means is None:
             found = found._of(linear_sum_assignment(self._mismatch(found))[1])
         return Mixture(
             found.weights if self.weights is None else self.weights,
-            found.means,
+            found.means if self.means is None else self.means,
             found.covariances if self.covariances is None else self.covariances,
             self.covariance_type,
         )
