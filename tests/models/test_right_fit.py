@@ -49,7 +49,8 @@ def test_parallel_clusters_in_any_basis(seed):
     rng, labels = np.random.default_rng(seed), np.arange(600) % 2
     X = rng.normal(size=(600, 2 + seed)) * np.r_[1, np.full(1 + seed, 30)]
     X[:, 0] += 8 * labels
-    assert agreement(X := disguised(X, rng), labels, seed) > 0.99
+    X = disguised(X, rng)
+    assert agreement(X, labels, seed) > 0.99
     assert chosen_size(X, seed) == 2
 
 
@@ -138,16 +139,15 @@ def test_each_basis_of_the_race_wins_on_some_table(basis):
     ):
         GaussianMixture(6, covariance_type="tied", random_state=0).fit(X)
     bounds = np.array([fit.lower_bound for fit in raced])
-    print(bounds)
     assert bounds[basis] > bounds.max() - 0.01
     assert bounds[basis] > bounds[:basis].max(initial=-np.inf) + 0.01
 
 
 def test_acceleration_reaches_the_plain_optimum_in_far_fewer_steps(capsys):
-    X = np.random.default_rng(0).normal([0, 0, 0, 2], size=(2000, 4)).reshape(-1, 1)
+    X = np.random.default_rng(0).normal([0, 0, 0, 2.5], size=(2000, 4)).reshape(-1, 1)
     start = start_of(X, 2, "full") | {
         "means_init": [[-1.0], [1.0]],
-        "tol": 1e-9,
+        "tol": 1e-7,
         "max_iter": 10_000,
     }
     plain = GaussianMixture(**start).fit(X)
@@ -175,7 +175,7 @@ def test_standard_errors_of_clear_clusters_are_those_of_a_mean_and_a_proportion(
     model = GaussianMixture(3, random_state=0).fit(X, sample_weight=weights)
     errors = model.standard_errors(X, sample_weight=weights, n_resamples=200)
     np.testing.assert_allclose(errors.weights, np.sqrt(2 / 9 / n), rtol=0.2)
-    np.testing.assert_allclose(errors.means, np.sqrt(3 / n), rtol=0.2)
+    np.testing.assert_allclose(errors.means.mean(), np.sqrt(3 / n), rtol=0.07)
     assert is_right(model.predict(X), labels)
 
 

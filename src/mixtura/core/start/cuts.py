@@ -13,17 +13,25 @@ _BINS = 64
 
 
 def projections(
-    z: np.ndarray, weights: np.ndarray, longest: np.ndarray, diagonal: bool
+    z: np.ndarray, weights: np.ndarray, longest: np.ndarray, columns: np.ndarray | None
 ) -> np.ndarray:
-    """Whitened rows (n, d) along each direction, (N_CUTS, n). Heavy tails are folded together."""
+    """Whitened rows (n, d) along each direction, (N_CUTS, n). Heavy tails are folded together.
+
+    `columns` (d, d) are the directions of the table's own columns, unless they are those of z.
+    """
     weights = weights / weights.sum()
     pulls = weights * np.vecdot(z, z)
-    if diagonal:  # Such a mixture may have too many columns for a matrix of them.
-        flattest, heaviest = (
-            np.arange(z.shape[1]) == np.argsort(weights @ (z * z) ** 2)[[0, -1], None]
-        )
+    if columns is None:  # There may be too many for a matrix of them.
+        extremes = np.argsort(weights @ (z * z) ** 2)[[0, -1], None]
+        flattest, heaviest = np.arange(z.shape[1]) == extremes
     else:
         flattest, heaviest = np.linalg.eigh((z.T * pulls) @ z)[1].T[[0, -1]]
+        # Clusters often differ in one column, whose own moments show that far more surely.
+        guesses = np.vstack([flattest, columns / np.linalg.norm(columns, axis=1)[:, None]])
+        squares = np.square(guesses @ z.T)
+        flattest = guesses[
+            np.argmin(np.square(squares) @ weights / (squares @ weights + 1e-30) ** 2)
+        ]
     directions = np.array([longest, pulls @ z, flattest, heaviest])
     # The fixed-point iterations of FastICA, on the third moment and then twice on the fourth.
     for left in range(_REFINEMENTS, -1, -1):

@@ -39,14 +39,19 @@ class RowSets:
         volumes = np.log(covariance.diagonals(one._roots) * math.sqrt(2 * math.pi)).sum(1)
         self.likelihoods = -self.moments.counts * (volumes + traces / 2)
 
-    def halves(self, chosen: np.ndarray, scale: np.ndarray) -> tuple[Moments, np.ndarray]:
+    def halves(
+        self, chosen: np.ndarray, noise: np.ndarray | None, scale: np.ndarray
+    ) -> tuple[Moments, np.ndarray]:
         """The moments of two components for each `chosen` set, in turn, and each set's likelihood.
 
-        `scale` (d,) is what the columns are divided by to say which axis is the longest.
+        `noise` is standard normal draws like X, if any column is rounded. `scale` (d,) is what the
+        columns are divided by to say which axis is the longest.
         """
         parents = np.repeat(chosen, N_CUTS)
         rows, weights, sizes = self._gathered(parents)
-        values = np.concatenate([self._projections(index, scale) for index in chosen], axis=None)
+        values = np.concatenate(
+            [self._projections(index, noise, scale) for index in chosen], axis=None
+        )
         labels = 2 * np.repeat(np.arange(len(parents)), sizes) + upper_sides(values, weights, sizes)
         halves = label_moments(rows, labels, 2 * len(parents), weights, diagonal=self.one._diagonal)
         halves, likelihoods = self._climb(halves, parents, rows, weights, sizes, _STEPS[0])
@@ -62,15 +67,21 @@ class RowSets:
         sizes = np.array(list(map(len, rows)))
         return self.X.take(np.concatenate(rows), 0), np.concatenate(weights), sizes
 
-    def _projections(self, index: int, scale: np.ndarray) -> np.ndarray:
+    def _projections(self, index: int, noise: np.ndarray | None, scale: np.ndarray) -> np.ndarray:
         (rows, weights), one = self.sets[index], self.one
         offsets, whitener = self.X.take(rows, 0) - one.means[index], one._whiteners[index]
+        if noise is not None:
+            # Gaps between a column's few values would pass for a gap between clusters. So noise
+            # takes over much of its variance.
+            variances = covariance.diagonals(one._stack)[index]
+            own = np.maximum(1 - self.blurred.blur / variances, 0)
+            offsets = offsets * own**1.5 + noise.take(rows, 0) * np.sqrt(variances * (1 - own**4))
         if one._diagonal:
             longest = np.arange(len(scale)) == np.argmin(whitener * scale)
-            return projections(offsets * whitener, weights, longest, True)
+            return projections(offsets * whitener, weights, longest, None)
         root = one._roots[index] / scale[:, None]
         longest = np.linalg.eigh(root.T @ root)[1][:, -1]
-        return projections(offsets @ whitener.T, weights, longest, False)
+        return projections(offsets @ whitener.T, weights, longest, root)
 
     def _tempered(self, halves: Moments, parents: np.ndarray) -> Moments:
         """With one more row in each half, as broad as the set: a few flat rows gain little."""

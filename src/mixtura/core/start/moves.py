@@ -42,6 +42,7 @@ class Moves:
     def __init__(self, sample: Sample, step: Blurred) -> None:
         self.sample, self.step = sample, step
         self.weights = sample.weights / sample.weights.sum()
+        self._noise = sample.rng.standard_normal(sample.rows.shape) if step.blur.any() else None
         self._known: dict[Group, tuple[RowSet, Change]] = {}
 
     def changes(self, mixture: Mixture) -> tuple[list[Change], list[Change]]:
@@ -68,7 +69,7 @@ class Moves:
         loose = [i for i in sorted(pairs, key=losses.__getitem__) if losses[i] < _LOOSE]
         split = [*range(len(groups) - len(pairs)), *loose[: (len(shares) + 1) // 2]]
         if stale := [i for i in split if self._is_stale(groups[i], sets[i])]:
-            halves, likelihoods = fitted.halves(np.array(stale), self.sample.scale)
+            halves, likelihoods = fitted.halves(np.array(stale), self._noise, self.sample.scale)
             for at, i in enumerate(stale):
                 change = Change(
                     groups[i], halves[[2 * at, 2 * at + 1]], likelihoods[at] - present[i]

@@ -26,6 +26,8 @@ _WORTHWHILE = 1e-3
 _TRIES = 3
 # EM recovers much of what a merge loses, so a merge may lose this many times what its split gains.
 _HOPE = 3.0
+# k-means would split on a column of few values, so its scale includes this many times its blur.
+_DISCOUNT = 12
 # The search may take as long as this many E-steps on all the data, or that many on the sample.
 _STEPS, _MOST_STEPS = 150, 600
 
@@ -60,6 +62,7 @@ class Search:
         within the best clusters so far.
         """
         sample, step = self.sample, self.step
+        widened = step.floor + _DISCOUNT * step.blur
 
         def run(basis: np.ndarray) -> Fit:
             moments = sample.around(sample.clustered(basis), step.diagonal)
@@ -67,10 +70,11 @@ class Search:
 
         def whitener(moments: Moments) -> np.ndarray:
             stack = moments.scatters.sum(0, keepdims=True) / moments.weight
-            covariance.diagonals(stack)[:] += step.floor + 1e-12 * sample.scale**2
+            covariance.diagonals(stack)[:] += widened + 1e-12 * sample.scale**2
             return covariance.inverse_roots(covariance.repaired_roots(stack))[0]
 
-        fits = [run(1 / sample.scale), run(np.full_like(sample.scale, 1 / sample.scale.max()))]
+        scale = np.sqrt(sample.scale**2 + _DISCOUNT * step.blur)
+        fits = [run(1 / scale), run(sample.scale / scale / scale.max())]
         if not step.diagonal:
             fits.append(run(whitener(sample.around(np.zeros(len(sample.points), np.intp), False))))
         return [*fits, run(whitener(Moments.of(best_of(fits).mixture)))]
