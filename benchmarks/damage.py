@@ -61,22 +61,39 @@ def compressed(image, quality):
 
 
 def camera_shot(scene, rng):
-    """A simulated photograph at high ISO, and the same camera's picture without the noise.
+    """A random camera's 8-bit photograph at high ISO, and its picture without the noise.
 
-    Photon noise on a mosaic is demosaiced, colour-corrected and gamma-encoded, and then smoothed,
-    with the chroma more than the luma.
+    Photon noise on a mosaic is demosaiced, white-balanced, colour-corrected and given a tone curve.
+    Flat areas are smoothed, and the chroma everywhere. Then it is sharpened and, by most cameras,
+    compressed.
     """
     bayer = mx.Bayer("RGGB")
     sampled = bayer.adjoint(np.ones(scene.shape[:2])) > 0
-    saturation, softness, chroma_blur = rng.uniform((1.2, 0.4, 0.8), (1.7, 0.8, 2.0))
-    correction = saturation * np.eye(3) + (1 - saturation) / 3
-    raw = bayer.apply(scene**2.2 @ np.linalg.inv(correction))
-    gain = np.exp(rng.uniform(np.log(1e-3), np.log(8e-3)))
+    saturation, softness, chroma_blur = rng.uniform((1.2, 0.3, 0.6), (1.7, 0.7, 3.0))
+    smoothing, sharpening, contrast = rng.uniform(0, (0.7, 1.0, 0.6))
+    balance = rng.uniform((1.4, 1, 1.3), (2.2, 1, 2.2))
+    correction = balance[:, None] * (saturation * np.eye(3) + (1 - saturation) / 3)
+    exposure, gain = np.exp(rng.uniform(np.log((0.3, 3e-4)), np.log((1, 3e-3))))
+    raw = bayer.apply((exposure * scene**2.2 + 0.002) @ np.linalg.inv(correction))
+
+    def blur(image, sigma):
+        return ndimage.gaussian_filter(image, sigma, axes=(0, 1))
 
     def develop(mosaic):
-        picture = (np.clip(interpolate_mosaic(mosaic, sampled) @ correction, 0, 1) + 0.003) ** 0.45
-        luma = picture.mean(axis=2, keepdims=True)
-        chroma = ndimage.gaussian_filter(picture - luma, chroma_blur, axes=(0, 1))
-        return to_bytes(ndimage.gaussian_filter(luma, softness, axes=(0, 1)) + chroma) / 255
+        linear = np.clip(interpolate_mosaic(mosaic, sampled) @ correction, 0, 1)
+        picture = np.where(linear > 0.018, 1.099 * linear**0.45 - 0.099, 4.5 * linear)
+        picture += contrast * picture * (1 - picture) * (1.5 * picture - 0.25)
+        luma = (picture @ (LUMA / LUMA.sum()))[..., None]
+        chroma, luma = blur(picture - luma, chroma_blur), blur(luma, softness)
+        detail = luma - blur(luma, 1.2)
+        luma -= smoothing * detail / (1 + blur(detail**2, 1.5) / gain)
+        return to_bytes(luma + sharpening * (luma - blur(luma, 1)) + chroma)
 
-    return develop(mx.PoissonGaussianNoise(gain, gain).sample(raw, rng)), develop(raw)
+    shot = develop(mx.PoissonGaussianNoise(gain, rng.uniform(1, 3) * gain).sample(raw, rng))
+    if quality := int(rng.choice([0, 75, 80, 90, 95, 98])):
+        file = io.BytesIO()
+        Image.fromarray(shot).save(
+            file, "JPEG", quality=quality, subsampling=int(rng.integers(1, 3))
+        )
+        shot = np.asarray(Image.open(file))
+    return shot / 255, develop(raw) / 255

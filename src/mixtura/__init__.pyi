@@ -4,6 +4,9 @@ from .attention.captioner import AttentionCaptioner as AttentionCaptioner
 from .attention.classifier import AttentionClassifier as AttentionClassifier
 from .core.coreset.value import Coreset as Coreset
 from .core.mixture import Mixture as Mixture
+from .imaging.noise.compound import ChannelNoise as ChannelNoise
+from .imaging.noise.compound import ImpulseNoise as ImpulseNoise
+from .imaging.noise.compound import StripedNoise as StripedNoise
 from .imaging.noise.estimation import estimate_noise as estimate_noise
 from .imaging.noise.kinds import ClippedNoise as ClippedNoise
 from .imaging.noise.kinds import CorrelatedNoise as CorrelatedNoise

@@ -84,7 +84,7 @@ def text_page():
 )
 def test_a_clean_image_is_all_but_unchanged(image):
     result = mx.denoise(image)
-    assert psnr(result, image, 255) > 42
+    assert psnr(result, image, 255) > 45
     assert abs(result.astype(float) - image).max() < 25
 
 
@@ -95,9 +95,7 @@ def test_one_bad_pixel_is_filled_and_does_not_spread(bad, sigma):
     holed[10, 50] = bad
     result, reference = mx.denoise(holed, sigma), mx.denoise(NOISY, sigma)
     assert abs(result - reference).max() < 0.1
-    # On so small an image, losing one block also moves the estimate of sigma.
-    tolerance = 0.25 if sigma is None else 0.15
-    assert psnr(result, CLEAN) == pytest.approx(psnr(reference, CLEAN), abs=tolerance)
+    assert psnr(result, CLEAN) == pytest.approx(psnr(reference, CLEAN), abs=0.15)
 
 
 def test_masked_values_are_missing():
@@ -174,8 +172,7 @@ def test_correlated_noise_is_removed_better_than_as_white(colour):
     result, as_white = mx.denoise(noisy), psnr(mx.denoise(noisy, 0.06), clean)
     assert result.mean() == pytest.approx(noisy.mean(), abs=0.002)
     assert psnr(mx.denoise(noisy, noise), clean) > as_white + 1.5
-    # The estimate takes some of this scene's foliage for noise, which costs a decibel.
-    assert psnr(result, clean) > as_white + 0.5
+    assert psnr(result, clean) > as_white + 1
 
 
 @pytest.mark.parametrize(

@@ -113,25 +113,15 @@ def test_noise_clipped_at_black_is_estimated_as_such():
     assert (noise.low, noise.high, noise.sigma) == (0, np.inf, pytest.approx(20, rel=0.05))
 
 
-@pytest.mark.parametrize("scene", [SCENE, COLOUR], ids=["grey", "colour"])
+@pytest.mark.parametrize(
+    "scene",
+    [SCENE, COLOUR, np.outer(np.hanning(200), np.hanning(300))],
+    ids=["grey", "colour", "smooth"],
+)
 @pytest.mark.parametrize("kernel", [SOFT, np.ones((2, 2))], ids=["gaussian", "box"])
 def test_correlated_noise_is_estimated_as_such(scene, kernel):
     noise = mx.estimate_noise(mx.CorrelatedNoise(0.05, kernel).sample(scene, 0))
     assert isinstance(noise, mx.CorrelatedNoise)
-    assert 0.85 * 0.05 < noise.sigma < 1.6 * 0.05  # The documented limit on a textured scene.
-
-
-@pytest.mark.parametrize("kernel", [SOFT, np.ones((2, 2))], ids=["gaussian", "box"])
-@pytest.mark.parametrize(
-    "scene",
-    [
-        np.outer(np.hanning(200), np.hanning(300)),
-        pytest.param(SCENE, marks=pytest.mark.xfail(reason="foliage is taken for stronger noise")),
-    ],
-    ids=["smooth", "textured"],
-)
-def test_correlated_noise_is_estimated_at_its_strength(scene, kernel):
-    noise = mx.estimate_noise(mx.CorrelatedNoise(0.05, kernel).sample(scene, 0))
     assert noise.sigma == pytest.approx(0.05, rel=0.15)
 
 

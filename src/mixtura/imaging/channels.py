@@ -1,14 +1,16 @@
-"""Channels that add nothing to a frame: copies of another, as in grey saved as RGB, and blanks."""
+"""Channels that do not belong together: copies, blanks, and those on quite different scales."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from mixtura.imaging.intensity import sample_grid
+from mixtura.imaging.intensity import IntensityMap, sample_grid, sorted_sample
 
 # More channels than colour and alpha are restored one at a time in any case.
 _MOST_CHANNELS = 4
+# A photograph's channels may differ by more than this in range or in noise, but not in both.
+_UNLIKE = 3
 
 
 @dataclass(frozen=True)
@@ -73,3 +75,14 @@ def as_grey(frame: np.ndarray, missing: np.ndarray | None) -> tuple[np.ndarray, 
         return frame, missing
     [channel] = found.distinct
     return frame[..., channel], None if missing is None else missing[..., channel]
+
+
+def differ_in_scale(frame: np.ndarray, sigmas: np.ndarray) -> bool:
+    """Whether the channels of (H, W, C), which have noise of these `sigmas`, have unlike gains."""
+    if not np.max(sigmas) > _UNLIKE * np.min(sigmas):
+        return False
+    samples = [sorted_sample(plane) for plane in np.moveaxis(frame, 2, 0)]
+    ranges = [
+        IntensityMap.fit(own, 0.0).scale if own[1:].size and np.ptp(own) else 0 for own in samples
+    ]
+    return max(ranges) > _UNLIKE * min(ranges)

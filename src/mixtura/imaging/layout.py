@@ -73,13 +73,20 @@ class Layout:
         return list(array) if self.is_stack else [array]
 
     def share(self, values: ArrayLike) -> list[np.ndarray]:
-        """For each frame, its part of a mask or a map: `values` may cover one frame or all."""
+        """For each frame, its part of a mask or a map: `values` may cover one frame or all.
+
+        A stack also takes a number a frame, or a frame and channel, unless that fits one frame too.
+        """
         array = np.asarray(values)
         if array.shape == self.shape:
             return self.split(array)
         frames = self.split(np.broadcast_to(0, self.shape))
         whole = (len(frames), *frames[0].shape[:2])
-        return list(array) if self.is_stack and array.shape == whole else [array] * len(frames)
+        one = frames[0].shape
+        each = (whole, whole[:1], whole[:1] + one[2:])
+        if self.is_stack and array.shape in each and array.shape not in (one[:2], one[2:]):
+            return list(array)
+        return [array] * len(frames)
 
     def join(self, frames: Iterable[np.ndarray], count: int) -> np.ndarray:
         """The inverse of `split`, for `count` frames that may have changed their shape."""

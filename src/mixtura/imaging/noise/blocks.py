@@ -7,79 +7,111 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from mixtura.imaging.cosine import cosine_basis, cosine_transform
-from mixtura.imaging.intensity import IntensityMap
+from mixtura.imaging.intensity import WILDEST, IntensityMap
+from mixtura.imaging.interpolation import smooth
+from mixtura.imaging.noise.kinds import clipped_moments
 
-# A sample stays between these sizes, by overlapping the blocks or by spacing them out.
-_FEWEST_PIXELS = 50_000
-_MOST_VALUES = 1_200_000
-# With a smaller share of blocks that are not blank, an image is a drawing or a page of text.
-_LEAST_USABLE = 0.2
+#: Large blocks show a noise's spectrum. Strips fit along edges, and between lines of print.
+SIDE = 16
+LARGE, STRIP = (SIDE, SIDE), (2, 8)
+
+FEWEST_BLOCKS = 8
+_MOST_BLOCKS = 768
+_MOST_OVERLAP = 6
+_MOST_MISSING = 0.12
+_MOST_CLIPPED = 0.6
 _MOST_REPEATS = 0.6
-
-
-def kurtosis(coefficients: np.ndarray, weights: np.ndarray) -> float:
-    """Of the pixels within blocks, once `weights` has flattened their spectrum. Noise has 3."""
-    squares = cosine_transform(coefficients * weights, inverse=True) ** 2
-    # With only some of the frequencies, the variance is not the same all over a block.
-    basis = cosine_basis(len(weights)) ** 2
-    squares /= basis.T @ (weights > 0) @ basis
-    squares /= squares.mean(axis=(1, 2), keepdims=True) + 1e-30
-    return float(np.mean(squares**2))
+_GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """A sample of the blocks that have no missing pixel, on the priors' scale."""
+    """Blocks on the priors' scale, with NaN where a value is missing."""
 
-    #: (n, C, side, side)
+    #: (n, C, height, width)
     pixels: np.ndarray
-    #: (n, C): False for a block that shows no noise because it is saturated or is padding.
-    usable: np.ndarray
-    #: The share of a block that its neighbours do not also hold.
-    independence: float
+    #: (n, C): the brightness of each block or, for a strip, of the block that it was cut from.
+    means: np.ndarray
 
-    @property
-    def complete(self) -> float:
-        """How many separate blocks the sample is worth."""
-        return len(self.pixels) * self.independence
+    @classmethod
+    def cut(cls, frames: Sequence[np.ndarray], intensity: IntensityMap) -> "Blocks":
+        """Large blocks, spread evenly over the frames and at every phase of a JPEG file's grid."""
+        parts = [np.empty((0, math.prod(frames[0].shape[2:]), *LARGE), np.float32)]
+        for frame in (np.atleast_3d(frame) for frame in frames if min(frame.shape[:2]) >= SIDE):
+            windows = sliding_window_view(frame, LARGE, axis=(0, 1))
+            rows, columns = windows.shape[:2]
+            count = min(_MOST_BLOCKS // len(frames), _MOST_OVERLAP * rows * columns // SIDE**2)
+            turns = np.arange(count) + 0.5
+            tops, lefts = turns * rows / max(count, 1), turns * _GOLDEN % 1 * columns
+            chosen = windows[tops.astype(int), lefts.astype(int)]
+            with np.errstate(over="ignore"):
+                parts.append(intensity.forward(np.where(np.isfinite(chosen), chosen, np.nan)))
+        pixels = np.concatenate(parts).clip(-WILDEST, WILDEST)
+        pixels = pixels[np.isnan(pixels).mean(axis=(2, 3)).max(axis=1) <= _MOST_MISSING]
+        return cls(pixels, np.nanmean(pixels, axis=(2, 3)))
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def where(self, kept: np.ndarray) -> "Blocks":
+        return Blocks(self.pixels[kept], self.means[kept])
+
+    def planes(self) -> np.ndarray:
+        """The pixels as (height, width, n * C)."""
+        return np.ascontiguousarray(np.moveaxis(self.pixels.reshape(-1, *LARGE), 0, 2))
+
+    def less(self, marked: np.ndarray) -> "Blocks":
+        """With values missing where they are `marked`, in the layout of `planes`."""
+        pixels = np.where(np.moveaxis(marked, 2, 0).reshape(self.pixels.shape), np.nan, self.pixels)
+        return Blocks(pixels, np.nanmean(pixels, axis=(2, 3)))
+
+    def strips(self) -> "Blocks":
+        """Two strips across each large block, and two down it, which are transposed."""
+        across, down = self.pixels, self.pixels.mT
+        parts = [across[..., :2, :8], across[..., 9:11, 8:], down[..., 4:6, 8:], down[..., 14:, :8]]
+        pixels = np.stack(parts, axis=1).reshape(-1, self.pixels.shape[1], *STRIP)
+        whole = np.isfinite(pixels).all(axis=(1, 2, 3))
+        return Blocks(pixels[whole], self.means.repeat(len(parts), axis=0)[whole])
+
+    def without(self, blanks: np.ndarray) -> "Blocks":
+        """Less the blocks in which a whole row or column is padding, of one of these values."""
+        padded = np.zeros(len(self), bool)
+        for equal in (self.pixels == blank for blank in np.unique(blanks)):
+            if equal.any():
+                whole = equal.all(axis=1)
+                padded |= whole.all(axis=1).any(axis=1) | whole.all(axis=2).any(axis=1)
+        return self.where(~padded)
+
+    def clipped(self, low: float, high: float) -> np.ndarray:
+        """(n, C): the share of the values that are at these limits."""
+        return ((self.pixels <= low) | (self.pixels >= high)).mean(axis=(2, 3))
+
+    def evened(self, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
+        """Mean-free blocks with the variance that holes and clipping took put back; their means."""
+        cut = self.clipped(low, high)
+        usable = (cut <= _MOST_CLIPPED).all(axis=1)
+        pixels, table = self.pixels[usable], clipped_moments()
+        missing = np.isnan(pixels)
+        kept = np.interp(1 - cut[usable], table.share, table.variance)
+        # Clipped noise has heavy tails, so the floor of its blocks' energies lies a little low.
+        kept *= 1 - 0.1 * cut[usable]
+        kept *= 1 - missing.mean(axis=(2, 3))
+        if missing.any():
+            known = np.where(missing, 0, pixels).T
+            around = smooth(known) / np.maximum(smooth(1 - missing.T.astype(np.float32)), 1e-3)
+            pixels = np.where(missing, around.T, pixels)
+        pixels = pixels - pixels.mean(axis=(2, 3), keepdims=True)
+        return pixels / np.sqrt(kept, dtype=np.float32)[..., None, None], self.means[usable]
 
     def look_drawn(self) -> bool:
         """Whether most neighbours are exactly equal, which is so in graphics and never in noise."""
-        some = self.pixels[self.usable.any(axis=1)]
-        some = some[:: len(some) // 256 + 1]
+        some = self.pixels[:: len(self) // 128 + 1]
         if some.size == 0:
             return False
         # Clipping and low photon counts make equal neighbours too, but only at the extremes.
-        inside = ((some != some.min()) & (some != some.max())).any(axis=1)
+        inside = ((some != np.nanmin(some)) & (some != np.nanmax(some))).any(axis=1)
         for lines, counted in ((some, inside), (some.swapaxes(2, 3), inside.swapaxes(1, 2))):
             equal = (lines[..., 1:] == lines[..., :-1]).all(axis=1)[counted[..., 1:]]
             if equal.size and equal.mean() > _MOST_REPEATS:
                 return True
         return False
-
-    @classmethod
-    def cut(
-        cls, frames: Sequence[np.ndarray], side: int, intensity: IntensityMap, values: np.ndarray
-    ) -> "Blocks":
-        """Blocks of `side` from frames whose sorted sample is `values`."""
-        frames = [np.atleast_3d(frame) for frame in frames]
-        area = sum(frame.shape[0] * frame.shape[1] for frame in frames)
-        wanted = max(_FEWEST_PIXELS, min(area, _MOST_VALUES // frames[0].shape[2]))
-        step = max(side // 4, round(side * math.sqrt(area / wanted)))
-        parts = [np.empty((0, frames[0].shape[2], side, side), np.float32)]
-        for frame in frames:
-            if min(frame.shape[:2]) >= side:
-                windows = sliding_window_view(frame, (side, side), axis=(0, 1))[::step, ::step]
-                parts.append(intensity.forward(windows).reshape(-1, *parts[0].shape[1:]))
-        pixels = np.concatenate(parts)
-        pixels = pixels[np.isfinite(pixels).all(axis=(1, 2, 3))]
-        blanks = np.array([values[0], values[-1], *frames[0][0, 0], *frames[0][-1, -1]])
-        usable = np.ones(pixels.shape[:2], bool)
-        for blank in np.unique(intensity.forward(blanks)):
-            equal = pixels == blank
-            some = np.count_nonzero(equal.reshape(*usable.shape, side * side), axis=2) >= side
-            rows, columns = equal[some].all(axis=2), equal[some].all(axis=1)
-            usable[some] &= ~(rows.any(axis=1) | columns.any(axis=1))
-        usable &= usable.sum(axis=0) >= _LEAST_USABLE * len(usable)
-        return cls(pixels, usable, min(1.0, (step / side) ** 2))

@@ -19,6 +19,8 @@ _ALIKE = 1.15
 
 #: Rows and columns of an image, and perhaps one channel.
 Index = tuple[slice | int, ...]
+#: A frame without its stripes and impulses, where the impulses were, and the noise that is left.
+Mended = tuple[np.ndarray, np.ndarray | None, "Noise"]
 
 
 class Noise(ABC):
@@ -56,6 +58,12 @@ class Noise(ABC):
 
     def _unclipped(self) -> "Noise":
         return self
+
+    def _is_by_channel(self) -> bool:
+        return False
+
+    def _mended(self, frame: np.ndarray, missing: np.ndarray | None) -> Mended:
+        return frame, None, self
 
     # Behind an operator, the solver takes a noise to be white and Gaussian about its estimate.
 
@@ -327,7 +335,10 @@ class CorrelatedNoise(Noise):
     def _white_equivalent(self, shape: tuple[int, ...]) -> float:
         """The sigma of white noise that is as strong at the frequencies where pictures are."""
         spectrum = self._spectrum((16, 16, *shape[2:]))
-        return math.sqrt(np.mean(spectrum[:6, :6], dtype=np.float64))
+        # A picture's detail lies mostly in its brightness, so a grey source counts for most.
+        weights = 1 + 3 * self._sources(shape)[1].sum(axis=0) ** 2 / spectrum.shape[2]
+        weights /= weights.sum()
+        return math.sqrt(np.mean(spectrum[:6, :6] @ weights, dtype=np.float64))
 
     def _white_variance(self, clean: np.ndarray) -> np.ndarray:
         return np.array(self._white_equivalent(clean.shape) ** 2)
@@ -395,7 +406,14 @@ class ClippedNoise(Noise):
         return replace(self, noise=self.noise._part(shape, index))
 
     def _unclipped(self) -> Noise:
-        return self.noise
+        return self.noise._unclipped()
+
+    def _is_by_channel(self) -> bool:
+        return self.noise._is_by_channel()
+
+    def _mended(self, frame: np.ndarray, missing: np.ndarray | None) -> Mended:
+        frame, impulses, noise = self.noise._mended(frame, missing)
+        return frame, impulses, replace(self, noise=noise._unclipped())
 
     def _built_in(self, frame: np.ndarray) -> Noise:
         return replace(self, noise=self.noise._built_in(frame))
@@ -438,6 +456,8 @@ class _ClippedMoments:
     clean: np.ndarray
     mean: np.ndarray
     variance: np.ndarray
+    #: Of the values that are not cut off.
+    share: np.ndarray
 
 
 @functools.cache
@@ -446,4 +466,4 @@ def clipped_moments() -> _ClippedMoments:
     clean = np.linspace(-3, 5, 161)
     above = np.array([math.erfc(-value / math.sqrt(2)) / 2 for value in clean])
     mean = clean * above + np.exp(-0.5 * clean**2) / _ROOT_TWO_PI
-    return _ClippedMoments(clean, mean, clean * mean + above - mean**2)
+    return _ClippedMoments(clean, mean, clean * mean + above - mean**2, above)

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from mixtura.imaging.channels import Redundancy
+from mixtura.imaging.channels import Redundancy, differ_in_scale
+from mixtura.imaging.layout import cast
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise
 from mixtura.imaging.operators.base import Identity, Operator
 from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.operators.sampling import Downsample
 from mixtura.imaging.priors.step import PriorStep
 from mixtura.imaging.solver.driver import Solver
-from mixtura.imaging.solver.terms.noise import NoiseTerm
+from mixtura.imaging.solver.terms.noise import ImpulseTerm, NoiseTerm
 from mixtura.imaging.solver.terms.operator import OperatorTerm
 from mixtura.imaging.tiling import bounding_window
 
@@ -24,26 +25,47 @@ def restore_frame(
     frame: np.ndarray, missing: np.ndarray | None, operator: Operator, noise: Noise, solver: Solver
 ) -> np.ndarray:
     """The scene behind `frame`, in its type and units."""
-    if _takes_planes(operator, noise, solver) and (found := Redundancy.find(frame, missing)):
 
-        def plane(channel: int) -> np.ndarray:
-            index = np.s_[:, :, channel]
-            holes = missing[index] if missing is not None and missing[index].any() else None
-            own = noise._part(frame.shape, index)
-            return restore_frame(frame[index], holes, operator, own, solver)
+    def plane(channel: int) -> np.ndarray:
+        index = np.s_[:, :, channel]
+        holes = missing[index] if missing is not None and missing[index].any() else None
+        return restore_frame(frame[index], holes, operator, noise._part(frame.shape, index), solver)
 
-        return found.rebuilt(plane)
-    if not isinstance(operator, Identity):
-        return solver.solve(OperatorTerm(frame, missing, operator, noise), frame.dtype)
+    if frame.ndim == 3 and _takes_planes(operator, noise, solver):
+        if found := Redundancy.find(frame, missing):
+            return found.rebuilt(plane)
+        if _has_own_scales(frame, missing, noise):
+            return np.dstack([plane(channel) for channel in range(frame.shape[2])])
+    return _restore_together(frame, missing, operator, noise, solver)
+
+
+def _has_own_scales(frame: np.ndarray, missing: np.ndarray | None, noise: Noise) -> bool:
+    """Whether one intensity scale for all channels would drown some of them."""
+    if missing is not None and missing.all(axis=(0, 1)).any():
+        return False
+    if noise._is_by_channel():
+        return True
+    sigma = noise._unclipped().sigma
+    return np.ndim(sigma) == 1 and differ_in_scale(frame, np.asarray(sigma))
+
+
+def _restore_together(
+    frame: np.ndarray, missing: np.ndarray | None, operator: Operator, noise: Noise, solver: Solver
+) -> np.ndarray:
+    dtype = frame.dtype
+    frame, impulses, noise = noise._mended(frame, missing)
+    noiseless = noise._is_steady and not np.any(noise.sigma)
+    holed = missing is not None and not noiseless and _lost_neighbours(missing) > _FEW_MISSING
+    if holed or not isinstance(operator, Identity):
+        if impulses is not None:
+            missing = impulses if missing is None else missing | impulses
+        return solver.solve(OperatorTerm(frame, missing, operator, noise), dtype)
     if missing is not None:
-        noiseless = noise._is_steady and not np.any(noise.sigma)
-        if not noiseless and _lost_neighbours(missing) > _FEW_MISSING:
-            return solver.solve(OperatorTerm(frame, missing, operator, noise), frame.dtype)
         window, frame = bounding_window(missing, _CONTEXT), frame.copy()
         holes = OperatorTerm(frame[window], missing[window], operator, GaussianNoise(0.0))
         np.copyto(frame[window], solver.solve(holes, frame.dtype), where=missing[window])
         del holes  # It holds several copies of the window.
-    return _denoise(frame, noise._built_in(frame), solver)
+    return _denoise(frame, impulses, noise._built_in(frame), solver, dtype)
 
 
 def _lost_neighbours(missing: np.ndarray) -> float:
@@ -62,13 +84,18 @@ def _takes_planes(operator: Operator, noise: Noise, solver: Solver) -> bool:
     return alike and is_built_in and (solver.prior is None or solver.prior.channels == 1)
 
 
-def _denoise(frame: np.ndarray, noise: Noise, solver: Solver) -> np.ndarray:
+def _denoise(
+    frame: np.ndarray, impulses: np.ndarray | None, noise: Noise, solver: Solver, dtype: np.dtype
+) -> np.ndarray:
     if PriorStep(solver.prior, solver.preset, frame.shape).channels > 1 or frame.ndim == 2:
-        term = NoiseTerm(frame, noise)
-        return frame.copy() if term.is_negligible else solver.solve(term, frame.dtype)
+        term = NoiseTerm(frame, noise) if impulses is None else ImpulseTerm(frame, noise, impulses)
+        if not term.is_negligible:
+            return solver.solve(term, dtype)
+        return frame.copy() if frame.dtype == dtype else cast(frame, dtype)
     # Unrelated channels may differ a hundredfold in range, so each gets its own scale.
-    result = np.empty(frame.shape, frame.dtype)
+    result = np.empty(frame.shape, dtype)
     for channel in range(frame.shape[2]):
         index = np.s_[:, :, channel]
-        result[index] = _denoise(frame[index], noise._part(frame.shape, index), solver)
+        own = None if impulses is None else impulses[index]
+        result[index] = _denoise(frame[index], own, noise._part(frame.shape, index), solver, dtype)
     return result

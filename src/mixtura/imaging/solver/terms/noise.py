@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import scipy
@@ -28,7 +29,7 @@ class ColouredSchedule:
 
 
 #: Tuned on the crops of benchmarks/tune_schedules.py.
-COLOURED = ColouredSchedule(2, 0.9, 0.35, 0.25)
+COLOURED = ColouredSchedule(2, 1.05, 0.33, 0.25)
 
 
 class NoiseTerm(DataTerm):
@@ -54,7 +55,7 @@ class NoiseTerm(DataTerm):
     def tiling(self, margin: int, period: int) -> tuple[int, int]:
         return len(self.levels) * margin, period
 
-    def within(self, window: Window) -> "NoiseTerm":
+    def within(self, window: Window) -> Self:
         part = copy.copy(self)
         part.frame, part.noise = self.frame[window], self.noise._part(self.shape, window)
         part.shape = part.frame.shape
@@ -84,3 +85,21 @@ class NoiseTerm(DataTerm):
 
     def to_own_units(self, scene: np.ndarray, window: Window) -> np.ndarray:
         return self.noise._part(self.shape, window)._destabilise(self.intensity.backward(scene))
+
+
+class ImpulseTerm(NoiseTerm):
+    """The same, where the values at `impulses` are only guesses, which each turn improves."""
+
+    def __init__(self, frame: np.ndarray, noise: Noise, impulses: np.ndarray) -> None:
+        super().__init__(frame, noise)
+        self.impulses = impulses
+        self.levels = [self.levels[0], self.levels[-1]]
+
+    def within(self, window: Window) -> Self:
+        part = super().within(window)
+        part.impulses = self.impulses[window]
+        return part
+
+    def fit(self, guess: np.ndarray, level: float) -> np.ndarray:
+        self.observed = np.where(self.impulses, guess, self.observed)
+        return super().fit(guess, level) if self.coloured else self.observed

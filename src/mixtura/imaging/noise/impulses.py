@@ -1,0 +1,141 @@
+"""Finding hot and dead pixels, salt and pepper, and the tracks of cosmic rays.
+
+Light passes through a lens, so a real point lifts its neighbours too. A fault of the sensor does
+not (van Dokkum, 2001).
+"""
+
+import math
+
+import numpy as np
+import scipy
+from numpy.lib.stride_tricks import sliding_window_view
+
+from mixtura.imaging.intensity import IntensityMap, sorted_sample
+from mixtura.imaging.tiling import tiles
+
+# A spike of this many local scatters is evidence that a picture has impulses.
+_PLAIN, _LEAST_HEIGHT = 7.0, 0.15
+# The standard deviation of white noise, over its median distance from a 3 x 3 median.
+_SCATTER = 1.3
+# The share of a spike's height by which its neighbours may be lifted: as evidence, and at all.
+# Beyond the third it is plainly a star, and no evidence either way.
+_NO_HALO, _FAINT_HALO, _STAR = 0.1, 0.25, 0.5
+_LEAST_COUNT, _LEAST_SHARE, _MOSTLY, _DENSE = 6, 4e-5, 0.8, 0.008
+# A longer track is a line in the scene.
+_LONGEST_TRACK = 24
+_HUGE = 1e30
+_RING = np.pad(np.zeros((3, 3), bool), 1, constant_values=True)
+_TOUCHING = np.pad(np.ones((3, 3, 1), bool), ((0, 0), (0, 0), (1, 1)))
+
+
+def median_of_nine(image: np.ndarray) -> np.ndarray:
+    """The 3 x 3 median over the first two axes. It is ten times quicker than SciPy's."""
+
+    def middle(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+        return np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
+
+    padded = _mirrored(image, 1)
+    a, b, c = padded[:-2], padded[1:-1], padded[2:]
+    ranks = np.minimum(np.minimum(a, b), c), middle(a, b, c), np.maximum(np.maximum(a, b), c)
+    low, mid, high = ((rank[:, :-2], rank[:, 1:-1], rank[:, 2:]) for rank in ranks)
+    return middle(np.maximum.reduce(low), middle(*mid), np.minimum.reduce(high))
+
+
+def _mirrored(image: np.ndarray, width: int) -> np.ndarray:
+    return np.pad(image, [(width, width)] * 2 + [(0, 0)] * (image.ndim - 2), "reflect")
+
+
+def without_impulses(
+    frame: np.ndarray, missing: np.ndarray | None, share: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """A copy of `frame` with a median in place of each likely impulse, and where those are."""
+    if frame.ndim == 1:
+        raise ValueError("impulses can be found only in an image, not in a vector of measurements")
+    intensity = IntensityMap.fit(sorted_sample(frame if missing is None else frame[~missing]), 0.0)
+    mended, found = frame.copy(), np.zeros(frame.shape, bool)
+    for tile in tiles(frame.shape, _LONGEST_TRACK, 1):
+        values = frame[tile.read]
+        values = values if missing is None else np.where(missing[tile.read], np.nan, values)
+        with np.errstate(over="ignore"):
+            planes = np.atleast_3d(intensity.forward(values).clip(-_HUGE, _HUGE))
+        impulses = find_impulses(planes, share).reshape(values.shape)[tile.inner]
+        medians = median_of_nine(values)[tile.inner]
+        found[tile.kept], mended[tile.kept][impulses] = impulses, medians[impulses]
+    return mended, found
+
+
+def find_impulses(planes: np.ndarray, share: float) -> np.ndarray:
+    """Where (H, W, planes) that have this `share` of impulses are likely to have one."""
+    # The rarer they are, the further a value must stand out before it is more than noise.
+    signs = _Spikes(planes).above(math.sqrt(2 * math.log(2 / share)), _FAINT_HALO)
+    return _tracks(signs, _LONGEST_TRACK)
+
+
+def impulse_share(blocks: np.ndarray) -> float:
+    """The share of impulses in (side, side, n) blocks on the priors' scale; 0 if in any doubt.
+
+    A scene has points without a halo too, but on its edges, lines and letters. So the evidence is
+    the tall spikes on flat ground, most of which must stand clear of anything else.
+    """
+    spikes = _Spikes(blocks)
+    size = abs(spikes.excess)
+    ground = np.nan_to_num(spikes.median.std(axis=(0, 1)), nan=math.inf)
+    tall = size > np.maximum(_PLAIN * np.maximum(ground, spikes.typical), _LEAST_HEIGHT)
+    least = max(_LEAST_COUNT, _LEAST_SHARE * tall.size)
+    if np.count_nonzero(tall) < least:
+        return 0.0
+    faint = size > np.maximum(3 * spikes.typical, _LEAST_HEIGHT / 3)
+    alone = _tracks(np.sign(spikes.excess) * faint, len(blocks) - 3)
+    plain = tall & alone & (spikes.above(_PLAIN, _NO_HALO) != 0)
+    suspects = np.count_nonzero(tall & (spikes.above(3, _STAR) != 0))
+    share = max(float(np.mean(spikes.above(5, _FAINT_HALO) != 0)), _LEAST_SHARE)
+    if share > _DENSE:
+        # So many are either print, whose strokes hang together, or salt and pepper.
+        proof = 2 * np.count_nonzero(tall & _tracks(np.sign(spikes.excess) * faint, 1))
+    else:
+        # A point with nothing else in its block counts for more, as few scenes have those.
+        lonely = plain & (np.count_nonzero(faint, axis=(0, 1)) <= 2)
+        proof = np.count_nonzero(plain) + 2 * np.count_nonzero(lonely)
+    return share if proof >= max(2 * least, _MOSTLY * suspects) else 0.0
+
+
+class _Spikes:
+    """How far each value of (H, W, planes) stands from its 3 x 3 median. NaN does not."""
+
+    def __init__(self, planes: np.ndarray) -> None:
+        self.median = median_of_nine(planes)
+        self.excess = np.nan_to_num(planes - self.median, copy=False)
+        some = abs(self.excess.ravel()[:: planes.size // 20_000 | 1])
+        self.typical = _SCATTER * float(np.median(some[some > 0])) if some.any() else 0.0
+
+    def above(self, height: float, halo: float) -> np.ndarray:
+        """The sign of those of `height` local scatters that have no more than this `halo`."""
+        where = np.nonzero(abs(self.excess) > height * self.typical)
+
+        def around(image: np.ndarray) -> np.ndarray:
+            return sliding_window_view(_mirrored(image, 2), (5, 5), axis=(0, 1))[where]
+
+        size, sign = abs(self.excess[where]), np.sign(self.excess[where])
+        scatter = _SCATTER * np.sort(abs(around(self.excess)).reshape(-1, 25))[:, 15]
+        # The medians are free of other spikes and of most of the noise, so they show a halo well.
+        lift = self.median[where] - np.median(around(self.median)[:, _RING], axis=1)
+        signs = np.zeros(self.excess.shape, np.int8)
+        signs[where] = sign * (size > height * scatter) * (sign * lift < halo * size)
+        return signs
+
+
+def _tracks(spikes: np.ndarray, longest: int) -> np.ndarray:
+    """The spikes that stand alone, or in a clump of four, or in a short and straight track."""
+    found = np.zeros(spikes.shape, bool)
+    for sign in (1, -1):
+        labels, count = scipy.ndimage.label(spikes == sign, _TOUCHING)
+        where = np.nonzero(labels)
+        own, lengths = labels[where] - 1, np.zeros(count, np.intp)
+        for along in where[:2]:
+            first, last = np.full(count, max(spikes.shape)), np.zeros(count, np.intp)
+            np.minimum.at(first, own, along)
+            np.maximum.at(last, own, along)
+            lengths = np.maximum(lengths, last - first + 1)
+        sizes = np.bincount(own, minlength=count)
+        found[where] = ((lengths <= longest) & (sizes <= 1.2 * lengths + 2))[own]
+    return found
