@@ -5,6 +5,7 @@ import gzip
 import io
 import tracemalloc
 import zipfile
+from contextlib import suppress
 from dataclasses import replace
 from itertools import cycle, product
 from pathlib import Path
@@ -151,8 +152,9 @@ def plausible_changes(archive):
     """Files with one array or one field of a schedule changed, in a way that no shape betrays."""
     mild = [np.zeros_like, np.negative, np.asfortranarray, lambda a: a * 1e-30]
     mild += [lambda a: a.astype(">f8"), lambda a: a.astype("f2")]
-    overflowing = [(name, lambda a: a.astype("f") * 1e30) for name in archive.arrays]
-    for name, change in [*overflowing, *zip(2 * sorted(archive.arrays), cycle(mild))]:
+    numeric = sorted(name for name, array in archive.arrays.items() if array.dtype.kind in "fiu")
+    overflowing = [(name, lambda a: a.astype("f") * 1e30) for name in numeric]
+    for name, change in [*overflowing, *zip(2 * numeric, cycle(mild))]:
         arrays = {**archive.arrays, name: change(archive.arrays[name])}
         yield name.split("/")[0], replace(archive, arrays=arrays)
     for preset, design in archive.meta.get("designs", {}).items():
@@ -179,6 +181,33 @@ def test_a_tampered_prior_restores_or_is_refused(scratch, saved, kind):
             assert np.isfinite(result).all()
     assert restored > 10
     assert refusals == {"the prior gave NaN or infinity: its weights are damaged"}
+
+
+def on_rows(model, rows):
+    """A result that takes the model's parameters through the kernels."""
+    for method in ("score_samples", "predict_proba", "transform", "log_density"):
+        if hasattr(model, method):
+            return getattr(model, method)(rows)
+    coreset = model.coreset() if isinstance(model, mx.CoresetStream) else model
+    return mx.GaussianMixture(max_iter=1).fit(coreset).means_
+
+
+@pytest.mark.parametrize(
+    "model",
+    [path for path in MODELS if "Prior" not in path.name and "Attention" not in path.name],
+    ids=lambda path: path.stem,
+)
+def test_a_tampered_model_of_tables_gives_finite_results_or_is_refused(scratch, model):
+    archive, rng, used = Archive.read(model), np.random.default_rng(0), 0
+    width = getattr(whole := mx.load(model), "n_features_in_", getattr(whole, "n_features", 1))
+    changed = [each for _, each in plausible_changes(archive)]
+    for each in [*changed, *(tampered(archive, rng) for _ in range(20))]:
+        each.write(scratch)
+        if (loaded := outcome(mx.load, scratch)) is not None:
+            with suppress(ValueError):
+                result, used = on_rows(loaded, rng.normal(size=(70, width))), used + 1
+                assert np.isfinite(result).all()
+    assert used > 2
 
 
 def zipped(members, compression=zipfile.ZIP_STORED):

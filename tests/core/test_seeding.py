@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from oracle import blobs
+from oracle import blobs, is_right
 from scipy.cluster.hierarchy import cut_tree, ward
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
 from mixtura._kernels.em.kmeans import merge
+from mixtura.core.em.m_step import MStep
 from mixtura.core.start.kmeans import PackedRows, nearest
 from mixtura.core.start.sample import Sample
 
@@ -73,3 +74,31 @@ def test_a_sample_keeps_the_weight_and_a_tiny_far_cluster():
     assert len(sample.points) < 10_000
     assert sample.weights.sum() == pytest.approx(len(X), rel=0.05)
     assert sample.weights[sample.points[:, 0] > 200].sum() == 5
+
+
+@pytest.mark.parametrize(
+    "centres",
+    [
+        # A far cluster hides the gap between the near ones, unless the wide gaps are closed.
+        [[0, 0], [8, 0], [1e4, 0]],
+        # Closing the gaps still leaves the noise too large, and only the clusters' widths do not.
+        np.outer([0, 6, 12], np.eye(6)[0]),
+    ],
+)
+def test_the_quick_start_needs_its_rescaled_runs(centres):
+    labels = np.arange(1200) % len(centres)
+    X = np.array(centres)[labels] + np.random.default_rng(0).normal(size=(1200, len(centres[0])))
+    rngs = [np.random.default_rng(seed) for seed in range(5)]
+    samples = [Sample(X, len(centres), None, rng) for rng in rngs]
+    assert all(is_right(each.start(MStep()).predict(X), labels, 0.97) for each in samples)
+    plain = [
+        each.mixture_of(each.around(each.clustered(1 / each.scale), False), MStep())
+        for each in samples
+    ]
+    assert not any(is_right(each.predict(X), labels, 0.97) for each in plain)
+
+
+def test_a_cluster_of_few_rows_starts_with_a_width():
+    X = np.r_[np.random.default_rng(0).normal(size=(200, 3)), [[50.0, 0, 0], [51, 0, 0]]]
+    start = Sample(X, 2, None, np.random.default_rng(0)).start(MStep(floor=1e-9))
+    assert np.linalg.eigvalsh(start.covariances).min() > 0.1

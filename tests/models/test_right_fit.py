@@ -12,6 +12,8 @@ from sklearn.metrics import adjusted_rand_score
 
 from mixtura import GaussianMixture, select_mixture
 from mixtura.core.em.acceleration import distance_to_go
+from mixtura.core.em.blurred import Blurred
+from mixtura.core.em.expectation import label_moments
 from mixtura.core.start import moves, search
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -141,6 +143,20 @@ def test_each_basis_of_the_race_wins_on_some_table(basis):
     bounds = np.array([fit.lower_bound for fit in raced])
     assert bounds[basis] > bounds.max() - 0.01
     assert bounds[basis] > bounds[:basis].max(initial=-np.inf) + 0.01
+
+
+def test_a_few_flat_rows_cannot_outbid_a_real_cluster_in_the_search():
+    X, labels = np.random.default_rng(0).normal(size=(600, 18)), np.arange(600) % 2
+    X[:, 0] += 6 * labels
+
+    def gain_of_the_clusters(step):
+        real, flat = (
+            step(label_moments(X, each, 2)) for each in (labels, 1 * (np.arange(600) < 15))
+        )
+        return step.expect(real, X, None).log_likelihood - step.expect(flat, X, None).log_likelihood
+
+    assert gain_of_the_clusters(Blurred(floor=1e-9, blur=np.zeros(18))) < 0
+    assert gain_of_the_clusters(Blurred(floor=1e-9, blur=np.zeros(18), rows=600)) > 0
 
 
 def test_acceleration_reaches_the_plain_optimum_in_far_fewer_steps(capsys):

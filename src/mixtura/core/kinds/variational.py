@@ -80,6 +80,7 @@ class Posterior(Extended):
         return {
             "weight_concentration": ((2, *each) if sticks else each, positive),
             "mean_precision": (each, positive),
+            "mean_precision_prior": ((), positive),
             "degrees_of_freedom": (() if shared else each, lambda n: n > self.n_features - 1),
         }
 
