@@ -60,6 +60,32 @@ def test_every_kind_of_noise_goes_with_a_blur(noise):
     assert result.mean() == pytest.approx(sharp.mean(), abs=0.004)
 
 
+@pytest.mark.parametrize("psf", [PSF, "disc:3"], ids=["streak", "disc"])
+@pytest.mark.parametrize("colour", [False, True])
+def test_clipped_lamps_do_not_ring(psf, colour):
+    blur, (down, across) = mx.Blur(psf), np.indices((80, 80))
+    scene = 0.2 + 0.3 * ndimage.gaussian_filter(photograph(80, 80, colour), 2, axes=(0, 1))
+    distance = np.minimum(np.hypot(down - 25, across - 30), np.hypot(down - 55, across - 50))
+    scene[distance <= 4] = 8
+    observed = np.minimum(with_noise(blur.apply(scene), 0.005), 1)
+    result, distance = mx.deblur(observed, blur, 0.005, preset="fast"), blur.crop(distance)
+    assert abs(result - blur.crop(scene))[distance > 8].max() < 0.05
+    assert result[distance < 3].min() >= 1
+
+
+@pytest.mark.parametrize("psf", [PSF, "gaussian:1.5"], ids=["streak", "gaussian"])
+@pytest.mark.parametrize("noise", [mx.GaussianNoise(10), mx.PoissonGaussianNoise()], ids=repr)
+def test_stars_keep_their_flux_and_do_not_ring(psf, noise):
+    blur, stars = mx.Blur(psf), np.zeros((120, 120))
+    stars[30::60, 30::60] = np.array([[50_000, 20_000], [5_000, 2_000]]) / blur.psf.max()
+    observed = noise.sample(blur.apply(100 + stars), 0)
+    result = mx.restore(observed, blur, preset="fast") - 100
+    assert result.min() > -10
+    fluxes = ndimage.uniform_filter(result, 13)[stars > 0] * 13**2
+    np.testing.assert_allclose(fluxes, stars[stars > 0], rtol=0.02)
+    assert result.max() > 3 * observed.max()
+
+
 def test_a_large_hole_is_filled_and_the_known_pixels_are_exact():
     clean, hole = photograph(96, 96), np.pad(np.ones((40, 40), bool), 28)
     result = mx.inpaint(np.where(hole, np.nan, clean), hole)

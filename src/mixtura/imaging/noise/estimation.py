@@ -5,6 +5,7 @@ Stripes and impulses are taken out first. What is left is fitted by likelihood, 
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +27,17 @@ _MOST_FRAMES = 16
 _LEAST_USABLE = 0.2
 # Channels whose sigmas are within this ratio are given the same one.
 _ALIKE = 1.1
+
+
+class Allowed(NamedTuple):
+    """What to look for, besides white noise. An operator can make a scene resemble either."""
+
+    correlated: bool
+    #: Impulses and stripes.
+    faults: bool
+
+
+ANYTHING = Allowed(correlated=True, faults=True)
 
 
 def estimate_noise(image: ArrayLike, *, channel_axis: int | None = -1) -> Noise:
@@ -62,22 +74,22 @@ def estimate_noise(image: ArrayLike, *, channel_axis: int | None = -1) -> Noise:
         return estimate_frames(frames[:: math.ceil(len(frames) / _MOST_FRAMES)])
 
 
-def estimate_frames(frames: Sequence[np.ndarray], allow_correlated: bool = True) -> Noise:
+def estimate_frames(frames: Sequence[np.ndarray], allowed: Allowed = ANYTHING) -> Noise:
     """The noise that some frames share. NaN marks what is missing."""
     values = np.sort(np.concatenate([sorted_sample(frame) for frame in frames]))
     if values.size == 0:
         raise ValueError("every pixel is missing")
     intensity = IntensityMap.fit(values, 0.0)
     if _is_by_channel(frames[0]):
-        return _by_channel(frames, allow_correlated)
+        return _by_channel(frames, allowed)
     if values.size > 64 and np.count_nonzero(np.diff(values)) < 2:
         return GaussianNoise(0.0)  # Blank, or black and white: dithering is not noise.
-    rows, columns = stripe_sigmas(frames, intensity.scale)
+    rows, columns = stripe_sigmas(frames, intensity.scale) if allowed.faults else (0, 0)
     if not (rows or columns):
-        return _unstriped(frames, values, allow_correlated)
+        return _unstriped(frames, values, allowed)
     frames = [without_stripes(frame, None, rows, columns) for frame in frames]
     values = np.sort(np.concatenate([sorted_sample(frame) for frame in frames]))
-    return StripedNoise(_unstriped(frames, values, allow_correlated), rows, columns)
+    return StripedNoise(_unstriped(frames, values, allowed), rows, columns)
 
 
 def _is_by_channel(frame: np.ndarray) -> bool:
@@ -89,19 +101,19 @@ def _is_by_channel(frame: np.ndarray) -> bool:
     return steps.size > 0 and differ_in_scale(frame, abs(steps).mean(axis=(0, 1)).filled(0))
 
 
-def _by_channel(frames: Sequence[np.ndarray], allow_correlated: bool) -> Noise:
+def _by_channel(frames: Sequence[np.ndarray], allowed: Allowed) -> Noise:
     noises = []
     for channel in range(frames[0].shape[2]):
         planes = [frame[..., channel] for frame in frames]
         is_seen = any(np.isfinite(plane).any() for plane in planes)
-        noises.append(estimate_frames(planes, allow_correlated) if is_seen else GaussianNoise(0.0))
+        noises.append(estimate_frames(planes, allowed) if is_seen else GaussianNoise(0.0))
     if not all(isinstance(noise, GaussianNoise) for noise in noises):
         return ChannelNoise(noises)
     sigmas = np.array([noise.sigma for noise in noises])
     return GaussianNoise(sigmas.mean() if sigmas.max() <= _ALIKE * sigmas.min() else sigmas)
 
 
-def _unstriped(frames: Sequence[np.ndarray], values: np.ndarray, allow_correlated: bool) -> Noise:
+def _unstriped(frames: Sequence[np.ndarray], values: np.ndarray, allowed: Allowed) -> Noise:
     """The noise of frames whose sorted sample is `values`."""
     intensity, steps = IntensityMap.fit(values, 0.0), np.diff(values)
     blocks = Blocks.cut(frames, intensity)
@@ -119,11 +131,11 @@ def _unstriped(frames: Sequence[np.ndarray], values: np.ndarray, allow_correlate
     if len(shown) < max(_LEAST_USABLE * len(blocks), FEWEST_BLOCKS) or shown.look_drawn():
         return GaussianNoise(0.0)
     shown = shown.where(~quiet_blocks(shown))
-    if share := impulse_share(shown.planes()):
+    if share := impulse_share(shown.planes()) if allowed.faults else 0.0:
         shown = shown.less(find_impulses(shown.planes(), share))
     floor, ceiling = intensity.forward(np.array([low, high]))
     if sources := Sources.of(shown, floor, ceiling, quantum / intensity.scale):
-        noise = likeliest_noise(sources, intensity, allow_correlated)
+        noise = likeliest_noise(sources, intensity, allowed.correlated)
         if _is_near_counts(noise, values, quantum):
             noise, low = PoissonGaussianNoise(quantum), -math.inf
         noise = clip_if_limited(noise, low, high)

@@ -10,6 +10,7 @@ from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.operators.sampling import Downsample
 from mixtura.imaging.priors.step import PriorStep
 from mixtura.imaging.solver.driver import Solver
+from mixtura.imaging.solver.highlights import Highlights
 from mixtura.imaging.solver.terms.noise import ImpulseTerm, NoiseTerm
 from mixtura.imaging.solver.terms.operator import OperatorTerm
 from mixtura.imaging.tiling import bounding_window
@@ -59,6 +60,12 @@ def _restore_together(
     if holed or not isinstance(operator, Identity):
         if impulses is not None:
             missing = impulses if missing is None else missing | impulses
+        if isinstance(operator, Blur) and (
+            found := Highlights.find(frame, missing, operator, noise)
+        ):
+            missing = found.hidden if missing is None else found.hidden | missing
+            rest = OperatorTerm(frame - found.light, missing, operator, noise, found.error)
+            return cast(found.added_to(solver.solve(rest, np.dtype(float))), dtype)
         return solver.solve(OperatorTerm(frame, missing, operator, noise), dtype)
     if missing is not None:
         window, frame = bounding_window(missing, _CONTEXT), frame.copy()

@@ -12,9 +12,11 @@ from mixtura._progress import Progress, silent
 from mixtura.imaging.channels import as_grey
 from mixtura.imaging.intensity import clipping_limits, sample_grid, sorted_sample
 from mixtura.imaging.layout import Layout, checked_image
-from mixtura.imaging.noise.estimation import estimate_frames
+from mixtura.imaging.noise.estimation import ANYTHING, Allowed, estimate_frames
+from mixtura.imaging.noise.impulses import median_of_nine
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise, clip_if_limited
 from mixtura.imaging.operators.base import Composition, Identity, Operator
+from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.operators.sampling import Bayer, Mask
 from mixtura.imaging.priors.passes import Prior
 from mixtura.imaging.priors.step import open_prior
@@ -156,6 +158,16 @@ def missing_values(frame: np.ndarray, masks: list[Mask]) -> np.ndarray | None:
     return missing
 
 
+def _distinguishable(operator: Operator) -> Allowed:
+    """A blurred texture looks like correlated noise, and a streaked star like a cosmic ray."""
+    if isinstance(operator, Identity):
+        return ANYTHING
+    if not isinstance(operator, Blur):
+        return Allowed(correlated=False, faults=False)
+    psf = np.pad(np.atleast_3d(operator.psf).mean(axis=2), 1)
+    return Allowed(correlated=False, faults=bool(np.minimum(median_of_nine(psf), psf).sum() > 0.75))
+
+
 def frame_noise(
     frame: np.ndarray, missing: np.ndarray | None, operator: Operator, noise: NoiseLike
 ) -> Noise:
@@ -170,8 +182,7 @@ def frame_noise(
         known = frame if missing is None else np.where(missing, np.nan, frame)
         mosaic = isinstance(operator._factors()[0], Bayer) and min(frame.shape) > 1
         parts = [known[i::2, j::2] for i, j in np.ndindex(2, 2)] if mosaic else [known]
-        # A blurred texture looks just like correlated noise.
-        return estimate_frames(parts, allow_correlated=isinstance(operator, Identity))
+        return estimate_frames(parts, _distinguishable(operator))
     gaussian = GaussianNoise(noise)
     gaussian._aligned(frame.shape)
     largest = float(np.max(gaussian.sigma))

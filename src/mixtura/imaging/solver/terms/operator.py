@@ -57,12 +57,19 @@ SCHEDULES = {
 class OperatorTerm(DataTerm):
     """Weighted least squares, with the noise taken as white and Gaussian about each guess.
 
-    `missing` has the shape of `observed`, and its values get no weight.
+    `missing` has the shape of `observed`, and its values get no weight. `error` is a further
+    standard deviation of each value.
     """
 
     def __init__(
-        self, observed: np.ndarray, missing: np.ndarray | None, operator: Operator, noise: Noise
+        self,
+        observed: np.ndarray,
+        missing: np.ndarray | None,
+        operator: Operator,
+        noise: Noise,
+        error: np.ndarray | None = None,
     ) -> None:
+        self.error = error
         self.raw, self.missing, self.operator, self.noise = observed, missing, operator, noise
         self.flat, self.gain = self._responses()
         self.intensity = self._provisional_map()
@@ -118,6 +125,8 @@ class OperatorTerm(DataTerm):
         variance = noise._white_variance(clean)
         typical = float(np.median(variance) or np.mean(variance))
         weights = None
+        if self.error is not None:
+            variance = variance + self.error**2
         if typical and variance.ndim:
             weights = (1 / np.maximum(variance / typical, 1 / _HEAVIEST_WEIGHT)).astype(np.float32)
         if self.missing is not None:
