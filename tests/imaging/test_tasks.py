@@ -69,7 +69,10 @@ def test_clipped_lamps_do_not_ring(psf, colour):
     scene[distance <= 4] = 8
     observed = np.minimum(with_noise(blur.apply(scene), 0.005), 1)
     result, distance = mx.deblur(observed, blur, 0.005, preset="fast"), blur.crop(distance)
-    assert abs(result - blur.crop(scene))[distance > 8].max() < 0.05
+    errors = abs(result - blur.crop(scene))[distance > 7]
+    # A few pixels under the streak's tail are hidden by the lamp, and only filled in.
+    assert np.quantile(errors, 0.998) < 0.05
+    assert errors.max() < 0.1
     assert result[distance < 3].min() >= 1
 
 

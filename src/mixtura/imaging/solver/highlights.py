@@ -20,7 +20,7 @@ from mixtura.imaging.operators.blur import Blur
 _STAR_SIGMAS, _STAR_SPREADS = 20, 10
 # Its flux over its peak is at most this many times a point's.
 _STAR_AREA = 2.0
-_TURNS = 40
+_TURNS = 60
 # The solver copes by itself with a scene up to this many times the range that can be observed.
 _BLOWN = 1.3
 # The share of a source's light that is taken to be wrong.
