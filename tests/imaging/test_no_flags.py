@@ -100,6 +100,16 @@ def test_a_few_photons_are_restored(mean):
     assert np.std(result - rates) < 0.8 * rates.std()
 
 
+@pytest.mark.parametrize(("photons", "gain"), [(20, 7), (60, 2)])
+def test_bright_cells_on_a_dark_ground_have_photon_noise(photons, gain):
+    rng = np.random.default_rng(photons)
+    blobs = ndimage.gaussian_filter(rng.normal(size=(192, 192)), 10)
+    rates = 1 + photons * ndimage.gaussian_filter(0.5 * (blobs > 0.6 * blobs.std()), 1.5)
+    # A photomultiplier gives each photon its own gain.
+    image = to_bytes(with_noise(gain * rng.gamma(4 * rng.poisson(rates) + 1e-9, 0.25), 2) / 255)
+    assert psnr(fast(image), gain * rates) > psnr(image, gain * rates) + 6
+
+
 def test_noise_whose_variance_is_near_the_brightness_is_not_taken_for_counts():
     noisy = to_bytes(with_noise(np.pad(0.3 + 0.3 * GREY, 1), 10 / 255))
     assert mx.estimate_noise(noisy).sigma == pytest.approx(10, rel=0.05)

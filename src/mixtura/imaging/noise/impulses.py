@@ -23,6 +23,7 @@ _NO_HALO, _FAINT_HALO, _STAR = 0.1, 0.25, 0.5
 _LEAST_COUNT, _LEAST_SHARE, _MOSTLY, _DENSE = 6, 4e-5, 0.8, 0.008
 # A longer track is a line in the scene.
 _LONGEST_TRACK = 24
+_BEYOND = 1.5
 _HUGE = 1e30
 _RING = np.pad(np.zeros((3, 3), bool), 1, constant_values=True)
 _TOUCHING = np.pad(np.ones((3, 3, 1), bool), ((0, 0), (0, 0), (1, 1)))
@@ -67,8 +68,18 @@ def without_impulses(
 def find_impulses(planes: np.ndarray, share: float) -> np.ndarray:
     """Where (H, W, planes) that have this `share` of impulses are likely to have one."""
     # The rarer they are, the further a value must stand out before it is more than noise.
-    signs = _Spikes(planes).above(math.sqrt(2 * math.log(2 / share)), _FAINT_HALO)
-    return _tracks(signs, _LONGEST_TRACK)
+    spikes = _Spikes(planes)
+    signs = spikes.above(math.sqrt(2 * math.log(2 / share)), _FAINT_HALO)
+    found = _tracks(signs, _LONGEST_TRACK)
+    if share < _DENSE / 4:
+        return found
+    # Where most have one value, as salt and pepper do, that tells them from the scene's own points.
+    for sign in (1, -1):
+        values, counts = np.unique(planes[found & (signs == sign)], return_counts=True)
+        if counts.size and 2 * counts.max() > max(counts.sum(), _LEAST_COUNT):
+            found &= (signs != sign) | (sign * spikes.excess > _BEYOND / 2)
+            found |= (planes == values[counts.argmax()]) & (sign * spikes.excess > spikes.typical)
+    return found
 
 
 def impulse_share(blocks: np.ndarray) -> float:
@@ -93,8 +104,8 @@ def impulse_share(blocks: np.ndarray) -> float:
         # So many are either print, whose strokes hang together, or salt and pepper.
         proof = 2 * np.count_nonzero(tall & _tracks(np.sign(spikes.excess) * faint, 1))
     else:
-        # A point with nothing else in its block counts for more, as few scenes have those.
-        lonely = plain & (np.count_nonzero(faint, axis=(0, 1)) <= 2)
+        # Few scenes have a spike alone in its block, or far above their range, so those count more.
+        lonely = plain & ((np.count_nonzero(faint, axis=(0, 1)) <= 2) | (blocks > _BEYOND))
         proof = np.count_nonzero(plain) + 2 * np.count_nonzero(lonely)
     return share if proof >= max(2 * least, _MOSTLY * suspects) else 0.0
 

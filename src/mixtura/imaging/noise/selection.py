@@ -15,11 +15,12 @@ from mixtura.imaging.noise.likelihood import Fit, Sample, Variance, fit
 # Evidence is in nats a large block. This much is added if every block shows the noise bare.
 _BARE = 10
 # What each form must gain over even white noise.
-_PHOTON, _UNEVEN, _COLOURED = 1.0, 3.0, 2.5
+_PHOTON, _UNEVEN, _COLOURED = 0.7, 3.0, 2.5
+_PHOTON_IN_ALL = 250
 # What a coloured noise must gain besides: for a sigma of the whole range, and for being steep.
 _RISK, _MOST_RISK, _STEEP = 40, 4.5, 8
-# In squared levels, the variance that rounding and compression blur: in large blocks, and strips.
-_RESOLUTIONS = 0.1, 1.0
+# In squared levels, the variance that rounding and compression blur.
+_BLURRED_IN_BLOCKS, _BLURRED_IN_STRIPS = 0.1, 1.0
 _EDGES = np.s_[:2], np.s_[-2:]
 _QUIETER = 25
 _FINEST = 1e-12
@@ -30,6 +31,9 @@ class Sources:
     """Independent sources of noise: a sample of large blocks of each, and mostly one of strips."""
 
     samples: list[list[Sample]]
+    #: The same, with each strip at its block's brightness. At its own, a free curve would explain
+    #: the gaps between lines of print.
+    coarsely: list[list[Sample]]
     #: Column i is the colour of source i. None where the channels are the sources.
     mixing: np.ndarray | None
     #: What brightness 0 and 1 stand for.
@@ -40,23 +44,32 @@ class Sources:
         """None if too few blocks are clear of clipping at `low` and `high`."""
         # A strip is too small to tell how much of its noise was cut off.
         whole = blocks.where(blocks.clipped(low, high).max(axis=1) < 0.25)
-        large, small = blocks.evened(low, high), whole.strips().evened(low, high)
+        strips = whole.strips()
+        alone = Blocks(strips.pixels, strips.pixels.mean(axis=(2, 3)))
+        large, *small = (part.evened(low, high) for part in (blocks, alone, strips))
         if len(large[0]) < FEWEST_BLOCKS:
             return None
         mixing = _opponent_colours(large[0])
         unmixing = np.eye(large[0].shape[1]) if mixing is None else mixing.T
         means = large[1] @ unmixing.T**2
         brightness = IntensityMap(float(means.min()), float(np.ptp(means)) or 1.0)
-        samples: list[list[Sample]] = [[] for _ in unmixing]
-        for (pixels, means), share in zip((large, small), _RESOLUTIONS, strict=True):
+
+        def sampled(pixels: np.ndarray, means: np.ndarray, blurred: float) -> list[list[Sample]]:
             if len(pixels) < FEWEST_BLOCKS:
-                continue
-            shape, resolution = pixels.shape[2:], share * quantum**2 + _FINEST
-            for own, colour in zip(samples, unmixing.astype(np.float32), strict=True):
+                return [[] for _ in unmixing]
+            shape, resolution, samples = pixels.shape[2:], blurred * quantum**2 + _FINEST, []
+            for colour in unmixing.astype(np.float32):
                 energies = Bands.of(shape).energies(np.einsum("c,ncij->nij", colour, pixels))
                 levels = brightness.forward(means @ colour**2).clip(0, 1)
-                own.append(Sample(energies, levels, shape, resolution))
-        return cls(samples, mixing, brightness)
+                samples.append([Sample(energies, levels, shape, resolution)])
+            return samples
+
+        first = sampled(large[0], large[1], _BLURRED_IN_BLOCKS)
+        fine, coarse = (
+            [a + b for a, b in zip(first, sampled(*part, _BLURRED_IN_STRIPS), strict=True)]
+            for part in small
+        )
+        return cls(fine, coarse, mixing, brightness)
 
     @property
     def bright(self) -> int:
@@ -124,7 +137,9 @@ def likeliest_noise(sources: Sources, intensity: IntensityMap, allow_coloured: b
         (sources.evidence([even]), GaussianNoise(scale * math.sqrt(_level(even)))),
     ]
     if line := _photon_noise(photon.variance, sources.brightness, intensity):
-        found.append((sources.evidence([photon]) - _PHOTON, line))
+        # In a small picture, one textured patch could make the line.
+        price = _PHOTON + _PHOTON_IN_ALL / pooled[0].count
+        found.append((sources.evidence([photon]) - price, line))
     if len(samples) > 1 and (allow_coloured or sources.mixing is None):
         uneven = [fit(own, start) for own, start in zip(samples, starts, strict=True)]
         noise: Noise = GaussianNoise(scale * np.sqrt([_level(own) for own in uneven]))
@@ -133,8 +148,10 @@ def likeliest_noise(sources: Sources, intensity: IntensityMap, allow_coloured: b
         found.append((sources.evidence(uneven) - _UNEVEN, noise))
     if allow_coloured:
         # Cameras smooth colour far more than brightness, so its spectrum may well be steep.
-        coloured = [_cautious_fit(own) for own in samples[: sources.bright]]
-        coloured += [fit(own, _coloured_start(own[0])) for own in samples[sources.bright :]]
+        coloured = [_cautious_fit(own) for own in sources.coarsely[: sources.bright]]
+        coloured += [
+            fit(own, _coloured_start(own[0])) for own in sources.coarsely[sources.bright :]
+        ]
         # It has a curve too, and would otherwise take photon noise with a little texture on top.
         price = max(sources.evidence([photon]) - sources.evidence([even]), 0) / 3
         price += _COLOURED + min(max(map(_risk, coloured)), _MOST_RISK)
