@@ -4,15 +4,15 @@ from .attention.captioner import AttentionCaptioner as AttentionCaptioner
 from .attention.classifier import AttentionClassifier as AttentionClassifier
 from .core.coreset.value import Coreset as Coreset
 from .core.mixture import Mixture as Mixture
+from .imaging.noise.clipped import ClippedNoise as ClippedNoise
 from .imaging.noise.compound import ChannelNoise as ChannelNoise
 from .imaging.noise.compound import ImpulseNoise as ImpulseNoise
 from .imaging.noise.compound import StripedNoise as StripedNoise
 from .imaging.noise.estimation import estimate_noise as estimate_noise
-from .imaging.noise.kinds import ClippedNoise as ClippedNoise
 from .imaging.noise.kinds import CorrelatedNoise as CorrelatedNoise
 from .imaging.noise.kinds import GaussianNoise as GaussianNoise
 from .imaging.noise.kinds import Noise as Noise
-from .imaging.noise.kinds import PoissonGaussianNoise as PoissonGaussianNoise
+from .imaging.noise.photons import PoissonGaussianNoise as PoissonGaussianNoise
 from .imaging.operators.base import Operator as Operator
 from .imaging.operators.base import check_adjoint as check_adjoint
 from .imaging.operators.blur import Blur as Blur

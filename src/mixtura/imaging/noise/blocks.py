@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from mixtura.imaging.intensity import WILDEST, IntensityMap
 from mixtura.imaging.interpolation import smooth
-from mixtura.imaging.noise.kinds import clipped_moments
+from mixtura.imaging.noise.clipped import clipped_moments
 
 #: Large blocks show a noise's spectrum. Strips fit along edges, and between lines of print.
 SIDE = 16

@@ -16,9 +16,11 @@ from mixtura.imaging.intensity import IntensityMap, clipping_limits, sorted_samp
 from mixtura.imaging.layout import Layout, checked_image
 from mixtura.imaging.noise.bands import Bands
 from mixtura.imaging.noise.blocks import FEWEST_BLOCKS, LARGE, SIDE, Blocks
+from mixtura.imaging.noise.clipped import clip_if_limited
 from mixtura.imaging.noise.compound import ChannelNoise, ImpulseNoise, StripedNoise
 from mixtura.imaging.noise.impulses import find_impulses, impulse_share
-from mixtura.imaging.noise.kinds import GaussianNoise, Noise, PoissonGaussianNoise, clip_if_limited
+from mixtura.imaging.noise.kinds import GaussianNoise, Noise
+from mixtura.imaging.noise.photons import PoissonGaussianNoise
 from mixtura.imaging.noise.selection import Sources, likeliest_noise, quiet_blocks
 from mixtura.imaging.noise.stripes import stripe_sigmas, without_stripes
 

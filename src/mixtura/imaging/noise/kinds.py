@@ -1,9 +1,8 @@
-"""Kinds of noise. Each one simulates itself, and tells the solver how far to trust a pixel."""
+"""`Noise`, and the Gaussian kinds, white and correlated, to which the solver reduces the rest."""
 
-import functools
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +12,6 @@ from numpy.typing import ArrayLike
 from mixtura._checks import Seed, generator
 from mixtura.imaging.interpolation import smooth
 
-_ROOT_TWO_PI = math.sqrt(2 * math.pi)
 # Channels whose sigmas are within this ratio count as equally noisy.
 _ALIKE = 1.15
 
@@ -103,7 +101,7 @@ class Noise(ABC):
         return None
 
 
-def _deviation(value: ArrayLike) -> float | np.ndarray:
+def checked_sigma(value: ArrayLike) -> float | np.ndarray:
     """A float, or a read-only array, of finite values that are not negative."""
     array = np.array(value)
     if array.dtype.kind not in "uif" or array.size == 0:
@@ -137,7 +135,7 @@ class GaussianNoise(Noise):
     _is_steady = True
 
     def __init__(self, sigma: ArrayLike) -> None:
-        object.__setattr__(self, "sigma", _deviation(sigma))
+        object.__setattr__(self, "sigma", checked_sigma(sigma))
 
     def __repr__(self) -> str:
         if np.ndim(self.sigma) > 1:
@@ -181,73 +179,6 @@ class GaussianNoise(Noise):
         return CorrelatedNoise(math.sqrt(np.mean(sigma**2)), sigma.reshape(1, 1, -1))
 
 
-@dataclass(frozen=True, repr=False)
-class PoissonGaussianNoise(Noise):
-    """Photon noise, plus a sensor's read noise: the variance is ``gain (x - offset) + sigma^2``.
-
-    Parameters
-    ----------
-    gain : float
-        The value of one photon. It is 1 for an image of counts.
-    sigma : float
-        The standard deviation of the read noise.
-    offset : float
-        The value of black.
-
-    Examples
-    --------
-    >>> import numpy as np, mixtura as mx
-    >>> mx.PoissonGaussianNoise(gain=2, sigma=3).variance(np.array([0.0, 10.0]))
-    array([ 9., 29.])
-    """
-
-    gain: float = 1.0
-    sigma: float = 0.0
-    offset: float = 0.0
-
-    def __post_init__(self) -> None:
-        for name in ("gain", "sigma", "offset"):
-            object.__setattr__(self, name, float(getattr(self, name)))
-        _deviation(self.sigma)
-        if not (0 < self.gain < math.inf and math.isfinite(self.offset)):
-            raise ValueError("gain must be positive, and gain and offset finite")
-
-    def __repr__(self) -> str:
-        offset = f", offset={self.offset:.6g}" if self.offset else ""
-        return f"PoissonGaussianNoise(gain={self.gain:.4g}, sigma={self.sigma:.4g}{offset})"
-
-    def sample(self, clean: ArrayLike, random_state: Seed = None) -> np.ndarray:
-        """Return `clean` with this noise on it, as float64."""
-        rng = generator(random_state)
-        counts = rng.poisson(self._photons(np.asarray(clean)))
-        return self.offset + self.gain * counts + self.sigma * rng.standard_normal(np.shape(counts))
-
-    def variance(self, clean: np.ndarray) -> np.ndarray:
-        """Return the variance at each value of `clean`."""
-        return self.gain**2 * self._photons(clean) + self.sigma**2
-
-    def _photons(self, values: np.ndarray) -> np.ndarray:
-        return np.maximum(np.subtract(values, self.offset, dtype=np.float64) / self.gain, 0)
-
-    def _built_in(self, frame: np.ndarray) -> Noise:
-        return self
-
-    def _stabilised(self) -> Noise:
-        return GaussianNoise(1.0)
-
-    def _stabilise(self, observed: np.ndarray) -> np.ndarray:
-        """The generalised Anscombe transform, after which the noise has about unit variance."""
-        counts = np.subtract(observed, self.offset, dtype=np.float64) / self.gain
-        return 2 * np.sqrt(np.maximum(counts + (0.375 + (self.sigma / self.gain) ** 2), 0))
-
-    def _destabilise(self, denoised: np.ndarray) -> np.ndarray:
-        """Its unbiased inverse, in the closed form of Mäkitalo and Foi (2011, 2013)."""
-        root = math.sqrt(1.5)
-        r = 1 / np.maximum(denoised, root)
-        counts = 0.25 / r**2 - 0.125 + r * (0.25 * root + r * (0.625 * root * r - 1.375))
-        return self.offset + self.gain * (counts - (self.sigma / self.gain) ** 2)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class CorrelatedNoise(Noise):
     """Gaussian noise that neighbouring pixels share, as in a camera's processed pictures.
@@ -283,7 +214,7 @@ class CorrelatedNoise(Noise):
             raise ValueError("the kernel must be a finite 2-D or 3-D array that is not all zero")
         kernel /= np.sqrt(np.mean(np.sum(kernel**2, axis=(0, 1))))
         kernel.flags.writeable = False
-        object.__setattr__(self, "sigma", _deviation(float(self.sigma)))
+        object.__setattr__(self, "sigma", checked_sigma(float(self.sigma)))
         object.__setattr__(self, "kernel", kernel)
         if self.mixing is not None:
             mixing = np.array(self.mixing, np.float64, ndmin=2)
@@ -355,115 +286,3 @@ class CorrelatedNoise(Noise):
         kernel = np.fft.fftshift(np.fft.ifft2(np.sqrt(power)).real)
         sigma = float(np.linalg.norm(kernel))
         return CorrelatedNoise(sigma, kernel) if sigma else GaussianNoise(0)
-
-
-@dataclass(frozen=True, eq=False)
-class ClippedNoise(Noise):
-    """Another noise, cut off at black or at white. Ignoring that would grey the shadows.
-
-    Parameters
-    ----------
-    noise : Noise
-    low, high : float
-        Where values are cut off. The clean image is taken to lie between them.
-
-    Examples
-    --------
-    >>> import numpy as np, mixtura as mx
-    >>> float(mx.ClippedNoise(mx.GaussianNoise(9), low=0).sample(np.ones((8, 8)), 0).min())
-    0.0
-    """
-
-    noise: Noise
-    low: float = -math.inf
-    high: float = math.inf
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.noise, Noise) or isinstance(self.noise, ClippedNoise):
-            raise ValueError(f"noise must be a Noise that is not yet clipped, not {self.noise!r}")
-        if not self.low < self.high:
-            raise ValueError(f"low must be below high, and they are {self.low} and {self.high}")
-
-    def __repr__(self) -> str:
-        limits = {"low": self.low, "high": self.high}
-        listed = "".join(f", {key}={at:.6g}" for key, at in limits.items() if math.isfinite(at))
-        return f"ClippedNoise({self.noise!r}{listed})"
-
-    @property
-    def sigma(self) -> float | np.ndarray:
-        """The standard deviation before clipping."""
-        return self.noise.sigma
-
-    def sample(self, clean: ArrayLike, random_state: Seed = None) -> np.ndarray:
-        """Return `clean` with this noise on it, as float64."""
-        return np.clip(self.noise.sample(clean, random_state), self.low, self.high)
-
-    def variance(self, clean: np.ndarray) -> np.ndarray | float:
-        """Return the variance before clipping."""
-        return self.noise.variance(clean)
-
-    def _part(self, shape: tuple[int, ...], index: Index) -> "ClippedNoise":
-        return replace(self, noise=self.noise._part(shape, index))
-
-    def _unclipped(self) -> Noise:
-        return self.noise._unclipped()
-
-    def _is_by_channel(self) -> bool:
-        return self.noise._is_by_channel()
-
-    def _mended(self, frame: np.ndarray, missing: np.ndarray | None) -> Mended:
-        frame, impulses, noise = self.noise._mended(frame, missing)
-        return frame, impulses, replace(self, noise=noise._unclipped())
-
-    def _built_in(self, frame: np.ndarray) -> Noise:
-        return replace(self, noise=self.noise._built_in(frame))
-
-    def _limits(self) -> list[tuple[float, int]]:
-        """Each finite limit, with the direction that leads from it into the range."""
-        return [(at, sign) for at, sign in ((self.low, 1), (self.high, -1)) if math.isfinite(at)]
-
-    def _destabilise(self, denoised: np.ndarray) -> np.ndarray:
-        """Also undo the shift of the mean that clipping causes near a limit."""
-        mean, table = self.noise._destabilise(denoised), clipped_moments()
-        sigma = np.broadcast_to(np.sqrt(self.variance(mean)), mean.shape)
-        clean = mean.copy()
-        for limit, sign in self._limits():
-            inside = sign * (mean - limit)
-            near = (inside < 3 * sigma) & (sigma > 0)
-            unit = sigma[near]
-            shift = np.interp(inside[near] / unit, table.mean, table.clean - table.mean)
-            clean[near] += sign * unit * shift
-        return np.clip(clean, self.low, self.high, out=clean)
-
-    def _completed(self, observed: np.ndarray, clean: np.ndarray) -> np.ndarray:
-        sigma = np.broadcast_to(np.sqrt(self.variance(clean)), clean.shape)
-        completed = observed.astype(np.float64)
-        for limit, sign in self._limits():
-            cut = (sign * (completed - limit) <= 0) & (sigma > 0)
-            inside = sign * (clean[cut] - limit) / sigma[cut]
-            hazard = 2 / _ROOT_TWO_PI / scipy.special.erfcx(inside / math.sqrt(2))
-            completed[cut] = clean[cut] - sign * sigma[cut] * hazard
-        return completed
-
-
-def clip_if_limited(noise: Noise, low: float, high: float) -> Noise:
-    """`noise`, clipped if either limit is finite."""
-    return ClippedNoise(noise, low, high) if math.isfinite(low) or math.isfinite(high) else noise
-
-
-@dataclass(frozen=True)
-class _ClippedMoments:
-    clean: np.ndarray
-    mean: np.ndarray
-    variance: np.ndarray
-    #: Of the values that are not cut off.
-    share: np.ndarray
-
-
-@functools.cache
-def clipped_moments() -> _ClippedMoments:
-    """A table of the mean and variance of ``max(clean + N(0, 1), 0)``."""
-    clean = np.linspace(-3, 5, 161)
-    above = np.array([math.erfc(-value / math.sqrt(2)) / 2 for value in clean])
-    mean = clean * above + np.exp(-0.5 * clean**2) / _ROOT_TWO_PI
-    return _ClippedMoments(clean, mean, clean * mean + above - mean**2, above)

@@ -9,8 +9,9 @@ from mixtura.imaging.cosine import cosine_basis
 from mixtura.imaging.intensity import IntensityMap
 from mixtura.imaging.noise.bands import KNOTS, Bands, kernel_of
 from mixtura.imaging.noise.blocks import FEWEST_BLOCKS, Blocks
-from mixtura.imaging.noise.kinds import CorrelatedNoise, GaussianNoise, Noise, PoissonGaussianNoise
+from mixtura.imaging.noise.kinds import CorrelatedNoise, GaussianNoise, Noise
 from mixtura.imaging.noise.likelihood import Fit, Sample, Variance, fit
+from mixtura.imaging.noise.photons import PoissonGaussianNoise
 
 # Evidence is in nats a large block. This much is added if every block shows the noise bare.
 _BARE = 10
@@ -147,11 +148,7 @@ def likeliest_noise(sources: Sources, intensity: IntensityMap, allow_coloured: b
             noise = _coloured_noise(uneven, sources, scale)
         found.append((sources.evidence(uneven) - _UNEVEN, noise))
     if allow_coloured:
-        # Cameras smooth colour far more than brightness, so its spectrum may well be steep.
-        coloured = [_cautious_fit(own) for own in sources.coarsely[: sources.bright]]
-        coloured += [
-            fit(own, _coloured_start(own[0])) for own in sources.coarsely[sources.bright :]
-        ]
+        coloured = _coloured_fits(sources)
         # It has a curve too, and would otherwise take photon noise with a little texture on top.
         price = max(sources.evidence([photon]) - sources.evidence([even]), 0) / 3
         price += _COLOURED + min(max(map(_risk, coloured)), _MOST_RISK)
@@ -159,6 +156,12 @@ def likeliest_noise(sources: Sources, intensity: IntensityMap, allow_coloured: b
             (sources.evidence(coloured) - price, _coloured_noise(coloured, sources, scale))
         )
     return max(found, key=lambda pair: pair[0])[1]
+
+
+def _coloured_fits(sources: Sources) -> list[Fit]:
+    # Cameras smooth colour far more than brightness, so its spectrum may well be steep.
+    bright, colours = sources.coarsely[: sources.bright], sources.coarsely[sources.bright :]
+    return [*map(_cautious_fit, bright), *(fit(own, _coloured_start(own[0])) for own in colours)]
 
 
 def _risk(coloured: Fit) -> float:

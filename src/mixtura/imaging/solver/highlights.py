@@ -13,7 +13,8 @@ import scipy
 
 from mixtura.imaging.intensity import sorted_sample
 from mixtura.imaging.interpolation import fill_holes
-from mixtura.imaging.noise.kinds import ClippedNoise, Noise
+from mixtura.imaging.noise.clipped import ClippedNoise
+from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.operators.blur import Blur
 
 # A star's peak is this many sigmas high, and this many times the picture's interquartile range.

@@ -12,9 +12,10 @@ from mixtura._progress import Progress, silent
 from mixtura.imaging.channels import as_grey
 from mixtura.imaging.intensity import clipping_limits, sample_grid, sorted_sample
 from mixtura.imaging.layout import Layout, checked_image
+from mixtura.imaging.noise.clipped import clip_if_limited
 from mixtura.imaging.noise.estimation import ANYTHING, Allowed, estimate_frames
 from mixtura.imaging.noise.impulses import median_of_nine
-from mixtura.imaging.noise.kinds import GaussianNoise, Noise, clip_if_limited
+from mixtura.imaging.noise.kinds import GaussianNoise, Noise
 from mixtura.imaging.operators.base import Composition, Identity, Operator
 from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.operators.sampling import Bayer, Mask
