@@ -1,10 +1,12 @@
 """Deblurring, inpainting, upscaling, demosaicing, and operators composed or of one's own."""
 
+import io
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from photographs import photograph, psnr, to_bytes, with_noise
+from photographs import as_jpeg, photograph, psnr, to_bytes, with_noise
 from PIL import Image
 from scipy import ndimage
 
@@ -12,6 +14,7 @@ import mixtura as mx
 from mixtura.imaging import tiling
 from mixtura.imaging.interpolation import fill_holes
 from mixtura.imaging.priors import step as prior_step
+from mixtura.imaging.solver.border import inside_border
 
 CLEAN = photograph()
 COLOUR = photograph(colour=True)
@@ -36,6 +39,30 @@ def test_a_crop_is_deblurred_without_ringing_from_its_borders(colour, sigma):
     assert psnr(result, sharp) > psnr(blurred, sharp) + 8
     border = np.pad(np.zeros((58, 58), bool), 3, constant_values=True)
     assert psnr(result[border], sharp[border]) > psnr(blurred[border], sharp[border]) + 3
+
+
+@pytest.mark.parametrize(
+    ("widths", "value", "quality"),
+    [(((3, 3), (3, 3)), 0, None), (((0, 21), (0, 0)), 255, None), (((0, 0), (13, 11)), 0, 95)],
+)
+def test_a_border_around_a_blurred_picture_does_no_harm(widths, value, quality):
+    blur, scene = mx.Blur.motion(7, 30), 0.2 + 0.6 * photograph(80, 80)
+    picture = to_bytes(with_noise(blur.apply(scene), 0.01))
+    framed = np.pad(picture, widths, constant_values=value)
+    if quality:
+        framed = np.asarray(Image.open(io.BytesIO(as_jpeg(framed / 255, quality=quality))))
+    inside = np.pad(np.ones(picture.shape, bool), widths)
+    result = mx.deblur(framed, blur, 2.6, preset="fast")
+    alone = mx.deblur(framed[inside].reshape(picture.shape), blur, 2.6, preset="fast")
+    np.testing.assert_array_equal(result[~inside], framed[~inside])
+    assert psnr(result[inside], alone.ravel(), 255) > 50
+
+
+@pytest.mark.parametrize("sigma", [0, 0.01])
+def test_a_flat_sky_is_not_a_border(sigma):
+    scene = np.vstack([np.full((20, 64), 0.9), 0.5 * photograph()])
+    blurred = with_noise(mx.Blur.disc(1.5 if sigma == 0 else 0.6).apply(scene), sigma)
+    assert inside_border(blurred, None, mx.GaussianNoise(sigma)) is None
 
 
 def test_a_blur_without_noise_is_undone_too():

@@ -1,19 +1,22 @@
 """Restoring one frame: which data terms its operator, its noise and its holes call for."""
 
+
 import numpy as np
 
 from mixtura.imaging.channels import Redundancy, differ_in_scale
+from mixtura.imaging.interpolation import fill_holes
 from mixtura.imaging.layout import cast
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise
 from mixtura.imaging.operators.base import Identity, Operator
 from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.operators.sampling import Downsample
 from mixtura.imaging.priors.step import PriorStep
+from mixtura.imaging.solver.border import inside_border
 from mixtura.imaging.solver.driver import Solver
 from mixtura.imaging.solver.highlights import Highlights
 from mixtura.imaging.solver.terms.noise import ImpulseTerm, NoiseTerm
 from mixtura.imaging.solver.terms.operator import OperatorTerm
-from mixtura.imaging.tiling import bounding_window
+from mixtura.imaging.tiling import Window, bounding_window
 
 # While the known pixels lack up to this share of their neighbours, it is better to fill the holes
 # first and then denoise. How large the holes are does not matter.
@@ -32,12 +35,32 @@ def restore_frame(
         holes = missing[index] if missing is not None and missing[index].any() else None
         return restore_frame(frame[index], holes, operator, noise._part(frame.shape, index), solver)
 
+    if isinstance(operator, Blur) and (window := inside_border(frame, missing, noise)):
+        return _restore_inside(window, frame, missing, operator, noise, solver)
     if frame.ndim == 3 and _takes_planes(operator, noise, solver):
         if found := Redundancy.find(frame, missing):
             return found.rebuilt(plane)
         if _has_own_scales(frame, missing, noise):
             return np.dstack([plane(channel) for channel in range(frame.shape[2])])
     return _restore_together(frame, missing, operator, noise, solver)
+
+
+def _restore_inside(
+    window: Window,
+    frame: np.ndarray,
+    missing: np.ndarray | None,
+    blur: Blur,
+    noise: Noise,
+    solver: Solver,
+) -> np.ndarray:
+    """Deblur the picture in `window`, and keep the border around it as it is."""
+    holes = missing[window] if missing is not None and missing[window].any() else None
+    picture = restore_frame(frame[window], holes, blur, noise._part(frame.shape, window), solver)
+    if missing is not None:
+        frame = cast(fill_holes(frame.astype(np.float64), missing), frame.dtype)
+    scene = blur._rough_inverse(frame)
+    blur.crop(scene)[window] = blur.crop(picture)
+    return scene
 
 
 def _has_own_scales(frame: np.ndarray, missing: np.ndarray | None, noise: Noise) -> bool:

@@ -1,0 +1,48 @@
+"""A flat border that was put around a blurred picture. No blurred scene has so sharp an edge."""
+
+import math
+
+import numpy as np
+
+from mixtura.imaging.noise.kinds import Noise
+from mixtura.imaging.tiling import Window
+
+# A border is this much quieter than the picture's noise.
+_QUIET = 0.25
+# Shares of the step at its edge: the most that compression spills into it, and the least that the
+# picture's first line has.
+_SPILL, _ABRUPT = 0.1, 0.75
+_LINES = 4
+_MOST_SAMPLES = 256
+
+
+def inside_border(frame: np.ndarray, missing: np.ndarray | None, noise: Noise) -> Window | None:
+    """The picture within a border on any of its sides, or None if it has none."""
+    sigma = math.sqrt(np.mean(noise._unclipped()._white_variance(frame)))
+    spans = []
+    for axis in (0, 1):
+        some = np.s_[:, :: frame.shape[1 - axis] // _MOST_SAMPLES + 1]
+        lines = frame.swapaxes(0, axis)[some].astype(np.float64)
+        if missing is not None:
+            lines[missing.swapaxes(0, axis)[some]] = np.nan
+        known = np.ma.masked_invalid(np.atleast_3d(lines))
+        spans.append(slice(_width(known, sigma), len(known) - _width(known[::-1], sigma)))
+    window = spans[0], spans[1]
+    if frame[window].shape == frame.shape or min(frame[window].shape[:2]) < _LINES:
+        return None
+    return None if missing is not None and missing[window].all() else window
+
+
+def _width(lines: np.ma.MaskedArray, sigma: float) -> int:
+    """How many of the first of (n, length, channels) lines are a border."""
+    if len(lines) <= _LINES:
+        return 0
+    distances = abs(lines - np.ma.median(lines[0], axis=0)).mean(axis=(1, 2)).filled(math.inf)
+    beyond = np.lib.stride_tricks.sliding_window_view(distances[1:], _LINES)
+    before = np.maximum.accumulate(distances)[: len(beyond)]
+    edges = (before < _SPILL * beyond[:, 0]) & (beyond[:, 0] > _ABRUPT * beyond.max(axis=1))
+    edges &= beyond[:, 0] > sigma
+    width = int(edges.argmax()) + 1
+    # Rounding may leave a constant a little uneven, even where there is no noise.
+    quiet = _QUIET * sigma + 1e-6 * distances[width]
+    return width if edges.any() and distances[:width].min() <= quiet else 0
