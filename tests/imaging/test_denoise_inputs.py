@@ -1,6 +1,7 @@
 """Denoising the arrays that users really bring."""
 
 import tracemalloc
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -52,6 +53,20 @@ def test_a_faint_ramp_comes_back_smooth_with_its_mean():
     result = mx.denoise(noisy)
     assert result.mean() == pytest.approx(noisy.mean(), abs=0.3)
     assert np.std(result - ramp) < 4
+
+
+@pytest.mark.parametrize("mean", [0.3, 1])
+def test_dtype_keeps_what_rounding_would_destroy(mean):
+    counts = np.random.default_rng(0).poisson(mean * CLEAN / CLEAN.mean()).astype(np.uint16)
+    with pytest.warns(UserWarning, match="dtype=float"):
+        rounded = mx.denoise(counts, preset="fast")
+    with warnings.catch_warnings(action="error"):
+        kept = mx.denoise(counts, preset="fast", dtype="float32")
+    assert (kept.dtype, kept.mean()) == (np.float32, pytest.approx(counts.mean(), rel=0.05))
+    assert abs(kept - rounded).max() < 0.501
+    assert mx.denoise(1000 * NOISY, 80, preset="fast", dtype=np.uint8).max() == 255
+    with pytest.raises(ValueError, match="dtype must be"):
+        mx.denoise(counts, dtype=bool)
 
 
 def test_sigma_in_the_wrong_units_gets_a_warning():

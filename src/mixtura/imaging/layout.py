@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from mixtura._checks import is_count
 
@@ -21,6 +21,14 @@ def checked_image(image: ArrayLike) -> np.ndarray:
     if array.size == 0:
         raise ValueError(f"the image is empty: its shape is {array.shape}")
     return array
+
+
+def checked_type(dtype: DTypeLike | None, default: np.dtype) -> np.dtype:
+    """The type that a user wants a result in."""
+    wanted = default if dtype is None else np.dtype(dtype)
+    if wanted.kind not in "uif":
+        raise ValueError(f"dtype must be an integer or a float type, not {wanted}")
+    return wanted
 
 
 def cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:

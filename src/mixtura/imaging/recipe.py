@@ -109,9 +109,10 @@ class Recipe:
     def _dejpeg(
         self, path: Path, page: Page, tell: Callable[[str], None], progress: Progress
     ) -> Page:
-        pixels = dejpeg(path, preset=self.preset, prior=self.prior, progress=progress)
+        dtype = page.pixels.dtype
+        pixels = dejpeg(path, preset=self.preset, prior=self.prior, dtype=dtype, progress=progress)
         tell("removed JPEG artefacts")
-        return replace(page, pixels=pixels.astype(page.pixels.dtype, copy=False))
+        return replace(page, pixels=pixels)
 
     def _restore(self, page: Page, noise: Noise, progress: Progress) -> Page:
         operator = self.mask @ self._operator() if self.mask else self._operator()

@@ -1,12 +1,12 @@
 """The six everyday tasks. Each describes its damage to the one solver."""
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from mixtura._files import PathLike
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
-from mixtura.imaging.layout import Layout
+from mixtura.imaging.layout import Layout, checked_type
 from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.operators.measured import mended
 from mixtura.imaging.operators.sampling import Bayer, Downsample
@@ -23,6 +23,7 @@ def denoise(
     preset: str = "balanced",
     prior: Prior | PathLike | None = None,
     channel_axis: int | None = -1,
+    dtype: DTypeLike | None = None,
     progress: Progress | None = None,
 ) -> np.ndarray:
     """Remove noise.
@@ -34,7 +35,7 @@ def denoise(
     sigma : float, array or Noise, optional
         The noise's standard deviation in the image's own units: overall, of each channel or of
         each pixel. Or any `Noise`. None estimates the kind and the amount.
-    preset, prior, channel_axis, progress
+    preset, prior, channel_axis, dtype, progress
         As for `restore`.
 
     Returns
@@ -49,7 +50,7 @@ def denoise(
     >>> bool(mx.denoise(noisy).std() < 4)
     True
     """
-    return restore_array(image, None, None, sigma, preset, prior, channel_axis, progress)
+    return restore_array(image, None, None, sigma, preset, prior, channel_axis, dtype, progress)
 
 
 def deblur(
@@ -60,6 +61,7 @@ def deblur(
     preset: str = "balanced",
     prior: Prior | PathLike | None = None,
     channel_axis: int | None = -1,
+    dtype: DTypeLike | None = None,
     progress: Progress | None = None,
 ) -> np.ndarray:
     """Undo a known blur. The scene is taken to go on beyond the borders, so they do not ring.
@@ -75,7 +77,7 @@ def deblur(
         wraps around its corners is centred on ``psf[0, 0]``. A `Blur` is used as it is.
     sigma : float, array or Noise, optional
         As for `denoise`.
-    preset, prior, channel_axis, progress
+    preset, prior, channel_axis, dtype, progress
         As for `restore`.
 
     Returns
@@ -91,7 +93,7 @@ def deblur(
     (32, 32)
     """
     blur = psf if isinstance(psf, Blur) else mended(Blur(psf))
-    scene = restore_array(image, None, blur, sigma, preset, prior, channel_axis, progress)
+    scene = restore_array(image, None, blur, sigma, preset, prior, channel_axis, dtype, progress)
     layout = Layout(scene.shape, channel_axis if scene.ndim > 2 else None)
     frames = layout.split(scene)
     return layout.join(map(blur.crop, frames), len(frames))
@@ -105,6 +107,7 @@ def inpaint(
     preset: str = "balanced",
     prior: Prior | PathLike | None = None,
     channel_axis: int | None = -1,
+    dtype: DTypeLike | None = None,
     progress: Progress | None = None,
 ) -> np.ndarray:
     """Fill in missing pixels.
@@ -117,7 +120,7 @@ def inpaint(
         True, or not zero, where a pixel is missing. A stack also takes (N, H, W).
     sigma : float, array, Noise or None
         As for `denoise`. With 0, the known pixels come back exactly.
-    preset, prior, channel_axis, progress
+    preset, prior, channel_axis, dtype, progress
         As for `restore`.
 
     Returns
@@ -133,7 +136,7 @@ def inpaint(
     200
     """
     holes = np.asarray(mask)
-    return restore_array(image, holes, None, sigma, preset, prior, channel_axis, progress)
+    return restore_array(image, holes, None, sigma, preset, prior, channel_axis, dtype, progress)
 
 
 def upscale(
@@ -144,6 +147,7 @@ def upscale(
     preset: str = "balanced",
     prior: Prior | PathLike | None = None,
     channel_axis: int | None = -1,
+    dtype: DTypeLike | None = None,
     progress: Progress | None = None,
 ) -> np.ndarray:
     """Enlarge an image: find the likeliest scene whose bicubic reduction it is.
@@ -156,7 +160,7 @@ def upscale(
         From 1 to 16.
     sigma : float, array, Noise or None
         The noise on `image`, as for `denoise`.
-    preset, prior, channel_axis, progress
+    preset, prior, channel_axis, dtype, progress
         As for `restore`.
 
     Returns
@@ -171,7 +175,9 @@ def upscale(
     (16, 24)
     """
     reduction = Downsample(factor)
-    return restore_array(image, None, reduction, sigma, preset, prior, channel_axis, progress)
+    return restore_array(
+        image, None, reduction, sigma, preset, prior, channel_axis, dtype, progress
+    )
 
 
 def demosaic(
@@ -182,6 +188,7 @@ def demosaic(
     preset: str = "balanced",
     prior: Prior | PathLike | None = None,
     channel_axis: int | None = -1,
+    dtype: DTypeLike | None = None,
     progress: Progress | None = None,
 ) -> np.ndarray:
     """Recover full colour from a Bayer mosaic.
@@ -195,7 +202,7 @@ def demosaic(
         The noise on `raw`, as for `denoise`.
     channel_axis : int or None
         Where the result has its channels; None is last.
-    preset, prior, progress
+    preset, prior, dtype, progress
         As for `restore`.
 
     Returns
@@ -213,7 +220,7 @@ def demosaic(
     shape = np.shape(raw)
     if len(shape) not in (2, 3) or (len(shape) == 3 and shape[2] <= 4):
         raise ValueError(f"a mosaic is (H, W) or a stack (N, H, W), and this one is {shape}")
-    rgb = restore_array(raw, None, Bayer(pattern), sigma, preset, prior, None, progress)
+    rgb = restore_array(raw, None, Bayer(pattern), sigma, preset, prior, None, dtype, progress)
     return rgb if channel_axis is None else np.ascontiguousarray(np.moveaxis(rgb, -1, channel_axis))
 
 
@@ -223,6 +230,7 @@ def dejpeg(
     preset: str = "balanced",
     prior: Prior | PathLike | None = None,
     channel_axis: int | None = -1,
+    dtype: DTypeLike | None = None,
     progress: Progress | None = None,
 ) -> np.ndarray:
     """Decode a JPEG file without its blocks and ringing.
@@ -236,13 +244,13 @@ def dejpeg(
         The file itself, baseline or progressive. Decoded pixels have lost the tables.
     channel_axis : int or None
         Where the result has its channels; None is last.
-    preset, prior, progress
+    preset, prior, dtype, progress
         As for `restore`.
 
     Returns
     -------
-    ndarray of uint8, of shape (H, W), (H, W, 3) or (H, W, 4)
-        Grey, RGB or CMYK, upright by the file's EXIF orientation.
+    ndarray of shape (H, W), (H, W, 3) or (H, W, 4)
+        Grey, RGB or CMYK, by default as uint8, upright by the file's EXIF orientation.
 
     Examples
     --------
@@ -262,9 +270,9 @@ def dejpeg(
     decoded = to_stored(page.pixels, page.orientation)
     if solver.prior is None or solver.prior.channels == 1:
         jpeg = jpeg.without_blank_chroma()
-    stored = np.empty_like(np.atleast_3d(decoded))
+    stored = np.empty_like(np.atleast_3d(decoded), checked_type(dtype, decoded.dtype))
     with serial_blas():
-        stored[:] = solver.solve(JpegTerm(jpeg, decoded), decoded.dtype)
+        stored[:] = solver.solve(JpegTerm(jpeg, decoded), stored.dtype)
     upright = to_upright(stored.reshape(decoded.shape), page.orientation)
     if upright.ndim == 3 and channel_axis is not None:
         upright = np.moveaxis(upright, -1, channel_axis)

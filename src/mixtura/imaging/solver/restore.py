@@ -4,14 +4,14 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from mixtura._files import PathLike
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
 from mixtura.imaging.channels import as_grey
 from mixtura.imaging.intensity import clipping_limits, sample_grid, sorted_sample
-from mixtura.imaging.layout import Layout, checked_image
+from mixtura.imaging.layout import Layout, cast, checked_image, checked_type
 from mixtura.imaging.noise.clipped import clip_if_limited
 from mixtura.imaging.noise.estimation import ANYTHING, Allowed, estimate_frames
 from mixtura.imaging.noise.impulses import median_of_nine
@@ -40,6 +40,7 @@ def restore(
     preset: str = "balanced",
     prior: Prior | PathLike | None = None,
     channel_axis: int | None = -1,
+    dtype: DTypeLike | None = None,
     progress: Progress | None = None,
 ) -> np.ndarray:
     """Recover the scene x from ``observed = operator.apply(x) + noise``, with a patch prior.
@@ -61,6 +62,9 @@ def restore(
         takes the channels one at a time.
     channel_axis : int or None
         The axis of the channels. None reads (N, H, W) as a stack. A 2-D array ignores it.
+    dtype : data-type, optional
+        The result's type, by default that of `observed`. The units stay the same. A float keeps
+        what rounding would take from a picture of few levels, such as low photon counts.
     progress : callable, optional
         Called as ``progress(stage, done, total)``.
 
@@ -78,7 +82,9 @@ def restore(
     >>> mx.restore(noise.sample(operator.apply(scene), 0), operator, noise).shape
     (40, 40)
     """
-    return restore_array(observed, None, operator, noise, preset, prior, channel_axis, progress)
+    return restore_array(
+        observed, None, operator, noise, preset, prior, channel_axis, dtype, progress
+    )
 
 
 def restore_array(
@@ -89,12 +95,14 @@ def restore_array(
     preset: str,
     prior: Prior | PathLike | None,
     channel_axis: int | None,
+    dtype: DTypeLike | None,
     progress: Progress | None,
 ) -> np.ndarray:
     """`restore`, with a `mask` that may be in the layout of `observed`."""
     if operator is not None and not isinstance(operator, Operator):
         raise ValueError(f"operator must be an Operator or None, not {type(operator).__name__}")
     array, prior, tell = checked_image(observed), open_prior(prior), progress or silent
+    wanted = checked_type(dtype, array.dtype)
     vector = array.ndim == 1 and operator is not None and operator._task == "general"
     layout = Layout(array.shape, None) if vector else Layout.of(array.shape, channel_axis)
     frames = layout.split(array)
@@ -121,7 +129,11 @@ def restore_array(
         missing = missing_values(frame, outer + [shared[index] for shared in masks])
         own = frame_noise(frame, missing, inner, noises[index])
         solver = Solver(prior, preset, report if layout.is_stack else tell)
-        scene = restore_frame(frame, missing, inner, own, solver)
+        if wanted == frame.dtype:
+            scene = restore_frame(frame, missing, inner, own, solver)
+        else:
+            floats = frame.astype(np.result_type(frame.dtype, wanted, np.float32))
+            scene = cast(restore_frame(floats, missing, inner, own, solver), wanted)
         _warn_of_rounding(frame, missing, scene)
         return scene
 
@@ -139,7 +151,7 @@ def _warn_of_rounding(frame: np.ndarray, missing: np.ndarray | None, scene: np.n
     if after / 0.9 < before < _LEAST_INTEGER_SPREAD:
         warnings.warn(
             f"the values span so few levels that rounding to {scene.dtype} loses much of the "
-            "result: convert the image to floats, as the command's --float does",
+            "result: pass dtype=float, or --float to the command",
             stacklevel=6,
         )
 
