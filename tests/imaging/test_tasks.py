@@ -116,6 +116,33 @@ def test_stars_keep_their_flux_and_do_not_ring(psf, noise):
     assert result.max() > 3 * observed.max()
 
 
+@pytest.mark.parametrize(
+    ("side", "radii", "height"),
+    [(96, (2, 8), 3), (96, (3, 5), 1.6), (240, (1, 4), 1.6)],
+    ids=["beside a star", "dim", "few pixels"],
+)
+def test_lamps_of_any_size_leave_no_rings_in_the_dusk(side, radii, height):
+    blur, (down, across) = mx.Blur.disc(3), np.indices((side, side))
+    scene = 0.2 + 0.05 * down / side
+    distance = np.minimum(
+        *(np.hypot(down - at, across - at) - r for at, r in zip((25, 60), radii, strict=True))
+    )
+    scene[distance <= 0] = height
+    observed = np.minimum(with_noise(blur.apply(scene), 0.005), 1)
+    errors = abs(mx.deblur(observed, blur, preset="fast") - blur.crop(scene))
+    assert errors[blur.crop(distance) > 3].max() < 0.05
+
+
+@pytest.mark.parametrize("psf", ["disc:3", "gaussian:2.5"])
+def test_faint_stars_neither_ring_nor_vanish(psf):
+    blur, stars = mx.Blur(psf), np.zeros((120, 120))
+    stars[30::60, 30::60] = np.array([[60, 90], [130, 190]]) / blur.psf.max()
+    result = mx.restore(with_noise(blur.apply(100 + stars), 10), blur, preset="fast") - 100
+    assert result.min() > -10
+    fluxes = ndimage.uniform_filter(result, 13)[stars > 0] * 13**2
+    np.testing.assert_allclose(fluxes, stars[stars > 0], rtol=0.2)
+
+
 def test_a_large_hole_is_filled_and_the_known_pixels_are_exact():
     clean, hole = photograph(96, 96), np.pad(np.ones((40, 40), bool), 28)
     result = mx.inpaint(np.where(hole, np.nan, clean), hole)

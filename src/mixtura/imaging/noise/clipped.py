@@ -12,6 +12,8 @@ from mixtura._checks import Seed
 from mixtura.imaging.noise.kinds import Index, Mended, Noise
 
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
+# A clipped value is more than this many times as common as the next one.
+_LEAST_PILE = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +108,21 @@ class ClippedNoise(Noise):
 def clip_if_limited(noise: Noise, low: float, high: float) -> Noise:
     """`noise`, clipped if either limit is finite."""
     return ClippedNoise(noise, low, high) if math.isfinite(low) or math.isfinite(high) else noise
+
+
+def with_highlights(noise: Noise, known: np.ndarray) -> Noise:
+    """`noise`, clipped at the greatest of these values if even a few pile up there.
+
+    A sample misses a few small lamps. That is harmless in denoising, but behind a blur they ring.
+    """
+    top = known.max()
+    count = np.count_nonzero(known == top)
+    below = known.max(where=known < top, initial=known.min())
+    if count <= _LEAST_PILE * np.count_nonzero(known == below):
+        return noise
+    if isinstance(noise, ClippedNoise):
+        return replace(noise, high=float(top))
+    return ClippedNoise(noise, high=float(top))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ trusts it less where the source was (after Whyte, Sivic and Zisserman, 2014).
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy
@@ -17,15 +17,16 @@ from mixtura.imaging.noise.clipped import ClippedNoise
 from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.operators.blur import Blur
 
-# A star's peak is this many sigmas high, and this many times the picture's interquartile range.
-_STAR_SIGMAS, _STAR_SPREADS = 20, 10
+# A star's peak is this many sigmas high, and this many times the scene's interquartile range.
+_STAR_SIGMAS, _STAR_SPREADS = 6, 10
+_QUARTILES_IN_SIGMAS = 1.35
 # Its flux over its peak is at most this many times a point's.
 _STAR_AREA = 2.0
-_TURNS = 60
+_TURNS = 100
 # The solver copes by itself with a scene up to this many times the range that can be observed.
 _BLOWN = 1.3
 # The share of a source's light that is taken to be wrong.
-_ERROR = 0.5
+_ERROR = 0.2
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,13 @@ class Highlights:
     ) -> "Highlights | None":
         known = np.ones(frame.shape, bool) if missing is None else ~missing
         high = noise.high if isinstance(noise, ClippedNoise) else math.inf
-        found = _stars(frame, known, blur, noise, high) or _blown(frame, known, blur, high)
+        stars = _stars(frame, known, blur, noise, high)
+        found = _blown(frame, known & ~stars.hidden if stars else known, blur, high)
+        if stars and found:
+            found = replace(
+                found, scene=found.scene + stars.scene, hidden=found.hidden | stars.hidden
+            )
+        found = found or stars
         return found if found and (known & ~found.hidden).any(axis=(0, 1)).all() else None
 
     def added_to(self, rest: np.ndarray) -> np.ndarray:
@@ -62,7 +69,7 @@ def _richardson_lucy(
     """The scene of `light`, which is only a lower bound where `at_least`.
 
     On a `pedestal`, noise below zero counts against noise above it. Halfway, whatever is below
-    `faintest` is dropped as noise.
+    `faintest` is dropped as noise, unless it is the core of a faint source.
     """
     light = np.maximum(light + pedestal, 0).astype(np.float32)
     seen = blur.adjoint(np.ones_like(light))
@@ -70,8 +77,9 @@ def _richardson_lucy(
     # Steps are longer where clipping hides most of a point's light.
     weights = np.maximum(blur.adjoint(1 - at_least.astype(np.float32)), 0.2)
     for turn in range(_TURNS):
-        if turn == _TURNS // 2:
-            scene[scene < faintest] = 0
+        if faintest and turn == _TURNS // 2:
+            peaks = scipy.ndimage.maximum_filter(scene, 2 * max(blur.psf.shape) + 1, axes=(0, 1))
+            scene[scene < np.minimum(faintest, peaks / 2)] = 0
         ratios = light / np.maximum(blur.apply(scene) + pedestal, 1e-6 * light.max())
         ratios[at_least] = np.maximum(ratios[at_least], 1)
         scene *= np.clip(1 + blur.adjoint(ratios - 1) / weights, 0, 4)
@@ -79,7 +87,7 @@ def _richardson_lucy(
 
 
 def _blown(frame: np.ndarray, known: np.ndarray, blur: Blur, high: float) -> Highlights | None:
-    """What the scene has beyond the value at which the observation is clipped."""
+    """What stands above its surroundings, where the scene is far brighter than was recorded."""
     clipped = known & (frame >= high)
     if not clipped.any():
         return None
@@ -88,9 +96,15 @@ def _blown(frame: np.ndarray, known: np.ndarray, blur: Blur, high: float) -> Hig
     whole = _richardson_lucy(observed, clipped, blur, 0.05)
     if not (whole > _BLOWN).any():
         return None
-    scene = np.maximum(whole - _BLOWN, 0)
+    unseen = blur.adjoint(clipped.astype(np.float32))
+    white = (whole > 1) & (unseen > 0.5)
+    # All of a lamp must go. The solver would ring around a stump, whose light it mostly cannot see.
+    bright = (whole > 1) | ((whole > 0.8) & (unseen > 0.5)) | (unseen > 0.95)
+    beside = scipy.ndimage.generate_binary_structure(2, 1).reshape(3, 3, *[1] * (frame.ndim - 2))
+    lamps = scipy.ndimage.binary_propagation(whole > _BLOWN, beside, bright)
+    lamps = scipy.ndimage.binary_dilation(lamps, beside)
+    scene = np.maximum(whole - fill_holes(whole, lamps), 0)
     light = np.maximum(blur.apply(scene), 0)
-    white = (whole > 1) & (blur.adjoint(clipped.astype(np.float32)) > 0.5)
     span, least = high - dark, np.where(white, high, -math.inf)
     return Highlights(span * scene, span * light, clipped & (light > 0.05), least)
 
@@ -103,15 +117,16 @@ def _stars(
     if values.size == 0:
         return None
     lower, sky, upper = np.quantile(values, (0.25, 0.5, 0.75))
-    least = _STAR_SPREADS * (upper - lower)
+    sigma = math.sqrt(np.mean(noise.variance(np.broadcast_to(sky, frame.shape))))
+    spread = math.sqrt(max((upper - lower) ** 2 - (_QUARTILES_IN_SIGMAS * sigma) ** 2, 0))
+    least = max(_STAR_SPREADS * spread, _STAR_SIGMAS * sigma)
     if frame.max(where=known, initial=frame.dtype.type(sky)) - sky <= least:
         return None
-    sigma = math.sqrt(np.mean(noise.variance(np.broadcast_to(sky, frame.shape))))
     observed = fill_holes(np.where(known, frame - sky, 0), ~known)
     planes = np.moveaxis(np.atleast_3d(observed), 2, 0)
     psfs = np.broadcast_to(np.atleast_3d(blur.psf), (*blur.psf.shape[:2], len(planes)))
     pairs = zip(planes, np.moveaxis(psfs, 2, 0), strict=True)
-    points = [_points(plane, psf, sigma, max(least, _STAR_SIGMAS * sigma)) for plane, psf in pairs]
+    points = [_points(plane, psf, sigma, least) for plane, psf in pairs]
     lit = np.dstack(points).reshape(frame.shape)
     cores = blur.adjoint(lit.astype(np.float32)) > 0.7
     lit |= blur.apply(cores.astype(np.float32)) > 0.003  # Their faint wings.

@@ -12,7 +12,7 @@ from mixtura._progress import Progress, silent
 from mixtura.imaging.channels import as_grey
 from mixtura.imaging.intensity import clipping_limits, sample_grid, sorted_sample
 from mixtura.imaging.layout import Layout, cast, checked_image, checked_type
-from mixtura.imaging.noise.clipped import clip_if_limited
+from mixtura.imaging.noise.clipped import clip_if_limited, with_highlights
 from mixtura.imaging.noise.estimation import ANYTHING, Allowed, estimate_frames
 from mixtura.imaging.noise.impulses import median_of_nine
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise
@@ -187,6 +187,15 @@ def frame_noise(
     """The Noise that a user's `noise` means for one frame."""
     if isinstance(noise, Noise):
         return noise
+    found = _unnamed_noise(frame, missing, operator, noise)
+    if not isinstance(operator, Blur) or (not np.any(found.sigma) and found._is_steady):
+        return found
+    return with_highlights(found, frame if missing is None else frame[~missing])
+
+
+def _unnamed_noise(
+    frame: np.ndarray, missing: np.ndarray | None, operator: Operator, noise: ArrayLike | None
+) -> Noise:
     if noise is None or np.ndim(noise) == 0:
         frame, missing = as_grey(frame, missing)
     if noise is None:
@@ -210,6 +219,6 @@ def frame_noise(
             f"sigma is in the image's own units, and {largest:g} is very "
             f"{'little' if faint else 'much'} for {frame.dtype} values from {values[0]:g} to "
             f"{values[-1]:g}",
-            stacklevel=6,
+            stacklevel=7,
         )
     return clip_if_limited(gaussian, *clipping_limits(values, [known]))
