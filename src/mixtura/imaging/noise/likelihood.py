@@ -15,6 +15,7 @@ from importlib import resources
 
 import numpy as np
 
+from mixtura._kernels.patches.densities import LEAST_LOG, exp_from_peaks
 from mixtura.imaging.noise.bands import KNOTS, Bands, Shape
 
 # The constants here and in `selection` were tuned on the simulated shots and the clean pictures of
@@ -109,6 +110,9 @@ class Sample:
         order = np.argsort(brightness[: self.count], kind="stable").reshape(bins, -1)
         self.brightness = brightness[order].mean(axis=1)
         self.energies = (energies[order] + sizes * resolution).astype(np.float32)
+        # With a row of ones, one product gives a whole log-density.
+        ones = (0, 0), (0, 1), (0, 0)
+        self.statistics = np.pad(self.energies.mT, ones, constant_values=1).copy()
 
         contrasts = np.log(self.energies / sizes) @ sizes / sizes.sum()
         low, high = np.quantile(contrasts, (0.02, 0.995)) + np.array([-5.6, 1.5])
@@ -138,9 +142,8 @@ class Sample:
 
     def _log_densities(self, variances: np.ndarray) -> np.ndarray:
         """(bins, components, blocks), given variances of (bins, components, bands)."""
-        densities = (-0.5 / variances) @ self.energies.mT
-        densities -= 0.5 * (np.log(variances) @ self.bands.sizes)[..., None]
-        return densities
+        determinants = (np.log(variances) @ self.bands.sizes)[..., None]
+        return np.concatenate([-0.5 / variances, -0.5 * determinants], axis=2) @ self.statistics
 
     def expect(self, noise: Variance, scene: _Scene) -> _Expectation:
         spectrum, curve = noise.spectrum_terms(self.bands), noise.curve_terms(self.brightness)
@@ -178,10 +181,9 @@ class Sample:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
         """Better `free` weights; each component's count and energies by bin; the log-likelihood."""
         densities = self._log_densities(variances)
-        peak = np.maximum(densities.max(axis=1), self.without_noise)
-        densities -= peak[:, None]
-        np.exp(np.maximum(densities, -40, out=densities), out=densities)  # Denormals are slow.
-        quiet = np.exp(np.maximum(self.without_noise - peak, -40))
+        peak = self.without_noise.copy()
+        exp_from_peaks(densities, peak)
+        quiet = np.exp(np.maximum(self.without_noise - peak, LEAST_LOG))
         for _ in range(_TURNS_OF_WEIGHTS):
             weights = (free @ self.smoothing).astype(np.float32).ravel()
             total = weights @ densities + quiet
