@@ -6,7 +6,7 @@ import time
 import warnings
 
 import numpy as np
-from common import median_times, print_table
+from common import median_times, print_table, unrestricted_blas
 from em_data import from_start, split, table
 from sklearn.mixture import GaussianMixture as ScikitLearnMixture
 
@@ -107,6 +107,7 @@ def main():
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--limit", type=int, default=0, help="stop a fit after this many seconds")
     options = parser.parse_args()
+    unrestricted_blas()
     warnings.simplefilter("ignore")
     parts[options.part](options)
 

@@ -10,7 +10,7 @@ import time
 import warnings
 
 import numpy as np
-from common import print_table
+from common import print_table, unrestricted_blas
 from em_data import SHAPES, blobs, from_start
 from sklearn.mixture import GaussianMixture as ScikitLearnMixture
 
@@ -101,6 +101,7 @@ def main():
     parser.add_argument("--iterations", type=int, default=10, help="for the other libraries")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
+    unrestricted_blas()
     warnings.simplefilter("ignore")
 
     def row(shape):

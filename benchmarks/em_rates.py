@@ -7,7 +7,7 @@ component, and d for a distance to a centre. Exponentials and the sums of moment
 from functools import partial
 
 import numpy as np
-from common import median_times, print_table
+from common import median_times, print_table, unrestricted_blas
 from em_data import SHAPES, blobs, from_start
 from threadpoolctl import threadpool_limits
 
@@ -54,6 +54,7 @@ def cell(work, seconds, rate):
 
 
 def main():
+    unrestricted_blas()
     matrix = np.random.default_rng(0).random((SIDE, SIDE), np.float32)
     times = median_times({threads: partial(product, threads, matrix) for threads in (1, 2)}, 7)
     rates = {threads: SIDE**3 / seconds for threads, seconds in times.items()}
