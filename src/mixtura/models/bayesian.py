@@ -65,8 +65,8 @@ class BayesianGaussianMixture(FlatMixture):
     >>> import numpy as np
     >>> from mixtura import BayesianGaussianMixture
     >>> X = np.random.default_rng(0).normal([0, 9], size=(300, 2)).reshape(-1, 1)
-    >>> BayesianGaussianMixture(5, random_state=0).fit(X).weights_.round(1)
-    array([0.5, 0.5, 0. , 0. , 0. ])
+    >>> np.sort(BayesianGaussianMixture(5, random_state=0).fit(X).weights_).round(1)
+    array([0. , 0. , 0. , 0.5, 0.5])
     """
 
     _FORMAT_VERSION = 1
