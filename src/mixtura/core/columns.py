@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +12,7 @@ _GOLDEN = 0.6180339887498949
 _WINDOW = 8
 
 
-def as_rows(X: Any, n_features: int) -> np.ndarray:
+def as_rows(X: ArrayLike, n_features: int) -> np.ndarray:
     """X as a numeric (n, d) array with NaN for masked cells. A plain array is not copied."""
     try:
         rows = np.asarray(unmasked(X))
@@ -28,7 +27,7 @@ def as_rows(X: Any, n_features: int) -> np.ndarray:
     return rows
 
 
-def unmasked(X: Any) -> Any:
+def unmasked(X: ArrayLike) -> ArrayLike:
     """A masked array with NaN in its masked cells; anything else as it is."""
     if not isinstance(X, np.ma.MaskedArray):
         return X

@@ -15,7 +15,7 @@ from mixtura._checks import Seed, check_count, check_names, saved_seed
 from mixtura._files import PathLike
 from mixtura._progress import Progress
 from mixtura.core.coreset.value import Coreset
-from mixtura.io.tables.chunks import Weights
+from mixtura.io.tables.chunks import Data, Weights
 from mixtura.io.tables.sources import as_source, is_source
 from mixtura.models.gaussian.estimator import GaussianMixture
 from mixtura.models.intake.rows import checked_rows, chunks_for, set_features
@@ -63,7 +63,7 @@ class AppliedMixture(BaseEstimator):
         raise NotImplementedError
 
     def _select(
-        self, X: Any, sample_weight: Weights, progress: Progress | None, **options: Any
+        self, X: Data, sample_weight: Weights, progress: Progress | None, **options: Any
     ) -> GaussianMixture:
         """The best of the candidates, by BIC."""
         options |= {name: getattr(self, name) for name in _PASSED_ON if hasattr(self, name)}
@@ -85,7 +85,7 @@ class AppliedMixture(BaseEstimator):
                 **options,
             ).best_estimator_
 
-    def _sizes(self, X: Any, sample_weight: Weights) -> list[int]:
+    def _sizes(self, X: Data, sample_weight: Weights) -> list[int]:
         """The least size, and those that leave each component more distinct rows than columns.
 
         With fewer, a flat component wins on a likelihood that only the floor bounds.
@@ -111,7 +111,7 @@ class AppliedMixture(BaseEstimator):
     def _take_columns(self, model: GaussianMixture) -> None:
         set_features(self, model.n_features_in_, getattr(model, "feature_names_in_", None))
 
-    def _per_row(self, function: Callable[[np.ndarray], np.ndarray], X: Any) -> np.ndarray:
+    def _per_row(self, function: Callable[[np.ndarray], np.ndarray], X: Data) -> np.ndarray:
         check_is_fitted(self)
         parts = []
         for rows, _ in chunks_for(self, X):
@@ -142,7 +142,7 @@ def check_share(value: object, name: str, most: float) -> None:
         raise ValueError(f"{name} must be a number from 0 to {most}, not {value!r}")
 
 
-def rereadable(X: Any, sample_weight: Weights) -> tuple[Any, Weights]:
+def rereadable(X: Data, sample_weight: Weights) -> tuple[Data, Weights]:
     """The data and weights of a fit that reads them more than once."""
     if not is_source(X) or isinstance(X, Coreset):
         return X, sample_weight

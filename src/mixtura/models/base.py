@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from sklearn.base import BaseEstimator, DensityMixin
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 class MixtureEstimator(DensityMixin, BaseEstimator):
     """A density estimator whose `client` can be shared, but neither copied nor pickled."""
 
-    client: Any
+    client: "Client | None"
 
     def __sklearn_clone__(self) -> Self:
         twin = super(MixtureEstimator, copy(self)).__sklearn_clone__()

@@ -15,7 +15,7 @@ from mixtura._checks import Seed, finite_array
 from mixtura._progress import Progress, silent
 from mixtura.core.columns import column_moments
 from mixtura.core.mixture import Mixture
-from mixtura.io.tables.chunks import Chunk, Source, Weights
+from mixtura.io.tables.chunks import Chunk, Data, Source, Weights
 from mixtura.io.tables.labels import split_labels
 from mixtura.io.tables.sources import as_source, is_source
 from mixtura.models.applied import SIZES, AppliedMixture, check_share, rereadable
@@ -86,7 +86,7 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
 
     def fit(
         self,
-        X: Any,
+        X: Data,
         y: ArrayLike | str,
         sample_weight: Weights = None,
         *,
@@ -110,17 +110,17 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
         return self
 
     @lazy_on_dask
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: Data) -> np.ndarray:
         """The log of each class's probability for each row, (n, C)."""
         return self._per_row(self._log_posterior, X)
 
     @lazy_on_dask
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Data) -> np.ndarray:
         """Each class's probability for each row, (n, C)."""
         return self._per_row(lambda rows: np.exp(self._log_posterior(rows)), X)
 
     @lazy_on_dask
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Data) -> np.ndarray:
         """Each row's most probable class, (n,)."""
         return self._per_row(lambda rows: self.classes_[self._log_posterior(rows).argmax(1)], X)
 

@@ -4,27 +4,30 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING
 
 from mixtura._checks import Seed, check_count, generator
 from mixtura._parallel import limited_threads, ordered_map
 from mixtura._progress import Progress, silent
 from mixtura.core.coreset.merge_tree import MergeTree, Plan
 from mixtura.core.coreset.value import Coreset
-from mixtura.io.tables.chunks import Chunk, Shard, Source, read_here, rechunk
+from mixtura.io.tables.chunks import Chunk, Data, Shard, Source, Weights, read_here, rechunk
 from mixtura.io.tables.sources import as_source
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _STAGE = "Summarising rows"
 
 
 def build_coreset(
-    X: Any,
+    X: Data,
     size: int,
     *,
     n_components: int = 10,
-    sample_weight: Any = None,
+    sample_weight: Weights = None,
     random_state: Seed = None,
-    client: Any = None,
+    client: "Client | None" = None,
     n_jobs: int | None = None,
     progress: Progress | None = None,
 ) -> Coreset:

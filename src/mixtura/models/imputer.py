@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 from mixtura._checks import Seed
 from mixtura._progress import Progress
 from mixtura.core.mixture import Mixture
-from mixtura.io.tables.chunks import Weights
+from mixtura.io.tables.chunks import Data, Weights
 from mixtura.io.tables.sources import is_dask
 from mixtura.models.applied import SIZES, AppliedMixture, rereadable
 from mixtura.models.intake.lazy import lazy_on_dask
@@ -69,7 +69,7 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, AppliedMixture):
 
     def fit(
         self,
-        X: Any,
+        X: Data,
         y: object = None,
         sample_weight: Weights = None,
         *,
@@ -81,7 +81,7 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, AppliedMixture):
         self._take_columns(model)
         return self
 
-    def fit_transform(self, X: Any, y: object = None, sample_weight: Weights = None) -> Any:
+    def fit_transform(self, X: Data, y: object = None, sample_weight: Weights = None) -> Any:
         """`fit`, and then `transform`. A column of weights is left out of the result."""
         data, weights = rereadable(X, sample_weight)
         self.fit(data, y, weights)
@@ -90,7 +90,7 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, AppliedMixture):
         return self.transform(X if is_dask(X) else data)
 
     @lazy_on_dask
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: Data) -> np.ndarray:
         """A copy of X, (n, d), with no cell missing and the others as they were."""
         return self._per_row(lambda rows: self.mixture_.impute(rows, n_jobs=self.n_jobs), X)
 

@@ -12,7 +12,7 @@ from mixtura._checks import Seed
 from mixtura._progress import Progress
 from mixtura.core.mixture import Mixture
 from mixtura.core.regression import by_pattern
-from mixtura.io.tables.chunks import Weights
+from mixtura.io.tables.chunks import Data, Weights
 from mixtura.models.applied import SIZES, AppliedMixture, check_share, rereadable
 from mixtura.models.base import unchanged_on_failure
 from mixtura.models.intake.lazy import lazy_on_dask
@@ -94,7 +94,7 @@ class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
 
     def fit(
         self,
-        X: Any,
+        X: Data,
         y: object = None,
         sample_weight: Weights = None,
         *,
@@ -117,7 +117,7 @@ class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
             self.offset_ = self._threshold(X, sample_weight)
         return self
 
-    def fit_predict(self, X: Any, y: object = None, sample_weight: Weights = None) -> np.ndarray:
+    def fit_predict(self, X: Data, y: object = None, sample_weight: Weights = None) -> np.ndarray:
         """`fit`, and then `predict`."""
         X, sample_weight = rereadable(X, sample_weight)
         self.fit(X, y, sample_weight)
@@ -125,7 +125,7 @@ class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
         return self.predict(X[list(self.feature_names_in_)] if named else X)
 
     @lazy_on_dask
-    def score_samples(self, X: Any) -> np.ndarray:
+    def score_samples(self, X: Data) -> np.ndarray:
         """Each row's log-density, (n,), which is low for an outlier.
 
         A missing cell counts as a typical one, so that rows with gaps compare with the others.
@@ -133,12 +133,12 @@ class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
         return self._per_row(self._scores, X)
 
     @lazy_on_dask
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Data) -> np.ndarray:
         """`score_samples` less `offset_`, (n,): negative for an outlier."""
         return self.score_samples(X) - self.offset_
 
     @lazy_on_dask
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Data) -> np.ndarray:
         """-1 for each outlier and 1 for each other row, (n,)."""
         return np.where(self.decision_function(X) < 0, -1, 1)
 
@@ -153,7 +153,7 @@ class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
                 scores[own] += mixture.weights @ np.linalg.slogdet(block)[1] / 2
         return scores
 
-    def _threshold(self, X: Any, sample_weight: Weights) -> float:
+    def _threshold(self, X: Data, sample_weight: Weights) -> float:
         """Halfway between the last score within the `contamination` and the next."""
         parts = []
         for rows, weights in chunks_for(self, X, sample_weight):

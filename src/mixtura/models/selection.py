@@ -18,13 +18,13 @@ from mixtura.core.em.blurred import Blurred
 from mixtura.core.em.loop import Fit
 from mixtura.core.em.m_step import MStep
 from mixtura.core.mixture import Mixture
-from mixtura.io.tables.chunks import Weights
+from mixtura.io.tables.chunks import Data, Weights
 from mixtura.models.diagnosis import warn_about
 from mixtura.models.gaussian.estimator import GaussianMixture
 from mixtura.models.gaussian.fitting import Fitting
 from mixtura.models.gaussian.saving import CRITERIA, SCORES
 from mixtura.models.intake.reading import read_table
-from mixtura.models.intake.rows import Data, set_features
+from mixtura.models.intake.rows import set_features
 from mixtura.models.intake.table import Table
 
 _FOLDS = 5

@@ -12,7 +12,7 @@ from mixtura._files import PathLike
 from mixtura._parallel import ordered_map
 from mixtura.core.coreset.merge_tree import MergeTree, Plan
 from mixtura.core.coreset.value import Coreset
-from mixtura.io.tables.chunks import Chunk, copy_of, join, rechunk
+from mixtura.io.tables.chunks import Chunk, Data, Weights, copy_of, join, rechunk
 from mixtura.io.tables.frames import as_chunk, feature_names
 from mixtura.models.coresets import default_size, finish, make_plan
 
@@ -62,7 +62,7 @@ class CoresetStream:
     def _n_waiting(self) -> int:
         return sum(len(rows) for rows, _ in self._waiting)
 
-    def update(self, X: Any, sample_weight: Any = None) -> Self:
+    def update(self, X: Data, sample_weight: Weights = None) -> Self:
         """Add an array or frame of rows, (n, d). If that fails, the stream is as it was.
 
         `sample_weight` is an array (n,), or the name of a frame's column.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from mixtura._kernels.vectors.simd import VECTOR_BYTES
 from mixtura._parallel import ordered_map
 from mixtura.core.deep.mixture import DeepMixture
 from mixtura.core.deep.shortlist import Shortlist
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 SEARCHES = ("exact", "shortlist", "ascent")
 # A draw may leave out a path that is this many nats below the best.
@@ -46,7 +49,7 @@ class Search:
     draw: bool
     restarts: int = 1
     n_jobs: int | None = None
-    client: Any = None
+    client: "Client | None" = None
 
     def choose(
         self,

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 #: A weight for each row, or the name of their column.
 Weights: TypeAlias = ArrayLike | str | None
+#: Whatever `as_source` reads: an array, a frame, paths, chunks, a Dask collection or a coreset.
+Data = Any
 #: C-contiguous float32 or float64 rows with NaN for missing cells, and their weights if any.
 Chunk = tuple[np.ndarray, np.ndarray | None]
 

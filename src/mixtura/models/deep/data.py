@@ -11,7 +11,8 @@ import numpy as np
 
 from mixtura._progress import Progress
 from mixtura.core.columns import probe, row_repeats
-from mixtura.io.tables.chunks import Source, join, rechunk
+from mixtura.io.tables.chunks import Data as Readable
+from mixtura.io.tables.chunks import Source, Weights, join, rechunk
 from mixtura.io.tables.sources import as_source, is_source
 from mixtura.models.coresets import build_coreset
 from mixtura.models.deep import options
@@ -54,9 +55,9 @@ class Data:
 
 def read(
     model: "DeepGaussianMixture",
-    X: Any,
-    sample_weight: Any,
-    X_val: Any,
+    X: Readable,
+    sample_weight: Weights,
+    X_val: Readable,
     rng: np.random.Generator,
     progress: Progress,
 ) -> Data:

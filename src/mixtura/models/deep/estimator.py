@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
@@ -14,12 +15,16 @@ from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
 from mixtura.core.deep.search import Search
 from mixtura.core.mixture import Mixture
+from mixtura.io.tables.chunks import Data, Weights
 from mixtura.models.base import MixtureEstimator, unchanged_on_failure
 from mixtura.models.deep import options, saving
 from mixtura.models.deep.data import positive, read, require_complete
 from mixtura.models.deep.fitting import Fitting, State
 from mixtura.models.intake.lazy import lazy_on_dask
 from mixtura.models.intake.rows import chunks_for, set_features
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _SCORED_CELLS = 1 << 24
 
@@ -124,7 +129,7 @@ class DeepGaussianMixture(MixtureEstimator):
         m_step: str = "auto",
         init_params: str = "auto",
         n_init: int = 1,
-        reg_covar: Any = "auto",
+        reg_covar: ArrayLike = "auto",
         max_iter: int | None = None,
         tol: float = 1e-3,
         n_iter_no_change: int = 10,
@@ -135,7 +140,7 @@ class DeepGaussianMixture(MixtureEstimator):
         warm_start: bool = False,
         random_state: Seed = None,
         n_jobs: int | None = None,
-        client: Any = None,
+        client: "Client | None" = None,
         verbose: int = 0,
     ) -> None:
         self.layers = layers
@@ -162,11 +167,11 @@ class DeepGaussianMixture(MixtureEstimator):
 
     def fit(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
+        X: Data,
+        y: object = None,
+        sample_weight: Weights = None,
         *,
-        X_val: Any = None,
+        X_val: Data = None,
         progress: Progress | None = None,
     ) -> Self:
         """Fit to X (n, d). `X_val` are rows to stop early on, in place of `validation_fraction`.
@@ -182,11 +187,11 @@ class DeepGaussianMixture(MixtureEstimator):
         return self
 
     @lazy_on_dask
-    def score_samples(self, X: Any) -> np.ndarray:
+    def score_samples(self, X: Data) -> np.ndarray:
         """The exact log-density of each row, (n,). Past 2^20 paths, use `lower_bound_samples`."""
         return self._per_row(self._exact_density, X)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Data, y: object = None, sample_weight: Weights = None) -> float:
         """The weighted mean of `score_samples`."""
         check_is_fitted(self)
         total = weight = 0.0
@@ -199,7 +204,7 @@ class DeepGaussianMixture(MixtureEstimator):
         return float(total / weight)
 
     @lazy_on_dask
-    def lower_bound_samples(self, X: Any) -> np.ndarray:
+    def lower_bound_samples(self, X: Data) -> np.ndarray:
         """A lower bound on each row's log-density, (n,), that does not visit every path.
 
         It sums the paths on the shortlist if that is the `search`, and otherwise the best path that
@@ -210,7 +215,7 @@ class DeepGaussianMixture(MixtureEstimator):
         )
 
     @lazy_on_dask
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Data) -> np.ndarray:
         """Each row's most probable path as `search` finds it, (n,).
 
         A path's number is its component in ``to_mixture()``, and
@@ -224,7 +229,7 @@ class DeepGaussianMixture(MixtureEstimator):
         return self._per_row(best, X)
 
     @lazy_on_dask
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Data) -> np.ndarray:
         """Each path's posterior probability for each row, (n, n_paths_)."""
         mixture = self.mixture_
         chunks = chunks_for(self, X)
@@ -266,7 +271,7 @@ class DeepGaussianMixture(MixtureEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
 
-    def _fit(self, X: Any, sample_weight: Any, X_val: Any, progress: Progress) -> None:
+    def _fit(self, X: Data, sample_weight: Weights, X_val: Data, progress: Progress) -> None:
         checkpoint = saving.read_checkpoint(self)
         seed = int(generator(self.random_state).integers(1 << 53))
         if checkpoint is not None:
@@ -305,7 +310,7 @@ class DeepGaussianMixture(MixtureEstimator):
             )
         return self._search().log_density(self._model, rows) + self._whitening.log_det
 
-    def _per_row(self, function: Callable[[np.ndarray], np.ndarray], X: Any) -> np.ndarray:
+    def _per_row(self, function: Callable[[np.ndarray], np.ndarray], X: Data) -> np.ndarray:
         check_is_fitted(self)
         return np.concatenate([self._on_rows(function, rows) for rows, _ in chunks_for(self, X)])
 

@@ -22,7 +22,7 @@ from mixtura.core.em.loop import Fit
 from mixtura.core.em.m_step import MStep
 from mixtura.core.kinds.extended import Extended, extended
 from mixtura.core.mixture import Mixture
-from mixtura.io.tables.chunks import Weights
+from mixtura.io.tables.chunks import Data, Weights
 from mixtura.io.tables.frames import with_cells
 from mixtura.io.tables.sources import is_source
 from mixtura.models.base import MixtureEstimator, unchanged_on_failure
@@ -33,7 +33,7 @@ from mixtura.models.gaussian.options import check_parameters
 from mixtura.models.gaussian.saving import Saved, Selection
 from mixtura.models.intake.lazy import lazy_on_dask
 from mixtura.models.intake.reading import read_table
-from mixtura.models.intake.rows import Data, checked_rows, chunks_for, set_features
+from mixtura.models.intake.rows import checked_rows, chunks_for, set_features
 from mixtura.models.intake.sides import Side, split_frame
 from mixtura.models.intake.table import Table
 from mixtura.models.intake.weights import Tally

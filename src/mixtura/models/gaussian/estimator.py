@@ -14,11 +14,12 @@ from mixtura.core.kinds.background import BackgroundStep, OnBackground, bounding
 from mixtura.core.kinds.labelled import LabelledStep
 from mixtura.core.kinds.noisy import Deconvolved, NoisyStep, check_errors, deconvolve
 from mixtura.core.mixture import Mixture
+from mixtura.io.tables.chunks import Data
 from mixtura.io.tables.sources import is_source
 from mixtura.models.gaussian import freezing
 from mixtura.models.gaussian.base import FlatMixture, precisions_of
 from mixtura.models.gaussian.options import GivenStart, require_valid
-from mixtura.models.intake.rows import Data, checked_rows
+from mixtura.models.intake.rows import checked_rows
 from mixtura.models.intake.sides import Side, side_cells, split_frame
 from mixtura.models.intake.table import Table
 

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
+from sklearn.base import BaseEstimator
 
 from mixtura._checks import check_count, finite_array, is_count
 from mixtura._parallel import thread_count
@@ -17,6 +19,9 @@ from mixtura.core.em import families
 from mixtura.core.mixture import Mixture
 from mixtura.core.start.sample import METHODS
 from mixtura.models.intake.weights import WEIGHT_TYPES
+
+if TYPE_CHECKING:
+    from mixtura.models.gaussian.base import FlatMixture
 
 _LEAST = {
     "n_components": 1,
@@ -33,7 +38,7 @@ _CHOICES = {
 }
 
 
-def check_parameters(model: Any, covariance_types: Sequence[str]) -> None:
+def check_parameters(model: "FlatMixture", covariance_types: Sequence[str]) -> None:
     """Raise a ValueError that names the first parameter with a value that it cannot take."""
     check_common(model, _LEAST, {"covariance_type": covariance_types, **_CHOICES})
     size = model.coreset_size
@@ -42,7 +47,7 @@ def check_parameters(model: Any, covariance_types: Sequence[str]) -> None:
 
 
 def check_common(
-    model: Any, least: Mapping[str, int], choices: Mapping[str, Sequence[str]]
+    model: BaseEstimator, least: Mapping[str, int], choices: Mapping[str, Sequence[str]]
 ) -> None:
     """Check a flat or deep model's counts, its choices, and the parameters that both have."""
     require = partial(require_valid, model)
@@ -57,13 +62,13 @@ def check_common(
     thread_count(model.n_jobs)
 
 
-def require_valid(model: Any, name: str, valid: bool, wanted: str) -> None:
+def require_valid(model: BaseEstimator, name: str, valid: bool, wanted: str) -> None:
     """Raise, unless the parameter `name` is `valid`, an error that says what is `wanted`."""
     if not valid:
         raise ValueError(f"{name} must be {wanted}, not {getattr(model, name)!r}")
 
 
-def _is_floor(value: Any) -> bool:
+def _is_floor(value: ArrayLike) -> bool:
     if isinstance(value, str):
         return value == "auto"
     floor = np.asarray(value)
@@ -82,7 +87,7 @@ class GivenStart:
     covariance_type: str
 
     @classmethod
-    def of(cls, model: Any, d: int) -> "GivenStart":
+    def of(cls, model: "FlatMixture", d: int) -> "GivenStart":
         """The checked values of a model that is to be fitted on d columns."""
         count, kind = model.n_components, families.parse(model.covariance_type)[0]
         weights = _shaped(model.weights_init, "weights_init", (count,))
@@ -129,7 +134,7 @@ class GivenStart:
         return costs * found.weights
 
 
-def _shaped(values: Any, name: str, shape: tuple[int, ...]) -> np.ndarray | None:
+def _shaped(values: ArrayLike | None, name: str, shape: tuple[int, ...]) -> np.ndarray | None:
     if values is None:
         return None
     array = finite_array(values, name)

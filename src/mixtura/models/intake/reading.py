@@ -9,10 +9,10 @@ import numpy as np
 
 from mixtura._progress import Progress
 from mixtura.core.coreset.value import Coreset
-from mixtura.io.tables.chunks import Weights
+from mixtura.io.tables.chunks import Data, Weights
 from mixtura.io.tables.sources import as_source, is_source
 from mixtura.models.coresets import build_coreset, default_size
-from mixtura.models.intake.rows import Data, checked_rows, column_order, set_features
+from mixtura.models.intake.rows import checked_rows, column_order, set_features
 from mixtura.models.intake.sides import Side, side_cells, split_frame, split_source
 from mixtura.models.intake.table import Table
 

@@ -9,11 +9,8 @@ from sklearn.utils.validation import check_array, validate_data
 
 from mixtura.core.columns import check_weights, unmasked
 from mixtura.io.tables import frames
-from mixtura.io.tables.chunks import Weights
+from mixtura.io.tables.chunks import Data, Weights
 from mixtura.io.tables.sources import as_source, is_source
-
-#: Whatever `as_source` reads: an array, a frame, paths, chunks, a Dask collection or a coreset.
-Data = Any
 
 _FLOATS: dict[str, Any] = {"dtype": [np.float64, np.float32], "ensure_all_finite": "allow-nan"}
 

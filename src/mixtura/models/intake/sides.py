@@ -10,9 +10,8 @@ import numpy as np
 
 from mixtura.core.columns import unmasked
 from mixtura.io.tables import frames
-from mixtura.io.tables.chunks import Source, Weights
+from mixtura.io.tables.chunks import Data, Source, Weights
 from mixtura.io.tables.sources import as_source, is_dask
-from mixtura.models.intake.rows import Data
 
 if TYPE_CHECKING:
     from distributed import Client
