@@ -83,6 +83,14 @@ def test_frozen_values_come_from_the_start(run):
     np.testing.assert_allclose(model.means_[0], first.means_[0] + 0.3, atol=0.01)
 
 
+def test_a_start_passes_on_nothing_of_how_it_was_fitted(run):
+    run("fit t.parquet -o first -k 3")
+    run("fit t.parquet -o held --start first --frozen means")
+    (FRAME + 0.5).to_parquet("t.parquet")
+    run("fit t.parquet -o free --start held")
+    np.testing.assert_allclose(mx.load("free").means_, mx.load("held").means_ + 0.5, atol=0.01)
+
+
 def test_standard_errors_are_printed(run):
     line = next(
         each

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import special_ortho_group
 from sklearn.mixture import BayesianGaussianMixture as TheirBayesianMixture
 
-from mixtura import BayesianGaussianMixture, GaussianMixture, StudentMixture
+from mixtura import BayesianGaussianMixture, GaussianMixture, StudentMixture, load
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*did not converge")
 X, LABELS = blobs()
@@ -190,6 +190,59 @@ def test_gross_outliers_move_no_mean(seed):
     found = model.predict(data)
     assert is_right(found[:1500] + 1, LABELS, 0.97)
     assert (found[1500:][cdist(outliers, CENTRES).min(1) > 7] == -1).all()
+
+
+@pytest.mark.parametrize("reach", [1e2, 1e4])
+def test_outliers_however_far_take_no_student_component(reach):
+    rng = np.random.default_rng(0)
+    rows = CENTRES[np.arange(1800) % 3] + rng.normal(size=(1800, 2))
+    model = StudentMixture(3, random_state=0)
+    model.fit(np.vstack([rows, rng.uniform(-reach, reach, (200, 2))]))
+    assert cdist(CENTRES, model.means_).min(1).max() < 0.2
+
+
+@pytest.mark.parametrize("flags", [1, 6])
+def test_the_background_gains_nothing_from_rounded_columns(flags):
+    rng = np.random.default_rng(flags)
+    rows = CENTRES[np.arange(900) % 3] + rng.normal(size=(900, 2))
+    rows = np.c_[rows, rng.random((900, flags)) < 0.5]
+    assert GaussianMixture(3, background=True, random_state=0).fit(rows).background_weight_ < 0.1
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_badly_measured_rows_take_no_component(seed):
+    rng = np.random.default_rng(seed)
+    variances = np.where(rng.random((1500, 1)) < 0.3, 900, 0.1) * np.ones(2)
+    rows = rng.normal(CENTRES[np.arange(1500) % 3], np.sqrt(1 + variances))
+    model = GaussianMixture(3, random_state=seed).fit(rows, errors=variances)
+    assert cdist(CENTRES, model.means_).min(1).max() < 0.3
+
+
+def test_spare_components_are_emptied_however_many_the_rows():
+    rows = CENTRES[np.arange(60_000) % 3] + np.random.default_rng(0).normal(size=(60_000, 2))
+    model = BayesianGaussianMixture(8, random_state=0).fit(rows)
+    assert model.converged_
+    assert (model.weights_ > 0.001).sum() == 3
+
+
+def test_a_warm_start_refuses_another_number_of_factors():
+    rows = np.random.default_rng(0).normal(size=(200, 6))
+    model = GaussianMixture(covariance_type="factor", n_factors=1, warm_start=True).fit(rows)
+    with pytest.raises(ValueError, match="n_factors"):
+        model.set_params(n_factors=2).fit(rows)
+
+
+@pytest.mark.parametrize(
+    ("frozen", "saved"),
+    [
+        ({"means"}, ["means"]),
+        ({"means": range(2)}, {"means": [0, 1]}),
+        ({"means": {2}}, {"means": [2]}),
+    ],
+)
+def test_any_collection_of_frozen_parts_is_saved(frozen, saved, tmp_path):
+    GaussianMixture(3, means_init=CENTRES, frozen=frozen).fit(X).save(tmp_path / "m")
+    assert load(tmp_path / "m").frozen == saved
 
 
 def test_draws_follow_the_density():

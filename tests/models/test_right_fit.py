@@ -46,6 +46,23 @@ def test_a_small_cluster_in_the_tail_of_a_large_one(n, d, share):
     assert chosen_size(X, 0) == 2
 
 
+@pytest.mark.parametrize(("share", "distance"), [(0.01, 3.5), (0.005, 4)])
+def test_a_rare_cluster_behind_a_low_plateau(share, distance):
+    X = np.random.default_rng(0).normal(size=(20_000, 1))
+    X[: int(share * len(X))] += distance
+    assert GaussianMixture(2, random_state=0).fit(X).weights_.min() < 2 * share
+
+
+@seeds
+def test_the_floor_of_a_rounded_column_leaves_a_regression_on_it_alone(seed):
+    rng = np.random.default_rng(seed)
+    flag = rng.random(2000) < 0.3
+    X = np.c_[flag, 5 * flag + rng.normal(size=2000)]
+    mixture = GaussianMixture().fit(X).mixture_
+    slope = np.diff(mixture.regress([[0], [1]], given=[0]).mean.ravel())
+    assert slope == pytest.approx(np.polyfit(*X.T, 1)[0], rel=0.01)
+
+
 @seeds
 def test_parallel_clusters_in_any_basis(seed):
     rng, labels = np.random.default_rng(seed), np.arange(600) % 2

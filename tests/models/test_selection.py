@@ -95,6 +95,16 @@ def test_relative_weights_count_their_effective_number(seed):
     )
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_heavy_rows_of_a_survey_are_no_cluster(seed, tmp_path):
+    data, weights = blobs(seed)[0][::3], np.random.default_rng(seed).lognormal(7, 1.3, 500)
+    found = select_mixture(data, range(1, 8), sample_weight=weights, random_state=seed)
+    assert found.best_estimator_.n_components == 3
+    assert np.inf in found.scores_["bic"]
+    found.best_estimator_.save(tmp_path / "m")
+    assert load(tmp_path / "m")._scores() == ("bic", found.scores_)
+
+
 def test_large_integer_weights_get_a_note_unless_their_type_is_given():
     weights = np.random.default_rng(0).integers(500, 5000, 300)
     with pytest.warns(UserWarning, match="survey weights"):

@@ -35,6 +35,12 @@ _FLAGS = {
     "semi_supervised": "--labels",
     "warm_start": "--start",
 }
+# What --start does not inherit, since it says how the earlier fit was run.
+_RUN = (
+    *("algorithm", "coreset_size", "frozen", "max_iter", "n_init", "n_jobs", "refine_passes"),
+    *("semi_supervised", "tol", "verbose", "weight_type"),
+    *("means_init", "precisions_init", "weights_init"),
+)
 _SIZES = list(range(1, 11))
 
 
@@ -113,6 +119,7 @@ class Kind:
         options |= {name: value for name, value in chosen.items() if value}
         cls = getattr(mixtura, _CLASSES[self.kind])
         model = earlier or cls()
+        model.set_params(**{n: value for n, value in cls().get_params().items() if n in _RUN})
         for name in [*options, *["errors"] * bool(self.errors and self.kind != "gaussian")]:
             if name not in model.get_params():
                 flag = _FLAGS.get(name, "--" + name.replace("_", "-"))

@@ -116,6 +116,13 @@ class Gaussians:
         squares = self._whiteners**2
         return self._each(squares if self._diagonal else squares.sum(1))
 
+    @property
+    def _separations(self) -> np.ndarray:
+        """The squared distance between two means, in the units of the wider of the two, (K, K)."""
+        gaps, whiteners = self._means - self._means[:, None], self._each(self._whiteners)
+        z = gaps * whiteners[:, None] if self._diagonal else gaps @ whiteners.mT
+        return np.minimum(squares := np.vecdot(z, z), squares.T)
+
     def _of(self, components: np.ndarray) -> Self:
         """These components, with their weights as they are."""
         at = slice(None) if self._kind == "tied" else components

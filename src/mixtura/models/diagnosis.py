@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from mixtura.core.columns import probe, row_repeats
-from mixtura.core.em.loop import Fit
+from mixtura.core.em.fit import Fit
 from mixtura.core.em.m_step import MStep
 from mixtura.core.em.recovery import flat_columns
 from mixtura.core.moments import Moments

@@ -15,7 +15,7 @@ from mixtura._checks import generator
 from mixtura._progress import Progress, silent
 from mixtura.core.em import families
 from mixtura.core.em.blurred import Blurred
-from mixtura.core.em.loop import Fit
+from mixtura.core.em.fit import Fit
 from mixtura.core.em.m_step import MStep
 from mixtura.core.mixture import Mixture
 from mixtura.io.tables.chunks import Data, Weights
@@ -31,6 +31,7 @@ _FOLDS = 5
 _SMALL_CELLS, _SMALL_COLUMNS = 50_000, 32
 # Integer weights that average more than this may well be a survey's.
 _LARGE_WEIGHT = 20
+_TIE = 1e-6
 
 
 @dataclass(frozen=True, repr=False)
@@ -157,6 +158,11 @@ def _select(
             likelihood = held.expect(step, mixture, models[0].n_jobs).log_likelihood
             so_far = rows[index].get(criterion, 0)
             rows[index][criterion] = so_far - 2 * n * likelihood / table.weight
+    relative = table.weights is not None and not table.tally.are_counts(models[0].weight_type)
+    if relative and table.stands_for is None:
+        spurious = [i for i, (fit, _) in outcomes.items() if _rests_on_few(fit.mixture, table, n)]
+        for index in spurious if len(spurious) < len(rows) else []:
+            rows[index] |= dict.fromkeys(rows[index].keys() & CRITERIA, math.inf)
     scores = {
         name: [kind(row[name]) for row in rows] for name, kind in SCORES.items() if name in rows[0]
     }
@@ -202,6 +208,20 @@ def _evidence(table: Table, weight_type: str) -> float:
             stacklevel=4,
         )
     return tally.evidence(weight_type)
+
+
+def _rests_on_few(mixture: Mixture, table: Table, n: float) -> bool:
+    """Whether a component has too few effective rows for a width, and yet weighs as more.
+
+    One heavy row of a survey is no more a cluster than a light one, but gains as much as many.
+    """
+    assert table.weights is not None
+    weights = table.weights / table.weight
+    shares = mixture.responsibilities(table.rows).astype(np.float64)
+    masses = weights @ shares
+    effective = masses**2 / np.maximum(weights**2 @ shares, np.finfo(float).tiny)
+    needed = 1.5 + (mixture.n_features if mixture.covariance_type == "full" else 1)
+    return len(masses) > 1 and bool((effective < np.minimum(needed, n * masses - _TIE)).any())
 
 
 def _folds(table: Table, rng: np.random.Generator) -> list[tuple[Table, Table]]:

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
-from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
 from mixtura.core.em.acceleration import distance_to_go
+from mixtura.core.em.fit import Fit
 from mixtura.core.em.m_step import MStep
 from mixtura.core.em.recovery import collapsed
 from mixtura.core.mixture import Mixture
@@ -18,7 +17,6 @@ from mixtura.core.moments import Moments
 
 # A component with a smaller share of the weight has no rows left.
 _STARVED = 1e-14
-_TIE = 1e-7
 # The longest first leap, in steps.
 _FIRST_REACH = 4.0
 # Aitken's estimate sees only the faster modes, and so it is multiplied by this.
@@ -29,44 +27,12 @@ _MOST_STEPS = 1000
 EStep = Callable[[Mixture], Moments]
 
 
-@dataclass(frozen=True)
-class Fit:
-    """The outcome of `run_em`.
-
-    `lower_bounds` has the objective at each iteration, `recovered` counts re-seeded
-    components, and `moments` are those of the last E-step, if there was one.
-    """
-
-    mixture: Mixture
-    lower_bounds: list[float]
-    converged: bool
-    recovered: int = 0
-    moments: Moments | None = None
-
-    @property
-    def n_iter(self) -> int:
-        """The number of iterations."""
-        return len(self.lower_bounds)
-
-    @property
-    def lower_bound(self) -> float:
-        """The last of `lower_bounds`."""
-        return self.lower_bounds[-1] if self.lower_bounds else -math.inf
-
-
-def best_of(fits: Iterable[Fit]) -> Fit:
-    """The first of the best. Bounds that differ by rounding alone are a tie, in any units."""
-    return reduce(
-        lambda best, fit: fit if fit.lower_bound > best.lower_bound + _TIE else best, fits
-    )
-
-
 class _Climb:
     """EM's position: the last E-step, and the mixture that follows from it."""
 
     def __init__(self, e_step: EStep, m_step: MStep, start: Mixture, row_share: float) -> None:
         self.e_step, self.m_step, self.row_share = e_step, m_step, row_share
-        self.mixture, self.objective = start, -math.inf
+        self.previous, self.mixture, self.objective = start, start, -math.inf
         self.moments: Moments | None = None
         self.reseeded = np.zeros(start.n_components, int)
         #: Whether the last step re-seeded a component, so that the climb has begun afresh.
@@ -86,12 +52,13 @@ class _Climb:
         if lost.any():
             moments, after.reseeded = self.m_step.reseed(moments, lost), self.reseeded + lost
         after.moments, after.mixture = moments, self.m_step(moments, mixture)
+        after.previous = mixture
         after.objective = self.m_step.objective(found, mixture, after.mixture)
         return after
 
     def fit(self, bounds: list[float], converged: bool) -> Fit:
         recovered = int(np.count_nonzero(self.reseeded))
-        return Fit(self.mixture, bounds, converged, recovered, self.moments)
+        return Fit(self.mixture, bounds, converged, recovered, self.moments, self.previous)
 
 
 def run_em(

@@ -10,6 +10,7 @@ from mixtura.core import covariance
 from mixtura.core.em.acceleration import extrapolate
 from mixtura.core.em.expectation import expect
 from mixtura.core.em.families import Family
+from mixtura.core.em.fit import Fit, best_of
 from mixtura.core.em.frozen import Frozen
 from mixtura.core.em.recovery import reseed
 from mixtura.core.mixture import Mixture
@@ -21,6 +22,8 @@ _ROUNDING = np.finfo(np.float64).eps / 4
 Kind = TypeVar("Kind", bound="MStep")
 #: Gives a Gaussian start for the rows at hand, if they have these weights.
 Finder = Callable[[np.ndarray | None], Mixture]
+#: A short run of EM on those rows.
+Heat = Callable[[Mixture], Fit]
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +93,18 @@ class MStep:
     def adopted(self, gaussians: Mixture) -> Mixture:
         """The mixture of this kind that starts where these Gaussians are."""
         return gaussians
+
+    def continues(self, mixture: Mixture) -> bool:
+        """Whether EM with this step can go on from an earlier fit."""
+        return type(mixture) is self.density
+
+    def winner(self, heats: Sequence[Fit], X: np.ndarray, weights: np.ndarray | None) -> Fit:
+        """Which to go on from, after a short run from each of several `starts`."""
+        return best_of(heats)
+
+    def pruned(self, start: Mixture, heat: Heat) -> Mixture:
+        """The start without the components that the objective would slowly empty."""
+        return start
 
     def objective(self, moments: Moments, before: Mixture, after: Mixture) -> float:
         """What EM maximises, at a step from `before` through the `moments` to `after`."""

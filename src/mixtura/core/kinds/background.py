@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from mixtura._checks import Seed, generator
 from mixtura.core.buffers import working_type
-from mixtura.core.columns import as_rows
+from mixtura.core.columns import as_rows, rounding_steps
 from mixtura.core.em.m_step import Finder, MStep
 from mixtura.core.kinds.extended import Extended, weighted_rows
 from mixtura.core.kinds.trimming import trimmed_starts
@@ -115,8 +115,12 @@ class BackgroundStep(MStep):
 
 
 def bounding_box(X: np.ndarray, weights: np.ndarray | None, floor: np.ndarray) -> np.ndarray:
-    """The rows' box, (2, d). No side is narrower than a Gaussian of the variances `floor`."""
+    """The rows' box, (2, d). No side is narrower than a Gaussian of the variances `floor`.
+
+    It holds each rounded value's whole interval, or it would be denser than any Gaussian on them.
+    """
+    steps = rounding_steps(X, weights)
     X = weighted_rows(X, weights)[0]
     low, high = np.fmin.reduce(X).astype(np.float64), np.fmax.reduce(X).astype(np.float64)
-    margin = np.maximum(np.sqrt(2 * np.pi * floor) - (high - low), 0) / 2
+    margin = np.maximum(np.sqrt(2 * np.pi * floor) - (high - low), steps) / 2
     return np.array([low - margin, high + margin])

@@ -200,6 +200,9 @@ class FactorStep(MStep):
         moved = (found.counts != moments.counts)[:, None, None]
         return replace(found, extras=np.where(moved, np.nan, found.extras))
 
+    def continues(self, mixture: Mixture) -> bool:
+        return isinstance(mixture, Factors) and mixture.parts["loadings"].shape[2] == self.n_factors
+
     def adopted(self, gaussians: Mixture) -> Factors:
         """With small loadings in no special direction, which the steps then turn and stretch."""
         d = gaussians.n_features

@@ -15,7 +15,7 @@ from mixtura._memory import aligned
 from mixtura._parallel import map_reduce, ordered_map
 from mixtura.core import covariance
 from mixtura.core.buffers import frozen
-from mixtura.core.em.m_step import MStep
+from mixtura.core.em.m_step import Finder, MStep
 from mixtura.core.kinds.extended import normalised, weighted_rows
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments, scaled
@@ -57,6 +57,14 @@ class NoisyStep(MStep):
         squares = covariance.diagonals(squares) if self.diagonal else (squares + squares.mT) / 2
         shifts = np.vecdot(spreads, pulls[:, None])
         return Moments.about(mixture.means, counts, shifts, squares, total[0, 0])
+
+    def starts(self, find: Finder, X: np.ndarray, weights: np.ndarray | None) -> list[Mixture]:
+        """For all the rows, and for the well measured: wild errors look like a wide cluster."""
+        found, masses = find(weights), np.ones(len(X)) if weights is None else weights
+        variances = covariance.diagonals(_errors(X, found.n_features)).astype(np.float64)
+        sizes = variances @ (1 / np.maximum(masses @ variances / masses.sum(), 1e-300))
+        typical = np.quantile(sizes, 0.5, weights=masses, method="inverted_cdf") + 1e-12
+        return [found, find(masses * (typical / (typical + sizes)) ** 2)]
 
 
 def deconvolve(mixture: Mixture, X: np.ndarray, n_jobs: int | None) -> Deconvolved:

@@ -4,7 +4,7 @@ A row is a Gaussian draw divided by the root of a hidden gamma weight. The steps
 mean float (Liu, Rubin and Wu, 1998), which converges faster to the same optimum.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from mixtura._parallel import map_reduce
 from mixtura.core.buffers import working_type
 from mixtura.core.columns import as_rows
 from mixtura.core.em.expectation import assigned_grams, unpack_grams
+from mixtura.core.em.fit import Fit
 from mixtura.core.em.m_step import Finder, MStep
 from mixtura.core.kinds.extended import (
     Extended,
@@ -26,7 +27,7 @@ from mixtura.core.kinds.extended import (
     score_blocks,
     weighted_rows,
 )
-from mixtura.core.kinds.trimming import trimmed_starts
+from mixtura.core.kinds.trimming import least_spoiled, trimmed_starts
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
 from mixtura.core.posterior import half_distances
@@ -128,6 +129,9 @@ class StudentStep(MStep):
 
     def starts(self, find: Finder, X: np.ndarray, weights: np.ndarray | None) -> list[Mixture]:
         return trimmed_starts(find, X, weights)
+
+    def winner(self, heats: Sequence[Fit], X: np.ndarray, weights: np.ndarray | None) -> Fit:
+        return least_spoiled(heats, X, weights)
 
     def adopted(self, gaussians: Mixture) -> Mixture:
         freedom = np.full(gaussians.n_components, self.freedom or _FIRST)

@@ -4,16 +4,17 @@ The E-step is that of Gaussians whose weights are each multiplied by a factor. T
 such as a tied covariance's prior and the terms left out of the bound, are scikit-learn's.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from scipy.special import betaln, digamma, gammaln
 
 from mixtura.core import covariance
-from mixtura.core.em.m_step import MStep
+from mixtura.core.em.m_step import Heat, MStep
 from mixtura.core.kinds.extended import Extended, positive
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments, outer_products, scaled
@@ -25,6 +26,8 @@ PRIORS = (
     "degrees_of_freedom_prior",
     "covariance_prior",
 )
+# Pruning ends when this many merges in a row have failed.
+_TRIES = 3
 
 
 class Posterior(Extended):
@@ -131,8 +134,32 @@ class VariationalStep(MStep):
         return float(entropy * self.n / moments.weight + after.log_normaliser())
 
     def adopted(self, gaussians: Mixture) -> Mixture:
+        return self._ordered(Moments.of(gaussians))
+
+    def pruned(self, start: Mixture, heat: Heat) -> Mixture:
+        """Merge while the bound rises. The steps needed to empty a component grow with the rows."""
+        fit = heat(start)
+        while fit.moments:
+            trials = (heat(self._ordered(each)) for each in self._merges(fit.moments, fit.mixture))
+            better = (each for each in islice(trials, _TRIES) if each.lower_bound > fit.lower_bound)
+            if (found := next(better, None)) is None:
+                break
+            fit = found
+        return fit.mixture
+
+    def _merges(self, moments: Moments, mixture: Mixture) -> Iterator[Moments]:
+        """The moments with two of the components that have rows made one, the closest first."""
+        used = np.flatnonzero(moments.counts * self.n >= moments.weight)
+        distances = mixture._separations[np.ix_(used, used)]
+        first, second = np.triu_indices(len(used), 1)
+        for at in np.argsort(distances[first, second], kind="stable"):
+            i, j = used[first[at]], used[second[at]]
+            pair = Moments.joined([moments[[i]] + moments[[j]], moments[[j]] * 0])
+            yield moments.replaced([i, j], pair)
+
+    def _ordered(self, moments: Moments) -> Mixture:
         # A Dirichlet process expects the heaviest components first.
-        return self(Moments.of(gaussians)[np.argsort(-gaussians.weights, kind="stable")])
+        return self(moments[np.argsort(-moments.counts, kind="stable")])
 
     @property
     def reseeds(self) -> bool:

@@ -84,11 +84,9 @@ class Moves:
 
     def _neighbours(self, mixture: Mixture, shares: np.ndarray) -> list[Group]:
         """Each component with its nearest, and with the one that it overlaps most."""
-        gaps, whiteners = mixture.means - mixture.means[:, None], mixture._each(mixture._whiteners)
-        z = gaps * whiteners[:, None] if mixture._diagonal else gaps @ whiteners.mT
-        distances, overlaps = np.vecdot(z, z), (shares * self.weights) @ shares.T
+        overlaps = (shares * self.weights) @ shares.T
         np.fill_diagonal(overlaps, -1)
-        nearest = np.argsort(np.minimum(distances, distances.T), 1)[:, : _NEIGHBOURS + 1]
+        nearest = np.argsort(mixture._separations, 1)[:, : _NEIGHBOURS + 1]
         others = np.column_stack([nearest, overlaps.argmax(1)]).tolist()
         return sorted(
             {(min(i, j), max(i, j)) for i, row in enumerate(others) for j in row if i != j}

@@ -8,7 +8,8 @@ import numpy as np
 
 from mixtura.core import covariance
 from mixtura.core.em.blurred import Blurred
-from mixtura.core.em.loop import Fit, accelerated_em, best_of
+from mixtura.core.em.fit import Fit, best_of
+from mixtura.core.em.loop import accelerated_em
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments, scaled
 from mixtura.core.start.moves import Change, Moves

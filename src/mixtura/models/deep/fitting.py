@@ -128,7 +128,7 @@ class Fitting:
         if isinstance(floor, str):
             return default_floor(self.data.rows, self.data.weights)
         if np.shape(floor) not in ((), (d,)):
-            raise ValueError(f"reg_covar has {len(floor)} values, for {d} columns")
+            raise ValueError(f"reg_covar has {np.size(floor)} values, for {d} columns")
         return np.full(d, floor, float)
 
     def limit(self, state: State) -> int:

@@ -18,7 +18,7 @@ from mixtura._progress import Progress, silent
 from mixtura.core import covariance
 from mixtura.core.columns import as_rows
 from mixtura.core.em import families
-from mixtura.core.em.loop import Fit
+from mixtura.core.em.fit import Fit
 from mixtura.core.em.m_step import MStep
 from mixtura.core.kinds.extended import Extended, extended
 from mixtura.core.mixture import Mixture

@@ -12,14 +12,15 @@ from mixtura._parallel import serial_blas
 from mixtura._progress import Progress
 from mixtura.core.em import families
 from mixtura.core.em.blurred import Blurred
-from mixtura.core.em.loop import EStep, Fit, accelerated_em, best_of, run_em
+from mixtura.core.em.fit import Fit, best_of
+from mixtura.core.em.loop import EStep, accelerated_em, run_em
 from mixtura.core.em.m_step import Finder, MStep
 from mixtura.core.em.truncated import TruncatedStep
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
 from mixtura.core.start.sample import FEW_COMPONENTS, Sample
 from mixtura.core.start.search import Search
-from mixtura.models.gaussian.floors import shrunk, unseen_widths
+from mixtura.models.gaussian.floors import rounded_widths, shrunk, unseen_widths
 from mixtura.models.gaussian.options import GivenStart
 from mixtura.models.intake.table import Table
 from mixtura.models.intake.weights import Tally
@@ -29,14 +30,14 @@ if TYPE_CHECKING:
 
 # A caller who allows fewer iterations is counting them, and gets plain ones from a plain start.
 _RATIONED = 20
-# A gain hides less of the fit, and costs more, the more parameters share it. So EM aims closer than
-# `tol` for a small model, down to the last share, and `tol` grows in proportion to a large one.
-_SMALL_MODEL, _LARGE_MODEL, _CLOSEST_AIM = 1500, 10_000, 0.03
+# A gain hides less of the fit, and costs more, the more parameters share it. So `tol` is for this
+# many parameters, and EM aims closer for fewer, down to the last share of it.
+_PARAMETERS, _CLOSEST_AIM = 10_000, 0.003
 # The search holds each sampled row's share in each component.
 _MOST_SHARES = 1 << 24
 _CHANGED = (
-    "cannot go on from {!r}: n_components, covariance_type, the kind of mixture or the number of "
-    "columns has changed. Fit with warm_start=False to start afresh"
+    "cannot go on from {!r}: n_components, covariance_type, n_factors, the kind of mixture or the "
+    "number of columns has changed. Fit with warm_start=False to start afresh"
 )
 # The iterations after which the best of a step's several starts is chosen.
 _HEAT = 4
@@ -78,7 +79,7 @@ class Fitting:
 
     def resume(self, start: Mixture, previous: float = -np.inf, thorough: bool = False) -> Fit:
         """One run on the table from an earlier fit, whose objective was `previous`."""
-        if type(start) is not self.m_step.density:
+        if not self.m_step.continues(start):
             raise ValueError(_CHANGED.format(start))
         return self._run(0, start, thorough, previous)
 
@@ -88,18 +89,17 @@ class Fitting:
         Going on keeps the components' order, but cannot free one for a cluster that is new.
         """
         fresh = self.fresh()
-        if earlier is None:
-            return fresh
-        resumed = self.resume(earlier, thorough=self.thorough)
-        return fresh if fresh.lower_bound > resumed.lower_bound + 3 * self.model.tol else resumed
+        resumed = self.resume(earlier, thorough=self.thorough) if earlier else fresh
+        better = fresh.lower_bound > resumed.lower_bound + 3 * self.model.tol
+        return self._sharpened(fresh if better else resumed, self.m_step)
 
     def finish(self, fit: Fit) -> Fit:
-        """After a fit on a coreset, the passes over all the data."""
+        """The last step, and before it the passes over all the data if the table is a coreset."""
         model, m_step = self.model, replace(self.m_step, shrinkage=None)
         exact = model.coreset_size is None
         passes = model.max_iter if exact else min(model.refine_passes, model.max_iter)
         if self.table.source is None or passes == 0:
-            return fit
+            return self._sharpened(fit, self.m_step)
         last = run_em(
             self._reporting(partial(self.table.expect, m_step, n_jobs=model.n_jobs)),
             m_step,
@@ -111,11 +111,27 @@ class Fitting:
             ),
         )
         return replace(
-            last,
+            self._sharpened(last, m_step),
             lower_bounds=fit.lower_bounds + last.lower_bounds,
             converged=last.converged or (fit.converged and not exact),
             recovered=min(fit.recovered + last.recovered, model.n_components),
         )
+
+    def _sharpened(self, fit: Fit, m_step: MStep) -> Fit:
+        """The last M-step again, without the rounding's width, which only keeps EM off spikes."""
+        if fit.moments is None or self.whole or not (self.automatic and self.blur.any()):
+            return fit
+        rounded = rounded_widths(self.table, self._n / self.model.n_components)
+        step = replace(m_step, least=np.maximum(unseen_widths(self.table, self._n), rounded))
+        return replace(fit, mixture=step(fit.moments, fit.previous))
+
+    @cached_property
+    def _evidence(self) -> float:
+        return Tally.of(self.table.rows, self.table.weights).evidence(self.model.weight_type)
+
+    @property
+    def _n(self) -> float:
+        return self.table.stands_for or self._evidence
 
     def _plain_step(self) -> MStep:
         model, table, d = self.model, self.table, self.table.rows.shape[1]
@@ -126,25 +142,27 @@ class Fitting:
                     f"reg_covar has {np.size(model.reg_covar)} values, for {d} columns"
                 )
             return MStep(kind, np.full(d, model.reg_covar, np.float64), family=family)
-        evidence = Tally.of(table.rows, table.weights).evidence(model.weight_type)
-        least = unseen_widths(table, table.stands_for or evidence)
+        least = unseen_widths(table, self._n)
         if self.whole:
             return MStep(kind, table.floor, least, family=family)
         m_step = MStep(kind, table.floor, np.maximum(least, self.blur), family=family)
-        return shrunk(m_step, table, model.n_components, evidence)
+        return shrunk(m_step, table, model.n_components, self._evidence)
 
     def _starts(self, find: Finder) -> Iterator[Mixture]:
-        m_step, table = self.m_step, self.table
-
+        m_step, rows = self.m_step, (self.table.cells, self.table.weights)
+        heat = partial(accelerated_em, self._exact, m_step, max_iter=_HEAT)
         for _ in range(1 if self.whole else self.model.n_init):
             if self.given.means is None:
-                starts = list(map(m_step.adopted, m_step.starts(find, table.cells, table.weights)))
-                heats = (
-                    accelerated_em(self._exact, m_step, each, max_iter=_HEAT) for each in starts
-                )
-                yield best_of(heats).mixture if len(starts) > 1 else starts[0]
+                start, *others = map(m_step.adopted, m_step.starts(find, *rows))
+                if others:
+                    start = m_step.winner(list(map(heat, [start, *others])), *rows).mixture
+                yield m_step.pruned(start, heat) if self._searches else start
             else:
-                yield m_step.adopted(find(table.weights))
+                yield m_step.adopted(find(self.table.weights))
+
+    @property
+    def _searches(self) -> bool:
+        return self.thorough and self.model.init_params == "kmeans" and self.given.means is None
 
     def _exact(self, mixture: Mixture) -> Moments:
         return self.m_step.expect(mixture, self.table.cells, self.table.weights, self.model.n_jobs)
@@ -160,7 +178,7 @@ class Fitting:
         )
         sample = self._sample if weights is self.table.weights else self._sampled(weights)
         few = 1 < sample.k <= min(FEW_COMPONENTS, _MOST_SHARES // len(sample.points))
-        if self.thorough and few and method == "kmeans" and means is None:
+        if self._searches and few:
             sample = sample.unspiked() if self.automatic else sample
             search = Search(sample, Blurred.of(plain, self.blur), self.row_share)
             return self.given.over(search.run(rivals, enough))
@@ -189,11 +207,8 @@ class Fitting:
             print(f"Initialization {number}")
         loop = partial(run_em, tol=model.tol, previous=previous)
         if thorough:
-            size = start.n_parameters
-            tol, aim = (
-                model.tol * max(1, size / _LARGE_MODEL),
-                np.clip(size / _SMALL_MODEL, _CLOSEST_AIM, 1),
-            )
+            size = start.n_parameters / _PARAMETERS
+            tol, aim = model.tol * max(size, 1), np.clip(size, _CLOSEST_AIM, 1)
             loop = partial(accelerated_em, tol=tol, aim=aim)
         fit = loop(
             self._reporting(e_step),

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from mixtura.core.columns import probe
 from mixtura.core.em.m_step import MStep, Shrinkage
 from mixtura.core.start.sample import initial_mixture
 from mixtura.models.intake.table import Table
@@ -23,6 +24,17 @@ def unseen_widths(table: Table, n: float) -> np.ndarray:
         return np.zeros_like(variances)
     typical = np.median(variances[variances > 0]) / n
     return np.where(variances > 0, variances * table.flat, typical)
+
+
+def rounded_widths(table: Table, n: float) -> np.ndarray:
+    """The least variance of a rounded column in a component of n rows, and 0 for the others, (d,).
+
+    It is what one row at the far end of the column would give, up to the variance of the rounding.
+    All of that would be most of a 0/1 column's variance, and would flatten any regression on it.
+    """
+    rows = probe(table.rows, table.weights)
+    ranges = np.fmax.reduce(rows).astype(np.float64) - np.fmin.reduce(rows)
+    return np.fmin(table.blur, ranges**2 / n)
 
 
 def shrunk(m_step: MStep, table: Table, k: int, evidence: float) -> MStep:

@@ -1,6 +1,7 @@
 """The `frozen` parameter: what it names, and where the values come from."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Set
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from mixtura.core.mixture import Mixture
 from mixtura.models.gaussian.options import GivenStart
 
 #: Names of parameters, each with its components or with all of them.
-Freezing = str | Collection[str] | Mapping[str, Sequence[int]] | None
+Freezing = str | Collection[str] | Mapping[str, Collection[int]] | None
 
 _SOURCES = {"weights": "weights_init", "means": "means_init", "covariances": "precisions_init"}
 
@@ -25,7 +26,8 @@ def masks(frozen: Freezing, k: int) -> dict[str, np.ndarray]:
         )
     found = {}
     for name in names:
-        chosen = np.atleast_1d(frozen[name] if isinstance(frozen, Mapping) else range(k))
+        listed: Any = frozen[name] if isinstance(frozen, Mapping) else range(k)
+        chosen = np.atleast_1d(sorted(listed) if isinstance(listed, Set) else listed)
         if chosen.size:
             if chosen.dtype.kind not in "iu" or chosen.min() < 0 or chosen.max() >= k:
                 raise ValueError(f"frozen[{name!r}] must list components from 0 to {k - 1}")

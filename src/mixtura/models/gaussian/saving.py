@@ -8,9 +8,10 @@ import numpy as np
 
 from mixtura._archive import Archive
 from mixtura._checks import check_names, finite_array, saved_seed
-from mixtura.core.em.loop import Fit
+from mixtura.core.em.fit import Fit
 from mixtura.core.kinds.extended import Extended, extended
 from mixtura.core.mixture import Mixture
+from mixtura.models.gaussian.freezing import masks
 
 if TYPE_CHECKING:
     from mixtura.models.stream import CoresetStream
@@ -50,6 +51,12 @@ class Saved:
             if (values := parameters.pop(name, None)) is not None:
                 arrays[name] = finite_array(values, name)
         del parameters["client"]
+        if (frozen := parameters.get("frozen")) is not None:
+            held = masks(frozen, fit.mixture.n_components)
+            if isinstance(frozen, Mapping):
+                parameters["frozen"] = {name: np.flatnonzero(held[name]).tolist() for name in held}
+            elif not isinstance(frozen, str):
+                parameters["frozen"] = list(held)
         parameters["random_state"] = saved_seed(parameters["random_state"])
         meta = {
             "parameters": {name: np.asarray(value).tolist() for name, value in parameters.items()},

@@ -1,0 +1,44 @@
+"""The outcome of a run of EM."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+
+from mixtura.core.mixture import Mixture
+from mixtura.core.moments import Moments
+
+_TIE = 1e-7
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Where a run ended.
+
+    `lower_bounds` has the objective at each iteration, `recovered` counts re-seeded
+    components, and `moments` are those of the last E-step, if there was one, on `previous`.
+    """
+
+    mixture: Mixture
+    lower_bounds: list[float]
+    converged: bool
+    recovered: int = 0
+    moments: Moments | None = None
+    previous: Mixture | None = None
+
+    @property
+    def n_iter(self) -> int:
+        """The number of iterations."""
+        return len(self.lower_bounds)
+
+    @property
+    def lower_bound(self) -> float:
+        """The last of `lower_bounds`."""
+        return self.lower_bounds[-1] if self.lower_bounds else -math.inf
+
+
+def best_of(fits: Iterable[Fit]) -> Fit:
+    """The first of the best. Bounds that differ by rounding alone are a tie, in any units."""
+    return reduce(
+        lambda best, fit: fit if fit.lower_bound > best.lower_bound + _TIE else best, fits
+    )
