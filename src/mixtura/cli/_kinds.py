@@ -63,7 +63,7 @@ class Kind:
     errors
         The columns of known error variances, one for each feature and in their order.
     start
-        Go on from this model.
+        Go on from this model, with its size, covariance type and floor.
     frozen
         What stays as it is in --start: weights, means or covariances, of all the components or of
         some, as in means:0,2. It can be repeated.
