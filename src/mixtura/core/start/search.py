@@ -1,5 +1,6 @@
 """Looking for the best optimum: a race among starts, and then moves that leave a local one."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -90,17 +91,23 @@ class Search:
 
     def _improved(self, fit: Fit) -> Fit | None:
         assert fit.moments is not None
-        weight = fit.moments.weight
+        weight, least = fit.moments.weight, _WORTHWHILE + self._luck(fit.mixture)
         for plan in islice(_plans(*self.moves.changes(fit.mixture)), _TRIES):
             changes = [change for move in plan for change in move if change]
             places = [k for change in changes for k in change.group]
             new = Moments.joined([change.moments for change in changes]) * weight
             trial = self._climb(self.step(fit.moments.replaced(places, new), fit.mixture), _TRIAL)
-            if trial.lower_bound > fit.lower_bound + _WORTHWHILE:
+            if trial.lower_bound > fit.lower_bound + least:
                 for _, split in plan:
                     self.moves.forget(split.group)
                 return trial
         return None
+
+    def _luck(self, mixture: Mixture) -> float:
+        """About what the best of k splits gains on a sample by chance, and not on all the rows."""
+        sample, k = self.sample, mixture.n_components
+        nats = 2 * math.sqrt(mixture.n_parameters / k * math.log(k))
+        return nats / len(sample.points) * (1 - 1 / sample.ratio)
 
     def _climb(self, start: Mixture, iterations: int) -> Fit:
         sample = self.sample
