@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[2]
 TWINS = [
     "tests/_kernels/test_simd.py",
     "tests/core/test_expectation.py::test_moments_equal_the_oracle",
+    "tests/core/test_expectation.py::test_rows_with_gaps_equal_the_oracle",
     "tests/core/test_expectation.py::test_broad_tight_and_collinear_components_together_in_float32",
     "tests/core/test_seeding.py::test_kmeans_equals_scikit_learn",
     "tests/core/test_deep_search.py::test_exact_search_finds_the_best_path",

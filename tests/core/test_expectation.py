@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import oracle
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import TYPES, random_mixture
 
@@ -53,6 +53,42 @@ def test_missing_cells_add_their_conditional_covariance(kind, first_gap):
     X, weights = mixture.sample(300, rng)[0], rng.random(300)
     X[first_gap:][rng.random((300 - first_gap, 4)) < 0.3] = np.nan
     assert_moments(expect(mixture, X, weights), oracle.moments(mixture, X, weights), 1e-9)
+
+
+@settings(max_examples=12)
+@given(
+    seeds,
+    st.sampled_from([1, 3, 9, 17]),
+    st.sampled_from([1, 2, 3, 4, 7, 12]),
+    st.sampled_from(TYPES),
+    st.sampled_from([0.5, 3.0, 1e4]),
+)
+def test_rows_with_gaps_equal_the_oracle(seed, k, d, kind, spread):
+    rng = np.random.default_rng(seed)
+    mixture = random_mixture(rng, k, d, kind, spread)
+    X, weights = mixture.sample(n := rng.integers(500, 700), rng)[0], rng.random(n)
+    patterns = rng.random((7, d)) < np.linspace(0, 1, 7)[:, None]
+    X = np.where(rng.choice(patterns, n), np.nan, X).astype(np.float32)
+    expected, (densities, shares) = (
+        oracle.moments(mixture, X, weights),
+        oracle.posterior(mixture, X),
+    )
+    completed = np.einsum("nk,nkd->nd", shares, oracle.conditionals(mixture, X)[1])
+    for rows, tolerance in (X.astype(np.float64), 1e-9), (X, 2e-4):
+        assert_moments(expect(mixture, rows, weights), expected, tolerance)
+        np.testing.assert_allclose(mixture.log_density(rows), densities, tolerance, tolerance)
+        np.testing.assert_allclose(mixture.responsibilities(rows), shares, atol=tolerance)
+        np.testing.assert_allclose(mixture.impute(rows), completed, atol=tolerance * (1 + spread))
+
+
+@pytest.mark.parametrize("unit", [1e-20, 1, 1e20])
+@pytest.mark.parametrize("gap", [1e-2, 1e-3, 1e-6])
+def test_gaps_in_nearly_collinear_float32_columns(gap, unit):
+    covariance = unit**2 * (np.ones((4, 4)) + gap * np.eye(4))
+    mixture = Mixture([0.5, 0.5], [[0] * 4, [unit] * 4], [covariance, 2 * covariance])
+    X = mixture.sample(400, 0)[0].astype(np.float32)
+    X[np.random.default_rng(0).random(X.shape) < 0.5] = np.nan
+    np.testing.assert_allclose(mixture.log_density(X), oracle.posterior(mixture, X)[0], atol=2e-3)
 
 
 def test_broad_tight_and_collinear_components_together_in_float32():

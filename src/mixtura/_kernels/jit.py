@@ -32,9 +32,11 @@ class _Cache(FunctionCache):
         self._cache_file = IndexDataCacheFile(self.cache_path, self._impl.filename_base, stamp)
 
 
-def kernel(function: Callable[..., Any], boundscheck: bool = False) -> Callable[..., Any]:
+def kernel(
+    function: Callable[..., Any], boundscheck: bool = False, allocates: bool = True
+) -> Callable[..., Any]:
     """Compile a loop that Python calls, and cache it on disk if anywhere is writable."""
-    compiled = numba.njit(boundscheck=boundscheck, **_OPTIONS)(function)
+    compiled = numba.njit(boundscheck=boundscheck, _nrt=allocates, **_OPTIONS)(function)
     with suppress(RuntimeError):  # Neither the install nor the user's cache folder can be written.
         compiled._cache = _Cache(function)
     return compiled
@@ -46,6 +48,9 @@ def helper(function: Callable[..., Any], boundscheck: bool = False) -> Callable[
     return numba.njit(boundscheck=boundscheck, **inlined, **_OPTIONS)(function)
 
 
+# For code that makes no arrays. Numba otherwise counts references, atomically, each time that a
+# helper takes an array out of a tuple. The helpers that it is the first to call follow suit.
+lean_kernel = partial(kernel, allocates=False)
 # For code whose indices come from a user's file: one that is out of range raises an IndexError.
 checked_kernel = partial(kernel, boundscheck=True)
 checked_helper = partial(helper, boundscheck=True)

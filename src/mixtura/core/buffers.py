@@ -9,6 +9,8 @@ from numpy.typing import DTypeLike
 _TASK_WORK = 30_000_000
 _TASKS = 16
 _MAX_ROWS = 1 << 16
+#: By the bytes of a float: a responsibility under this share of the row's largest is dropped.
+NEGLIGIBLE = {4: 1e-7, 8: 1e-16}
 
 
 def frozen(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
@@ -29,3 +31,8 @@ def row_blocks(n: int, work_per_row: int, min_rows: int = 256) -> list[slice]:
     worthwhile = max(1, min(n * work_per_row // _TASK_WORK, n // min_rows, _TASKS))
     count = max(1 << worthwhile.bit_length() - 1, -(-n // _MAX_ROWS))
     return [slice(*span) for span in pairwise(n * part // count for part in range(count + 1))]
+
+
+def round_up(value: int, multiple: int) -> int:
+    """The least multiple that is no less than `value`."""
+    return -(-value // multiple) * multiple

@@ -7,13 +7,14 @@ from mixtura._memory import aligned
 from mixtura._parallel import ordered_map
 from mixtura.core.buffers import frozen, row_blocks, working_type
 from mixtura.core.gaussians import Gaussians
+from mixtura.core.incomplete import Incomplete
 from mixtura.core.scorer import Scorer, reject_unscored
 
 
 def infer(mixture: Gaussians, X: np.ndarray, what: str, n_jobs: int | None = None) -> np.ndarray:
     """The rows' "densities" (n,), "labels" (n,), "shares" (n, K) or "completed" cells (n, d)."""
     dtype, count = working_type(X), mixture.n_components
-    scorer = Scorer(mixture, dtype)
+    incomplete = Incomplete(scorer := Scorer(mixture, dtype))
     if what == "completed":
         result = np.array(X, dtype)
     else:
@@ -29,12 +30,12 @@ def infer(mixture: Gaussians, X: np.ndarray, what: str, n_jobs: int | None = Non
             out[:] = found[what]
             # Missing cells and overflows both show as a density that is not finite.
             left = ~np.isfinite(found["densities"])
-        for batch in scorer.by_pattern(block, np.flatnonzero(left)) if left.any() else ():
-            densities, shares, completed = scorer.incomplete(block[batch])
+        for batch in incomplete.batches(block, np.flatnonzero(left)) if left.any() else ():
+            densities, values = incomplete.posterior(block[batch], what == "completed")
             reject_unscored(block[batch], densities)
-            found = {"densities": densities, "shares": shares, "completed": completed}
+            values = values.argmax(1) if what == "labels" else values
             with np.errstate(over="ignore"):
-                out[batch] = shares.argmax(1) if what == "labels" else found[what]
+                out[batch] = densities if what == "densities" else values
 
     for _ in ordered_map(fill, row_blocks(len(X), scorer.work), n_jobs=n_jobs):
         pass

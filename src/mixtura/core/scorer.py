@@ -1,15 +1,12 @@
 """A mixture laid out for the kernels, in the cheapest form that keeps its digits."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
-from mixtura._kernels.em.missing import incomplete_rows
 from mixtura._kernels.vectors.strips import STRIP_BYTES
 from mixtura._memory import aligned
 from mixtura.core import covariance
-from mixtura.core.buffers import frozen
 from mixtura.core.gaussians import Gaussians
 
 # Whitening W x - W m errs by about eps |W| |m|. Past this, in units of the component's own width,
@@ -52,35 +49,6 @@ class Scorer:
     def strips(self) -> np.ndarray:
         """The working space of `score_strip`."""
         return aligned((2 * self.mixture.n_features + 1, self.height), self.dtype)
-
-    def incomplete(
-        self, X: np.ndarray, weights: np.ndarray | None = None, grams: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Log-densities, responsibilities and imputed rows of X, whose cells may be NaN.
-
-        With `weights` and `grams`, the rows' expected products are added to the latter.
-        """
-        X = frozen(X, np.float64)
-        densities, shares = np.empty(len(X)), np.empty((len(X), self.mixture.n_components))
-        completed = np.where(np.isnan(X), 0.0, X)
-        weights = frozen(np.empty(0) if weights is None else weights, np.float64)
-        grams = np.empty((0, 0, 0)) if grams is None else grams
-        incomplete_rows(X, weights, self._exact_model, densities, shares, completed, grams)
-        return densities, shares, completed
-
-    def by_pattern(self, X: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
-        """`rows` in batches for `incomplete`, with those that lack the same columns together."""
-        patterns = np.packbits(np.isnan(X[rows]), axis=1)
-        rows = rows[np.lexsort(patterns.T)]
-        size = max(64, (1 << 18) // self.mixture.n_components)
-        return [rows[start : start + size] for start in range(0, len(rows), size)]
-
-    @cached_property
-    def _exact_model(self) -> tuple[np.ndarray, ...]:
-        mixture = self.mixture
-        precisions = mixture._each(covariance.inverses(mixture._whiteners))
-        precisions = precisions.reshape(self.whiteners.shape)
-        return tuple(map(frozen, (mixture._constants, mixture.means, self.whiteners, precisions)))
 
 
 def reject_unscored(X: np.ndarray, densities: np.ndarray) -> None:

@@ -13,17 +13,21 @@ responsibilities with 1, u_i and u_i u_j of the standardised rows u.
 import math
 from typing import Any
 
-from mixtura._kernels.jit import helper, kernel
-from mixtura._kernels.vectors.simd import VECTOR_BYTES, fma, lanes, load, splat, store, total
+from mixtura._kernels.jit import helper, lean_kernel
+from mixtura._kernels.vectors.simd import (
+    VECTOR_BYTES,
+    add_to,
+    fma,
+    lanes,
+    load,
+    splat,
+    store,
+    total,
+)
 from mixtura._kernels.vectors.strips import filled, height, item, put, read, write
 
 #: The float64 columns of one block of a Gram matrix.
 PANEL = VECTOR_BYTES // 4
-
-
-@helper
-def _add(array: Any, offset: int, vector: Any) -> None:
-    store(array, offset, load(array, offset) + vector)
 
 
 @helper
@@ -41,14 +45,14 @@ def _add_gram(panel: Any, length: int, d: int, grams: Any, at: int) -> None:
                 c0, c1 = fma(left, c, c0), fma(right, c, c1)
                 e0, e1 = fma(left, e, e0), fma(right, e, e1)
             out = at + i * width + j
-            _add(grams, out, a0)
-            _add(grams, out + half, a1)
-            _add(grams, out + width, b0)
-            _add(grams, out + width + half, b1)
-            _add(grams, out + 2 * width, c0)
-            _add(grams, out + 2 * width + half, c1)
-            _add(grams, out + 3 * width, e0)
-            _add(grams, out + 3 * width + half, e1)
+            add_to(grams, out, a0)
+            add_to(grams, out + half, a1)
+            add_to(grams, out + width, b0)
+            add_to(grams, out + width + half, b1)
+            add_to(grams, out + 2 * width, c0)
+            add_to(grams, out + 2 * width + half, c1)
+            add_to(grams, out + 3 * width, e0)
+            add_to(grams, out + 3 * width + half, e1)
 
 
 @helper
@@ -60,11 +64,11 @@ def _add_diagonal(panel: Any, length: int, d: int, grams: Any, at: int) -> None:
             values = load(panel, row * width + j)
             squares = fma(values, values, squares)
             sums = fma(values, item(panel, row * width + d), sums)
-        _add(grams, at + j, squares)
-        _add(grams, at + width + j, sums)
+        add_to(grams, at + j, squares)
+        add_to(grams, at + width + j, sums)
 
 
-@kernel
+@lean_kernel
 def flush(X: Any, queues: Any, k: int) -> None:
     """Add the rows that wait for component k to its Gram matrix."""
     rows, shares, lengths, anchors, panel, grams = queues
@@ -91,7 +95,7 @@ def enqueue(rows: Any, shares: Any, lengths: Any, k: int, row: int, share: float
     return length + 1 == rows.shape[1]
 
 
-@kernel
+@lean_kernel
 def add_assigned(X: Any, components: Any, weights: Any, queues: Any) -> None:
     """Add row i to each of ``components[i]`` with ``weights[i]``; both are (n, c)."""
     rows, shares, lengths = queues[0], queues[1], queues[2]
@@ -169,9 +173,9 @@ def add_monomials(shares: Any, monomials: Any, depth: int, broad: int, sums: Any
 
 @helper
 def _add_three(sums: Any, offset: int, first: Any, second: Any, third: Any) -> None:
-    _add(sums, offset, first)
-    _add(sums, offset + lanes(sums), second)
-    _add(sums, offset + 2 * lanes(sums), third)
+    add_to(sums, offset, first)
+    add_to(sums, offset + lanes(sums), second)
+    add_to(sums, offset + 2 * lanes(sums), third)
 
 
 @helper

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mixtura._kernels.jit import helper, kernel
+from mixtura._kernels.jit import helper, kernel, lean_kernel
 from mixtura._kernels.vectors.elementary import log
 from mixtura._kernels.vectors.simd import fma, maximum, where_greater
 from mixtura._kernels.vectors.strips import (
@@ -98,7 +98,7 @@ def _score_plane(strips: Any, model: Any, components: Any, scores: Any, at: int)
     return best
 
 
-@kernel
+@lean_kernel
 def score_strip(strips: Any, model: Any, components: Any, scores: Any, at: int) -> None:
     """Write the scores of the listed components to ``scores[at:]``, a strip each.
 
@@ -188,7 +188,7 @@ def component_scores(X: Any, model: Any, strips: Any, scores: Any, out: Any) -> 
             write(out, k * out.shape[1] + first, read(scores, k * size))
 
 
-@kernel
+@lean_kernel
 def invert_lower(lower: Any, inverse: Any) -> None:
     """Invert lower triangular matrices (K, d, d) into `inverse`, which starts as zeros."""
     d = lower.shape[1]

@@ -12,7 +12,7 @@ from mixtura._kernels.em.accumulate import (
     write_monomials,
 )
 from mixtura._kernels.em.densities import best_slot, exponentiate, score_strip
-from mixtura._kernels.jit import kernel
+from mixtura._kernels.jit import lean_kernel
 from mixtura._kernels.vectors.simd import total
 from mixtura._kernels.vectors.strips import (
     above,
@@ -27,7 +27,7 @@ from mixtura._kernels.vectors.strips import (
 )
 
 
-@kernel
+@lean_kernel
 def e_step(
     X: Any, weights: Any, groups: Any, model: Any, cut: float, space: Any, queues: Any, out: Any
 ) -> None:

@@ -15,6 +15,8 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
+from mixtura._kernels.jit import helper
+
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32
 #: The float32 values in one vector.
@@ -143,6 +145,12 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     return elementwise(lambda builder, *v: call_llvm(builder, "fmuladd", *v), a, b, c)
 
 
+@intrinsic
+def root(_: Any, vector: Any) -> Any:
+    """The square roots."""
+    return elementwise(lambda builder, v: call_llvm(builder, "sqrt", v), vector)
+
+
 def emit_maximum(builder: Any, a: Any, b: Any) -> Any:
     """Emit the larger of each pair; `b` where either is NaN, as the processor does it."""
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
@@ -206,3 +214,9 @@ _overload_operator("fadd", operator.add, operator.iadd)
 _overload_operator("fsub", operator.sub, operator.isub)
 _overload_operator("fmul", operator.mul, operator.imul)
 _overload_operator("fdiv", operator.truediv, operator.itruediv)
+
+
+@helper
+def add_to(array: Any, offset: int, vector: Any) -> None:
+    """Add `vector` to the elements from `offset` of `array`."""
+    store(array, offset, load(array, offset) + vector)

@@ -11,16 +11,15 @@ from mixtura._kernels.em.e_step import e_step
 from mixtura._kernels.vectors.simd import VECTOR_BYTES
 from mixtura._memory import aligned
 from mixtura._parallel import map_reduce
-from mixtura.core.buffers import frozen, row_blocks, working_type
+from mixtura.core.buffers import NEGLIGIBLE, frozen, round_up, row_blocks, working_type
 from mixtura.core.columns import as_rows
 from mixtura.core.em.frame import Frame, n_monomials
+from mixtura.core.incomplete import Incomplete
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
 from mixtura.core.posterior import complete_rows
 from mixtura.core.scorer import Scorer, reject_unscored
 
-# By the bytes of a float: a responsibility under this share of the row's largest is dropped.
-_NEGLIGIBLE = {4: 1e-7, 8: 1e-16}
 _TRUNCATED = 1e-4
 # Up to this many monomials are always cheaper than queues, and past the second figure never.
 _FEW_MONOMIALS, _MAX_MONOMIALS = 48, 600
@@ -129,13 +128,14 @@ class Step:
 
     def __init__(self, mixture: Mixture, X: np.ndarray, truncated: bool = False) -> None:
         self.scorer = scorer = Scorer(mixture, working_type(X))
-        self.cut = math.log(_TRUNCATED if truncated else _NEGLIGIBLE[scorer.dtype.itemsize])
+        self.incomplete = Incomplete(scorer)
+        self.cut = math.log(_TRUNCATED if truncated else NEGLIGIBLE[scorer.dtype.itemsize])
         terms, many = n_monomials(mixture.n_features, mixture._diagonal), len(X) >= _MANY_ROWS
         wanted = np.full(mixture.n_components, mixture._diagonal or terms <= _MAX_MONOMIALS)
         if wanted[0] and terms > _FEW_MONOMIALS and many and not truncated:
             wanted = self._crowded(X, terms)
         self.frame = Frame(scorer, wanted, may_rotate=many)
-        self.terms = _round_up(terms, 3) if self.frame.broad.any() else 0
+        self.terms = round_up(terms, 3) if self.frame.broad.any() else 0
         self.everyone = np.argsort(~self.frame.broad, kind="stable")[None]
 
     def _crowded(self, X: np.ndarray, terms: int) -> np.ndarray:
@@ -157,9 +157,9 @@ class Step:
         plain = np.isfinite(X).all(1) & (weights > 0)
         if not (sums := self.add_complete(frozen(X[plain]), weights[plain])).finite:
             plain[:], sums = False, self.add_complete(X[:0], None)
-        for batch in self.scorer.by_pattern(X, np.flatnonzero(~plain & (weights > 0))):
-            densities = self.scorer.incomplete(X[batch], weights[batch], sums.grams)[0]
-            reject_unscored(X[batch], densities)
+        for batch in self.incomplete.batches(X, np.flatnonzero(~plain & (weights > 0))):
+            densities = self.incomplete.add(rows := X[batch], weights[batch], sums.grams)
+            reject_unscored(rows, densities)
             sums.likelihoods += weights[batch] @ densities
         return sums
 
@@ -182,12 +182,12 @@ class Step:
         unit = 1.0 if weights is None else float(weights.max(initial=0)) or 1.0
         scaled = np.empty(0) if weights is None else np.divide(weights, unit, dtype=np.float64)
         lanes = VECTOR_BYTES // dtype.itemsize
-        partial_sums = aligned((_round_up(broad.max(), 4), self.terms, lanes), dtype)
+        partial_sums = aligned((round_up(broad.max(), 4), self.terms, lanes), dtype)
         # A deeper tile goes through sums that do not fit in the cache less often.
         depth = 2 if partial_sums.nbytes < _CACHED_BYTES else 8
         space = (
             scorer.strips(),
-            aligned((depth, _round_up(candidates.shape[1], 4), scorer.height), dtype),
+            aligned((depth, round_up(candidates.shape[1], 4), scorer.height), dtype),
             (frame.centre, frame.axes, not mixture._diagonal),
             aligned((depth, self.terms, scorer.height), dtype),
             partial_sums,
@@ -213,7 +213,7 @@ class Step:
 def _queues(anchors: np.ndarray, diagonal: bool) -> tuple[np.ndarray, ...]:
     """The empty `queues` of `accumulate`."""
     count, d = anchors.shape
-    width = _round_up(d + 1, PANEL)
+    width = round_up(d + 1, PANEL)
     return (
         np.empty((count, _QUEUE_LENGTH), np.intp),
         np.empty((count, _QUEUE_LENGTH)),
@@ -222,10 +222,6 @@ def _queues(anchors: np.ndarray, diagonal: bool) -> tuple[np.ndarray, ...]:
         aligned((_QUEUE_LENGTH, width), np.float64),
         aligned((count, 2 if diagonal else width, width), np.float64),
     )
-
-
-def _round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
 
 
 @functools.lru_cache(maxsize=8)
