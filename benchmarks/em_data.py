@@ -5,12 +5,14 @@ from common import data_folder
 
 #: (rows, columns, components)
 SHAPES = [(200_000, 2, 150), (200_000, 8, 32), (100_000, 25, 50), (50_000, 64, 50)]
+#: As in speech recognition, where the covariances are diagonal.
+SPEECH = 50_000, 39, 512
 
 
-def blobs(n, d, k, dtype=np.float32):
-    """Clusters of unit variance about 1.5 * normal centres, and k of the rows as a start."""
+def blobs(n, d, k, dtype=np.float32, spread=1.5):
+    """Clusters of unit variance about spread * normal centres, and k of the rows as a start."""
     rng = np.random.default_rng(0)
-    centres = (1.5 * rng.normal(size=(k, d))).astype(dtype)
+    centres = (spread * rng.normal(size=(k, d))).astype(dtype)
     X = rng.standard_normal((n, d), dtype)
     X += centres[rng.integers(k, size=n)]
     return X, X[:k].copy()

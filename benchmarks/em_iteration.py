@@ -11,7 +11,7 @@ import warnings
 
 import numpy as np
 from common import print_table, unrestricted_blas
-from em_data import SHAPES, blobs, from_start
+from em_data import SHAPES, SPEECH, blobs, from_start
 from sklearn.mixture import GaussianMixture as ScikitLearnMixture
 
 from mixtura import GaussianMixture
@@ -19,6 +19,11 @@ from mixtura import GaussianMixture
 
 def mixtura(X, means, iterations, kind):
     from_start(GaussianMixture, means, iterations, kind).fit(X)
+
+
+def missing(X, means, iterations, kind):
+    """Mixtura again, which is given the rows with a tenth of their cells missing."""
+    mixtura(X, means, iterations, kind)
 
 
 def sklearn(X, means, iterations, kind):
@@ -67,15 +72,17 @@ def gmmx(X, means, iterations, kind):
     assert result.n_iter == iterations
 
 
-RIVALS = {each.__name__: each for each in (sklearn, pomegranate, torchgmm, gmmx)}
+RIVALS = {each.__name__: each for each in (sklearn, missing, pomegranate, torchgmm, gmmx)}
 
 
-def measure(fits, shape, options):
+def measure(fits, shape, spread, options):
     """Median seconds for an iteration of each library, taking turns."""
-    X, means = blobs(*shape, options.dtype)
-    extra = {fit: 10 if fit is mixtura else options.iterations for fit in fits}
+    X, means = blobs(*shape, options.dtype, spread)
+    holed = np.where(np.random.default_rng(1).random(X.shape) < 0.1, np.nan, X)
+    extra = {fit: 10 if fit in (mixtura, missing) else options.iterations for fit in fits}
 
     def seconds(fit, rows, iterations):
+        rows = holed[: len(rows)] if fit is missing else rows
         start = time.perf_counter()
         fit(rows, means, iterations, options.covariance)
         return time.perf_counter() - start
@@ -95,21 +102,25 @@ def measure(fits, shape, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", nargs="*", choices=RIVALS, default=["sklearn"])
-    parser.add_argument("--shapes", nargs="+", type=int, choices=range(4), default=range(4))
+    parser.add_argument("--shapes", nargs="+", type=int, choices=range(5), default=range(4))
+    parser.add_argument("--spreads", nargs="+", type=float, default=[1.5, 0.2])
     parser.add_argument("--dtype", choices=["float32", "float64"], default="float32")
-    parser.add_argument("--covariance", choices=["full", "diag"], default="full")
+    parser.add_argument("--covariance", choices=["full", "diag", "spherical"], default="full")
     parser.add_argument("--iterations", type=int, default=10, help="for the other libraries")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     unrestricted_blas()
     warnings.simplefilter("ignore")
 
-    def row(shape):
-        ours, *others = measure([mixtura, *map(RIVALS.get, options.against)], shape, options)
+    def row(shape, spread):
+        ours, *others = measure(
+            [mixtura, *map(RIVALS.get, options.against)], shape, spread, options
+        )
         ratios = (f"{1e3 * other:.0f} ms ({other / ours:.1f}x)" for other in others)
-        return [shape, f"{1e3 * ours:.1f} ms", *ratios]
+        return [shape, spread, f"{1e3 * ours:.1f} ms", *ratios]
 
-    print_table(["n, d, K", "Mixtura", *options.against], (row(SHAPES[i]) for i in options.shapes))
+    rows = (row([*SHAPES, SPEECH][i], s) for i in options.shapes for s in options.spreads)
+    print_table(["n, d, K", "Spread", "Mixtura", *options.against], rows)
 
 
 if __name__ == "__main__":

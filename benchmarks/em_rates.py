@@ -1,7 +1,8 @@
 """The EM steps and seeding on one and two threads, as shares of the float32 matrix product's rate.
 
 Only the multiply-adds that the mathematics needs are counted: d (d + 3) / 2 to score a row under a
-component, and d for a distance to a centre. Exponentials and the sums of moments count as nothing.
+component, and d for a distance to a centre. Exponentials count as nothing. So do the sums of
+moments, unless the clusters overlap: then every row is in every sum, which doubles the work.
 """
 
 from functools import partial
@@ -31,9 +32,12 @@ def rows(shape, rates):
     mixture = MStep(floor=1e-3)(expect(mixture, X))
     moments, sample = expect(mixture, X), PackedRows(X[:8192])
     scoring = n * k * d * (d + 3) / 2
+    close, seeds = blobs(*shape, spread=0.2)
+    overlapping = from_start(GaussianMixture, seeds, 5).fit(close).mixture_
     paths = {
         "Log-densities": (scoring, partial(mixture.log_density, X)),
         "E-step with its sums": (scoring, partial(expect, mixture, X)),
+        "The same, overlapping": (2 * scoring, partial(expect, overlapping, close)),
         "Nearest centres": (n * k * d, partial(nearest, X, means)),
     }
     for name, (work, run) in paths.items():

@@ -118,6 +118,16 @@ def test_frames_keep_their_column_names():
         model.predict(frame[["b", "a"]])
 
 
+def test_a_few_rows_are_scored_and_checked_as_many_are():
+    model, X = GaussianMixture(3, random_state=0), np.random.default_rng(0).normal(size=(200, 2))
+    for rows in X, X + 1:
+        scores = model.fit(rows).score_samples(rows)
+        np.testing.assert_array_equal(model.score_samples(rows[:3]), scores[:3])
+    for bad, cause in (X[:0], "0 sample"), (X[:2, :1], "features"), (X[:2] * np.inf, "infinity"):
+        with pytest.raises(ValueError, match=cause):
+            model.score_samples(bad)
+
+
 def test_attributes_can_be_set_by_hand():
     model = GaussianMixture(2, covariance_type="spherical")
     with pytest.raises(NotFittedError):

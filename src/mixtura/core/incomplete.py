@@ -9,6 +9,7 @@ import numpy as np
 from mixtura._kernels.em.missing import GROUP, incomplete_rows, pattern_keys
 from mixtura._kernels.vectors.simd import VECTOR_BYTES
 from mixtura._memory import aligned
+from mixtura._parallel import serial_blas
 from mixtura.core.buffers import NEGLIGIBLE, frozen, round_up
 from mixtura.core.scorer import Scorer
 
@@ -73,7 +74,8 @@ class Incomplete:
     def _run_in(self, X: np.ndarray, weights: np.ndarray | None, complete: bool) -> _Found:
         (n, d), dtype = X.shape, X.dtype
         if dtype not in self._models:
-            self._models[dtype] = self._model(dtype)
+            with serial_blas():
+                self._models[dtype] = self._model(dtype)
         model, most = self._models[dtype], int(_keys(X).max() >> 32)
         (blocks, lanes), width = model[0].shape, round_up(d + 1, GROUP)
         matrix = 2 if self.mixture._diagonal else width, width, lanes

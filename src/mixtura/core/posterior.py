@@ -1,20 +1,34 @@
 """What a mixture says of each row: its density, its components, and its missing cells."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from mixtura._kernels.em.densities import component_scores, posterior
 from mixtura._memory import aligned
-from mixtura._parallel import ordered_map
+from mixtura._parallel import ordered_map, thread_count
 from mixtura.core.buffers import frozen, row_blocks, working_type
 from mixtura.core.gaussians import Gaussians
 from mixtura.core.incomplete import Incomplete
 from mixtura.core.scorer import Scorer, reject_unscored
 
+# For up to this many rows, laying out the mixture and the threads would cost more than scoring.
+_FEW_ROWS = 64
+
+
+def _laid_out(mixture: Gaussians, dtype: np.dtype) -> Incomplete:
+    return Incomplete(Scorer(mixture, dtype))
+
+
+_recent = lru_cache(maxsize=8)(_laid_out)
+
 
 def infer(mixture: Gaussians, X: np.ndarray, what: str, n_jobs: int | None = None) -> np.ndarray:
     """The rows' "densities" (n,), "labels" (n,), "shares" (n, K) or "completed" cells (n, d)."""
     dtype, count = working_type(X), mixture.n_components
-    incomplete = Incomplete(scorer := Scorer(mixture, dtype))
+    few = len(X) <= _FEW_ROWS
+    incomplete = (_recent if few else _laid_out)(mixture, dtype)
+    scorer = incomplete.scorer
     if what == "completed":
         result = np.array(X, dtype)
     else:
@@ -37,8 +51,11 @@ def infer(mixture: Gaussians, X: np.ndarray, what: str, n_jobs: int | None = Non
             with np.errstate(over="ignore"):
                 out[batch] = densities if what == "densities" else values
 
-    for _ in ordered_map(fill, row_blocks(len(X), scorer.work), n_jobs=n_jobs):
-        pass
+    if few:
+        thread_count(n_jobs)  # It checks the value.
+        fill(slice(None))
+    else:
+        list(ordered_map(fill, row_blocks(len(X), scorer.work), n_jobs=n_jobs))
     return result
 
 

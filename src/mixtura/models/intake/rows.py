@@ -1,7 +1,7 @@
 """From what a user passes to an estimator to checked rows and weights."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -13,6 +13,7 @@ from mixtura.io.tables.chunks import Data, Weights
 from mixtura.io.tables.sources import as_source, is_source
 
 _FLOATS: dict[str, Any] = {"dtype": [np.float64, np.float32], "ensure_all_finite": "allow-nan"}
+_FEW_CELLS = 1 << 16
 
 
 def checked_rows(
@@ -26,11 +27,24 @@ def checked_rows(
         rows = frames.as_rows(X)  # This names any column of text or dates.
         validate_data(model, X, reset=reset, skip_check_array=True)
         rows = check_array(rows, ensure_min_samples=min_rows, **_FLOATS)
+    elif not reset and _is_ready(model, X) and len(X) >= min_rows:
+        rows = X
     else:
         rows = validate_data(
             model, unmasked(X), reset=reset, ensure_min_samples=min_rows, **_FLOATS
         )
     return rows, check_weights(sample_weight, len(rows))
+
+
+def _is_ready(model: BaseEstimator, X: Any) -> TypeGuard[np.ndarray]:
+    """Whether X is a few rows that scikit-learn's checks, which take longer than scoring, pass."""
+    return (
+        type(X) is np.ndarray
+        and X.dtype in _FLOATS["dtype"]
+        and X.shape[1:] == (getattr(model, "n_features_in_", None),)
+        and 0 < X.size <= _FEW_CELLS
+        and not (hasattr(model, "feature_names_in_") or np.isinf(X).any())
+    )
 
 
 def set_features(model: BaseEstimator, d: int, names: Sequence[str] | None) -> None:
