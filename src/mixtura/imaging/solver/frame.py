@@ -1,6 +1,5 @@
 """Restoring one frame: which data terms its operator, its noise and its holes call for."""
 
-
 import numpy as np
 
 from mixtura.imaging.channels import Redundancy, differ_in_scale
