@@ -76,14 +76,17 @@ def test_progress_counts_the_iterations_and_ctrl_c_keeps_the_old_fit():
     assert is_right(model.predict(X), LABELS)
 
 
+@pytest.mark.filterwarnings("ignore:Best performing initialization did not converge")
 def test_the_truncated_algorithm_is_as_good():
     data = np.random.default_rng(0).random((8000, 2), np.float32)
+    # The same steps from the same start: two searches end at different optima.
+    settings = {"tol": 0, "max_iter": 20, "random_state": 0}
     exact, truncated = (
-        GaussianMixture(100, algorithm=algorithm, tol=0.01, random_state=0).fit(data).score(data)
+        GaussianMixture(100, algorithm=algorithm, **settings).fit(data).score(data)
         for algorithm in ("exact", "truncated")
     )
     assert truncated != exact
-    assert truncated == pytest.approx(exact, abs=2e-3)
+    assert truncated == pytest.approx(exact, abs=5e-5)
 
 
 def test_saving_keeps_parameters_attributes_and_results(tmp_path):
