@@ -194,3 +194,13 @@ def test_faults_go_behind_a_blur_and_around_a_hole(noise):
 def test_bad_parameters_are_named(make, cause):
     with pytest.raises(ValueError, match=cause):
         make()
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("shape", [(64, 64), (200, 200), (300, 300, 3)])
+def test_a_flat_field_has_white_noise(shape, seed):
+    rng = np.random.default_rng(seed)
+    sigma = 10 ** rng.uniform(-3, 3)
+    noise = mx.estimate_noise(sigma * rng.normal(rng.choice([0, 20, -300]), 1, shape))
+    assert type(noise) is mx.GaussianNoise
+    assert noise.sigma == pytest.approx(sigma, rel=0.06)

@@ -21,14 +21,12 @@ from mixtura.imaging.noise.compound import ChannelNoise, ImpulseNoise, StripedNo
 from mixtura.imaging.noise.impulses import find_impulses, impulse_share
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise
 from mixtura.imaging.noise.photons import PoissonGaussianNoise
-from mixtura.imaging.noise.selection import Sources, likeliest_noise, quiet_blocks
+from mixtura.imaging.noise.selection import ALIKE, Sources, likeliest_noise, quiet_blocks
 from mixtura.imaging.noise.stripes import stripe_sigmas, without_stripes
 
 _MOST_FRAMES = 16
 # With a smaller share of blocks that are not blank, an image is a drawing or a page of text.
 _LEAST_USABLE = 0.2
-# Channels whose sigmas are within this ratio are given the same one.
-_ALIKE = 1.1
 
 
 class Allowed(NamedTuple):
@@ -112,7 +110,7 @@ def _by_channel(frames: Sequence[np.ndarray], allowed: Allowed) -> Noise:
     if not all(isinstance(noise, GaussianNoise) for noise in noises):
         return ChannelNoise(noises)
     sigmas = np.array([noise.sigma for noise in noises])
-    return GaussianNoise(sigmas.mean() if sigmas.max() <= _ALIKE * sigmas.min() else sigmas)
+    return GaussianNoise(sigmas.mean() if sigmas.max() <= ALIKE * sigmas.min() else sigmas)
 
 
 def _unstriped(frames: Sequence[np.ndarray], values: np.ndarray, allowed: Allowed) -> Noise:

@@ -25,6 +25,8 @@ _BLURRED_IN_BLOCKS, _BLURRED_IN_STRIPS = 0.1, 1.0
 _EDGES = np.s_[:2], np.s_[-2:]
 _QUIETER = 25
 _FINEST = 1e-12
+#: Sigmas within this ratio are as good as one.
+ALIKE = 1.1
 
 
 @dataclass(frozen=True)
@@ -196,10 +198,10 @@ def _level(white: Fit) -> float:
 def _photon_noise(
     variance: Variance, brightness: IntensityMap, intensity: IntensityMap
 ) -> PoissonGaussianNoise | None:
-    """The noise whose variance is this line, if it rises."""
+    """The noise whose variance is this line, if it rises by enough to matter."""
     dark, bright = intensity.scale**2 * np.exp(variance.spectrum + variance.curve)
     darkest, brightest = intensity.backward(brightness.backward(np.arange(2.0)))
-    if bright <= dark:
+    if bright <= ALIKE**2 * dark:
         return None
     gain = (bright - dark) / (brightest - darkest)
     at_zero = dark - gain * darkest
