@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import mixtura as mx
 from mixtura._files import atomic_write
-from mixtura._parallel import limited_threads, map_reduce, ordered_map, thread_count
+from mixtura._parallel import limited_threads, map_reduce, ordered_map, serial_blas, thread_count
 
 resource = pytest.importorskip("resource", reason="these faults are staged with POSIX calls")
 
@@ -234,3 +234,18 @@ def test_nested_work_stays_on_its_thread():
     with limited_threads(3):
         assert (thread_count(), thread_count(2)) == (3, 2)
         assert list(ordered_map(lambda _: thread_count(), range(4))) == [1] * 4
+
+
+def test_one_thread_may_hold_blas_and_another_free_it():
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    before = counts()
+    with serial_blas():
+        pass
+    hold = serial_blas()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(hold.__enter__).result()
+        during = counts()
+        hold.__exit__(None, None, None)
+        assert (during, counts()) == ({1}, before)

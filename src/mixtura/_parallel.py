@@ -86,6 +86,9 @@ def serial_blas() -> Iterator[None]:
                 state.blas = ThreadpoolController().select(user_api="blas")
                 state.modules_seen = len(sys.modules)
             state.blas_limit = state.blas.limit(limits=1)
+            # From 3.8, threadpoolctl ignores other threads until this one has left a `with`.
+            with state.blas.select(prefix=[]).limit():
+                pass
         state.blas_users += 1
     try:
         yield
@@ -93,7 +96,8 @@ def serial_blas() -> Iterator[None]:
         with state.lock:
             state.blas_users -= 1
             if state.blas_users == 0:
-                state.blas_limit.restore_original_limits()
+                with state.blas_limit:  # Leaving it restores the limits.
+                    pass
 
 
 def run_serially(function: Callable[..., R], *args: Any) -> R:
