@@ -21,8 +21,6 @@ def old(saved):
 def test_estimators_score_refit_and_save(old, tmp_path):
     models, X = old["models"], old["X"]
     np.testing.assert_allclose(models["fitted"].score_samples(X), old["scores"])
-    deep = models["deep"].score_samples(old["deep_rows"])
-    np.testing.assert_allclose(deep, old["deep_scores"], rtol=1e-5)
     assert "<- best" in repr(models["selected"])
     assert len(models["coreset"].compress(10)) == 10
     assert models["streamed"].partial_fit(X).score(X) == pytest.approx(old["scores"].mean(), 1e-3)
@@ -30,6 +28,11 @@ def test_estimators_score_refit_and_save(old, tmp_path):
         assert repr(model).startswith("GaussianMixture(")
         model.save(tmp_path / "model")
         np.testing.assert_array_equal(mx.load(tmp_path / "model").means_, model.means_)
+
+
+def test_a_deep_mixture_scores_as_it_did(old):
+    scores = old["models"]["deep"].score_samples(old["deep_rows"])
+    np.testing.assert_allclose(scores, old["deep_scores"], rtol=1e-5)
 
 
 def test_priors_operators_and_noises(old):

@@ -21,6 +21,7 @@ TWINS = [
     "tests/core/test_deep_search.py::test_density_is_the_sum_over_paths",
     "tests/models/test_kinds.py::test_a_step_with_known_errors_and_gaps",
     "tests/models/test_kinds.py::test_a_student_step",
+    "tests/test_pickles.py::test_a_deep_mixture_scores_as_it_did",
     "tests/imaging/test_denoiser.py::test_exact_gate_on_every_patch_is_classic_epll",
     "tests/imaging/test_denoiser.py::test_learned_gates_come_near_the_exact_one",
 ]
@@ -29,8 +30,9 @@ RUN = """
 import sys
 from unittest import mock
 import pytest
-from numba.core import codegen
+from numba.core import codegen, registry
 
+registry.cpu_target.target_context  # The compiler must learn the true features first.
 wide = "+avx512f" in codegen.get_host_cpu_features()
 with mock.patch.object(codegen, "get_host_cpu_features", return_value="" if wide else "+avx512f"):
     from mixtura._kernels.vectors.simd import VECTOR_BYTES

@@ -45,6 +45,10 @@ class DeepMixture:
     maps: tuple[np.ndarray, ...]
     weights: tuple[np.ndarray, ...]
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        # A pickle's cached layouts are padded for the vectors of the processor that made it.
+        vars(self).update(maps=state["maps"], weights=state["weights"])
+
     @property
     def widths(self) -> tuple[int, ...]:
         return tuple(len(layer) for layer in self.maps)
