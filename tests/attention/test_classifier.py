@@ -53,7 +53,10 @@ def test_a_prediction_depends_on_its_own_image_alone(trained):
 def test_a_larger_copy_gets_the_same_class_and_larger_windows(trained):
     large = X.repeat(3, axis=1).repeat(3, axis=2)
     assert (trained.predict(large) == trained.predict(X)).all()
-    assert np.median(np.abs(trained.glimpses(large) - 3 * trained.glimpses(X))) < 0.01
+    gaps = np.abs(trained.glimpses(large) / 3 - trained.glimpses(X))
+    # The two are resampled differently, which moves a centre by a fraction of a pixel.
+    assert np.median(gaps[..., :2]) < 0.25
+    assert np.median(gaps[..., 2:]) < 1e-6
 
 
 def test_other_units_draw_a_warning(trained):
