@@ -127,13 +127,6 @@ def poisson(path, index, rng):
     return partial(damage.psnr, clean), lambda **k: mx.denoise(counts, noise, **k) / 20, others
 
 
-def camera(path, index, rng):
-    noisy = np.asarray(Image.open(path))
-    clean = damage.load(path.with_name(path.name.replace("_real", "_mean")))
-    others = {"the noisy shot": lambda: noisy / 255}
-    return partial(damage.psnr, clean), lambda **k: mx.denoise(noisy, **k) / 255, others
-
-
 TASKS = {
     "deblur": ("bsd68", deblur),
     "inpaint": ("bsd68", inpaint),
@@ -143,7 +136,6 @@ TASKS = {
     "jpeg30": ("classic5", partial(jpeg, 30)),
     "demosaic": ("cbsd68", demosaic),
     "poisson": ("bsd68", poisson),
-    "camera": ("cc15", camera),
 }
 
 
