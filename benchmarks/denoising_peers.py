@@ -1,4 +1,4 @@
-"""PSNR and time beside scikit-image, OpenCV and, if it is installed, bm3d."""
+"""PSNR and time beside FFDNet, DnCNN, scikit-image, OpenCV and, if it is installed, bm3d."""
 
 import argparse
 from functools import partial
@@ -6,8 +6,9 @@ from importlib.util import find_spec
 
 import cv2
 import numpy as np
-from common import median_times, print_table
+from common import median_times, print_table, unrestricted_blas
 from denoising_data import clean_images, mean_psnr, noisy
+from networks import dncnn, ffdnet
 from skimage import restoration
 
 import mixtura as mx
@@ -33,17 +34,17 @@ def wavelets(image, sigma, strength):
 
 
 def tuned(method):
-    """The method at the strength that serves a few training images best."""
-    images = {
-        number: image[:200, :200] for number, image in clean_images("bsds500/train", 50).items()
-    }
+    """The method at the strength that serves some of the tuning pictures best."""
+    images = clean_images("open/tune", 4)
     trials = [partial(method, strength=s) for s in (0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.1, 1.2)]
     return max(trials, key=lambda trial: mean_psnr(trial, images, SIGMA))
 
 
 def contenders(colour):
     methods = {f"Mixtura {p}": partial(mx.denoise, preset=p) for p in ("fast", "balanced", "best")}
+    methods["FFDNet"] = ffdnet
     if not colour:
+        methods["DnCNN"] = dncnn
         methods["OpenCV non-local means"] = tuned(opencv)
         methods["scikit-image non-local means"] = tuned(non_local_means)
         methods["scikit-image total variation"] = tuned(total_variation)
@@ -77,6 +78,7 @@ def main():
     parser.add_argument("--colour", action="store_true")
     parser.add_argument("--plot", help="a picture to write")
     options = parser.parse_args()
+    unrestricted_blas()
     images = clean_images("cbsd68" if options.colour else "bsd68", options.every)
     methods, first = contenders(options.colour), noisy(0, images[0], SIGMA)
     scores = {name: mean_psnr(run, images, SIGMA) for name, run in methods.items()}

@@ -1,30 +1,33 @@
-"""PSNR of each preset on the standard sets."""
+"""PSNR of each preset, and of FFDNet, on the standard sets."""
 
 import argparse
 from functools import partial
 
 from common import print_table
 from denoising_data import clean_images, mean_psnr
+from networks import ffdnet
 
 import mixtura as mx
 
-SIGMAS = {"bsd68": (15, 25, 50), "set12": (25,), "cbsd68": (25,)}
+SIGMAS = {"bsd68": (15, 25, 50), "set12": (25,), "urban20": (25,), "cbsd68": (25,)}
+METHODS = {preset: partial(mx.denoise, preset=preset) for preset in ("fast", "balanced", "best")}
+METHODS["FFDNet"] = ffdnet
 
 
-def rows(sets, presets):
+def rows(sets, methods):
     for name in sets:
         images = clean_images(name)
         for sigma in SIGMAS[name]:
-            runs = (partial(mx.denoise, preset=preset) for preset in presets)
-            yield name, sigma, *(f"{mean_psnr(run, images, sigma / 255):.3f}" for run in runs)
-    if "bsd68" in sets and "balanced" in presets:
+            scores = (mean_psnr(METHODS[method], images, sigma / 255) for method in methods)
+            yield name, sigma, *(f"{score:.3f}" for score in scores)
+    if "bsd68" in sets and "balanced" in methods:
         blind = mean_psnr(lambda image, _: mx.denoise(image), clean_images("bsd68"), 25 / 255)
-        yield "bsd68", "25, estimated", *(f"{blind:.3f}" * (p == "balanced") for p in presets)
+        yield "bsd68", "25, estimated", *(f"{blind:.3f}" * (m == "balanced") for m in methods)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sets", nargs="+", choices=SIGMAS, default=list(SIGMAS))
-    parser.add_argument("--presets", nargs="+", default=["fast", "balanced", "best"])
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     options = parser.parse_args()
-    print_table(["Set", "Sigma", *options.presets], rows(options.sets, options.presets))
+    print_table(["Set", "Sigma", *options.methods], rows(options.sets, options.methods))

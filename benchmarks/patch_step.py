@@ -38,8 +38,10 @@ def stages():
     choice = first.gate(patches, None)
     filtered = first.filters(patches, choice)
     count, size = patches.values.shape
-    layers = "filters", "pools", "embed", "taps", "expand", "reduce", "head"
+    layers = "filters", "pools", "embed", "head", "signed", "signed_taps", "means"
     gate = sum(tuning.weights[name][0].size for name in layers)
+    blocks = sum(tuning.weights[name][0].size for name in ("taps", "expand", "reduce"))
+    gate += blocks * np.mean(0.25 ** np.arange(tuning.design.halvings + 1))
     one_filter = 2 * size**2 + tuning.weights["modes"][0].size
     square = np.ones((1536, 1536), np.float32)
     return {
@@ -51,7 +53,7 @@ def stages():
         "exact gate": (lambda: exact(patches, None), count * prior._components.axes.size),
         "filtering": (lambda: first.filters(patches, choice), choice.shares.size * one_filter),
         "aggregation": (
-            lambda: patches.average(filtered, choice.codes, planes, 0),
+            lambda: patches.average(filtered, choice.codes, planes, 0, choice.centred),
             filtered.size + count * size,
         ),
         "deblurring solve": deblurring_solve(),

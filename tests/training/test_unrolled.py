@@ -5,7 +5,7 @@ import pytest
 import torch
 from oracle_patches import blocks, random_mixture
 
-from mixtura.imaging.priors.filters import Components, FilterBank
+from mixtura.imaging.priors.filters import Components
 from mixtura.imaging.priors.passes import grid_offset
 from mixtura.imaging.priors.patches import mean_free_basis
 from mixtura.imaging.priors.presets import Design, Tuning
@@ -22,8 +22,10 @@ def random_schedule(channels, design, count=7):
     weights = {name: rng.normal(0, 0.1, shape).astype(np.float32) for name, shape in shapes.items()}
     weights["spectra"] -= 5
     weights["log_boost"] -= 2
-    tiles = np.zeros((1, channels, 8, 8), np.float16)
-    return components, weights, Teacher(tiles, components, torch.device("cpu"))
+    if design.components:
+        weights["axes"] = np.linalg.qr(weights["axes"]).Q
+        return components, weights, torch.zeros(weights["spectra"].shape)
+    return components, weights, torch.tensor(components.centres)
 
 
 @pytest.mark.parametrize(
@@ -32,18 +34,23 @@ def random_schedule(channels, design, count=7):
         (1, Design(4, 3, 2, 128, 64, 2, 64), 0),
         (1, Design(3, 2, 3, 100, 128, 1, 70), 2),
         (3, Design(4, 2, 1, 64, 64, 1, 128), 5),
+        (1, Design(4, 3, 2, 128, 64, 2, 64, halvings=2, signed=64, components=5), 3),
+        (3, Design(5, 2, 2, 64, 64, 1, 64, halvings=3, signed=128, components=9), 1),
+        (1, Design(4, 1, 2, 64, 64, 1, 64, halvings=1, signed=64), 0),
     ],
 )
 def test_kernels_match_the_twin(channels, design, turn, monkeypatch):
     monkeypatch.setattr(unrolled, "blend_filters", blend_in_blocks)
-    components, weights, teacher = random_schedule(channels, design)
+    components, weights, centres = random_schedule(channels, design)
     rng = np.random.default_rng(1)
     noisy = (blocks((channels, 37, 45)) + rng.normal(0, 0.1, (channels, 37, 45))).astype("f")
-    result = Tuning(design, weights).denoiser(FilterBank.of(components)).denoise(noisy, 0.1, turn)
-    tensors = {name: torch.tensor(array) for name, array in weights.items()}
+    result = Tuning(design, weights).denoiser(components).denoise(noisy, 0.1, turn)
+    tensors = {
+        name: torch.tensor(array) for name, array in ({"axes": components.axes} | weights).items()
+    }
     inputs = torch.tensor(noisy)[None], torch.tensor([0.1])
     *_, last = unroll(
-        teacher, design, tensors, *inputs, torch.tensor(grid_offset(turn, design.stride))
+        design, tensors, centres, *inputs, torch.tensor(grid_offset(turn, design.stride))
     )
     assert np.abs(result - noisy).mean() > 0.01
     np.testing.assert_allclose(result, last.estimate[0], atol=1e-4)
@@ -62,15 +69,19 @@ def test_teacher_gives_the_mixtures_posterior():
 
 @pytest.mark.parametrize("channels", [1, 3])
 def test_compiled_gradients_match_autograd(channels):
-    _, weights, teacher = random_schedule(channels, Design(4, 1, 2, 64, 64, 1, 64))
+    components, weights, centres = random_schedule(channels, Design(4, 1, 2, 64, 64, 1, 64))
     rng, size = np.random.default_rng(2), 64 * channels
     arrays = rng.normal(size=(300, size)), rng.random((300, 2)), rng.normal(size=(300, 16))
-    arrays += weights["spectra"], weights["modes"], rng.random(size)
+    arrays += components.axes, weights["spectra"], weights["modes"], rng.random(size)
     inputs = [torch.tensor(array, dtype=torch.float32, requires_grad=True) for array in arrays]
     fixed = torch.tensor(rng.integers(1, 7, (300, 2))), torch.linspace(0.02, 0.3, 300)
     upstream = torch.tensor(rng.normal(size=(300, size))).float()
     compiled, plain = (
-        torch.autograd.grad(blend(teacher, *fixed, *inputs), inputs, upstream)
+        torch.autograd.grad(blend(*fixed, centres, *inputs), inputs, upstream)
         for blend in (blend_filters, blend_in_blocks)
     )
-    torch.testing.assert_close(compiled, plain, atol=1e-3, rtol=1e-3)
+    # Axes stay orthonormal, so only the part of their gradient that turns them counts.
+    twists = [inputs[3].mT @ slopes[3] for slopes in (compiled, plain)]
+    torch.testing.assert_close(*(twist - twist.mT for twist in twists), atol=2e-3, rtol=1e-3)
+    others = (slopes[:3] + slopes[4:] for slopes in (compiled, plain))
+    torch.testing.assert_close(*others, atol=1e-3, rtol=1e-3)

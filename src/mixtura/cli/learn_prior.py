@@ -30,6 +30,7 @@ def learn_prior(
     batch_size: Count | None = None,
     start: str | None = None,
     device: str | None = None,
+    checkpoint: Path | None = None,
     seed: Seed | None = None,
 ) -> None:
     """Learn a prior for restoration from clean images.
@@ -62,6 +63,8 @@ def learn_prior(
         Tune this prior further: a file, grey or colour.
     device
         Where PyTorch trains, such as cuda (cpu).
+    checkpoint
+        A file that is rewritten every minute. The same command carries on from it.
     seed
         The random seed (0).
     """
@@ -79,6 +82,8 @@ def learn_prior(
         raise UsageError("--scales must be above 0 and at most 1")
     if start is not None and (components or layers):
         raise UsageError("--start fixes --components and --layers: leave them out")
+    if checkpoint is not None and checkpoint.resolve() == output.resolve():
+        raise UsageError("the checkpoint and the output must be different files")
     with warnings.catch_warnings(action="ignore"):  # Learning finds them again, and warns then.
         check_output(output, find_images(images))
     renamed = {"components": "n_components", "patches": "n_patches", "seed": "random_state"}

@@ -5,16 +5,20 @@ from dataclasses import replace
 
 from mixtura._progress import Progress
 from mixtura.imaging.priors.patch_prior import PatchPrior
-from mixtura.imaging.priors.presets import PRESETS
+from mixtura.training.checkpoint import Checkpoint
 from mixtura.training.distil import train_iterated_gate, train_noise_aware_gate
 from mixtura.training.optimise import Effort, open_device, seeded
 from mixtura.training.teacher import Teacher
 from mixtura.training.tiles import TileBank
-from mixtura.training.tune import DESIGNS, tune
+from mixtura.training.tune import DESIGNS, can_inherit, tune
 
 # Small batches are noisy, and a trained schedule should not be shaken out of what it knows.
 _FULL_RATE_BATCH = 16
 _RESUMED_RATE = 0.6
+# A longer run takes smaller steps, and its decay keeps the weights from wandering off.
+_FULL_RATE_STEPS, _DECAY = 3000, 0.05
+# The others start from the first.
+_ORDER = "balanced", "fast", "best"
 
 
 def train_gates(
@@ -24,6 +28,7 @@ def train_gates(
     device: str,
     seed: int,
     progress: Progress,
+    checkpoint: Checkpoint,
     *,
     gate_steps: int,
     tune_steps: int,
@@ -33,23 +38,20 @@ def train_gates(
     teacher = Teacher(bank.tiles, prior._components, open_device(device))
     networks, tunings = dict(prior._networks), dict(prior._tunings)
     with seeded(seed, teacher.device):
-        effort = Effort(gate_steps, batch_size, progress)
+        effort = Effort(gate_steps, batch_size, progress, checkpoint=checkpoint)
         if gate_steps:
             networks["iterated"] = train_iterated_gate(teacher, effort)
             networks["noise-aware"] = train_noise_aware_gate(teacher, effort)
-        for preset in PRESETS if tune_steps else ():
+        for preset in _ORDER if tune_steps else ():
             if preset not in presets:
                 continue
             design, start = DESIGNS[preset], tunings.get(preset)
             rate = effort.rate * min(1, batch_size / _FULL_RATE_BATCH) ** 0.5
+            rate *= min(1, _FULL_RATE_STEPS / tune_steps) ** (1 / 3)
             if start is not None:
                 design, rate = start.design, rate * _RESUMED_RATE
-            elif preset == "best" and "balanced" in tunings:
-                start = (
-                    tunings["balanced"]
-                    if tunings["balanced"].design == DESIGNS["balanced"]
-                    else None
-                )
-            tuning = replace(effort, steps=tune_steps, rate=rate)
+            elif (middle := tunings.get("balanced")) and can_inherit(design, middle.design):
+                start = middle
+            tuning = replace(effort, steps=tune_steps, rate=rate, decay=_DECAY)
             tunings[preset] = tune(teacher, design, start, tuning, f"tuning {preset}")
     return PatchPrior._assemble(prior._components, networks, tunings, prior._history)

@@ -77,7 +77,7 @@ def learn_network(
     with seeded(int(rng.integers(2**31)), x.device):
         weights = _fresh_network(exact.model, codes)
 
-        def loss(_: float) -> torch.Tensor:
+        def loss(_: bool) -> torch.Tensor:
             batch = torch.randint(len(x), (_NETWORK_BATCH,))
             errors = network(weights, x[batch], torch) - codes[batch]
             return ((errors @ metric) * errors).sum(dim=1).add(1).sqrt().mean()

@@ -1,9 +1,12 @@
 """`learn_prior`: from images to a patch prior with its gates."""
 
+import hashlib
 import math
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 from mixtura._checks import check_count, generator
 from mixtura._extras import installed, require
@@ -13,10 +16,11 @@ from mixtura.imaging.priors.filters import Components
 from mixtura.imaging.priors.patch_prior import PatchPrior
 from mixtura.imaging.priors.presets import PRESETS, check_preset
 from mixtura.imaging.priors.step import open_prior
+from mixtura.training.checkpoint import Checkpoint
 from mixtura.training.patch_mixture import fit_deep, fit_flat
 from mixtura.training.tiles import Images, TileBank
 
-# By channels. With a context gate's other outputs, 240 logits fill whole panels.
+# By channels.
 _COMPONENTS = {1: 240, 3: 64}
 _MAX_COMPONENTS = 4096
 
@@ -35,6 +39,7 @@ def learn_prior(
     batch_size: int = 4,
     start: PatchPrior | PathLike | None = None,
     device: str = "cpu",
+    checkpoint: PathLike | None = None,
     random_state: int | None = 0,
     progress: Progress | None = None,
 ) -> PatchPrior:
@@ -70,6 +75,8 @@ def learn_prior(
         Keep this prior's mixture and gates, and tune it further on `images`.
     device : str
         Where PyTorch trains, such as "cuda".
+    checkpoint : path, optional
+        A file that is rewritten every minute. The same call carries on from it.
     random_state : int or None
     progress : callable, optional
         Called as ``progress(stage, done, total)``.
@@ -118,21 +125,30 @@ def learn_prior(
     rng = generator(random_state)
     bank = TileBank.collect(images, channels, rng, scales, progress)
     settings: dict[str, object] = {"scales": list(scales), "random_state": random_state}
+    steps = {"gate_steps": gate_steps, "tune_steps": tune_steps, "batch_size": batch_size}
+    kept = Checkpoint()
+    if checkpoint is not None:
+        run = {"n_components": n_components, "layers": list(layers or ()), "n_patches": n_patches}
+        run |= {"images": _digest([bank.tiles]), "presets": presets, "device": device}
+        run["start"] = prior and _digest(prior._to_archive().arrays.values())
+        kept = Checkpoint(checkpoint, {k: str(v) for k, v in (run | settings | steps).items()})
+    seed = int(rng.spawn(1)[0].integers(2**31))  # The same, whether or not EM is skipped.
     if prior is None:
-        if layers:
-            mixture = fit_deep(bank, tuple(layers), n_components, n_patches, rng, progress)
-            settings["layers"] = list(layers)
-        else:
-            count = n_components or _COMPONENTS[bank.tiles.shape[1]]
-            mixture = fit_flat(bank, count, n_patches, rng, progress)
-        prior = PatchPrior._assemble(Components.of(mixture), {}, {}, [])
-        settings |= {"n_components": len(mixture.weights), "n_patches": n_patches}
+        prior = kept.prior
+        if prior is None:
+            if layers:
+                mixture = fit_deep(bank, tuple(layers), n_components, n_patches, rng, progress)
+            else:
+                count = n_components or _COMPONENTS[bank.tiles.shape[1]]
+                mixture = fit_flat(bank, count, n_patches, rng, progress)
+            prior = PatchPrior._assemble(Components.of(mixture), {}, {}, [])
+        settings |= {"layers": list(layers)} if layers else {}
+        settings |= {"n_components": len(prior._components.weights), "n_patches": n_patches}
+    kept.begin(prior)
     if gate_steps or tune_steps:
         from mixtura.training.gates import train_gates
 
-        steps = {"gate_steps": gate_steps, "tune_steps": tune_steps, "batch_size": batch_size}
-        seed = int(rng.integers(2**31))
-        prior = train_gates(prior, bank, presets, device, seed, progress, **steps)
+        prior = train_gates(prior, bank, presets, device, seed, progress, kept, **steps)
         settings |= steps | {"presets": presets if tune_steps else [], "device": device}
     return prior._recording(
         data=f"{bank.n_images} images{_origin(images)}",
@@ -154,6 +170,13 @@ def _check_shape(
         raise ValueError(f"a prior has at most {_MAX_COMPONENTS} components: lower n_components")
     if not len(scales) or not all(0 < scale <= 1 for scale in scales):
         raise ValueError(f"scales must be above 0 and at most 1, not {scales!r}")
+
+
+def _digest(arrays: Iterable[np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
 
 
 def _origin(images: Images) -> str:

@@ -2,20 +2,29 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from mixtura._progress import Progress
+from mixtura.imaging.priors.filters import orthonormalised
+from mixtura.training.checkpoint import Checkpoint
 
 Tensors = Mapping[str, Tensor]
 
 _MOMENTUM = 0.95
-_DECAY = 0.02
 _WARM_UP = 0.02
 _COOL_DOWN = 0.7
+_EARLY_PART, _MOST_EARLY_STEPS = 0.3, 500
+# A rotation's rate, as a share of a matrix's.
+_TURNING = 0.1
+_ADAM = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-10, "weight_decay": 0.0, "fused": True}
+_ADAM |= {"amsgrad": False, "maximize": False}
+_STEPS_BEFORE_RECORDING = 2
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,8 @@ class Effort:
     batch_size: int  # Tiles a step.
     progress: Progress
     rate: float = 0.01
+    decay: float = 0.02  # Of the matrices, as a share of the rate.
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
 
 
 def open_device(name: str) -> torch.device:
@@ -41,10 +52,17 @@ def open_device(name: str) -> torch.device:
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed PyTorch, and then restore the caller's random state."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+    """Seed PyTorch and let a GPU use TensorFloat-32, and then restore the caller's settings."""
+    precision = torch.get_float32_matmul_precision() if device.type == "cuda" else None
+    with torch.random.fork_rng([device] if precision else []):
         torch.manual_seed(seed)
-        yield
+        try:
+            if precision:
+                torch.set_float32_matmul_precision("high")
+            yield
+        finally:
+            if precision:
+                torch.set_float32_matmul_precision(precision)
 
 
 def to_arrays(weights: Tensors, dtype: type = np.float16) -> dict[str, np.ndarray]:
@@ -68,38 +86,110 @@ def _orthogonalised(matrices: Tensor) -> Tensor:
     return x.mT if tall else x
 
 
+class _Descent:
+    """Muon for the `matrices`, the same along turns for the `rotations`, and Adam for the rest.
+
+    PyTorch's own Muon takes no stacks of matrices.
+    """
+
+    def __init__(
+        self, weights: Tensors, matrices: Collection[str], rotations: Collection[str], decay: float
+    ) -> None:
+        self.weights, self.matrices, self.rotations = weights, matrices, rotations
+        self.decay = decay
+        self.device = next(iter(weights.values())).device
+        self.rate = torch.zeros((), device=self.device)
+        self.others = [name for name in weights if name not in (*matrices, *rotations)]
+        self.momenta = {name: torch.zeros_like(tensor) for name, tensor in weights.items()}
+        self.squares = {name: torch.zeros_like(weights[name]) for name in self.others}
+        self.counts = {name: torch.zeros_like(self.rate) for name in self.others}
+        for tensor in weights.values():
+            tensor.requires_grad_()
+
+    def step(self, loss: Callable[[], Tensor]) -> None:
+        found = torch.autograd.grad(loss(), list(self.weights.values()))
+        with torch.no_grad():
+            finite = [torch.nan_to_num(slope, 0, 0, 0).contiguous() for slope in found]
+            length = torch.stack(torch._foreach_norm(finite)).norm()
+            torch._foreach_div_(finite, length.clamp(min=1))
+            slopes = dict(zip(self.weights, finite, strict=True))
+            self._adam(slopes)
+            for name in self.matrices:
+                matrix, direction = self.weights[name], self._direction(name, slopes[name])
+                widening = max(1, matrix.shape[-1] / matrix.shape[-2]) ** 0.5
+                matrix -= self.rate * (widening * direction + self.decay * matrix)
+            for name in self.rotations:
+                axes = self.weights[name]
+                twist = axes.mT @ slopes[name]
+                axes -= _TURNING * self.rate * (axes @ self._direction(name, twist - twist.mT))
+                axes.copy_(orthonormalised(axes.double()))
+
+    def _direction(self, name: str, slope: Tensor) -> Tensor:
+        momentum = self.momenta[name].lerp_(slope, 1 - _MOMENTUM)
+        return _orthogonalised(slope.lerp(momentum, _MOMENTUM))
+
+    def _adam(self, slopes: Tensors) -> None:
+        groups = self.weights, slopes, self.momenta, self.squares, self.counts
+        *moments, counts = ([group[name] for name in self.others] for group in groups)
+        adam(*moments, [], counts, lr=self.rate, capturable=self.rate.is_cuda, **_ADAM)  # type: ignore
+
+    def tensors(self) -> dict[str, Tensor]:
+        """All that a step reads and changes."""
+        groups = "weights", "momenta", "squares", "counts"
+        return {f"{g}/{name}": t.detach() for g in groups for name, t in getattr(self, g).items()}
+
+
+def _repeated(step: Callable[[], None], device: torch.device) -> Iterator[None]:
+    """Take a step for each item. A GPU replays a recording, since launches outlast its work."""
+    while device.type != "cuda":
+        yield step()
+    stream, graph = torch.cuda.Stream(device), torch.cuda.CUDAGraph()
+    for _ in range(_STEPS_BEFORE_RECORDING):
+        stream.wait_stream(torch.cuda.current_stream(device))
+        with torch.cuda.stream(stream):
+            step()
+        torch.cuda.current_stream(device).wait_stream(stream)
+        yield None
+    with torch.cuda.graph(graph, stream=stream):
+        step()
+    while True:
+        yield graph.replay()
+
+
 def minimise(
-    loss: Callable[[float], Tensor],
+    loss: Callable[[bool], Tensor],
     weights: Tensors,
     matrices: Collection[str],
     effort: Effort,
     stage: str,
+    rotations: Collection[str] = (),
 ) -> None:
-    """Lower ``loss(fraction_done)`` in place: by Muon for the `matrices`, and Adam for the rest.
+    """Lower ``loss(is_early)`` in place. The `rotations` are orthonormal, and stay so.
 
-    PyTorch's own Muon takes no stacks of matrices.
+    On a GPU the loss must not read a tensor's values in Python.
     """
-    every = [tensor.requires_grad_() for tensor in weights.values()]
-    others = [tensor for name, tensor in weights.items() if name not in matrices]
-    adam = torch.optim.Adam(others, betas=(0.9, 0.99), eps=1e-10, fused=True)
-    momenta = {name: torch.zeros_like(weights[name]) for name in matrices}
+    descent = _Descent(weights, matrices, rotations, effort.decay)
+    device = descent.device
+    random = torch.cuda if device.type == "cuda" else torch
 
-    def step(fraction: float, rate: float) -> None:
-        for tensor, gradient in zip(every, torch.autograd.grad(loss(fraction), every), strict=True):
-            tensor.grad = torch.nan_to_num(gradient, 0, 0, 0).contiguous()
-        torch.nn.utils.clip_grad_norm_(every, 1.0)
-        adam.param_groups[0]["lr"] = rate
-        adam.step()
-        with torch.no_grad():
-            for name, momentum in momenta.items():
-                matrix, slope = weights[name], weights[name].grad
-                assert slope is not None
-                momentum.lerp_(slope, 1 - _MOMENTUM)
-                direction = _orthogonalised(slope.lerp(momentum, _MOMENTUM))
-                widening = max(1, matrix.shape[-1] / matrix.shape[-2]) ** 0.5
-                matrix -= rate * (widening * direction + _DECAY * matrix)
+    def state(done: int) -> dict[str, np.ndarray]:
+        tensors = descent.tensors() | {"done": torch.tensor(done), "random": random.get_rng_state()}
+        return {name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()}
 
-    for done in range(effort.steps):
-        part = (done + 0.5) / effort.steps
-        step(part, effort.rate * min(part / _WARM_UP, 1, (1 - part) / _COOL_DOWN))
-        effort.progress(stage, done + 1, effort.steps)
+    first = 0
+    if kept := effort.checkpoint.recall(stage, state(0)):
+        for name, tensor in descent.tensors().items():
+            tensor.copy_(torch.tensor(kept[name]))
+        random.set_rng_state(torch.tensor(kept["random"]))
+        first = int(kept["done"])
+    steps = {
+        early: _repeated(partial(descent.step, partial(loss, early)), device)
+        for early in (True, False)
+    }
+    for done in range(first + 1, effort.steps + 1):
+        part = (done - 0.5) / effort.steps
+        descent.rate.fill_(effort.rate * min(part / _WARM_UP, 1, (1 - part) / _COOL_DOWN))
+        next(steps[done <= min(_EARLY_PART * effort.steps, _MOST_EARLY_STEPS)])
+        if effort.checkpoint.is_due(finished=done == effort.steps):
+            effort.checkpoint.keep(stage, state(done))
+        effort.progress(stage, done, effort.steps)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mixtura.imaging.priors.filters import Components, FilterBank
+from mixtura.imaging.priors.filters import Components
 from mixtura.imaging.priors.network import SIGMA_RANGE, TYPICAL_SIGMA
 
 # Quantiles of the training noise: the whole range, but mostly where denoising is asked for.
@@ -21,13 +21,15 @@ def noise_level(sigmas: Tensor) -> Tensor:
 class Teacher:
     """The training tiles and the mixture, on one device."""
 
-    def __init__(self, tiles: np.ndarray, components: Components, device: torch.device) -> None:
+    def __init__(
+        self, tiles: np.ndarray | Tensor, components: Components, device: torch.device
+    ) -> None:
         def tensor(array: np.ndarray) -> Tensor:
             return torch.tensor(array, dtype=torch.float32, device=device)
 
         self.device, self.channels = device, components.channels
-        self.bank = FilterBank.of(components)
-        self.tiles = torch.from_numpy(tiles).to(device)
+        self.components = components
+        self.tiles = torch.as_tensor(tiles, device=device)
         self.axes, self.centres = tensor(components.axes), tensor(components.centres)
         self.variances = tensor(components.variances)
         self.log_weights = tensor(np.log(np.maximum(components.weights, 1e-12)))

@@ -3,34 +3,38 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from mixtura._kernels.patches.grid import AREA, SIDE
-from mixtura.imaging.priors.gates import CODE_SIZE
-from mixtura.imaging.priors.presets import SHARED_WEIGHTS, Design, Tuning
+from mixtura.imaging.priors.context import CODE_SIZE
+from mixtura.imaging.priors.filters import Components
+from mixtura.imaging.priors.presets import Design, Tuning
+from mixtura.training.merging import merged
 from mixtura.training.optimise import Effort, minimise, to_arrays
 from mixtura.training.teacher import Teacher
 from mixtura.training.tiles import TILE_SIDE
 from mixtura.training.unrolled import Grid, Stage, unroll
 
-_BALANCED = Design(stride=4, passes=3, blended=2, filters=128, width=64, blocks=2, hidden=64)
-#: "best" keeps the stride, filters and width of "balanced", so that it can grow out of it.
+_BALANCED = Design(4, 3, 2, 128, 64, 2, 64, halvings=2, signed=64, components=48)
+#: They differ only in what one can inherit from another.
 DESIGNS = {
     "fast": replace(_BALANCED, passes=1),
     "balanced": _BALANCED,
-    "best": replace(_BALANCED, passes=5, blended=3, blocks=3, hidden=128, views=3),
+    "best": replace(_BALANCED, passes=6, hidden=128),
 }
 
-_MATRICES = "filters", "embed", "expand", "reduce", "head"
+_MATRICES = "filters", "embed", "expand", "reduce", "head", "signed", "means"
+_POOLED = "spectra", "modes"
+_REPEATED = "filters", "pools", "head", "head_bias", "log_boost", "signed", "signed_taps"
 # The posterior guides the choice of components at first, when only the chosen get a gradient.
-_GUIDANCE = 0.05
-_GUIDED_PART = 0.4
+_GUIDANCE = 0.025
 _GUIDED_EVERY = 4
 _WHOLE_TILES_FROM = 8
-# An error this far below the noise variance is not worth chasing.
-_ERROR_FLOOR = 0.02
+# In noise variances. A picture is judged by its whole error, so a flat crop must count for little.
+_ERROR_FLOOR = 0.08
 
 
 def _first_weights(teacher: Teacher, design: Design) -> dict[str, Tensor]:
@@ -44,8 +48,13 @@ def _first_weights(teacher: Teacher, design: Design) -> dict[str, Tensor]:
     w["taps"].normal_(std=0.15)[:, :, 4] += 0.5
     w["expand"].normal_(std=1 / design.width**0.5)
     radii = (torch.arange(SIDE) - (SIDE - 1) / 2).square()
-    w["head_bias"][:, CODE_SIZE : CODE_SIZE + AREA] = 1 - (radii[:, None] + radii).flatten() / 8
-    w["head_bias"][:, CODE_SIZE + AREA :] = teacher.log_weights.cpu()
+    w["head_bias"][:, -count - AREA : -count] = 1 - (radii[:, None] + radii).flatten() / 8
+    w["head_bias"][:, -count:] = teacher.log_weights.cpu()
+    if design.signed:
+        w["signed"].normal_(std=0.25 / size**0.5)
+        w["signed_taps"].normal_(std=0.3)
+    if design.components:
+        w["axes"][:] = teacher.axes.cpu()
     w["log_boost"].fill_(math.log(0.03))
     w["blend"][:-1] = 0.3
     # A patch's mean lies about as far from its base as its strongest axis reaches.
@@ -63,16 +72,24 @@ def _guidance(teacher: Teacher, stage: Stage, clean: Tensor) -> Tensor:
     return cross_entropy(stage.logits[:, some, some].flatten(0, 2), posterior)
 
 
+def can_inherit(design: Design, start: Design) -> bool:
+    """Whether a `start` that was tuned for the same prior fits `design`."""
+    free = {name: getattr(design, name) for name in ("passes", "hidden", "components")}
+    return replace(start, **free) == design and 0 < start.components <= design.components
+
+
 def _inherit(weights: dict[str, Tensor], start: Tuning) -> None:
-    """Put a trained schedule inside the weights of one that is at least as large.
+    """Put a trained schedule inside the weights of one with other numbers of passes and units.
 
     New blocks and units add nothing at first, and a new pass repeats the last one's decisions.
     """
     passes = start.design.passes
     for name, array in start.weights.items():
-        weights[name][tuple(map(slice, array.shape))] = torch.tensor(array)
+        common = tuple(map(slice, np.minimum(array.shape, weights[name].shape)))
+        weights[name][common] = torch.tensor(array[common])
+    weights["blend"][-1] = float(start.weights["blend"][-1])
     if passes < len(weights["blend"]):
-        for name in ("filters", "pools", "head", "head_bias", "log_boost"):
+        for name in weights.keys() & _REPEATED:
             weights[name][passes:] = weights[name][passes - 1]
         weights["embed"][passes:] = weights["embed_level"][passes:] = 0
         weights["blend"][passes - 1 : -1] = 0.1
@@ -81,12 +98,17 @@ def _inherit(weights: dict[str, Tensor], start: Tuning) -> None:
 def tune(
     teacher: Teacher, design: Design, start: Tuning | None, effort: Effort, stage: str
 ) -> Tuning:
-    """Train a schedule, from nothing or from a `start` whose design fits inside this one."""
+    """Train a schedule, from nothing or from a `start` that it can inherit from."""
+    if design.components:
+        count = design.components if start is None else start.design.components
+        own = Components.of(merged(teacher.components.mixture(), count))
+        design = replace(design, components=len(own.weights))
+        teacher = Teacher(teacher.tiles, own, teacher.device)
     weights = _first_weights(teacher, design)
     if start is not None:
         _inherit(weights, start)
     # A part common to all components lets the rare ones learn from the rest.
-    common = {f"common {name}": torch.zeros(weights[name].shape[1:]) for name in SHARED_WEIGHTS}
+    common = {f"common {name}": torch.zeros(weights[name].shape[1:]) for name in _POOLED}
     trained = {name: tensor.to(teacher.device) for name, tensor in (weights | common).items()}
 
     # A small batch is cut into quarters, which show more scenes and noise levels for the same work.
@@ -94,20 +116,22 @@ def tune(
     count, side = effort.batch_size * cuts**2, TILE_SIDE // cuts
 
     def combined() -> dict[str, Tensor]:
-        sums = {name: trained[name] + trained[f"common {name}"] for name in SHARED_WEIGHTS}
+        sums = {name: trained[name] + trained[f"common {name}"] for name in _POOLED}
         return {name: trained[name] for name in weights} | sums
 
-    def loss(fraction: float) -> Tensor:
+    def loss(is_early: bool) -> Tensor:
         clean, sigmas = teacher.crops(count, side), teacher.sigmas(count)
         noisy = clean + sigmas[:, None, None, None] * torch.randn_like(clean)
         shift = torch.randint(design.stride, (2,), device=teacher.device)
-        stages = list(unroll(teacher, design, combined(), noisy, sigmas, shift))
+        every = {"axes": teacher.axes} | combined()
+        stages = list(unroll(design, every, teacher.centres, noisy, sigmas, shift))
         errors = (stages[-1].estimate - clean).square().mean((1, 2, 3))
         total = (errors / sigmas.square() + _ERROR_FLOOR).log().mean()
-        if start is None and fraction < _GUIDED_PART:
+        if start is None and is_early:
             guidance = sum(_guidance(teacher, stage, clean) for stage in stages) / len(stages)
-            total = total + _GUIDANCE * (1 - fraction / _GUIDED_PART) * guidance
+            total = total + _GUIDANCE * guidance
         return total
 
-    minimise(loss, trained, _MATRICES, effort, stage)
+    matrices = [name for name in _MATRICES if name in trained]
+    minimise(loss, trained, matrices, effort, stage, ["axes"] if design.components else [])
     return Tuning(design, to_arrays(combined()))

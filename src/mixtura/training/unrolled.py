@@ -1,19 +1,19 @@
-"""A tuned schedule in PyTorch: the differentiable twin of `imaging.presets.Tuning`."""
+"""A tuned schedule in PyTorch: the differentiable twin of `priors.presets.Tuning`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d, linear
+from torch.nn.functional import avg_pool2d, conv2d, interpolate, linear
 
 from mixtura._kernels.patches.grid import AREA, MIN_WEIGHT, SIDE
-from mixtura.imaging.priors.gates import CODE_SIZE
+from mixtura.imaging.priors.context import BLOCK_WEIGHTS, CODE_SIZE
 from mixtura.imaging.priors.passes import grid_offset
 from mixtura.imaging.priors.patches import base_reach, grid_size
 from mixtura.imaging.priors.presets import SHARED_WEIGHTS, Design, pass_noise
 from mixtura.training.optimise import Tensors
-from mixtura.training.teacher import Teacher, noise_level
+from mixtura.training.teacher import noise_level
 from mixtura.training.wiener import blend_filters
 
 
@@ -71,25 +71,55 @@ def _bases(patches: Tensor, reach: int) -> Tensor:
     return means
 
 
-def _gate(own: Tensors, values: Tensor, levels: Tensor, memory: Tensor | None) -> Tensor:
-    energies = ((values @ own["filters"]).square() @ own["pools"].square()).log1p()
-    hidden = energies @ own["embed"] + (own["embed_bias"] + levels * own["embed_level"])
-    if memory is not None:
-        hidden = hidden + memory
-    blocks = (own[name].unbind() for name in ("taps", "expand", "expand_bias", "reduce"))
-    for taps, expand, bias, reduce in zip(*blocks, strict=True):
-        kernel = taps.T.reshape(-1, 1, 3, 3)
-        mixed = conv2d(hidden.movedim(3, 1), kernel, padding=1, groups=len(kernel))
-        hidden = hidden + linear(mixed.movedim(1, 3), expand.T, bias).relu() @ reduce
+def _with_neighbours(features: Tensor, taps: Tensor) -> Tensor:
+    kernel = taps.T.reshape(-1, 1, 3, 3)
+    return conv2d(features.movedim(3, 1), kernel, padding=1, groups=len(kernel)).movedim(1, 3)
+
+
+def _mixed(hidden: Tensor, grids: Sequence[Sequence[Sequence[Tensor]]]) -> Tensor:
+    """The features after the blocks of each of the ever coarser `grids`, coarsest first."""
+    if len(grids) > 1:
+        coarse = avg_pool2d(hidden.movedim(3, 1), 2, ceil_mode=True).movedim(1, 3)
+        change = interpolate((_mixed(coarse, grids[1:]) - coarse).movedim(3, 1), scale_factor=2)
+        hidden = hidden + change.movedim(1, 3)[:, : hidden.shape[1], : hidden.shape[2]]
+    for taps, expand, bias, reduce in grids[0]:
+        hidden = hidden + linear(_with_neighbours(hidden, taps), expand.T, bias).relu() @ reduce
     return hidden
 
 
+def _gate(
+    design: Design, own: Tensors, values: Tensor, levels: Tensor, memory: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The features, and the head's outputs."""
+    responses, count = values @ own["filters"], design.halvings + 1
+    blocks = list(zip(*(own[name].unbind() for name in BLOCK_WEIGHTS), strict=True))
+    # A GPU waits on memory, and these features can do with half precision.
+    with torch.autocast("cuda", torch.bfloat16, enabled=values.is_cuda):
+        responses = responses.bfloat16() if values.is_cuda else responses
+        energies = ((responses * responses) @ own["pools"].square()).log1p()
+        hidden = energies @ own["embed"] + (own["embed_bias"] + levels * own["embed_level"])
+        hidden = _mixed(hidden + memory, [blocks[depth::count] for depth in range(count)])
+    return hidden, linear(hidden, own["head"].T, own["head_bias"])
+
+
+def _best(logits: Tensor, count: int) -> Tensor:
+    """The places of the largest few. For so few, this is faster than `topk`."""
+    places = [logits.argmax(-1, keepdim=True)]
+    while len(places) < min(count, logits.shape[-1]):
+        logits = logits.scatter(-1, places[-1], -torch.inf)
+        places.append(logits.argmax(-1, keepdim=True))
+    return torch.cat(places, -1)
+
+
 def unroll(
-    teacher: Teacher, design: Design, weights: Tensors, noisy: Tensor, sigmas: Tensor, shift: Tensor
+    design: Design, weights: Tensors, centres: Tensor, noisy: Tensor, sigmas: Tensor, shift: Tensor
 ) -> Iterator[Stage]:
-    """Denoise (batch, channels, height, width), with the grids moved by `shift` (dy, dx)."""
+    """Denoise (batch, channels, height, width), with the grids moved by `shift` (dy, dx).
+
+    `weights` include the components' axes, even where those are the prior's.
+    """
     each = {name: tensor.unbind() for name, tensor in weights.items() if name not in SHARED_WEIGHTS}
-    estimate, hidden = noisy, None
+    estimate, hidden = noisy, noisy.new_zeros(())
     for index in range(design.passes):
         own = {**weights, **{name: tensors[index] for name, tensors in each.items()}}
         dy, dx = grid_offset(index, design.stride)
@@ -99,18 +129,23 @@ def unroll(
         noise = (sigmas * pass_noise(index))[:, None, None, None]
         values = ((patches - bases) / noise[..., None]).flatten(3)
 
-        hidden = _gate(own, values, noise_level(noise), hidden)
-        outputs = linear(hidden, own["head"].T, own["head_bias"])
-        codes, window, logits = outputs.split([CODE_SIZE, AREA, len(teacher.axes)], 3)
-        best, chosen = logits.topk(min(design.blended, logits.shape[3]))
+        hidden, outputs = _gate(design, own, values, noise_level(noise), hidden)
+        codes, valves, window, logits = outputs.split(
+            [CODE_SIZE, design.signed, AREA, len(centres)], 3
+        )
+        if design.signed:
+            signed = _with_neighbours(values @ own["signed"], own["signed_taps"])
+            values = values - (signed * valves.sigmoid()) @ own["means"]
+        chosen = _best(logits.detach(), design.blended)
+        shares = logits.gather(3, chosen).softmax(3)
 
-        rows = chosen, noise[..., 0].expand(values.shape[:3]), values, best.softmax(3), codes
-        bank = own["spectra"], own["modes"], own["log_boost"].exp()
-        filtered = blend_filters(teacher, *(tensor.flatten(0, 2) for tensor in rows), *bank)
-        restored = torch.addcmul(bases, filtered.view(patches.shape), noise[..., None])
+        rows = chosen, noise[..., 0].expand(values.shape[:3]), values, shares, codes
+        chosen, levels, *inputs = (tensor.flatten(0, 2) for tensor in rows)
+        bank = own["axes"], own["spectra"], own["modes"], own["log_boost"].exp()
+        change = blend_filters(chosen, levels, centres, *inputs, *bank) - inputs[0]
 
         window = window.sigmoid()[:, :, :, None] + MIN_WEIGHT
-        average = grid.add_up(restored * window, *noisy.shape[2:])
-        average = average / grid.add_up(window, *noisy.shape[2:])
+        change = grid.add_up(change.view(patches.shape) * window, *noisy.shape[2:])
+        average = estimate + noise * change / grid.add_up(window, *noisy.shape[2:])
         estimate = average + own["blend"] * (noisy - average)
         yield Stage(estimate, grid, logits, noise.flatten())

@@ -118,6 +118,8 @@ def average_patches(
     start: int,
     stop: int,
     filtered: np.ndarray,
+    values: np.ndarray,
+    centred: np.ndarray,
     tops: np.ndarray,
     lefts: np.ndarray,
     sigmas: np.ndarray,
@@ -130,6 +132,7 @@ def average_patches(
     """Fill pixel rows `start` to `stop` with the patches' average, moved towards `observed`.
 
     The last AREA of each patch's `codes`, if there are any, are the logits of its pixel weights.
+    If the filters saw `centred` patches in place of `values`, the difference is added back.
     """
     channels, _, width = out.shape
     blended, code_size = filtered.shape[1], codes.shape[1]
@@ -150,6 +153,9 @@ def average_patches(
                 store(patch, channels * AREA + at, weight)
                 for c in range(channels):
                     value = splat(bases[index, c])
+                    if centred.size:
+                        own = (index * channels + c) * AREA + at
+                        value = fma(load(values, own) - load(centred, own), sigmas[index], value)
                     for rank in range(index * blended, (index + 1) * blended):
                         part = load(filtered, (rank * channels + c) * AREA + at)
                         value = fma(part, sigmas[index], value)

@@ -77,6 +77,18 @@ def _mix_neighbours(
 
 
 @helper
+def _let_through(
+    values: np.ndarray, first: int, rows: int, width: int, valves: np.ndarray, column: int
+) -> None:
+    """Scale each value by the sigmoid of its patch's `valves`, which start at `column`."""
+    for row in range(rows):
+        own = (first + row) * valves.shape[1] + column
+        for j in range(0, width, LANES):
+            divisor = exp(0 - maximum(load(valves, own + j), -30)) + 1
+            store(values, row * width + j, load(values, row * width + j) / divisor)
+
+
+@helper
 def _take_best(
     logits: np.ndarray, start: int, count: int, components: np.ndarray, shares: np.ndarray
 ) -> None:
@@ -107,6 +119,8 @@ def run_network(
     inputs: np.ndarray,
     levels: np.ndarray,
     columns: int,
+    valves: np.ndarray,
+    first_valve: int,
     taps: np.ndarray,
     layers: np.ndarray,
     weights: np.ndarray,
@@ -115,12 +129,12 @@ def run_network(
     components: np.ndarray,
     shares: np.ndarray,
 ) -> None:
-    """Apply the layers to patches `start` to `stop`, after mixing by `taps` if there are any.
+    """Apply the layers to patches `start` to `stop`, after any `taps` and any `valves`.
 
     The leading outputs, plus `residual` if there is one, fill `out`. The rest are logits, from
     which `components` and `shares` are filled.
     """
-    width = widest = inputs.shape[1]
+    width = widest = width_in = inputs.shape[1]
     for layer in range(len(layers)):
         widest = max(widest, layers[layer, 1])
     values, spare = scratch(TILE * widest), scratch(TILE * widest)
@@ -132,6 +146,8 @@ def run_network(
         else:
             for j in range(0, rows * inputs.shape[1], LANES):
                 store(values, j, load(inputs, first * inputs.shape[1] + j))
+        if valves.size:
+            _let_through(values, first, rows, width_in, valves, first_valve)
         for layer in range(len(layers)):
             depth, width, offset = layers[layer, 0], layers[layer, 1], layers[layer, 3]
             multiply(values, rows, depth, weights, offset, width, spare)
@@ -149,3 +165,33 @@ def run_network(
                 _take_best(
                     values, row * width + kept, width - kept, components[patch], shares[patch]
                 )
+
+
+@kernel
+def halve_grid(start: int, stop: int, fine: np.ndarray, out: np.ndarray) -> None:
+    """Fill rows `start` to `stop` of `out` with the means of 2x2 cells of the grid `fine`."""
+    rows, columns, width = fine.shape
+    for i in range(start, stop):
+        upper, lower = 2 * i * columns, min(2 * i + 1, rows - 1) * columns
+        for j in range(out.shape[1]):
+            left, right = 2 * j, min(2 * j + 1, columns - 1)
+            for at in range(0, width, LANES):
+                top = load(fine, (upper + left) * width + at)
+                top += load(fine, (upper + right) * width + at)
+                bottom = load(fine, (lower + left) * width + at)
+                bottom += load(fine, (lower + right) * width + at)
+                store(out, (i * out.shape[1] + j) * width + at, (top + bottom) * 0.25)
+
+
+@kernel
+def add_change(
+    start: int, stop: int, before: np.ndarray, after: np.ndarray, fine: np.ndarray
+) -> None:
+    """Add to rows `start` to `stop` of `fine` how their cells of the halved grid have changed."""
+    _, columns, width = fine.shape
+    for i in range(start, stop):
+        for j in range(columns):
+            cell, own = (i // 2 * before.shape[1] + j // 2) * width, (i * columns + j) * width
+            for at in range(0, width, LANES):
+                change = load(after, cell + at) - load(before, cell + at)
+                store(fine, own + at, load(fine, own + at) + change)

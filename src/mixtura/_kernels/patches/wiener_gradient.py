@@ -2,11 +2,32 @@
 
 import numpy as np
 
-from mixtura._kernels.jit import kernel
+from mixtura._kernels.jit import helper, kernel
 from mixtura._kernels.patches.wiener import MAX_LOG_RATIO, copy_row
 from mixtura._kernels.vectors.elementary import exp
-from mixtura._kernels.vectors.product import TILE, multiply, scratch
-from mixtura._kernels.vectors.simd import LANES, fma, load, maximum, splat, store, total
+from mixtura._kernels.vectors.product import PANEL, TILE, multiply, scratch
+from mixtura._kernels.vectors.simd import LANES, add_to, fma, load, maximum, splat, store, total
+
+
+@helper
+def _add_products(
+    left: np.ndarray, right: np.ndarray, rows: int, out: np.ndarray, spare: np.ndarray
+) -> None:
+    """out += left' right, for `rows` rows of each."""
+    height, width = out.shape
+    packed, turned, product = spare, spare[TILE * width :], spare[TILE * (width + TILE) :]
+    for row in range(rows):
+        for j in range(0, width, LANES):
+            at = (j // PANEL * rows + row) * PANEL + j % PANEL
+            store(packed, at, load(right, row * width + j))
+    for top in range(0, height, TILE):
+        count = min(TILE, height - top)
+        for i in range(count):
+            for row in range(rows):
+                turned[i * rows + row] = left[row * height + top + i]
+        multiply(turned, count, rows, packed, 0, width, product)
+        for j in range(0, count * width, LANES):
+            add_to(out, top * width + j, load(product, j))
 
 
 @kernel
@@ -28,28 +49,30 @@ def filter_gradients(
     plain_modes: np.ndarray,
     upstream: np.ndarray,
     by_choice: tuple[np.ndarray, np.ndarray, np.ndarray],
-    by_component: tuple[np.ndarray, np.ndarray, np.ndarray],
+    by_component: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
     """Pull `upstream` (patches, size), the gradient of the blend, back through some components.
 
     `by_choice` is filled with the gradients of each choice's patch, code and share. Those of each
-    component's spectrum, modes and boost are added to `by_component`.
+    component's axes, spectrum, modes and boost are added to `by_component`.
     """
     d_patches, d_codes, d_shares = by_choice
-    d_spectra, d_modes, d_boost = by_component
+    d_axes, d_spectra, d_modes, d_boost = by_component
     size, blended, code_size = patches.shape[1], shares.shape[1], modes.shape[2]
     tile, projected, pulled = scratch(TILE * size), scratch(TILE * size), scratch(TILE * size)
     tile_codes, shifts = scratch(TILE * code_size), scratch(TILE * size)
+    above, outputs = scratch(TILE * size), scratch(TILE * size)
+    spare = scratch(TILE * (2 * size + TILE))
     for k in range(start, stop):
         for first in range(ends[k - 1] if k else 0, ends[k], TILE):
             rows = min(TILE, ends[k] - first)
             for row in range(rows):
                 patch = order[first + row] // blended
                 copy_row(patches, patch, tile, row, size)
-                copy_row(upstream, patch, shifts, row, size)
+                copy_row(upstream, patch, above, row, size)
                 copy_row(codes, patch, tile_codes, row, code_size)
             multiply(tile, rows, size, axes, k * size * size, size, projected)
-            multiply(shifts, rows, size, axes, k * size * size, size, pulled)
+            multiply(above, rows, size, axes, k * size * size, size, pulled)
             multiply(tile_codes, rows, code_size, modes, k * code_size * size, size, shifts)
             for row in range(rows):
                 patch, rank = divmod(order[first + row], blended)
@@ -62,7 +85,9 @@ def filter_gradients(
                     deficit = log_noise - load(spectra, own) - load(shifts, at)
                     prior = exp(0 - maximum(deficit, -MAX_LOG_RATIO))
                     loss = 1 / fma(c * c, load(boost, j), prior + 1)  # 1 - gain
-                    agreement = fma(load(pulled, at), fma(1 - loss, c, centre), agreement)
+                    filtered = fma(1 - loss, c, centre)
+                    store(outputs, at, filtered * shares[patch, rank])
+                    agreement = fma(load(pulled, at), filtered, agreement)
                     d_filtered = load(pulled, at) * shares[patch, rank]
                     d_ratio = d_filtered * c * loss * loss
                     store(pulled, at, fma(d_filtered, 1 - loss, d_ratio * c * load(boost, j) * 2))
@@ -75,8 +100,10 @@ def filter_gradients(
                     for j in range(0, size, LANES):
                         d_shift, own = load(shifts, row * size + j), (k * code_size + m) * size + j
                         overlap = fma(d_shift, load(plain_modes, own), overlap)
-                        store(d_modes, own, fma(d_shift, codes[patch, m], load(d_modes, own)))
                     d_codes[patch, rank, m] = total(overlap)
+            _add_products(tile_codes, shifts, rows, d_modes[k], spare)
+            _add_products(tile, pulled, rows, d_axes[k], spare)
+            _add_products(above, outputs, rows, d_axes[k], spare)
             multiply(pulled, rows, size, inverses, k * size * size, size, tile)
             for row in range(rows):
                 copy_row(tile, row, d_patches, order[first + row], size)

@@ -28,7 +28,7 @@ def pack(matrices: np.ndarray) -> np.ndarray:
     """Rearrange (..., depth, width) as (..., width / PANEL, depth, PANEL)."""
     *lead, depth, width = matrices.shape
     packed = empty_floats(*lead, width // PANEL, depth, PANEL)
-    packed[...] = matrices.reshape(*lead, depth, -1, PANEL).swapaxes(-2, -3)
+    packed[...] = matrices.reshape(*lead, depth, width // PANEL, PANEL).swapaxes(-2, -3)
     return packed
 
 

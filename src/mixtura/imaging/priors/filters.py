@@ -1,12 +1,13 @@
 """A mixture over patches as a bank of Wiener filters."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
 from mixtura._kernels.patches.grid import AREA, SIDE
 from mixtura._kernels.patches.wiener import apply_filters, sort_choices
-from mixtura._kernels.vectors.product import PANEL, pack
+from mixtura._kernels.vectors.product import pack
 from mixtura._memory import empty_floats
 from mixtura._parallel import split_range
 from mixtura.core.mixture import Mixture
@@ -15,6 +16,14 @@ from mixtura.imaging.priors.patches import Patches, mean_free_basis
 # The mixture says nothing of a patch's mean, and this variance lets it through unchanged.
 _MEAN_VARIANCE = 1e6
 _MIN_VARIANCE = 1e-12
+
+
+Matrices = TypeVar("Matrices", bound=Any)
+
+
+def orthonormalised(axes: Matrices) -> Matrices:
+    """Arrays or tensors that are nearly orthonormal, with their error squared (Newton-Schulz)."""
+    return 1.5 * axes - 0.5 * axes @ (axes.mT @ axes)
 
 
 @dataclass(frozen=True)
@@ -69,6 +78,7 @@ class Choice:
     shares: np.ndarray  # (n, blended), summing to 1
     codes: np.ndarray  # (n, any): changes to the spectrum, then the logits of the pixel weights
     memory: np.ndarray | None = None  # What the gate hands on to the next pass's.
+    centred: np.ndarray | None = None  # (n, size): the patches, less the means that it expects
 
 
 @dataclass(frozen=True)
@@ -86,23 +96,23 @@ class FilterBank:
     def of(cls, components: Components) -> "FilterBank":
         """The mixture's own filters."""
         count, size = components.variances.shape
-        return cls(
-            pack(components.axes),
-            pack(components.axes.swapaxes(1, 2)),
-            np.array(components.centres, order="C"),
-            np.log(components.variances, order="C"),
-            empty_floats(count, size // PANEL, 0, PANEL),
-            np.zeros(size, np.float32),
-        )
+        spectra, modes = np.log(components.variances), np.empty((count, 0, size))
+        return cls.packed(components.axes, components.centres, spectra, modes)
 
-    def tuned(self, spectra: np.ndarray, modes: np.ndarray) -> "FilterBank":
-        """The same axes, with spectra (k, size) that a code moves along modes (k, code, size)."""
-        return replace(self, spectra=np.array(spectra, np.float32, order="C"), modes=pack(modes))
+    @classmethod
+    def packed(
+        cls, axes: np.ndarray, centres: np.ndarray, spectra: np.ndarray, modes: np.ndarray
+    ) -> "FilterBank":
+        """Filters whose spectra (k, size) a code moves along `modes` (k, code, size)."""
+        centres, spectra = (np.array(part, np.float32, order="C") for part in (centres, spectra))
+        boost = np.zeros(axes.shape[1], np.float32)
+        return cls(pack(axes), pack(axes.mT), centres, spectra, pack(modes), boost)
 
     def __call__(self, patches: Patches, choice: Choice) -> np.ndarray:
         """Each chosen filter's estimate, times its share: (n, blended, size)."""
         chosen = choice.components, choice.shares, choice.codes
-        return self.apply(self.arguments(patches.values, patches.sigmas, *chosen))
+        values = patches.values if choice.centred is None else choice.centred
+        return self.apply(self.arguments(values, patches.sigmas, *chosen))
 
     def arguments(
         self,

@@ -1,7 +1,6 @@
 """Gates: from noisy patches to the components that should filter them."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -14,9 +13,6 @@ from mixtura.imaging.priors.network import Layer, Network, noise_levels
 from mixtura.imaging.priors.patches import Patches
 
 Weights = Mapping[str, np.ndarray]
-
-#: How many numbers a context gate has for adjusting a patch's spectrum.
-CODE_SIZE = 16
 
 
 class Gate(Protocol):
@@ -86,7 +82,7 @@ class IteratedGate:
         return choice
 
 
-def _energies(weights: Weights) -> tuple[Layer, Layer]:
+def energy_layers(weights: Weights) -> tuple[Layer, Layer]:
     """log(1 + pooled squares of linear filters): the evidence that a variance leaves."""
     return Layer(weights["filters"], SQUARE), Layer(np.square(weights["pools"], dtype="f"), LOG1P)
 
@@ -96,7 +92,7 @@ class NoiseAwareGate:
 
     def __init__(self, weights: Weights) -> None:
         self._network = Network(
-            *_energies(weights),
+            *energy_layers(weights),
             Layer(weights["embed"], RELU, weights["embed_bias"], weights["embed_level"]),
             Layer(weights["head"], bias=weights["head_bias"]),
             logits=weights["head"].shape[1],
@@ -119,32 +115,3 @@ class NoiseAwareGate:
 
     def __call__(self, patches: Patches, memory: np.ndarray | None) -> Choice:
         return self._network.choose(patches.values, noise_levels(patches))
-
-
-class ContextGate:
-    """A noise-aware gate that also sees the surrounding patches and the earlier passes.
-
-    It blends the best few components, adjusts their spectra, and weights the patch's pixels.
-    """
-
-    def __init__(self, weights: Weights, n_components: int, blended: int) -> None:
-        self._embed = Network(
-            *_energies(weights),
-            Layer(
-                weights["embed"], bias=weights["embed_bias"], level_weights=weights["embed_level"]
-            ),
-        )
-        blocks = (weights[name] for name in ("taps", "expand", "expand_bias", "reduce"))
-        self._blocks = [
-            Network(Layer(expand, RELU, bias), Layer(reduce), taps=taps)
-            for taps, expand, bias, reduce in zip(*blocks, strict=True)
-        ]
-        self._head = Network(Layer(weights["head"], bias=weights["head_bias"]), logits=n_components)
-        self._blended = blended
-
-    def __call__(self, patches: Patches, memory: np.ndarray | None) -> Choice:
-        levels, columns = noise_levels(patches), patches.lefts.size
-        hidden = self._embed.transform(patches.values, levels, columns, memory)
-        for block in self._blocks:
-            hidden = block.transform(hidden, levels, columns, hidden)
-        return replace(self._head.choose(hidden, levels, self._blended), memory=hidden)

@@ -28,6 +28,16 @@ class Layer(NamedTuple):
     level_weights: np.ndarray | float = 0.0
 
 
+class Valves(NamedTuple):
+    """From `column` on, each patch's `logits` say how much of each input a network lets in."""
+
+    logits: np.ndarray
+    column: int
+
+
+_OPEN = Valves(_NOTHING, 0)
+
+
 def noise_levels(patches: Patches) -> np.ndarray:
     """The networks' noise input, held to the range that they know."""
     return np.log(np.clip(patches.sigmas, *SIGMA_RANGE) / np.float32(TYPICAL_SIGMA))
@@ -62,24 +72,34 @@ class Network:
         self._logits = logits
 
     def transform(
-        self, inputs: np.ndarray, levels: np.ndarray, columns: int, residual: np.ndarray | None
+        self,
+        inputs: np.ndarray,
+        levels: np.ndarray,
+        columns: int = 1,
+        residual: np.ndarray | None = None,
+        valves: Valves = _OPEN,
     ) -> np.ndarray:
         """The outputs, plus `residual`, for a grid of patches that has this many `columns`."""
-        return self._run(
-            inputs, levels, columns, _NOTHING if residual is None else residual, 0
-        ).codes
+        residual = _NOTHING if residual is None else residual
+        return self._run(inputs, levels, columns, residual, valves, 0).codes
 
     def choose(self, inputs: np.ndarray, levels: np.ndarray, blended: int = 1) -> Choice:
         """The best components, with the outputs before the logits as codes."""
-        return self._run(inputs, levels, 1, _NOTHING, min(blended, self._logits))
+        return self._run(inputs, levels, 1, _NOTHING, _OPEN, min(blended, self._logits))
 
     def _run(
-        self, inputs: np.ndarray, levels: np.ndarray, columns: int, residual: np.ndarray, top: int
+        self,
+        inputs: np.ndarray,
+        levels: np.ndarray,
+        columns: int,
+        residual: np.ndarray,
+        valves: Valves,
+        top: int,
     ) -> Choice:
         count = len(inputs)
         components, shares = np.empty((count, top), np.int32), np.empty((count, top), np.float32)
         out = empty_floats(count, self._kept)
-        network = self._taps, self._layers, self._weights
+        network = *valves, self._taps, self._layers, self._weights
         results = out, components, shares
         split_range(
             run_network, count, inputs, levels, columns, *network, residual, *results, grain=256

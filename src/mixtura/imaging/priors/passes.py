@@ -57,10 +57,16 @@ class PatchDenoiser:
     """
 
     passes: Sequence[Pass]
-    stride: int  # Tiles that start at multiples of this see the same grid.
+    stride: int
     margin: int  # The pixels of overlap that a tile needs.
     tuned: bool = False
     views: int = 1
+    halvings: int = 0  # How often the gates halve the grid.
+
+    @property
+    def period(self) -> int:
+        """Tiles that start at multiples of this see the same grids."""
+        return self.stride << self.halvings
 
     def denoise(
         self, planes: np.ndarray, sigma: float | np.ndarray, turn: int | None = None
@@ -104,5 +110,7 @@ class PatchDenoiser:
             patches = Patches.cut(estimate, sigma * stage.noise, self.stride, offset)
             choice = stage.gate(patches, memory)
             filtered, memory = stage.filters(patches, choice), choice.memory
-            estimate = patches.average(filtered, choice.codes, observed, stage.blend)
+            estimate = patches.average(
+                filtered, choice.codes, observed, stage.blend, choice.centred
+            )
         return estimate

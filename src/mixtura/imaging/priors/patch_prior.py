@@ -46,7 +46,7 @@ class PatchPrior:
     'exact'
     """
 
-    _FORMAT_VERSION = 1
+    _FORMAT_VERSION = 2
 
     def __init__(self, mixture: Mixture) -> None:
         dimension = mixture.means.shape[1]
@@ -136,7 +136,7 @@ class PatchPrior:
         gate = self.gates[1] if untuned else self.gate
         if (gate, preset) not in self._denoisers:
             self._denoisers[gate, preset] = (
-                self._tunings[preset].denoiser(self._bank)
+                self._tunings[preset].denoiser(self._components)
                 if gate == "context"
                 else splitting(self._patch_gate(gate), self._bank, preset)
             )
@@ -157,12 +157,15 @@ class PatchPrior:
 
     def save(self, path: PathLike) -> None:
         """Write a file that `mixtura.load` opens."""
+        self._to_archive().write(path)
+
+    def _to_archive(self) -> Archive:
         groups = {"components": vars(self._components), **self._networks}
         groups |= {preset: tuning.weights for preset, tuning in self._tunings.items()}
         arrays = {f"{group}/{name}": a for group in groups for name, a in groups[group].items()}
         designs = {preset: asdict(tuning.design) for preset, tuning in self._tunings.items()}
         meta = {"gate": self.gate, "designs": designs, "history": self._history}
-        Archive("PatchPrior", self._FORMAT_VERSION, meta, arrays).write(path)
+        return Archive("PatchPrior", self._FORMAT_VERSION, meta, arrays)
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> "PatchPrior":

@@ -67,15 +67,22 @@ class Patches:
         return cls(values, sigmas, bases, tops, lefts)
 
     def average(
-        self, filtered: np.ndarray, codes: np.ndarray, observed: np.ndarray, blend: float
+        self,
+        filtered: np.ndarray,
+        codes: np.ndarray,
+        observed: np.ndarray,
+        blend: float,
+        centred: np.ndarray | None = None,
     ) -> np.ndarray:
         """The patch step's average, moved the fraction `blend` of the way back to `observed`.
 
         `filtered` (n, parts, size) is in the units of `values`, and its parts are added up.
         `codes` ends with the logits of each patch's 64 pixel weights, or has no columns.
+        `centred` is what was filtered, if that was not `values`.
         """
         out = np.empty_like(observed)
         grid = self.tops, self.lefts, self.sigmas, self.bases
-        arguments = filtered, *grid, codes, observed, np.float32(blend), out
+        inputs = self.values, self.values[:0] if centred is None else centred
+        arguments = filtered, *inputs, *grid, codes, observed, np.float32(blend), out
         split_range(average_patches, out.shape[1], *arguments, grain=_GRAIN)
         return out

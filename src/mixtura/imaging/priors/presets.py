@@ -7,8 +7,9 @@ import numpy as np
 from mixtura._checks import is_count
 from mixtura._kernels.patches.grid import AREA, SIDE
 from mixtura._kernels.vectors.product import PANEL
-from mixtura.imaging.priors.filters import FilterBank
-from mixtura.imaging.priors.gates import CODE_SIZE, ContextGate, Gate, Weights
+from mixtura.imaging.priors.context import CODE_SIZE, ContextGate
+from mixtura.imaging.priors.filters import Components, FilterBank, orthonormalised
+from mixtura.imaging.priors.gates import Gate, Weights
 from mixtura.imaging.priors.passes import Filters, Pass, PatchDenoiser
 
 #: The stride and the penalties, times sigma^2, for a gate that sees one patch.
@@ -21,7 +22,8 @@ SPLITTING = {
 PRESETS = tuple(SPLITTING)
 
 #: The weights that all passes of a tuned schedule use.
-SHARED_WEIGHTS = "spectra", "modes"
+SHARED_WEIGHTS = "axes", "spectra", "modes"
+_MOST_HALVINGS = 3
 
 
 def check_preset(preset: str) -> None:
@@ -54,32 +56,43 @@ class Design:
     blocks: int  # Rounds of mixing with the neighbours, each pass.
     hidden: int  # Units inside a block.
     views: int = 1  # Runs on shifted grids, whose results are averaged.
+    halvings: int = 0  # Ever coarser grids, each with as many blocks of its own.
+    signed: int = 0  # Linear filters from which the neighbours predict a patch's mean.
+    components: int = 0  # Of a mixture of its own, with zero means. With none, it has the prior's.
 
     def __post_init__(self) -> None:
-        if not all(map(is_count, vars(self).values())):
+        optional = "halvings", "signed", "components"
+        if not all(is_count(value, name not in optional) for name, value in vars(self).items()):
             raise ValueError(f"{self} must be made of positive integers")
-        if max(self.stride, self.blended, self.views) > SIDE or self.width % PANEL:
+        too_large = max(self.stride, self.blended, self.views) > SIDE
+        if too_large or self.halvings > _MOST_HALVINGS or self.width % PANEL or self.signed % PANEL:
             raise ValueError(f"{self} is not a schedule that can be run")
 
     def shapes(self, n_components: int, size: int) -> dict[str, tuple[int, ...]]:
-        """The weights' shapes. All but the spectra and their modes belong to one pass."""
-        outputs = CODE_SIZE + AREA + n_components
+        """The weights' shapes. All but the `SHARED_WEIGHTS` belong to one pass."""
+        count, blocks = self.components or n_components, self.blocks * (self.halvings + 1)
+        outputs = CODE_SIZE + self.signed + AREA + count
         each_pass = {
             "filters": (size, self.filters),
             "pools": (self.filters, self.width),
             "embed": (self.width, self.width),
             "embed_bias": (self.width,),
             "embed_level": (self.width,),
-            "taps": (self.blocks, 9, self.width),
-            "expand": (self.blocks, self.width, self.hidden),
-            "expand_bias": (self.blocks, self.hidden),
-            "reduce": (self.blocks, self.hidden, self.width),
+            "taps": (blocks, 9, self.width),
+            "expand": (blocks, self.width, self.hidden),
+            "expand_bias": (blocks, self.hidden),
+            "reduce": (blocks, self.hidden, self.width),
             "head": (self.width, outputs),
             "head_bias": (outputs,),
             "log_boost": (size,),
             "blend": (),
         }
-        shared = {"spectra": (n_components, size), "modes": (n_components, CODE_SIZE, size)}
+        shared = {"spectra": (count, size), "modes": (count, CODE_SIZE, size)}
+        if self.signed:
+            each_pass |= {"signed": (size, self.signed), "signed_taps": (9, self.signed)}
+            each_pass |= {"means": (self.signed, size)}
+        if self.components:
+            shared["axes"] = count, size, size
         return shared | {name: (self.passes, *shape) for name, shape in each_pass.items()}
 
 
@@ -90,15 +103,19 @@ class Tuning:
     design: Design
     weights: Weights
 
-    def denoiser(self, bank: FilterBank) -> PatchDenoiser:
-        """Lay the weights out for the kernels."""
-        design, passes = self.design, []
-        bank = bank.tuned(self.weights["spectra"], self.weights["modes"])
+    def denoiser(self, components: Components) -> PatchDenoiser:
+        """Lay the weights out for the kernels. `components` are the prior's."""
+        design, passes, spectra = self.design, [], self.weights["spectra"]
+        axes, centres = components.axes, components.centres
+        if design.components:  # They were stored in half precision.
+            axes, centres = orthonormalised(self.weights["axes"].astype("f")), 0 * spectra
+        bank = FilterBank.packed(axes, centres, spectra, self.weights["modes"])
         for index in range(design.passes):
             own = {name: self.weights[name][index] for name in self.weights.keys() - SHARED_WEIGHTS}
-            gate = ContextGate(own, len(bank.spectra), design.blended)
+            gate = ContextGate(own, len(bank.spectra), design.blended, design.halvings)
             filters = replace(bank, boost=np.exp(own["log_boost"], dtype=np.float32))
             passes.append(Pass(gate, filters, pass_noise(index), float(own["blend"])))
         # The gates could reach further, but what they take from beyond this is negligible.
-        margin = min(48, 2 * SIDE + design.stride * design.passes * design.blocks)
-        return PatchDenoiser(passes, design.stride, margin, tuned=True, views=design.views)
+        reach = design.stride * design.passes * design.blocks << design.halvings
+        margin = min(48 + 8 * design.halvings, 2 * SIDE + reach)
+        return PatchDenoiser(passes, design.stride, margin, True, design.views, design.halvings)

@@ -65,7 +65,7 @@ class PriorStep:
         self, frame: np.ndarray, sigma: float, turn: int, needed: np.ndarray | None = None
     ) -> np.ndarray:
         """One iteration's step, tile by tile. Where it is not `needed`, it may be left out."""
-        margin, period = self.denoiser.margin, self.denoiser.stride
+        margin, period = self.denoiser.margin, self.denoiser.period
         chosen = tiles(frame.shape, margin, period)
         if needed is not None:
             small = tiles(frame.shape, margin, period, _SPARSE_TILE_SIDE)

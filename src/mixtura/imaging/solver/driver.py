@@ -29,7 +29,7 @@ class Solver:
         whole frame, and only the prior's step is tiled.
         """
         step = PriorStep(self.prior, self.preset, term.shape)
-        tiling = term.tiling(step.denoiser.margin, step.denoiser.stride)
+        tiling = term.tiling(step.denoiser.margin, step.denoiser.period)
         pieces = tiles(term.shape, *tiling) if tiling else tiles(term.shape, 0, 1, max(term.shape))
         done, total = count(1), len(pieces) * len(term.levels)
 
