@@ -128,10 +128,11 @@ def learn_prior(
     steps = {"gate_steps": gate_steps, "tune_steps": tune_steps, "batch_size": batch_size}
     kept = Checkpoint()
     if checkpoint is not None:
-        run = {"n_components": n_components, "layers": list(layers or ()), "n_patches": n_patches}
+        run = settings | steps | {"n_components": n_components, "n_patches": n_patches}
+        run["layers"] = list(layers or ())
         run |= {"images": _digest([bank.tiles]), "presets": presets, "device": device}
         run["start"] = prior and _digest(prior._to_archive().arrays.values())
-        kept = Checkpoint(checkpoint, {k: str(v) for k, v in (run | settings | steps).items()})
+        kept = Checkpoint(checkpoint, {name: str(value) for name, value in run.items()})
     seed = int(rng.spawn(1)[0].integers(2**31))  # The same, whether or not EM is skipped.
     if prior is None:
         prior = kept.prior

@@ -20,8 +20,8 @@ _MOMENTUM = 0.95
 _WARM_UP = 0.02
 _COOL_DOWN = 0.7
 _EARLY_PART, _MOST_EARLY_STEPS = 0.3, 500
-# A rotation's rate, as a share of a matrix's.
-_TURNING = 0.1
+# Turning costs a good part of a step, so it is seldom done. Its rate is this times a matrix's.
+_TURN_EVERY, _TURNING = 16, 1.2
 _ADAM = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-10, "weight_decay": 0.0, "fused": True}
 _ADAM |= {"amsgrad": False, "maximize": False}
 _STEPS_BEFORE_RECORDING = 2
@@ -115,18 +115,21 @@ class _Descent:
             slopes = dict(zip(self.weights, finite, strict=True))
             self._adam(slopes)
             for name in self.matrices:
-                matrix, direction = self.weights[name], self._direction(name, slopes[name])
+                matrix, momentum = self.weights[name], self.momenta[name]
+                momentum.lerp_(slopes[name], 1 - _MOMENTUM)
+                direction = _orthogonalised(slopes[name].lerp(momentum, _MOMENTUM))
                 widening = max(1, matrix.shape[-1] / matrix.shape[-2]) ** 0.5
                 matrix -= self.rate * (widening * direction + self.decay * matrix)
             for name in self.rotations:
-                axes = self.weights[name]
-                twist = axes.mT @ slopes[name]
-                axes -= _TURNING * self.rate * (axes @ self._direction(name, twist - twist.mT))
-                axes.copy_(orthonormalised(axes.double()))
+                self.momenta[name].lerp_(slopes[name], 1 - _MOMENTUM)
 
-    def _direction(self, name: str, slope: Tensor) -> Tensor:
-        momentum = self.momenta[name].lerp_(slope, 1 - _MOMENTUM)
-        return _orthogonalised(slope.lerp(momentum, _MOMENTUM))
+    def turn(self) -> None:
+        """Move the rotations, by as much as the steps since their last move have earned."""
+        for name in self.rotations:
+            axes = self.weights[name].detach()
+            twist = axes.mT @ self.momenta[name]
+            axes -= _TURNING * self.rate * (axes @ _orthogonalised(twist - twist.mT))
+            axes.copy_(orthonormalised(axes.double()))
 
     def _adam(self, slopes: Tensors) -> None:
         groups = self.weights, slopes, self.momenta, self.squares, self.counts
@@ -142,18 +145,20 @@ class _Descent:
 def _repeated(step: Callable[[], None], device: torch.device) -> Iterator[None]:
     """Take a step for each item. A GPU replays a recording, since launches outlast its work."""
     while device.type != "cuda":
-        yield step()
+        step()
+        yield
     stream, graph = torch.cuda.Stream(device), torch.cuda.CUDAGraph()
     for _ in range(_STEPS_BEFORE_RECORDING):
         stream.wait_stream(torch.cuda.current_stream(device))
         with torch.cuda.stream(stream):
             step()
         torch.cuda.current_stream(device).wait_stream(stream)
-        yield None
+        yield
     with torch.cuda.graph(graph, stream=stream):
         step()
     while True:
-        yield graph.replay()
+        graph.replay()
+        yield
 
 
 def minimise(
@@ -190,6 +195,8 @@ def minimise(
         part = (done - 0.5) / effort.steps
         descent.rate.fill_(effort.rate * min(part / _WARM_UP, 1, (1 - part) / _COOL_DOWN))
         next(steps[done <= min(_EARLY_PART * effort.steps, _MOST_EARLY_STEPS)])
+        if done % _TURN_EVERY == 0:
+            descent.turn()
         if effort.checkpoint.is_due(finished=done == effort.steps):
             effort.checkpoint.keep(stage, state(done))
         effort.progress(stage, done, effort.steps)

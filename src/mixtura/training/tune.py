@@ -23,7 +23,7 @@ _BALANCED = Design(4, 3, 2, 128, 64, 2, 64, halvings=2, signed=64, components=48
 DESIGNS = {
     "fast": replace(_BALANCED, passes=1),
     "balanced": _BALANCED,
-    "best": replace(_BALANCED, passes=6, hidden=128),
+    "best": replace(_BALANCED, passes=6),
 }
 
 _MATRICES = "filters", "embed", "expand", "reduce", "head", "signed", "means"

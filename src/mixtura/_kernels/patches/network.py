@@ -20,7 +20,8 @@ from mixtura._kernels.vectors.simd import (
     where_greater,
 )
 
-LINEAR, RELU, SQUARE, LOG1P = range(4)
+#: A bare layer is linear, with no bias.
+LINEAR, RELU, SQUARE, LOG1P, BARE = range(5)
 #: The logit of a column that is only padding.
 NEVER = -1e30
 _LANE_NUMBERS = np.arange(LANES, dtype=np.float32)
@@ -35,11 +36,10 @@ def _activate(
     bias: int,
     levels: np.ndarray,
 ) -> None:
-    for row in range(levels.size):
-        level = splat(levels[row])
-        for j in range(0, width, LANES):
-            shift = fma(load(weights, bias + width + j), level, load(weights, bias + j))
-            value = load(values, row * width + j) + shift
+    for j in range(0, width, LANES):
+        constant, slope = load(weights, bias + j), load(weights, bias + width + j)
+        for row in range(levels.size):
+            value = load(values, row * width + j) + fma(slope, levels[row], constant)
             if activation == RELU:
                 value = maximum(value, 0)
             elif activation == SQUARE:
@@ -152,7 +152,10 @@ def run_network(
             depth, width, offset = layers[layer, 0], layers[layer, 1], layers[layer, 3]
             multiply(values, rows, depth, weights, offset, width, spare)
             bias = offset + depth * width
-            _activate(spare, width, layers[layer, 2], weights, bias, levels[first : first + rows])
+            if layers[layer, 2] != BARE:
+                _activate(
+                    spare, width, layers[layer, 2], weights, bias, levels[first : first + rows]
+                )
             values, spare = spare, values
         for row in range(rows):
             patch = first + row

@@ -66,7 +66,9 @@ class ContextGate:
         if depth + 1 < len(self._blocks):
             coarse, grain = empty_floats(-(-rows // 2), -(-columns // 2), width), _GRAIN // columns
             split_range(halve_grid, len(coarse), grid, coarse, grain=grain + 1)
-            changed = self._mixed(coarse.copy(), levels, depth + 1)
+            own = empty_floats(*coarse.shape)
+            own[...] = coarse
+            changed = self._mixed(own, levels, depth + 1)
             split_range(add_change, rows, coarse, changed, grid, grain=grain + 1)
         hidden = grid.reshape(-1, width)
         for block in self._blocks[depth]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mixtura._kernels.patches.network import LINEAR, NEVER, run_network
+from mixtura._kernels.patches.network import BARE, LINEAR, NEVER, run_network
 from mixtura._kernels.vectors.product import PANEL, pack
 from mixtura._memory import empty_floats
 from mixtura._parallel import split_range
@@ -62,7 +62,8 @@ class Network:
             if logits and layer is layers[-1]:
                 padded[depth, columns:] = NEVER
             parts += [pack(padded[:depth]).ravel(), padded[depth:].ravel()]
-            table.append((depth, width, layer.activation, offset))
+            is_bare = layer.activation == LINEAR and not padded[depth:].any()
+            table.append((depth, width, BARE if is_bare else layer.activation, offset))
             depth, offset = width, offset + padded.size
         self._layers = np.array(table, np.int64)
         self._weights = np.concatenate(parts, out=empty_floats(offset))
@@ -105,4 +106,4 @@ class Network:
             run_network, count, inputs, levels, columns, *network, residual, *results, grain=256
         )
         # Weights that overflow could rank a column of padding first, and no kernel checks bounds.
-        return Choice(components.clip(0, self._logits - 1), shares, out)
+        return Choice(np.minimum(components, self._logits - 1), shares, out)

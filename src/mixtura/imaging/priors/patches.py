@@ -80,7 +80,7 @@ class Patches:
         `codes` ends with the logits of each patch's 64 pixel weights, or has no columns.
         `centred` is what was filtered, if that was not `values`.
         """
-        out = np.empty_like(observed)
+        out = empty_floats(*observed.shape)
         grid = self.tops, self.lefts, self.sigmas, self.bases
         inputs = self.values, self.values[:0] if centred is None else centred
         arguments = filtered, *inputs, *grid, codes, observed, np.float32(blend), out
