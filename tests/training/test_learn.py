@@ -1,3 +1,6 @@
+import shutil
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +11,8 @@ from scipy import ndimage
 
 import mixtura as mx
 from mixtura.imaging.priors.patches import Patches
-from mixtura.training import learn, tiles
+from mixtura.training import checkpoint, learn, tiles
+from mixtura.training.merging import merged
 from mixtura.training.tiles import TileBank
 
 SMALL = {"n_components": 6, "n_patches": 6000}
@@ -171,3 +175,78 @@ def test_the_command_refuses_a_bad_output_or_image_in_one_line(cli, folder):
         assert cause in result.err
         assert result.err.count("\n") == 1
     assert not (folder / "p").exists()
+
+
+class StoppedError(Exception):
+    pass
+
+
+def stop_at(*where):
+    def progress(stage, done, total):
+        if (stage, done) == where:
+            raise StoppedError
+
+    return progress
+
+
+@pytest.mark.parametrize("where", [("training the noise-aware gate", 2), ("tuning fast", 17)])
+def test_a_stopped_run_carries_on_to_the_same_prior(where, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoint, "_SECONDS_APART", 0)
+    run = partial(
+        mx.learn_prior, IMAGES, gate_steps=3, tune_steps=19, presets="fast", batch_size=1, **SMALL
+    )
+    with pytest.raises(StoppedError):
+        run(checkpoint=tmp_path / "kept", progress=stop_at(*where))
+    assert mx.load(tmp_path / "kept").gates == ("exact",)
+    seen = []
+    resumed = run(checkpoint=tmp_path / "kept", progress=lambda *report: seen.append(report[:2]))
+    assert next(step for step in seen if step[0] != "reading images") == (where[0], where[1] + 1)
+    np.testing.assert_equal(vars(resumed._to_archive()), vars(run()._to_archive()))
+
+
+def test_only_the_same_run_resumes_from_a_checkpoint(tmp_path, saved):
+    run = partial(mx.learn_prior, gate_steps=0, checkpoint=tmp_path / "kept", **SMALL)
+    run(IMAGES)
+    before = (tmp_path / "kept").read_bytes()
+    with pytest.raises(ValueError, match=r"differed in images$"):
+        run(IMAGES[1:])
+    with pytest.raises(ValueError, match=r"differed in n_components$"):
+        run(IMAGES, n_components=5)
+    assert (tmp_path / "kept").read_bytes() == before
+    with pytest.raises(ValueError, match="not the checkpoint of a prior"):
+        run(IMAGES, checkpoint=shutil.copy(saved / "PatchPrior-v1.mixtura", tmp_path))
+    with pytest.raises(FileNotFoundError):
+        run(IMAGES, checkpoint=tmp_path / "none" / "kept")
+
+
+def test_tuning_turns_the_axes_and_keeps_them_orthonormal(prior):
+    tuned = mx.learn_prior(IMAGES, start=prior, tune_steps=40, presets="fast", batch_size=1)
+    first = mx.learn_prior(IMAGES, start=prior, tune_steps=1, presets="fast", batch_size=1)
+    axes, before = (np.float64(p._tunings["fast"].weights["axes"]) for p in (tuned, first))
+    assert np.abs(axes - before).max() > 1e-3
+    assert np.abs(axes.mT @ axes - np.eye(64)).max() < 1e-3
+    np.testing.assert_array_equal(tuned._components.axes, prior._components.axes)
+
+
+def test_a_prior_of_the_first_format_is_tuned_further_in_its_own_design(saved):
+    old = mx.load(saved / "PatchPrior-v1.mixtura")
+    new = mx.learn_prior(IMAGES, start=old, tune_steps=2, presets=["fast", "best"], batch_size=1)
+    assert new._tunings["fast"].design == old._tunings["fast"].design
+    assert quality(new) == pytest.approx(quality(old), abs=0.5)
+    assert new._tunings["best"].design.signed
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_merging_keeps_the_moments_and_joins_the_components_that_are_alike(seed):
+    rng = np.random.default_rng(seed)
+    roots = rng.normal(size=(3, 6, 2))
+    kinds, sizes = rng.permutation(np.arange(12) % 3), rng.uniform(0.9, 1.1, (12, 1, 1))
+    covariances = (roots @ roots.mT + 0.01 * np.eye(6))[kinds] * sizes
+    large = mx.Mixture(rng.dirichlet(np.full(12, 5)), rng.normal(0, 0.01, (12, 6)), covariances)
+    small = merged(large, 3)
+    np.testing.assert_allclose(np.sort(small.weights), np.sort(np.bincount(kinds, large.weights)))
+    moments = covariances + large.means[:, :, None] * large.means[:, None]
+    np.testing.assert_allclose(
+        np.tensordot(small.weights, small.covariances, 1), np.tensordot(large.weights, moments, 1)
+    )
+    assert merged(large, 50).n_components == 12

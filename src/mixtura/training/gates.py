@@ -10,7 +10,7 @@ from mixtura.training.distil import train_iterated_gate, train_noise_aware_gate
 from mixtura.training.optimise import Effort, open_device, seeded
 from mixtura.training.teacher import Teacher
 from mixtura.training.tiles import TileBank
-from mixtura.training.tune import DESIGNS, can_inherit, tune
+from mixtura.training.tune import can_inherit, design_of, tune
 
 # Small batches are noisy, and a trained schedule should not be shaken out of what it knows.
 _FULL_RATE_BATCH = 16
@@ -45,7 +45,7 @@ def train_gates(
         for preset in _ORDER if tune_steps else ():
             if preset not in presets:
                 continue
-            design, start = DESIGNS[preset], tunings.get(preset)
+            design, start = design_of(preset, prior.channels), tunings.get(preset)
             rate = effort.rate * min(1, batch_size / _FULL_RATE_BATCH) ** 0.5
             rate *= min(1, _FULL_RATE_STEPS / tune_steps) ** (1 / 3)
             if start is not None:

@@ -19,12 +19,10 @@ from mixtura.training.tiles import TILE_SIDE
 from mixtura.training.unrolled import Grid, Stage, unroll
 
 _BALANCED = Design(4, 3, 2, 128, 64, 2, 64, halvings=2, signed=64, components=48)
-#: They differ only in what one can inherit from another.
-DESIGNS = {
-    "fast": replace(_BALANCED, passes=1),
-    "balanced": _BALANCED,
-    "best": replace(_BALANCED, passes=6),
-}
+# They differ only in what one can inherit from another.
+_PASSES = {"fast": 1, "balanced": 3, "best": 6}
+# Averaging shifted grids gains a little, for a multiple of the time.
+_COLOUR_VIEWS = {"best": 3}
 
 _MATRICES = "filters", "embed", "expand", "reduce", "head", "signed", "means"
 _POOLED = "spectra", "modes"
@@ -72,16 +70,22 @@ def _guidance(teacher: Teacher, stage: Stage, clean: Tensor) -> Tensor:
     return cross_entropy(stage.logits[:, some, some].flatten(0, 2), posterior)
 
 
+def design_of(preset: str, channels: int) -> Design:
+    """The schedule that a preset gets, if it has none yet."""
+    views = _COLOUR_VIEWS.get(preset, 1) if channels > 1 else 1
+    return replace(_BALANCED, passes=_PASSES[preset], views=views)
+
+
 def can_inherit(design: Design, start: Design) -> bool:
     """Whether a `start` that was tuned for the same prior fits `design`."""
-    free = {name: getattr(design, name) for name in ("passes", "hidden", "components")}
+    free = {name: getattr(design, name) for name in ("passes", "views", "components")}
     return replace(start, **free) == design and 0 < start.components <= design.components
 
 
 def _inherit(weights: dict[str, Tensor], start: Tuning) -> None:
-    """Put a trained schedule inside the weights of one with other numbers of passes and units.
+    """Put a trained schedule inside the weights of one with another number of passes.
 
-    New blocks and units add nothing at first, and a new pass repeats the last one's decisions.
+    A new pass at first repeats the last one's decisions.
     """
     passes = start.design.passes
     for name, array in start.weights.items():
