@@ -1,4 +1,4 @@
-"""Tune the solver's schedules on crops of bsds500/test, which no prior or benchmark uses.
+"""Tune the solver's schedules on crops of open/tune, which no prior is trained on.
 
     python benchmarks/tune_schedules.py deblur inpaint upscale demosaic general jpeg coloured
 
@@ -15,7 +15,7 @@ import numpy as np
 import mixtura as mx
 from mixtura.imaging.solver.terms import jpeg as jpeg_term
 from mixtura.imaging.solver.terms import noise as noise_term
-from mixtura.imaging.solver.terms.operator import SCHEDULES
+from mixtura.imaging.solver.terms.operator import SCHEDULES, THOROUGH
 
 # These fields are shares, and move by steps; the others move by factors.
 SHARES = {"carry": 0.15, "momentum": 0.15, "slack": 0.15, "power": 0.1}
@@ -23,10 +23,12 @@ FIXED = ("turns", "least_sigma")
 
 
 def crops(count, side, mode):
-    for index, path in enumerate(damage.files("bsds500/test")[::7][:count]):
+    """From each picture, the most detailed of a few squares: that is where the error lies."""
+    for index, path in enumerate(damage.files("open/tune")[1::3][:count]):
         image, rng = damage.load(path, mode), np.random.default_rng(index)
-        top, left = rng.integers(np.subtract(image.shape[:2], side))
-        yield index, image[top : top + side, left : left + side], rng
+        corners = rng.integers(np.subtract(image.shape[:2], side), size=(5, 2))
+        squares = (image[top : top + side, left : left + side] for top, left in corners)
+        yield index, max(squares, key=lambda square: abs(np.diff(square, axis=0)).mean()), rng
 
 
 def deblur():
@@ -74,7 +76,7 @@ def general():
             operator = mx.Downsample(2) @ blur
         noise = mx.GaussianNoise((0.01, 0.003, 0.03)[index % 3])
         run = partial(mx.restore, noise.sample(operator.apply(scene), rng), operator, noise)
-        yield blur.crop(scene), lambda blur=blur, run=run: blur.crop(run())
+        yield blur.crop(scene), lambda blur=blur, run=run, **options: blur.crop(run(**options))
 
 
 def jpeg():
@@ -82,7 +84,7 @@ def jpeg():
         # Halving removes the blocks of the photograph's own file.
         scene = damage.resized(scene, 0.5)
         data = damage.compressed(scene, (10, 10, 30, 10, 60, 90)[index % 6])
-        yield scene, lambda data=data: mx.dejpeg(data) / 255
+        yield scene, lambda data=data, **options: mx.dejpeg(data, **options) / 255
 
 
 def coloured():
@@ -97,19 +99,21 @@ def coloured():
         yield clean[middle], partial(mx.denoise, noisy[middle], mx.estimate_noise(noisy))
 
 
-def slot(task):
+def slot(task, best):
     """The dictionary and the key under which a task's schedule is kept."""
     if task == "jpeg":
         return vars(jpeg_term), "JPEG"
-    return (vars(noise_term), "COLOURED") if task == "coloured" else (SCHEDULES, task)
+    if task == "coloured":
+        return vars(noise_term), "COLOURED"
+    return THOROUGH if best else SCHEDULES, task
 
 
-def tune(task, cases, sweeps, turns):
-    table, key = slot(task)
+def tune(task, cases, sweeps, turns, preset):
+    table, key = slot(task, preset == "best")
 
     def score(schedule):
         table[key] = schedule
-        return np.mean([damage.psnr(clean, run()) for clean, run in cases])
+        return np.mean([damage.psnr(clean, run(preset=preset)) for clean, run in cases])
 
     best = dataclasses.replace(table[key], turns=turns or table[key].turns)
     top = score(best)
@@ -138,6 +142,7 @@ if __name__ == "__main__":
     parser.add_argument("tasks", nargs="+", choices=tasks)
     parser.add_argument("--sweeps", type=int, default=3)
     parser.add_argument("--turns", type=int)
+    parser.add_argument("--preset", choices=("balanced", "best"), default="balanced")
     options = parser.parse_args()
     for name in options.tasks:
-        tune(name, list(tasks[name]()), options.sweeps, options.turns)
+        tune(name, list(tasks[name]()), options.sweeps, options.turns, options.preset)

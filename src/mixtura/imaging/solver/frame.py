@@ -86,12 +86,16 @@ def _restore_together(
             found := Highlights.find(frame, missing, operator, noise)
         ):
             missing = found.hidden if missing is None else found.hidden | missing
-            rest = OperatorTerm(frame - found.light, missing, operator, noise, found.error)
+            rest = OperatorTerm(
+                frame - found.light, missing, operator, noise, solver.preset, found.error
+            )
             return cast(found.added_to(solver.solve(rest, np.dtype(float))), dtype)
-        return solver.solve(OperatorTerm(frame, missing, operator, noise), dtype)
+        return solver.solve(OperatorTerm(frame, missing, operator, noise, solver.preset), dtype)
     if missing is not None:
         window, frame = bounding_window(missing, _CONTEXT), frame.copy()
-        holes = OperatorTerm(frame[window], missing[window], operator, GaussianNoise(0.0))
+        holes = OperatorTerm(
+            frame[window], missing[window], operator, GaussianNoise(0.0), solver.preset
+        )
         np.copyto(frame[window], solver.solve(holes, frame.dtype), where=missing[window])
         del holes  # It holds several copies of the window.
     return _denoise(frame, impulses, noise._built_in(frame), solver, dtype)

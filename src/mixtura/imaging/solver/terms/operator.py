@@ -52,6 +52,14 @@ SCHEDULES = {
     "demosaic": Schedule(6, 0.05, 0.011, 1.0, 0.35, 0.55, 0.5),
     "general": Schedule(10, 0.04, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
 }
+#: The same, for the preset "best".
+THOROUGH = {
+    "deblur": Schedule(16, 0.1, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
+    "inpaint": Schedule(24, 0.15, 0.01, 1.0, 0.5, 0.7, 0.6),
+    "upscale": Schedule(20, 0.15, 0.01, 1.5, 0.2, 0.5, 0.55),
+    "demosaic": Schedule(12, 0.05, 0.011, 1.0, 0.35, 0.55, 0.5),
+    "general": Schedule(20, 0.1, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
+}
 
 
 class OperatorTerm(DataTerm):
@@ -67,6 +75,7 @@ class OperatorTerm(DataTerm):
         missing: np.ndarray | None,
         operator: Operator,
         noise: Noise,
+        preset: str,
         error: np.ndarray | None = None,
     ) -> None:
         self.error = error
@@ -83,7 +92,8 @@ class OperatorTerm(DataTerm):
 
         direct = isinstance(operator, Identity)
         holed = missing is not None and not direct and missing.mean() > _FEW_MISSING
-        self.schedule = SCHEDULES["general" if holed else operator._task]
+        schedules = THOROUGH if preset == "best" else SCHEDULES
+        self.schedule = schedules["general" if holed else operator._task]
         self.typical_sigma = max(sigma / scale, self.schedule.least_sigma)
         self.levels = self.schedule.levels(self.typical_sigma)
         self.carry, self.momentum = self.schedule.carry, self.schedule.momentum
