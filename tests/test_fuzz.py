@@ -158,19 +158,19 @@ def plausible_changes(archive):
         arrays = {**archive.arrays, name: change(archive.arrays[name])}
         yield name.split("/")[0], replace(archive, arrays=arrays)
     for preset, design in archive.meta.get("designs", {}).items():
-        for field, value in product(("stride", "blended", "views"), (1, 8, 9)):
+        for field, value in product(("stride", "blended", "views", "halvings"), (1, 8, 9)):
             meta = {**archive.meta, "designs": {preset: design | {field: value}}}
             yield preset, replace(archive, meta=meta)
 
 
-@pytest.mark.parametrize("kind", ["PatchPrior", "KarklinLewickiPrior"])
+@pytest.mark.parametrize("kind", ["PatchPrior-v1", "PatchPrior-v2", "KarklinLewickiPrior-v1"])
 def test_a_tampered_prior_restores_or_is_refused(scratch, saved, kind):
     noisy, restored, refusals = np.random.default_rng(0).random((9, 13)), 0, set()
-    for group, archive in plausible_changes(Archive.read(saved / f"{kind}-v1.mixtura")):
+    for group, archive in plausible_changes(Archive.read(saved / f"{kind}.mixtura")):
         archive.write(scratch)
         if (prior := outcome(mx.load, scratch)) is None:
             continue
-        if kind == "PatchPrior":
+        if kind.startswith("PatchPrior"):
             prior = prior.with_gate(GATE_THAT_READS.get(group, "context"))
         try:
             result = mx.denoise(noisy, mx.GaussianNoise(0.1), prior=prior, preset="fast")

@@ -109,3 +109,11 @@ def test_a_constant_image_of_any_size_stays_constant(height, width, turn):
     planes.flags.writeable = False
     result = mx.PatchPrior.bundled("grey")._denoiser("balanced").denoise(planes, 0.1, turn)
     np.testing.assert_allclose(result, planes, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["grey", "colour"])
+def test_a_negative_gives_the_negative(name):
+    prior = mx.PatchPrior.bundled(name)
+    _, noisy = noisy_blocks((prior.channels, 50, 61))
+    denoiser = prior._denoiser("balanced")
+    np.testing.assert_allclose(denoiser.denoise(-noisy, 0.1), -denoiser.denoise(noisy, 0.1))

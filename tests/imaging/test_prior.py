@@ -49,9 +49,11 @@ def test_saving_keeps_the_gate_and_the_results(saved, tmp_path):
         np.testing.assert_array_equal(*results)
 
 
-def test_the_first_format_still_opens(saved):
-    prior, expected = mx.load(saved / "PatchPrior-v1.mixtura"), np.load(saved / "PatchPrior-v1.npz")
-    assert prior.gates == ("context", "noise-aware", "iterated", "exact")
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_format_still_opens(saved, version):
+    prior = mx.load(saved / f"PatchPrior-v{version}.mixtura")
+    expected = np.load(saved / f"PatchPrior-v{version}.npz")
+    assert ("noisy", *prior.gates) == tuple(expected)
     for gate in prior.gates:
         result = prior.with_gate(gate)._denoiser("fast").denoise(expected["noisy"], 0.1)
         np.testing.assert_allclose(result, expected[gate], atol=1e-3)
@@ -62,8 +64,9 @@ def test_an_untuned_preset_falls_back_to_the_next_gate(saved):
     assert prior._denoiser("balanced") is prior.with_gate("noise-aware")._denoiser("balanced")
 
 
-def test_no_array_reaches_the_kernels_with_a_wrong_shape_or_value(saved, tmp_path):
-    archive = Archive.read(saved / "PatchPrior-v1.mixtura")
+@pytest.mark.parametrize("version", [1, 2])
+def test_no_array_reaches_the_kernels_with_a_wrong_shape_or_value(saved, tmp_path, version):
+    archive = Archive.read(saved / f"PatchPrior-v{version}.mixtura")
     for name, array in archive.arrays.items():
         for wrong in (array[..., :-1], array * np.nan):
             dataclasses.replace(archive, arrays={**archive.arrays, name: wrong}).write(
