@@ -4,6 +4,7 @@ from .attention.captioner import AttentionCaptioner as AttentionCaptioner
 from .attention.classifier import AttentionClassifier as AttentionClassifier
 from .core.coreset.value import Coreset as Coreset
 from .core.mixture import Mixture as Mixture
+from .imaging.blind.estimation import estimate_blur as estimate_blur
 from .imaging.noise.clipped import ClippedNoise as ClippedNoise
 from .imaging.noise.compound import ChannelNoise as ChannelNoise
 from .imaging.noise.compound import ImpulseNoise as ImpulseNoise

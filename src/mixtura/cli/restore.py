@@ -33,6 +33,7 @@ def restore(
     format: str | None = None,
     floats: Annotated[bool, Parameter(name="--float")] = False,
     overwrite: bool = False,
+    save_psf: Path | None = None,
 ) -> int:
     """Restore images: mixtura restore IN... OUT.
 
@@ -48,7 +49,7 @@ def restore(
         "auto". The default is auto, but 0 for --mask, --scale or --bayer without --blur.
     blur
         Undo this blur: an image, .npy or text file of the PSF, or gaussian:SIGMA, disc:RADIUS or
-        motion:LENGTH,ANGLE.
+        motion:LENGTH,ANGLE. Or auto, to estimate it.
     mask
         Fill in the pixels that are white in this image.
     scale
@@ -69,6 +70,8 @@ def restore(
         Write unrounded floats, in the image's own units, to a TIFF or FITS file.
     overwrite
         Allow an input to be replaced.
+    save_psf
+        With --blur auto and one picture, write its PSF to this .npy, .png or .tif file.
     """
     from mixtura.imaging.noise.kinds import GaussianNoise
     from mixtura.imaging.operators.blur import Blur
@@ -84,6 +87,11 @@ def restore(
         raise UsageError("give the image to restore and where to write it: mixtura restore IN OUT")
     if dejpeg and any(option is not None for option in (sigma, blur, mask, scale, bayer)):
         raise UsageError("--dejpeg cannot be combined with another kind of damage")
+    if finds_blur := blur == "auto":
+        if scale or bayer:
+            raise UsageError("--blur auto cannot be combined with --scale or --bayer")
+    elif save_psf:
+        raise UsageError("--save-psf needs --blur auto")
     if sigma is None:
         sigma = 0.0 if (mask or scale or bayer) and not blur else "auto"
     suffix = format and f".{format.lstrip('.')}"
@@ -98,7 +106,7 @@ def restore(
         mosaic = None if bayer is None else Bayer(bayer)
     # What is wrong inside a file is bad input, and not a wrong option.
     with nullcontext() if blur and os.path.exists(blur) else _blaming("--blur"):
-        psf = None if blur is None else mended(Blur(blur))
+        psf = None if blur is None or finds_blur else mended(Blur(blur))
     *inputs, output = paths
     targets, errors = plan_outputs(inputs, output, suffix)
     if sheet:
@@ -106,8 +114,10 @@ def restore(
             format_of(sheet)
         if sheet.resolve() in {target.resolve() for target in targets.values()}:
             raise UsageError(f"{sheet} cannot be both a result and the --sheet")
+    if save_psf:
+        _check_psf_file(save_psf, list(targets.values()), sheet)
     if not overwrite:
-        _spare([*targets, mask, prior, blur], [*targets.values(), sheet])
+        _spare([*targets, mask, prior, blur], [*targets.values(), sheet, save_psf])
     recipe = Recipe(
         blur=psf,
         reduction=reduction,
@@ -118,6 +128,8 @@ def restore(
         preset=preset,
         prior=open_prior(prior),
         floats=floats,
+        finds_blur=finds_blur,
+        psf_file=save_psf,
     )
     return _run(recipe, targets, errors, output, sheet)
 
@@ -129,6 +141,17 @@ def _blaming(flag: str) -> Iterator[None]:
         yield
     except ValueError as error:
         raise UsageError(f"{flag}: {error}") from error
+
+
+def _check_psf_file(path: Path, results: list[Path], sheet: Path | None) -> None:
+    if path.suffix.lower() not in (".npy", ".png", ".tif", ".tiff"):
+        raise UsageError(f"--save-psf writes a .npy, .png or .tif file, not {path}")
+    if len(results) > 1:
+        raise UsageError("--save-psf takes one picture, since each has its own PSF")
+    if path.resolve() in {other.resolve() for other in (*results, sheet) if other}:
+        raise UsageError(f"{path} cannot be both a result and the PSF")
+    if not path.parent.is_dir():
+        raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
 
 
 def _spare(inputs: list[Path | str | None], outputs: list[Path | None]) -> None:

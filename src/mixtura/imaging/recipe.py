@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mixtura._files import atomic_write
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress
 from mixtura.imaging.layout import cast
@@ -24,6 +25,7 @@ from mixtura.io.images import gaps
 from mixtura.io.images.page import OPPONENT, ImageFile, Page
 from mixtura.io.images.reader import read_image
 from mixtura.io.images.thumbnails import redrawn
+from mixtura.io.images.writer import write_image
 
 
 def read_mask(path: Path) -> Mask:
@@ -36,6 +38,16 @@ def read_mask(path: Path) -> Mask:
         return Mask(np.full(page.pixels.shape[:2], page.pixels.max() > 0))
     brightness = page.rgb().max(axis=2)
     return Mask(brightness > (int(brightness.min()) + int(brightness.max())) / 2)
+
+
+def write_psf(path: Path, psf: np.ndarray) -> None:
+    """As a ``.npy`` file, or as a 16-bit picture whose peak is white."""
+    if path.suffix.lower() == ".npy":
+        with atomic_write(path) as file:
+            np.save(file, psf)
+    else:
+        pixels = cast(psf * (65535 / psf.max()), np.dtype(np.uint16))
+        write_image(path, ImageFile((Page(pixels, "grey"),), "PNG"))
 
 
 @dataclass(frozen=True)
@@ -54,6 +66,9 @@ class Recipe:
     prior: Prior | None = None
     #: Keep the result as floats, in the file's own units.
     floats: bool = False
+    #: Estimate each page's `blur`, and where to write it if there is one page.
+    finds_blur: bool = False
+    psf_file: Path | None = None
 
     def read(self, path: Path) -> ImageFile:
         """The file to restore, in the type that the result will have."""
@@ -66,20 +81,39 @@ class Recipe:
         """Restore `image`, which was read from `path`, and `tell` what was found in it."""
         if self.jpeg:
             return replace(image, pages=(self._dejpeg(path, image.pages[0], tell, progress),))
-        pages = []
+        if self.psf_file and len(image.pages) > 1:
+            raise ValueError(f"each of its {len(image.pages)} pages has a PSF: none can be saved")
+        pages, recipe = [], self
         for number, page in enumerate(image.pages, 1):
-            noise = self._noise(page)
-            if self._compression_dominates(page, noise):
+            label = f"page {number}: " * (len(image.pages) > 1)
+            if self.finds_blur:
+                recipe = self._with_blur_of(page, progress)
+                tell(label + (f"estimated {recipe.blur!r}" if recipe.blur else "found no blur"))
+            noise = recipe._noise(page)
+            if recipe._compression_dominates(page, noise):
                 # A rare kind of JPEG can be decoded but not parsed, and is then only denoised.
                 with suppress(ValueError):
                     return replace(image, pages=(self._dejpeg(path, page, tell, progress),))
-            if self.sigma is None:
-                tell(f"page {number}: " * (len(image.pages) > 1) + f"estimated {noise!r}")
-            pages.append(self._restore(page, noise, progress))
+            if recipe.sigma is None:
+                tell(f"{label}estimated {noise!r}")
+            pages.append(recipe._restore(page, noise, progress))
         if image.extensions:
             tell(f"left the extensions {', '.join(image.extensions)} as they are")
         cover = image.cover and self._restore(image.cover, self._noise(image.cover), progress)
         return replace(image, pages=tuple(pages), cover=cover, attachments=redrawn(image, pages))
+
+    def _with_blur_of(self, page: Page, progress: Progress) -> "Recipe":
+        from mixtura.imaging.blind.estimation import estimate_blur
+
+        observed = gaps.observed(page)
+        if self.mask:
+            observed = np.ma.masked_where(self.mask._spread(observed.shape), observed)
+        psf = estimate_blur(observed, progress=progress)
+        if self.psf_file:
+            write_psf(self.psf_file, psf)
+        if psf.size == 1:
+            return replace(self, sigma=self.sigma or 0.0)
+        return replace(self, blur=Blur(psf))
 
     def _operator(self) -> Operator:
         factors = [part for part in (self.mosaic, self.reduction, self.blur) if part is not None]

@@ -1,19 +1,22 @@
 """The six everyday tasks. Each describes its damage to the one solver."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from mixtura._files import PathLike
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
-from mixtura.imaging.layout import Layout, checked_type
+from mixtura.imaging.layout import Layout, checked_image, checked_type
 from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.operators.measured import mended
 from mixtura.imaging.operators.sampling import Bayer, Downsample
 from mixtura.imaging.priors.passes import Prior
+from mixtura.imaging.priors.presets import check_preset
 from mixtura.imaging.priors.step import open_prior
 from mixtura.imaging.solver.driver import Solver
-from mixtura.imaging.solver.restore import NoiseLike, restore_array
+from mixtura.imaging.solver.restore import NoiseLike, frame_noises, restore_array
 
 
 def denoise(
@@ -64,7 +67,7 @@ def deblur(
     dtype: DTypeLike | None = None,
     progress: Progress | None = None,
 ) -> np.ndarray:
-    """Undo a known blur. The scene is taken to go on beyond the borders, so they do not ring.
+    """Undo a blur. The scene is taken to go on beyond the borders, so they do not ring.
 
     Parameters
     ----------
@@ -75,6 +78,8 @@ def deblur(
         takes, such as ``"gaussian:1.5"``. It is scaled to sum to one, and its centre is
         ``psf[h // 2, w // 2]``. With a warning, a flat background is taken away, and a PSF that
         wraps around its corners is centred on ``psf[0, 0]``. A `Blur` is used as it is.
+        With ``"auto"``, `estimate_blur` finds it in each frame; a sharp frame is left alone, or
+        only denoised if `sigma` is given.
     sigma : float, array or Noise, optional
         As for `denoise`.
     preset, prior, channel_axis, dtype, progress
@@ -92,11 +97,32 @@ def deblur(
     >>> mx.deblur(blurred, "disc:2", sigma=0.001).shape
     (32, 32)
     """
+    if isinstance(psf, str) and psf == "auto":
+        options = {"preset": preset, "prior": prior, "dtype": dtype, "progress": progress}
+        return _deblur_blindly(image, sigma, channel_axis, options)
     blur = psf if isinstance(psf, Blur) else mended(Blur(psf))
     scene = restore_array(image, None, blur, sigma, preset, prior, channel_axis, dtype, progress)
     layout = Layout(scene.shape, channel_axis if scene.ndim > 2 else None)
     frames = layout.split(scene)
     return layout.join(map(blur.crop, frames), len(frames))
+
+
+def _deblur_blindly(
+    image: ArrayLike, sigma: NoiseLike, channel_axis: int | None, options: dict[str, Any]
+) -> np.ndarray:
+    from mixtura.imaging.blind.estimation import estimate_blur
+
+    check_preset(options["preset"])  # Before the slow part.
+    layout = Layout.of(checked_image(image).shape, channel_axis)
+    frames = layout.split(np.asanyarray(image))
+
+    def restored(frame: np.ndarray, noise: NoiseLike) -> np.ndarray:
+        psf = estimate_blur(frame, progress=options["progress"])
+        if psf.size == 1:
+            return denoise(frame, 0 if noise is None else noise, **options)
+        return deblur(frame, Blur(psf), noise, **options)
+
+    return layout.join(map(restored, frames, frame_noises(layout, sigma)), len(frames))
 
 
 def inpaint(

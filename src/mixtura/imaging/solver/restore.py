@@ -111,9 +111,7 @@ def restore_array(
         for values in (mask, np.ma.getmask(observed) if np.ma.is_masked(observed) else None)
         if values is not None
     ]
-    noises: Sequence[NoiseLike] = (
-        [noise] * len(frames) if noise is None or isinstance(noise, Noise) else layout.share(noise)
-    )
+    noises = frame_noises(layout, noise)
     factors = list(operator._factors()) if operator else []
     outer = []
     while factors and isinstance(mask_in_front := factors[0], Mask):
@@ -139,6 +137,13 @@ def restore_array(
 
     with serial_blas():
         return layout.join(map(restored, range(len(frames))), len(frames))
+
+
+def frame_noises(layout: Layout, noise: NoiseLike) -> Sequence[NoiseLike]:
+    """Each frame's part of a user's `noise`."""
+    if noise is None or isinstance(noise, Noise):
+        return [noise] * len(layout.split(np.broadcast_to(0, layout.shape)))
+    return layout.share(noise)
 
 
 def _warn_of_rounding(frame: np.ndarray, missing: np.ndarray | None, scene: np.ndarray) -> None:

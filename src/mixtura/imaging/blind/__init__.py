@@ -1,0 +1,1 @@
+"""Finding a blur that nobody measured."""
