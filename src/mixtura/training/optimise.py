@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 import torch
@@ -24,7 +23,6 @@ _EARLY_PART, _MOST_EARLY_STEPS = 0.3, 500
 _TURN_EVERY, _TURNING = 16, 1.2
 _ADAM = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-10, "weight_decay": 0.0, "fused": True}
 _ADAM |= {"amsgrad": False, "maximize": False}
-_STEPS_BEFORE_RECORDING = 2
 
 
 @dataclass(frozen=True)
@@ -52,17 +50,10 @@ def open_device(name: str) -> torch.device:
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed PyTorch and let a GPU use TensorFloat-32, and then restore the caller's settings."""
-    precision = torch.get_float32_matmul_precision() if device.type == "cuda" else None
-    with torch.random.fork_rng([device] if precision else []):
+    """Seed PyTorch, and then restore the caller's random state."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(seed)
-        try:
-            if precision:
-                torch.set_float32_matmul_precision("high")
-            yield
-        finally:
-            if precision:
-                torch.set_float32_matmul_precision(precision)
+        yield
 
 
 def to_arrays(weights: Tensors, dtype: type = np.float16) -> dict[str, np.ndarray]:
@@ -106,8 +97,8 @@ class _Descent:
         for tensor in weights.values():
             tensor.requires_grad_()
 
-    def step(self, loss: Callable[[], Tensor]) -> None:
-        found = torch.autograd.grad(loss(), list(self.weights.values()))
+    def step(self, loss: Tensor) -> None:
+        found = torch.autograd.grad(loss, list(self.weights.values()))
         with torch.no_grad():
             finite = [torch.nan_to_num(slope, 0, 0, 0).contiguous() for slope in found]
             length = torch.stack(torch._foreach_norm(finite)).norm()
@@ -134,31 +125,12 @@ class _Descent:
     def _adam(self, slopes: Tensors) -> None:
         groups = self.weights, slopes, self.momenta, self.squares, self.counts
         *moments, counts = ([group[name] for name in self.others] for group in groups)
-        adam(*moments, [], counts, lr=self.rate, capturable=self.rate.is_cuda, **_ADAM)  # type: ignore
+        adam(*moments, [], counts, lr=self.rate, **_ADAM)  # type: ignore
 
     def tensors(self) -> dict[str, Tensor]:
         """All that a step reads and changes."""
         groups = "weights", "momenta", "squares", "counts"
         return {f"{g}/{name}": t.detach() for g in groups for name, t in getattr(self, g).items()}
-
-
-def _repeated(step: Callable[[], None], device: torch.device) -> Iterator[None]:
-    """Take a step for each item. A GPU replays a recording, since launches outlast its work."""
-    while device.type != "cuda":
-        step()
-        yield
-    stream, graph = torch.cuda.Stream(device), torch.cuda.CUDAGraph()
-    for _ in range(_STEPS_BEFORE_RECORDING):
-        stream.wait_stream(torch.cuda.current_stream(device))
-        with torch.cuda.stream(stream):
-            step()
-        torch.cuda.current_stream(device).wait_stream(stream)
-        yield
-    with torch.cuda.graph(graph, stream=stream):
-        step()
-    while True:
-        graph.replay()
-        yield
 
 
 def minimise(
@@ -169,13 +141,9 @@ def minimise(
     stage: str,
     rotations: Collection[str] = (),
 ) -> None:
-    """Lower ``loss(is_early)`` in place. The `rotations` are orthonormal, and stay so.
-
-    On a GPU the loss must not read a tensor's values in Python.
-    """
+    """Lower ``loss(is_early)`` in place. The `rotations` are orthonormal, and stay so."""
     descent = _Descent(weights, matrices, rotations, effort.decay)
-    device = descent.device
-    random = torch.cuda if device.type == "cuda" else torch
+    random = torch.cuda if descent.device.type == "cuda" else torch
 
     def state(done: int) -> dict[str, np.ndarray]:
         tensors = descent.tensors() | {"done": torch.tensor(done), "random": random.get_rng_state()}
@@ -187,14 +155,10 @@ def minimise(
             tensor.copy_(torch.tensor(kept[name]))
         random.set_rng_state(torch.tensor(kept["random"]))
         first = int(kept["done"])
-    steps = {
-        early: _repeated(partial(descent.step, partial(loss, early)), device)
-        for early in (True, False)
-    }
     for done in range(first + 1, effort.steps + 1):
         part = (done - 0.5) / effort.steps
         descent.rate.fill_(effort.rate * min(part / _WARM_UP, 1, (1 - part) / _COOL_DOWN))
-        next(steps[done <= min(_EARLY_PART * effort.steps, _MOST_EARLY_STEPS)])
+        descent.step(loss(done <= min(_EARLY_PART * effort.steps, _MOST_EARLY_STEPS)))
         if done % _TURN_EVERY == 0:
             descent.turn()
         if effort.checkpoint.is_due(finished=done == effort.steps):

@@ -91,14 +91,11 @@ def _gate(
     design: Design, own: Tensors, values: Tensor, levels: Tensor, memory: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The features, and the head's outputs."""
-    responses, count = values @ own["filters"], design.halvings + 1
+    energies = ((values @ own["filters"]).square() @ own["pools"].square()).log1p()
+    hidden = energies @ own["embed"] + (own["embed_bias"] + levels * own["embed_level"])
     blocks = list(zip(*(own[name].unbind() for name in BLOCK_WEIGHTS), strict=True))
-    # A GPU waits on memory, and these features can do with half precision.
-    with torch.autocast("cuda", torch.bfloat16, enabled=values.is_cuda):
-        responses = responses.bfloat16() if values.is_cuda else responses
-        energies = ((responses * responses) @ own["pools"].square()).log1p()
-        hidden = energies @ own["embed"] + (own["embed_bias"] + levels * own["embed_level"])
-        hidden = _mixed(hidden + memory, [blocks[depth::count] for depth in range(count)])
+    count = design.halvings + 1
+    hidden = _mixed(hidden + memory, [blocks[depth::count] for depth in range(count)])
     return hidden, linear(hidden, own["head"].T, own["head_bias"])
 
 
