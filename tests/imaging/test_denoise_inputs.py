@@ -121,6 +121,13 @@ def test_masked_values_are_missing():
     assert abs(result[8:10, 50:52] - 255 * CLEAN[8:10, 50:52]).max() < 30
 
 
+def test_what_is_mirrored_into_a_wide_hole_does_not_stay_there():
+    scene = np.zeros((64, 96))
+    scene[28:36, 24:32] = 1
+    holed = np.where(np.arange(96) < 48, with_noise(scene, 0.03), np.nan)
+    assert abs(mx.denoise(holed, 0.03)[:, 48:]).max() < 0.15
+
+
 @pytest.mark.parametrize("scattered", [False, True])
 def test_many_missing_pixels_cost_the_others_little(scattered):
     holes = np.random.default_rng(0).random((64, 64)) < 0.1 if scattered else np.tri(64) > 0
@@ -269,7 +276,7 @@ def test_tiles_cover_each_pixel_once(side, margin, period, largest):
 
 
 def test_memory_beyond_the_result_is_that_of_a_tile(monkeypatch):
-    copier = SimpleNamespace(margin=8, stride=1, denoise=lambda planes, *_: planes.copy())
+    copier = SimpleNamespace(margin=8, period=1, denoise=lambda planes, *_: planes.copy())
     prior = SimpleNamespace(channels=1, _denoiser=lambda preset: copier)
     monkeypatch.setattr(tiling, "TILE_SIDE", 128)
     image = np.tile(to_bytes(NOISY), (32, 32))

@@ -159,9 +159,9 @@ def test_scattered_holes_are_filled_better_than_by_interpolation(clean):
 
 def test_inpainting_with_noise_cleans_the_known_pixels_too():
     noisy = with_noise(CLEAN)
-    assert (
-        psnr(mx.inpaint(noisy, HOLES, 20 / 255), CLEAN) > psnr(mx.inpaint(noisy, HOLES), CLEAN) + 2
-    )
+    told, untold = mx.inpaint(noisy, HOLES, 20 / 255), mx.inpaint(noisy, HOLES)
+    assert psnr(told[~HOLES], CLEAN[~HOLES]) > psnr(untold[~HOLES], CLEAN[~HOLES]) + 2
+    assert psnr(told[HOLES], CLEAN[HOLES]) > psnr(untold[HOLES], CLEAN[HOLES])
 
 
 def test_a_full_or_misfitting_mask_is_an_error_and_an_empty_one_changes_nothing():

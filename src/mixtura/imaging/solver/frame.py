@@ -16,6 +16,7 @@ from mixtura.imaging.solver.highlights import Highlights
 from mixtura.imaging.solver.terms.noise import ImpulseTerm, NoiseTerm
 from mixtura.imaging.solver.terms.operator import OperatorTerm
 from mixtura.imaging.tiling import Window, bounding_window
+from mixtura.io.images.gaps import mirrored
 
 # While the known pixels lack up to this share of their neighbours, it is better to fill the holes
 # first and then denoise. How large the holes are does not matter.
@@ -91,14 +92,25 @@ def _restore_together(
             )
             return cast(found.added_to(solver.solve(rest, np.dtype(float))), dtype)
         return solver.solve(OperatorTerm(frame, missing, operator, noise, solver.preset), dtype)
-    if missing is not None:
-        window, frame = bounding_window(missing, _CONTEXT), frame.copy()
-        holes = OperatorTerm(
-            frame[window], missing[window], operator, GaussianNoise(0.0), solver.preset
-        )
-        np.copyto(frame[window], solver.solve(holes, frame.dtype), where=missing[window])
-        del holes  # It holds several copies of the window.
-    return _denoise(frame, impulses, noise._built_in(frame), solver, dtype)
+    if missing is None:
+        return _denoise(frame, impulses, noise._built_in(frame), solver, dtype)
+    rest = np.ma.masked_array(frame, missing)
+    # A gate would take a wide, smooth filling as a sign that its neighbours are smooth too.
+    rest = rest if noiseless else mirrored(rest)
+    frame = _filled(rest.data, rest.mask, solver)
+    scene = _denoise(frame, impulses, noise._built_in(frame), solver, dtype)
+    return scene if np.array_equal(rest.mask, missing) else _filled(scene, missing, solver)
+
+
+def _filled(frame: np.ndarray, missing: np.ndarray, solver: Solver) -> np.ndarray:
+    """The frame with its holes filled, and its other values as they are."""
+    if not missing.any():
+        return frame
+    window, frame = bounding_window(missing, _CONTEXT), frame.copy()
+    exact = GaussianNoise(0.0)
+    holes = OperatorTerm(frame[window], missing[window], Identity(), exact, solver.preset)
+    np.copyto(frame[window], solver.solve(holes, frame.dtype), where=missing[window])
+    return frame
 
 
 def _lost_neighbours(missing: np.ndarray) -> float:

@@ -29,7 +29,7 @@ class ColouredSchedule:
 
 
 #: Tuned on the crops of benchmarks/tune_schedules.py.
-COLOURED = ColouredSchedule(2, 1.05, 0.33, 0.25)
+COLOURED = ColouredSchedule(2, 0.75, 0.33, 0.18)
 
 
 class NoiseTerm(DataTerm):

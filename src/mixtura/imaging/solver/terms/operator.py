@@ -47,9 +47,9 @@ class Schedule:
 #: tie below about 0.3 amplifies the noise past the level that the prior is told, at a great loss.
 SCHEDULES = {
     "deblur": Schedule(6, 0.02, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
-    "inpaint": Schedule(10, 0.08, 0.025, 1.0, 0.5, 0.7, 0.6),
+    "inpaint": Schedule(10, 0.15, 0.025, 1.0, 0.5, 0.7, 0.3),
     "upscale": Schedule(6, 0.08, 0.03, 1.5, 0.2, 0.5, 0.55),
-    "demosaic": Schedule(6, 0.05, 0.011, 1.0, 0.35, 0.55, 0.5),
+    "demosaic": Schedule(6, 0.07, 0.011, 0.51, 0.35, 0.55, 0.5),
     "general": Schedule(10, 0.04, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
 }
 #: The same, for the preset "best".
@@ -57,7 +57,7 @@ THOROUGH = {
     "deblur": Schedule(16, 0.071, 0.024, 3.9, 0.37, 0.5, 0.5, least_sigma=0.002),
     "inpaint": Schedule(24, 0.21, 0.0071, 1.0, 0.5, 0.7, 0.15),
     "upscale": Schedule(20, 0.11, 0.01, 2.9, 0.2, 0.5, 0.7),
-    "demosaic": Schedule(12, 0.05, 0.011, 1.0, 0.35, 0.55, 0.5),
+    "demosaic": Schedule(12, 0.07, 0.011, 0.51, 0.35, 0.55, 0.5),
     "general": Schedule(20, 0.1, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
 }
 
