@@ -14,6 +14,8 @@ from skimage import restoration
 import mixtura as mx
 
 SIGMA = 25 / 255
+# On BSD68, as the authors of DnCNN give them.
+PUBLISHED = {"bm3d": 28.57, "DnCNN": 29.23}
 
 
 def opencv(image, sigma, strength):
@@ -35,7 +37,7 @@ def wavelets(image, sigma, strength):
 
 def tuned(method):
     """The method at the strength that serves some of the tuning pictures best."""
-    images = clean_images("open/tune", 4)
+    images = {n: image[128:384, 128:384] for n, image in clean_images("open/tune", 7).items()}
     trials = [partial(method, strength=s) for s in (0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.1, 1.2)]
     return max(trials, key=lambda trial: mean_psnr(trial, images, SIGMA))
 
@@ -76,14 +78,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--every", type=int, default=1, help="score every n-th image")
     parser.add_argument("--colour", action="store_true")
+    parser.add_argument("--published", action="store_true", help="only time bm3d and DnCNN")
     parser.add_argument("--plot", help="a picture to write")
     options = parser.parse_args()
+    if options.published and (options.colour or options.every > 1):
+        parser.error("the published figures are for the whole of BSD68")
     unrestricted_blas()
     images = clean_images("cbsd68" if options.colour else "bsd68", options.every)
     methods, first = contenders(options.colour), noisy(0, images[0], SIGMA)
-    scores = {name: mean_psnr(run, images, SIGMA) for name, run in methods.items()}
+    given = PUBLISHED if options.published else {}
+    scores = {
+        name: given.get(name) or mean_psnr(run, images, SIGMA) for name, run in methods.items()
+    }
     runs = {name: partial(run, first, SIGMA) for name, run in methods.items()}
-    seconds = median_times(runs, warm_up=False)  # Scoring has warmed them up.
+    seconds = median_times(runs, 5)
     print_table(
         ["Method", f"dB, {len(images)} images", "ms", "Time / balanced"],
         [

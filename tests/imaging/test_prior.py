@@ -81,5 +81,5 @@ def test_bundled_priors_record_how_they_were_made(name):
     prior = mx.PatchPrior.bundled(name)
     assert set(prior._tunings) == {"fast", "balanced", "best"}
     for run in prior._history:
-        assert run["command"].startswith("mixtura learn-prior bsds500/train")
-        assert run["data"].startswith("200 images")
+        assert run["command"].startswith("mixtura learn-prior open/train")
+        assert run["data"].startswith("250 images")
