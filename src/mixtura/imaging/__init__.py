@@ -9,7 +9,7 @@ forward(
     covariance_step="priors.karklin_lewicki_step",
     denoiser="priors.passes",
     filters="priors.filters",
-    gates="priors.gates",
+    gates="priors.gates priors.context",
     network="priors.network",
     presets="priors.presets",
     prior="priors.patch_prior",

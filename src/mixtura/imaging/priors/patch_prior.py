@@ -1,6 +1,5 @@
 """`PatchPrior`: a mixture over 8x8 patches, with the gates that were learned for it."""
 
-import copy
 import functools
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -111,9 +110,15 @@ class PatchPrior:
         """The same prior, using another of its `gates`."""
         if gate not in self.gates:
             raise ValueError(f"this prior's gates are {', '.join(self.gates)}, not {gate!r}")
-        other = copy.copy(self)
+        other = self.__new__(type(self))
+        vars(other).update(vars(self))
         other._gate = gate
         return other
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        # Weights that were laid out for another release's kernels, or another processor's.
+        vars(self).update(state, _denoisers={})
+        vars(self).pop("_bank", None)
 
     def __repr__(self) -> str:
         count = len(self._components.weights)
