@@ -1,5 +1,6 @@
 """Between a user's array and the frames, with channels last, that the solver takes."""
 
+import sys
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,6 +11,11 @@ from numpy.typing import ArrayLike, DTypeLike
 from mixtura._checks import is_count
 
 _MANY_CHANNELS = 32
+
+
+def is_lazy(image: object) -> bool:
+    """Whether it is a Dask array, without importing Dask."""
+    return isinstance(image, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
 def checked_image(image: ArrayLike) -> np.ndarray:

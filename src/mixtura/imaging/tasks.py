@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from mixtura._files import PathLike
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
-from mixtura.imaging.layout import Layout, checked_image, checked_type
+from mixtura.imaging.layout import Layout, checked_image, checked_type, is_lazy
 from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.operators.measured import mended
 from mixtura.imaging.operators.sampling import Bayer, Downsample
@@ -28,18 +28,22 @@ def denoise(
     channel_axis: int | None = -1,
     dtype: DTypeLike | None = None,
     progress: Progress | None = None,
+    stack: str = "frames",
 ) -> np.ndarray:
     """Remove noise.
 
     Parameters
     ----------
     image : array of shape (H, W), (H, W, C), (N, H, W) or (N, H, W, C)
-        Integers or floats, in any units. NaN, infinite and masked values are filled in.
+        Integers or floats, in any units. NaN, infinite and masked values are filled in. A Dask
+        array gives a lazy one.
     sigma : float, array or Noise, optional
         The noise's standard deviation in the image's own units: overall, of each channel or of
         each pixel. Or any `Noise`. None estimates the kind and the amount.
     preset, prior, channel_axis, dtype, progress
         As for `restore`.
+    stack : {"frames", "volume", "video"}
+        What the first axis of a stack is: unrelated pictures, slices of one volume, or time.
 
     Returns
     -------
@@ -53,6 +57,12 @@ def denoise(
     >>> bool(mx.denoise(noisy).std() < 4)
     True
     """
+    if stack != "frames" or is_lazy(image):
+        from mixtura.imaging.stacks.running import restore_stack
+
+        return restore_stack(
+            image, None, sigma, stack, preset, prior, channel_axis, dtype, progress
+        )
     return restore_array(image, None, None, sigma, preset, prior, channel_axis, dtype, progress)
 
 
@@ -66,6 +76,7 @@ def deblur(
     channel_axis: int | None = -1,
     dtype: DTypeLike | None = None,
     progress: Progress | None = None,
+    stack: str = "frames",
 ) -> np.ndarray:
     """Undo a blur. The scene is taken to go on beyond the borders, so they do not ring.
 
@@ -79,11 +90,14 @@ def deblur(
         ``psf[h // 2, w // 2]``. With a warning, a flat background is taken away, and a PSF that
         wraps around its corners is centred on ``psf[0, 0]``. A `Blur` is used as it is.
         With ``"auto"``, `estimate_blur` finds it in each frame; a sharp frame is left alone, or
-        only denoised if `sigma` is given.
+        only denoised if `sigma` is given. A volume's PSF is (d, h, w), or a file of d pages.
     sigma : float, array or Noise, optional
         As for `denoise`.
     preset, prior, channel_axis, dtype, progress
         As for `restore`.
+    stack : {"frames", "volume"}
+        Whether the blur also runs along a stack's first axis. A stack (N, H, W) with a 3-D array
+        for its PSF is always a volume.
 
     Returns
     -------
@@ -97,6 +111,13 @@ def deblur(
     >>> mx.deblur(blurred, "disc:2", sigma=0.001).shape
     (32, 32)
     """
+    is_grey_stack = channel_axis is None and np.ndim(image) == 3
+    if stack == "frames" and is_grey_stack and np.ndim(psf) == 3:  # type: ignore[arg-type]
+        stack = "volume"
+    if stack != "frames" or is_lazy(image):
+        from mixtura.imaging.stacks.running import restore_stack
+
+        return restore_stack(image, psf, sigma, stack, preset, prior, channel_axis, dtype, progress)
     if isinstance(psf, str) and psf == "auto":
         options = {"preset": preset, "prior": prior, "dtype": dtype, "progress": progress}
         return _deblur_blindly(image, sigma, channel_axis, options)

@@ -74,6 +74,9 @@ class ClippedNoise(Noise):
         frame, impulses, noise = self.noise._mended(frame, missing)
         return frame, impulses, replace(self, noise=noise._unclipped())
 
+    def _without_faults(self) -> Noise:
+        return replace(self, noise=self.noise._without_faults())
+
     def _built_in(self, frame: np.ndarray) -> Noise:
         return replace(self, noise=self.noise._built_in(frame))
 

@@ -41,6 +41,9 @@ class _Faulty(Noise):
     def _is_by_channel(self) -> bool:
         return self.noise._is_by_channel()
 
+    def _without_faults(self) -> Noise:
+        return self.noise._without_faults()
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ImpulseNoise(_Faulty):
@@ -188,6 +191,9 @@ class ChannelNoise(Noise):
     def _is_by_channel(self) -> bool:
         return True
 
+    def _without_faults(self) -> Noise:
+        return ChannelNoise([noise._without_faults() for noise in self.noises])
+
     def _mended(self, frame: np.ndarray, missing: np.ndarray | None) -> Mended:
         holes = np.broadcast_to(False, frame.shape) if missing is None else missing
         planes, impulses, noises = zip(
@@ -196,3 +202,34 @@ class ChannelNoise(Noise):
         )
         marked = [np.zeros(frame.shape[:2], bool) if one is None else one for one in impulses]
         return np.dstack(planes), np.dstack(marked), ChannelNoise(noises)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ScaledNoise(Noise):
+    """A steady noise, times a number or a map (H, W): what averaging frames leaves of it."""
+
+    noise: Noise
+    _factor: float | np.ndarray
+    _is_steady = True
+
+    @property
+    def sigma(self) -> float | np.ndarray:
+        return self.noise.sigma
+
+    def sample(self, clean: ArrayLike, random_state: Seed = None) -> np.ndarray:
+        draw = self.noise.sample(np.zeros(np.shape(clean)), random_state)
+        return np.asarray(clean) + (draw.T * np.transpose(self._factor)).T
+
+    def variance(self, clean: np.ndarray) -> np.ndarray:
+        whole = np.broadcast_to(self.noise.variance(clean), clean.shape)
+        return (whole.T * np.transpose(self._factor) ** 2).T
+
+    def _part(self, shape: tuple[int, ...], index: Index) -> Noise:
+        factor = self._factor[index[:2]] if isinstance(self._factor, np.ndarray) else self._factor
+        return ScaledNoise(self.noise._part(shape, index), factor)
+
+    def _unclipped(self) -> Noise:
+        return self.noise
+
+    def _is_by_channel(self) -> bool:
+        return self.noise._is_by_channel()

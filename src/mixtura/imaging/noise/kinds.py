@@ -36,6 +36,8 @@ class Noise(ABC):
 
     #: Whether it is Gaussian, and the same whatever the scene.
     _is_steady = False
+    #: What the prior's sigma is multiplied by: a number, or a map (H, W).
+    _factor: float | np.ndarray = 1.0
 
     if TYPE_CHECKING:
 
@@ -62,6 +64,10 @@ class Noise(ABC):
 
     def _mended(self, frame: np.ndarray, missing: np.ndarray | None) -> Mended:
         return frame, None, self
+
+    def _without_faults(self) -> "Noise":
+        """The noise that `_mended` leaves."""
+        return self
 
     # Behind an operator, the solver takes a noise to be white and Gaussian about its estimate.
 
@@ -262,6 +268,12 @@ class CorrelatedNoise(Noise):
             for n, side in zip(shape, sides, strict=False)
         )
         return np.maximum(down @ covariance.transpose(2, 0, 1) @ across.T, 0).transpose(1, 2, 0)
+
+    def _patch_correlation(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Between the pixels of a patch of one channel, in row order."""
+        kernel = np.pad(np.atleast_3d(self.kernel)[..., 0], [(0, side) for side in shape])
+        shifted = np.array([np.roll(kernel, at, (0, 1)).ravel() for at in np.ndindex(*shape)])
+        return shifted @ shifted.T
 
     def _white_equivalent(self, shape: tuple[int, ...]) -> float:
         """The sigma of white noise that is as strong at the frequencies where pictures are."""

@@ -49,7 +49,7 @@ class Blur(Operator):
     _keeps_constants = True
 
     def __init__(self, psf: ArrayLike | PathLike) -> None:
-        self.psf = _normalised(_load(psf) if isinstance(psf, str | os.PathLike) else psf)
+        self.psf = _normalised(load_psf(psf) if isinstance(psf, str | os.PathLike) else psf)
 
     def __repr__(self) -> str:
         return f"Blur(<{' x '.join(map(str, self.psf.shape))} PSF>)"
@@ -86,14 +86,14 @@ class Blur(Operator):
         scene = real_array(scene)
         if min(np.subtract(scene.shape[:2], self.psf.shape[:2])) < 0:
             raise ValueError(f"the PSF, {self.psf.shape}, is larger than the scene, {scene.shape}")
-        canvas = _Canvas(self.psf, scene.shape, scene.dtype)
-        return canvas.inverse(canvas.transfer * canvas.forward(scene))[canvas.observed]
+        canvas = Canvas(self.psf, scene.shape, scene.dtype)
+        return canvas.blurred(canvas.forward(scene))
 
     def adjoint(self, observed: np.ndarray) -> np.ndarray:
         """Spread each observed pixel back over the scene that it came from."""
         observed = real_array(observed)
         height, width = np.add(observed.shape[:2], self.psf.shape[:2]) - 1
-        canvas = _Canvas(self.psf, (height, width, *observed.shape[2:]), observed.dtype)
+        canvas = Canvas(self.psf, (height, width, *observed.shape[2:]), observed.dtype)
         return canvas.inverse(canvas.transposed * canvas.forward(observed))[canvas.scene]
 
     def crop(self, scene: np.ndarray) -> np.ndarray:
@@ -112,7 +112,7 @@ class Blur(Operator):
     ) -> np.ndarray:
         _check_channels(self.psf, guess.shape)
         psfs = np.moveaxis(np.atleast_3d(self.psf), 2, 0)
-        canvases = [_Canvas(psf, guess.shape[:2], guess.dtype) for psf in psfs]
+        canvases = [Canvas(psf, guess.shape[:2], guess.dtype) for psf in psfs]
 
         def solve(channel: tuple[int, ...]) -> np.ndarray:
             at: tuple[slice | int, ...] = (slice(None), slice(None), *channel)
@@ -125,16 +125,19 @@ class Blur(Operator):
         return np.stack(planes, axis=-1, dtype=guess.dtype).reshape(guess.shape)
 
 
-class _Canvas:
+class Canvas:
     """A periodic canvas that holds the scene. No observed pixel sees across its seam."""
 
-    def __init__(self, psf: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        _check_channels(psf, shape)
-        (rows, columns), (height, width) = psf.shape[:2], shape[:2]
-        self.shape = tuple(scipy.fft.next_fast_len(side, real=True) for side in (height, width))
-        self.scene = np.s_[:height, :width]
-        self.observed = np.s_[: height - rows + 1, : width - columns + 1]
-        flipped = psf[::-1, ::-1].reshape(psf.shape + (1,) * (len(shape) - psf.ndim))
+    def __init__(
+        self, psf: np.ndarray, shape: tuple[int, ...], dtype: np.dtype, axes: int = 2
+    ) -> None:
+        if axes == 2:
+            _check_channels(psf, shape)
+        self.axes = tuple(range(axes))
+        self.shape = tuple(scipy.fft.next_fast_len(side, real=True) for side in shape[:axes])
+        self.scene = tuple(slice(side) for side in shape[:axes])
+        self.observed = tuple(slice(shape[axis] - psf.shape[axis] + 1) for axis in self.axes)
+        flipped = np.flip(psf, self.axes).reshape(psf.shape + (1,) * (len(shape) - psf.ndim))
         self.transposed = self.forward(flipped.astype(dtype))
         self.transfer = self.transposed.conj()
 
@@ -143,15 +146,18 @@ class _Canvas:
         return abs(self.transfer) ** 2
 
     def forward(self, image: np.ndarray) -> np.ndarray:
-        return scipy.fft.rfft2(image, self.shape, axes=(0, 1), workers=thread_count())
+        return scipy.fft.rfftn(image, self.shape, self.axes, workers=thread_count())
 
     def inverse(self, spectrum: np.ndarray) -> np.ndarray:
-        return scipy.fft.irfft2(spectrum, self.shape, axes=(0, 1), workers=thread_count())
+        return scipy.fft.irfftn(spectrum, self.shape, self.axes, workers=thread_count())
+
+    def blurred(self, spectrum: np.ndarray) -> np.ndarray:
+        return self.inverse(self.transfer * spectrum)[self.observed]
 
     def dot(self, a: np.ndarray, b: np.ndarray) -> float:
         """The inner product of two images, from their half spectra."""
-        unpaired = [0] if self.shape[1] % 2 else [0, -1]
-        return float(2 * np.vdot(a, b).real - np.vdot(a[:, unpaired], b[:, unpaired]).real)
+        unpaired = [0] if self.shape[-1] % 2 else [0, -1]
+        return float(2 * np.vdot(a, b).real - np.vdot(a[..., unpaired], b[..., unpaired]).real)
 
     def solve(
         self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
@@ -162,9 +168,6 @@ class _Canvas:
         iterate on, at two transforms a time.
         """
 
-        def blurred(spectrum: np.ndarray) -> np.ndarray:
-            return self.inverse(self.transfer * spectrum)[self.observed]
-
         def pull_back(residual: np.ndarray) -> np.ndarray:
             weighted = residual if weights is None else weights * residual
             return self.transposed * self.forward(weighted)
@@ -172,8 +175,8 @@ class _Canvas:
         typical = 1.0 if weights is None else float(weights.mean())
         periodic = 1 / (typical * self.power + np.float32(tie))
         change = conjugate_gradients(
-            lambda spectrum: pull_back(blurred(spectrum)) + tie * spectrum,
-            pull_back(observed - blurred(self.forward(guess))),
+            lambda spectrum: pull_back(self.blurred(spectrum)) + tie * spectrum,
+            pull_back(observed - self.blurred(self.forward(guess))),
             tolerance=0.015,
             limit=12,
             precondition=lambda spectrum: periodic * spectrum,
@@ -214,7 +217,8 @@ def _normalised(values: ArrayLike) -> np.ndarray:
     return psf
 
 
-def _load(source: PathLike) -> np.ndarray:
+def load_psf(source: PathLike, whole: bool = False) -> np.ndarray:
+    """The PSF that a name or a file stands for: its first page, or the `whole` stack of them."""
     path = Path(source)
     name, colon, arguments = os.fspath(source).lower().partition(":")
     makers = {"gaussian": Blur.gaussian, "disc": Blur.disc, "motion": Blur.motion}
@@ -231,7 +235,8 @@ def _load(source: PathLike) -> np.ndarray:
     if suffix not in (".npy", ".txt", ".csv"):
         from mixtura.io.images.reader import read_image
 
-        return read_image(path).pixels
+        pages = [page.pixels for page in read_image(path).pages]
+        return np.stack(pages) if whole and len(pages) > 1 else pages[0]
     try:
         if suffix == ".npy":
             return np.load(path, mmap_mode="r", allow_pickle=False)

@@ -1,5 +1,6 @@
 """Mending a PSF that comes with a background, or in the layout of an FFT."""
 
+import functools
 import math
 import warnings
 
@@ -20,6 +21,10 @@ _NEGLIGIBLE_WEIGHT = 0.005
 # How much more firmly a wrapped PSF is joined across its edges than across its middle.
 _STRONGER = 8
 
+_WRAPS = "the PSF wraps around its corners, as for an FFT: its centre is taken to be [0, 0]"
+_BACKGROUND = "the PSF has a flat background, {:.0%} of its sum, which is taken away"
+_SHIFTED = "the PSF lies {:.0f} pixels from its array's centre, so the result is shifted"
+
 
 def mended(blur: Blur) -> Blur:
     """The blur that a measured PSF stands for. A warning says what was changed."""
@@ -27,18 +32,30 @@ def mended(blur: Blur) -> Blur:
     origin = _wrapped_origin(psf.sum(axis=2))
     if origin:
         psf = np.roll(psf, origin, axis=(0, 1))
-        _warn("the PSF wraps around its corners, as for an FFT: its centre is taken to be [0, 0]")
+        _warn(_WRAPS)
     cleaned = np.dstack([_without_background(plane) for plane in np.moveaxis(psf, 2, 0)])
     if has_background := not np.array_equal(cleaned, psf):
-        weight = 1 - cleaned.sum() / psf.sum()
-        _warn(f"the PSF has a flat background, {weight:.0%} of its sum, which is taken away")
+        _warn(_BACKGROUND.format(1 - cleaned.sum() / psf.sum()))
     if origin:
         after = np.subtract(psf.shape[:2], 1) - origin
         margins = [(max(b - a, 0), max(a - b - 1, 0)) for a, b in zip(origin, after, strict=True)]
         cleaned = np.pad(cleaned, [*margins, (0, 0)])
     elif (shift := _offset(cleaned.sum(axis=2))) > max(2, max(psf.shape[:2]) / 4):
-        _warn(f"the PSF lies {shift:.0f} pixels from its array's centre, so the result is shifted")
+        _warn(_SHIFTED.format(shift))
     return Blur(cleaned) if origin or has_background else blur
+
+
+def mended_volume(psf: np.ndarray) -> np.ndarray:
+    """The same for a PSF (d, h, w)."""
+    if _wrapped_origin(psf.sum(axis=0)):
+        psf = np.fft.fftshift(psf)
+        _warn(_WRAPS)
+    cleaned = _without_background(psf.squeeze()).reshape(psf.shape)
+    if not np.array_equal(cleaned, psf):
+        _warn(_BACKGROUND.format(1 - cleaned.sum() / psf.sum()))
+    if (shift := _offset(cleaned)) > max(2, max(psf.shape) / 4):
+        _warn(_SHIFTED.format(shift))
+    return cleaned
 
 
 def _warn(message: str) -> None:
@@ -73,8 +90,8 @@ def _without_background(psf: np.ndarray) -> np.ndarray:
     """`psf` less the level at which its outskirts flatten out, if they do, and less their noise."""
     if psf.size < _FEWEST_PIXELS:
         return psf
-    rows, columns = (np.linspace(-1, 1, side) ** 2 for side in psf.shape)
-    inwards = np.argsort(-np.add.outer(rows, columns), axis=None, kind="stable")
+    squares = (np.linspace(-1, 1, side) ** 2 for side in psf.shape)
+    inwards = np.argsort(-functools.reduce(np.add.outer, squares), axis=None, kind="stable")
     count = max(4, round(_CORNERS * psf.size))
     values = psf.ravel()[inwards[: round(count * _OUTSKIRTS / _CORNERS)]]
     level, rise = np.median(values), np.median(values[count:]) - np.median(values[:count])
@@ -90,8 +107,8 @@ def _without_background(psf: np.ndarray) -> np.ndarray:
 
 def _noise(psf: np.ndarray) -> float:
     """The sigma of the noise, which is neither smooth nor symmetric. A PSF is one or the other."""
-    turned = psf[::-1, ::-1]
-    about_a_pixel = np.roll(turned, [1 - side % 2 for side in psf.shape], axis=(0, 1))
+    turned = np.flip(psf)
+    about_a_pixel = np.roll(turned, [1 - side % 2 for side in psf.shape], tuple(range(psf.ndim)))
     details = [(psf - other) / math.sqrt(2) for other in (turned, about_a_pixel)]
     details.append(np.diff(psf, 4, axis=int(np.argmax(psf.shape))) / math.sqrt(70))
     return min(float(np.median(abs(detail))) for detail in details) / 0.6745

@@ -22,13 +22,13 @@ class Solver:
     preset: str
     progress: Progress
 
-    def solve(self, term: DataTerm, dtype: np.dtype) -> np.ndarray:
+    def solve(self, term: DataTerm, dtype: np.dtype, step: PriorStep | None = None) -> np.ndarray:
         """The likeliest scene, in the observation's units and as `dtype`.
 
         A term that can be cut up is solved tile by tile, in the memory of one. Any other sees the
         whole frame, and only the prior's step is tiled.
         """
-        step = PriorStep(self.prior, self.preset, term.shape)
+        step = step or PriorStep(self.prior, self.preset, term.shape)
         tiling = term.tiling(step.denoiser.margin, step.denoiser.period)
         pieces = tiles(term.shape, *tiling) if tiling else tiles(term.shape, 0, 1, max(term.shape))
         done, total = count(1), len(pieces) * len(term.levels)

@@ -87,10 +87,10 @@ def _restore_together(
             found := Highlights.find(frame, missing, operator, noise)
         ):
             missing = found.hidden if missing is None else found.hidden | missing
-            rest = OperatorTerm(
+            term = OperatorTerm(
                 frame - found.light, missing, operator, noise, solver.preset, found.error
             )
-            return cast(found.added_to(solver.solve(rest, np.dtype(float))), dtype)
+            return cast(found.added_to(solver.solve(term, np.dtype(float))), dtype)
         return solver.solve(OperatorTerm(frame, missing, operator, noise, solver.preset), dtype)
     if missing is None:
         return _denoise(frame, impulses, noise._built_in(frame), solver, dtype)

@@ -132,7 +132,7 @@ def restore_array(
         else:
             floats = frame.astype(np.result_type(frame.dtype, wanted, np.float32))
             scene = cast(restore_frame(floats, missing, inner, own, solver), wanted)
-        _warn_of_rounding(frame, missing, scene)
+        warn_of_rounding(frame, missing, scene)
         return scene
 
     with serial_blas():
@@ -146,7 +146,7 @@ def frame_noises(layout: Layout, noise: NoiseLike) -> Sequence[NoiseLike]:
     return layout.share(noise)
 
 
-def _warn_of_rounding(frame: np.ndarray, missing: np.ndarray | None, scene: np.ndarray) -> None:
+def warn_of_rounding(frame: np.ndarray, missing: np.ndarray | None, scene: np.ndarray) -> None:
     """Warn if noise was removed from so few levels that the result lies between them."""
     if scene.dtype.kind == "f" or frame.ndim == 1:
         return

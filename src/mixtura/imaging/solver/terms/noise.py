@@ -68,10 +68,10 @@ class NoiseTerm(DataTerm):
     def sigma(self, level: float) -> float | np.ndarray:
         sigma = self.noise._unclipped()._stabilised().sigma
         if np.ndim(sigma) < 2:
-            return level
+            return level * self.noise._factor
         # The prior takes one map for all channels.
         shared = np.sqrt(np.mean(np.atleast_3d(sigma / self.intensity.scale) ** 2, axis=2))
-        return np.maximum(shared, _NEGLIGIBLE).astype(np.float32)
+        return np.maximum(shared * self.noise._factor, _NEGLIGIBLE).astype(np.float32)
 
     def fit(self, guess: np.ndarray, level: float) -> np.ndarray:
         """Weigh each frequency of each source apart: the noise is independent between them."""

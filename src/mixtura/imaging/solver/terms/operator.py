@@ -66,7 +66,8 @@ class OperatorTerm(DataTerm):
     """Weighted least squares, with the noise taken as white and Gaussian about each guess.
 
     `missing` has the shape of `observed`, and its values get no weight. `error` is a further
-    standard deviation of each value.
+    standard deviation of each value. A part of a larger scene is made `like` the whole by that
+    one's range and typical noise variance.
     """
 
     def __init__(
@@ -77,8 +78,9 @@ class OperatorTerm(DataTerm):
         noise: Noise,
         preset: str,
         error: np.ndarray | None = None,
+        like: tuple[float, float] | None = None,
     ) -> None:
-        self.error = error
+        self.error, self.like = error, like
         self.raw, self.missing, self.operator, self.noise = observed, missing, operator, noise
         self.flat, self.gain = self._responses()
         self.intensity = self._provisional_map()
@@ -87,6 +89,7 @@ class OperatorTerm(DataTerm):
         sigma, self.weights = self._weigh(filled)
         # Only the scene's own range sets the scale, and an operator may have changed that.
         scale = IntensityMap.fit(sorted_sample(start), sigma).scale
+        scale = like[0] / self.intensity.scale if like else scale
         self.intensity = IntensityMap(self.intensity.offset, self.intensity.scale * scale)
         self.observed, self.start, self.shape = filled / scale, start / scale, start.shape
 
@@ -133,7 +136,7 @@ class OperatorTerm(DataTerm):
         if not noise._is_steady:
             clean = self._to_observed_units(predicted if predicted.ndim == 1 else smooth(predicted))
         variance = noise._white_variance(clean)
-        typical = float(np.median(variance) or np.mean(variance))
+        typical = self.like[1] if self.like else float(np.median(variance) or np.mean(variance))
         weights = None
         if self.error is not None:
             variance = variance + self.error**2

@@ -1,0 +1,47 @@
+"""Blending two results of denoising, by Stein's unbiased estimate of their error.
+
+A result looks closer to the truth than it is, by however much it follows the noise. That is
+measured by adding a little more noise, the probe, and denoising again (Ramani et al., 2008).
+"""
+
+import math
+
+import numpy as np
+
+from mixtura.imaging.cells import CELL, local_mean, pooled, spread
+
+#: The probe's strength, as a part of the noise's. A fainter one would change few gates' choices.
+PROBE = 0.2
+# A share is judged over ever smaller windows, in pixels. Each may differ from the last by about
+# 1 / sqrt(_STIFFNESS), and moves further only on strong evidence.
+_WINDOWS = 32, 8
+_STIFFNESS = 40.0
+
+
+def following(probe: np.ndarray, probed: np.ndarray, result: np.ndarray) -> np.ndarray:
+    """The covariance of a result with the noise, in each cell."""
+    return pooled(probe * (probed - result)) / PROBE
+
+
+def blended(
+    noisy: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    excess: np.ndarray,
+    variance: np.ndarray,
+    share: float,
+) -> np.ndarray:
+    """The local mix of two results with the least error.
+
+    `excess` is the second's `following` less the first's, `variance` is the noise's in each cell,
+    and `share` is what the second gets where the evidence says nothing.
+    """
+    step = second - first
+    gain = (pooled((noisy - first) * step) - excess) / variance
+    cost = pooled(step * step) / variance
+    shares = np.full(cost.shape, share)
+    for width in _WINDOWS:
+        stiffness = _STIFFNESS / (4 * math.pi * width**2)
+        local_gain, local_cost = (local_mean(part, width / CELL) for part in (gain, cost))
+        shares = (local_gain + stiffness * shares) / (local_cost + stiffness)
+    return first + spread(shares.clip(0, 1), step.shape) * step

@@ -1,0 +1,1 @@
+"""Volumes and videos: frames that are restored with the help of their neighbours."""

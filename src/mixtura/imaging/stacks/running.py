@@ -1,0 +1,129 @@
+"""Restoring a stack that is an array: at once if it is in memory, and lazily if it is Dask's."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mixtura._files import PathLike
+from mixtura._parallel import serial_blas
+from mixtura._progress import Progress, silent
+from mixtura.imaging.layout import Layout, cast, checked_image, checked_type, is_lazy
+from mixtura.imaging.priors.passes import Prior
+from mixtura.imaging.priors.presets import check_preset
+from mixtura.imaging.priors.step import open_prior
+from mixtura.imaging.solver.driver import Solver
+from mixtura.imaging.solver.restore import NoiseLike, frame_noises, warn_of_rounding
+from mixtura.imaging.stacks.frames import Method, Stack
+from mixtura.imaging.stacks.plan import KINDS, Plan
+from mixtura.imaging.stacks.volume import sampled_runs
+
+# A lazy result's blocks have this many times the frames that each must read beyond itself.
+_BLOCK_OVER_REACH = 4
+_MOST_CHANNELS = 4
+
+
+def restored_frames(
+    method: Method, stack: Stack, wanted: range, solver: Solver, dtype: np.dtype
+) -> Iterator[np.ndarray]:
+    """A method's results, in the frames' shape and as `dtype`."""
+    solver.progress("restoring frames", 0, len(wanted))
+    for done, scene in enumerate(method.run(stack, wanted, solver), 1):
+        result = cast(scene.reshape(stack.shape), dtype)
+        if wanted.start + done == (stack.count + 1) // 2:  # One frame speaks for all.
+            warn_of_rounding(*stack.read(wanted.start + done - 1), result)
+        solver.progress("restoring frames", done, len(wanted))
+        yield result
+
+
+def restore_stack(
+    image: Any,
+    psf: Any,
+    noise: NoiseLike,
+    kind: str,
+    preset: str,
+    prior: Prior | PathLike | None,
+    channel_axis: int | None,
+    dtype: DTypeLike | None,
+    progress: Progress | None,
+) -> Any:
+    """`denoise`, or with a `psf` `deblur`, for a stack of this `kind`."""
+    if is_lazy(image):
+        if np.isnan(image.shape).any():
+            raise ValueError("the Dask array's shape is not known: call compute_chunk_sizes()")
+        checked_image(np.broadcast_to(np.zeros((), image.dtype), image.shape))
+    elif not np.ma.is_masked(image):
+        image = checked_image(image)
+    check_preset(preset)
+    channels = image.shape[channel_axis % 3] if image.ndim == 3 and channel_axis is not None else 1
+    if kind in KINDS[1:] and channels > _MOST_CHANNELS:
+        raise ValueError(
+            f"the shape {image.shape} is read as one picture of many channels: pass "
+            f"channel_axis=None for a {kind} of (N, H, W)"
+        )
+    layout, wanted = Layout.of(image.shape, channel_axis), checked_type(dtype, image.dtype)
+    solver = Solver(open_prior(prior), preset, progress or silent)
+    moved = image if layout.channel_axis is None else np.moveaxis(image, layout.channel_axis, -1)
+    frames, noises = moved if layout.is_stack else moved[None], frame_noises(layout, noise)
+    stack = Stack(len(frames), frames.shape[1:], frames.__getitem__, noises.__getitem__)
+    plan = Plan.of(kind, psf, stack)
+    if not is_lazy(image):
+        with serial_blas():
+            method = plan.learn(stack, solver)
+            results = restored_frames(method, stack, range(stack.count), solver, wanted)
+            return layout.join(results, stack.count)
+    lazy = _lazily(frames, stack, plan, replace(solver, progress=silent), wanted)
+    lazy = lazy if layout.is_stack else lazy[0]
+    return lazy if layout.channel_axis is None else np.moveaxis(lazy, -1, layout.channel_axis)
+
+
+def _lazily(frames: Any, stack: Stack, plan: Plan, solver: Solver, dtype: np.dtype) -> Any:
+    import dask
+    import dask.array
+
+    def task(work: Callable[..., Any], indices: list[int], source: Any, *others: Any) -> Any:
+        noises = {index: stack.noise(index) for index in indices}
+        job = _Job(work, stack.count, stack.shape, noises, solver)
+        return dask.delayed(job.__call__)(source, *others)
+
+    method = None
+    if plan.learns:
+        sampled = sorted({index for run in sampled_runs(stack) for index in run})
+        method = task(plan.learn, sampled, frames[sampled])
+    step = plan.slab * max(1, math.ceil(_BLOCK_OVER_REACH * plan.reach / plan.slab))
+    blocks = []
+    for start in range(0, stack.count, step):
+        wanted = range(start, min(start + step, stack.count))
+        near = stack.around(wanted, plan.reach)
+        work = functools.partial(_block, plan, wanted, dtype)
+        block = task(work, list(near), frames[near.start : near.stop], method)
+        blocks.append(dask.array.from_delayed(block, (len(wanted), *stack.shape), dtype))
+    return dask.array.concatenate(blocks)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """Work on the part of a stack that holds the frames that `noises` has."""
+
+    work: Callable[..., Any]
+    count: int
+    shape: tuple[int, ...]
+    noises: Mapping[int, NoiseLike]
+    solver: Solver
+
+    def __call__(self, values: np.ndarray, *others: Any) -> Any:
+        frames = dict(zip(self.noises, values, strict=True))
+        stack = Stack(self.count, self.shape, frames.__getitem__, self.noises.__getitem__)
+        with serial_blas():
+            return self.work(stack, self.solver, *others)
+
+
+def _block(
+    plan: Plan, wanted: range, dtype: np.dtype, stack: Stack, solver: Solver, method: Method | None
+) -> np.ndarray:
+    method = method or plan.learn(stack, solver)
+    return np.stack(list(restored_frames(method, stack, wanted, solver, dtype)))
