@@ -4,9 +4,6 @@ import numpy as np
 
 from mixtura._kernels.jit import helper, lean_kernel
 
-# Keys's cubic. This is sharper than Catmull and Rom's -0.5, so it keeps more of the finest detail.
-_SHARPNESS = -0.75
-
 
 @lean_kernel
 def cut_boxes(volume: np.ndarray, corners: np.ndarray, out: np.ndarray) -> None:
@@ -42,10 +39,9 @@ def add_boxes(
 
 @helper
 def _cubic(t: float) -> tuple[float, float, float, float]:
-    """The weights of four samples, for a point `t` of the way from the second to the third."""
-    before, after = _SHARPNESS * t * (1 - t) ** 2, _SHARPNESS * t * t * (1 - t)
-    rise = t * t * (3 - 2 * t)
-    return before, 1 - rise - after, rise - before, after
+    """The B-splines of four knots, at `t` of the way from the second to the third."""
+    s = 1 - t
+    return s**3 / 6, 2 / 3 - t * t * (1 - t / 2), 2 / 3 - s * s * (1 - s / 2), t**3 / 6
 
 
 @helper
@@ -56,7 +52,7 @@ def _between(at: float, count: int) -> tuple[int, int, float]:
 
 @lean_kernel
 def warp(image: np.ndarray, flow: np.ndarray, cell: float, out: np.ndarray) -> None:
-    """out[y, x] = image[(y, x) + flow], for (H, W, C) images and a (2, h, w) flow of cells."""
+    """out[y, x] = the spline `image` (H, W, C) at (y, x) + flow, which is (2, h, w) of cells."""
     height, width, channels = image.shape
     for y in range(height):
         up, down, v = _between((y + 0.5) / cell - 0.5, flow.shape[1])

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -34,6 +35,7 @@ def restore(
     floats: Annotated[bool, Parameter(name="--float")] = False,
     overwrite: bool = False,
     save_psf: Path | None = None,
+    stack: Literal["frames", "volume", "video"] | None = None,
 ) -> int:
     """Restore images: mixtura restore IN... OUT.
 
@@ -49,7 +51,7 @@ def restore(
         "auto". The default is auto, but 0 for --mask, --scale or --bayer without --blur.
     blur
         Undo this blur: an image, .npy or text file of the PSF, or gaussian:SIGMA, disc:RADIUS or
-        motion:LENGTH,ANGLE. Or auto, to estimate it.
+        motion:LENGTH,ANGLE. Or auto, to estimate it. A PSF of several pages is a volume's.
     mask
         Fill in the pixels that are white in this image.
     scale
@@ -72,6 +74,9 @@ def restore(
         Allow an input to be replaced.
     save_psf
         With --blur auto and one picture, write its PSF to this .npy, .png or .tif file.
+    stack
+        What a file's pages are. By default, an ImageJ or OME file's axes say: slices are a volume,
+        or else times are a video. Any other pages are frames, which are restored one by one.
     """
     from mixtura.imaging.noise.kinds import GaussianNoise
     from mixtura.imaging.operators.blur import Blur
@@ -105,8 +110,22 @@ def restore(
     with _blaming("--bayer"):
         mosaic = None if bayer is None else Bayer(bayer)
     # What is wrong inside a file is bad input, and not a wrong option.
-    with nullcontext() if blur and os.path.exists(blur) else _blaming("--blur"):
-        psf = None if blur is None or finds_blur else mended(Blur(blur))
+    psf = deep_psf = None
+    if blur is not None and not finds_blur:
+        from mixtura.imaging.stacks.deconvolution import is_deep, volume_psf
+
+        with nullcontext() if os.path.exists(blur) else _blaming("--blur"):
+            if stack == "volume" or (os.path.exists(blur) and is_deep(Path(blur))):
+                deep_psf, stack = volume_psf(blur), stack or "volume"
+            else:
+                psf = mended(Blur(blur))
+    if deep_psf is not None and stack != "volume":
+        raise UsageError(f"{blur} is a volume's PSF, which does not go with --stack {stack}")
+    if psf or finds_blur or mask or scale or bayer or dejpeg:
+        if stack not in (None, "frames"):
+            given = "--sigma and a PSF for --blur" if stack == "volume" else "--sigma"
+            raise UsageError(f"the only damage that a {stack} can be given is {given}")
+        stack = "frames"
     *inputs, output = paths
     targets, errors = plan_outputs(inputs, output, suffix)
     if sheet:
@@ -130,6 +149,8 @@ def restore(
         floats=floats,
         finds_blur=finds_blur,
         psf_file=save_psf,
+        stack=stack,
+        deep_psf=deep_psf,
     )
     return _run(recipe, targets, errors, output, sheet)
 
@@ -234,7 +255,7 @@ def _restore_file(
         target.parent.mkdir(parents=True, exist_ok=True)
     elif not target.parent.is_dir():
         raise ValueError(f"cannot write {target}: there is no folder {target.parent}")
-    restored = recipe.run(
+    restored = replace(recipe, scratch=target.parent).run(
         source,
         image,
         lambda finding: note(f"{name}: {finding}"),

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator as ops
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,18 +12,22 @@ import numpy as np
 
 from mixtura._files import atomic_write
 from mixtura._parallel import serial_blas
-from mixtura._progress import Progress
+from mixtura._progress import Progress, silent
 from mixtura.imaging.layout import cast
 from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.operators.base import Identity, Operator
 from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.operators.sampling import Bayer, Downsample, Mask
 from mixtura.imaging.priors.passes import Prior
+from mixtura.imaging.priors.step import open_prior
+from mixtura.imaging.solver.driver import Solver
 from mixtura.imaging.solver.restore import frame_noise, missing_values, restore
+from mixtura.imaging.stacks.files import Stacking, stacking
 from mixtura.imaging.tasks import dejpeg
 from mixtura.io.images import gaps
+from mixtura.io.images.lazy import LazyPages, Spool
 from mixtura.io.images.page import OPPONENT, ImageFile, Page
-from mixtura.io.images.reader import read_image
+from mixtura.io.images.reader import open_image, read_image
 from mixtura.io.images.thumbnails import redrawn
 from mixtura.io.images.writer import write_image
 
@@ -50,6 +54,14 @@ def write_psf(path: Path, psf: np.ndarray) -> None:
         write_image(path, ImageFile((Page(pixels, "grey"),), "PNG"))
 
 
+def _pick(pages: Sequence[Page], group: list[int], index: int) -> Page:
+    return pages[group[index]]
+
+
+def _labelled(progress: Progress, label: str, stage: str, done: int, total: int | None) -> None:
+    progress(label + stage, done, total)
+
+
 @dataclass(frozen=True)
 class Recipe:
     """The damage to undo, in the order it was done: blur, reduction, mosaic, holes and noise."""
@@ -69,10 +81,16 @@ class Recipe:
     #: Estimate each page's `blur`, and where to write it if there is one page.
     finds_blur: bool = False
     psf_file: Path | None = None
+    #: What a file's pages are. None goes by its axes.
+    stack: str | None = None
+    #: A volume's PSF (d, h, w), in place of `blur`.
+    deep_psf: np.ndarray | None = None
+    #: Where a large stack's results wait to be written.
+    scratch: Path | None = None
 
     def read(self, path: Path) -> ImageFile:
         """The file to restore, in the type that the result will have."""
-        image = read_image(path)
+        image = open_image(path)
         return image.in_floats() if self.floats else image
 
     def run(
@@ -83,9 +101,34 @@ class Recipe:
             return replace(image, pages=(self._dejpeg(path, image.pages[0], tell, progress),))
         if self.psf_file and len(image.pages) > 1:
             raise ValueError(f"each of its {len(image.pages)} pages has a PSF: none can be saved")
-        pages, recipe = [], self
-        for number, page in enumerate(image.pages, 1):
-            label = f"page {number}: " * (len(image.pages) > 1)
+        found = stacking(path, image, self.stack)
+        if len(image.pages) > 1 and found.finding:
+            tell(found.finding)
+        elif len(image.pages) > 2 and self.stack is None and self.sigma is None:
+            tell("taking its pages one by one: see --stack if they are a volume or a video")
+        is_large = isinstance(image.pages, LazyPages)
+        results: Spool | dict[int, Page] = Spool(self.scratch) if is_large else {}
+        if found.kind == "frames" or (len(image.pages) == 1 and self.deep_psf is None):
+            restored: Iterator[tuple[int, Page]] = enumerate(
+                self._one_by_one(path, image.pages, tell, progress)
+            )
+        else:
+            restored = self._stacks(found, image.pages, tell, progress)
+        for index, page in restored:
+            results[index] = page
+        pages: Sequence[Page] = LazyPages(len(image.pages), results.__getitem__)
+        pages = pages if is_large else tuple(pages)
+        if image.extensions:
+            tell(f"left the extensions {', '.join(image.extensions)} as they are")
+        cover = image.cover and self._restore(image.cover, self._noise(image.cover), progress)
+        return replace(image, pages=pages, cover=cover, attachments=redrawn(image, pages))
+
+    def _one_by_one(
+        self, path: Path, pages: Sequence[Page], tell: Callable[[str], None], progress: Progress
+    ) -> Iterator[Page]:
+        recipe = self
+        for number, page in enumerate(pages, 1):
+            label = f"page {number}: " * (len(pages) > 1)
             if self.finds_blur:
                 recipe = self._with_blur_of(page, progress)
                 tell(label + (f"estimated {recipe.blur!r}" if recipe.blur else "found no blur"))
@@ -93,14 +136,38 @@ class Recipe:
             if recipe._compression_dominates(page, noise):
                 # A rare kind of JPEG can be decoded but not parsed, and is then only denoised.
                 with suppress(ValueError):
-                    return replace(image, pages=(self._dejpeg(path, page, tell, progress),))
+                    yield self._dejpeg(path, page, tell, progress)
+                    continue
             if recipe.sigma is None:
                 tell(f"{label}estimated {noise!r}")
-            pages.append(recipe._restore(page, noise, progress))
-        if image.extensions:
-            tell(f"left the extensions {', '.join(image.extensions)} as they are")
-        cover = image.cover and self._restore(image.cover, self._noise(image.cover), progress)
-        return replace(image, pages=tuple(pages), cover=cover, attachments=redrawn(image, pages))
+            if len(pages) > 1:
+                progress("restoring pages", number - 1, len(pages))
+            yield recipe._restore(page, noise, silent if len(pages) > 1 else progress)
+
+    def _stacks(
+        self,
+        found: Stacking,
+        pages: Sequence[Page],
+        tell: Callable[[str], None],
+        progress: Progress,
+    ) -> Iterator[tuple[int, Page]]:
+        from mixtura.imaging.stacks.running import restored_pages
+
+        for number, group in enumerate(found.groups, 1):
+            label = f"{found.kind} {number} of {len(found.groups)}: " * (len(found.groups) > 1)
+            own = LazyPages(len(group), functools.partial(_pick, pages, group))
+            report = functools.partial(_labelled, progress, label)
+            solver = Solver(open_prior(self._prior_for(own[0])), self.preset, report)
+            noise, frames = restored_pages(own, found.kind, self.deep_psf, self.sigma, solver)
+            if self.sigma is None:
+                tell(f"{label}estimated {noise or self._noise(own[len(own) // 2])!r}")
+            with serial_blas():
+                for index, pixels in zip(group, frames, strict=True):
+                    yield index, self._with_pixels(pages[index], pixels)
+
+    def _prior_for(self, page: Page) -> Prior | str | None:
+        """The colour prior knows only red, green and blue."""
+        return self.prior or ("grey" if page.colour in OPPONENT else None)
 
     def _with_blur_of(self, page: Page, progress: Progress) -> "Recipe":
         from mixtura.imaging.blind.estimation import estimate_blur
@@ -150,14 +217,14 @@ class Recipe:
 
     def _restore(self, page: Page, noise: Noise, progress: Progress) -> Page:
         operator = self.mask @ self._operator() if self.mask else self._operator()
-        # The colour prior knows only red, green and blue.
-        prior = self.prior or ("grey" if page.colour in OPPONENT else None)
-        observed = gaps.observed(page)
+        prior, observed = self._prior_for(page), gaps.observed(page)
         observed = gaps.mirrored(observed) if isinstance(operator, Identity) else observed
         pixels = restore(
             observed, operator, noise, preset=self.preset, prior=prior, progress=progress
         )
-        pixels = self.blur.crop(pixels) if self.blur else pixels
+        return self._with_pixels(page, self.blur.crop(pixels) if self.blur else pixels)
+
+    def _with_pixels(self, page: Page, pixels: np.ndarray) -> Page:
         filled = self.mask._spread(page.pixels.shape) if self.mask else None
         restored = replace(page, pixels=gaps.with_gaps(page, pixels, filled))
         if self.mosaic:

@@ -12,10 +12,17 @@ from mixtura.imaging.cells import CELL, local_mean, pooled, spread
 
 #: The probe's strength, as a part of the noise's. A fainter one would change few gates' choices.
 PROBE = 0.2
-# A share is judged over ever smaller windows, in pixels. Each may differ from the last by about
-# 1 / sqrt(_STIFFNESS), and moves further only on strong evidence.
+# A share is judged over the whole frame, and then in ever smaller windows, in pixels. Each may
+# differ from the last by about 1 / sqrt(_STIFFNESS), and moves further only on strong evidence.
 _WINDOWS = 32, 8
-_STIFFNESS = 40.0
+_STIFFNESS = 200.0
+# The probe misses a little of what a result has learned from the noise, so a small share is none.
+_DOUBT = 0.15
+
+
+def own_generator(*keys: int) -> np.random.Generator:
+    """Draws that a user's seed will not repeat. A probe that is the noise itself would mislead."""
+    return np.random.default_rng([0x6D69_7874, *keys])
 
 
 def following(probe: np.ndarray, probed: np.ndarray, result: np.ndarray) -> np.ndarray:
@@ -29,19 +36,19 @@ def blended(
     second: np.ndarray,
     excess: np.ndarray,
     variance: np.ndarray,
-    share: float,
 ) -> np.ndarray:
     """The local mix of two results with the least error.
 
-    `excess` is the second's `following` less the first's, `variance` is the noise's in each cell,
-    and `share` is what the second gets where the evidence says nothing.
+    `excess` is the second's `following` less the first's, and `variance` is the noise's, by cell.
     """
     step = second - first
     gain = (pooled((noisy - first) * step) - excess) / variance
     cost = pooled(step * step) / variance
-    shares = np.full(cost.shape, share)
+    stiffness = _STIFFNESS / 10 / step.size
+    shares = (gain.mean() + stiffness / 2) / (cost.mean() + stiffness)
     for width in _WINDOWS:
         stiffness = _STIFFNESS / (4 * math.pi * width**2)
         local_gain, local_cost = (local_mean(part, width / CELL) for part in (gain, cost))
         shares = (local_gain + stiffness * shares) / (local_cost + stiffness)
-    return first + spread(shares.clip(0, 1), step.shape) * step
+    shares = np.clip((shares - _DOUBT) / (1 - _DOUBT), 0, 1)
+    return first + spread(shares, step.shape) * step

@@ -407,6 +407,5 @@ def test_floats_keep_the_units_and_the_axes(cli, kind):
     with tifffile.TiffFile("out.tif") as tiff:
         assert (tiff.series[0].kind, tiff.series[0].axes) == (kind, "TZYX")
         assert kind != "ome" or 'Type="float"' in tiff.ome_metadata
-        same(
-            tiff.asarray()[1], mx.denoise(counts[1].astype("f4"), 1, channel_axis=None), strict=True
-        )
+        twin = mx.denoise(counts[1].astype("f4"), 1, channel_axis=None, stack="volume")
+        same(tiff.asarray()[1], twin, strict=True)

@@ -97,7 +97,7 @@ def _restore_together(
     rest = np.ma.masked_array(frame, missing)
     # A gate would take a wide, smooth filling as a sign that its neighbours are smooth too.
     rest = rest if noiseless else mirrored(rest)
-    frame = _filled(rest.data, rest.mask, solver)
+    frame = _filled(rest.data, np.ma.getmaskarray(rest), solver)
     scene = _denoise(frame, impulses, noise._built_in(frame), solver, dtype)
     return scene if np.array_equal(rest.mask, missing) else _filled(scene, missing, solver)
 

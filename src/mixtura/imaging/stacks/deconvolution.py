@@ -75,7 +75,7 @@ def is_deep(psf: Path) -> bool:
 class _DeepBlur(Operator):
     """`Blur` along all three axes of (H, W, N)."""
 
-    _task = "deblur"
+    _task = "deconvolve"
     _keeps_constants = True
 
     def __init__(self, psf: np.ndarray, shape: tuple[int, ...]) -> None:

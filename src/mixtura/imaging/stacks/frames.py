@@ -14,6 +14,7 @@ from mixtura.imaging.noise.compound import ChannelNoise, ScaledNoise
 from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.operators.base import Identity, Operator
 from mixtura.imaging.operators.sampling import Mask
+from mixtura.imaging.risk import own_generator
 from mixtura.imaging.solver.driver import Solver
 from mixtura.imaging.solver.frame import restore_frame
 from mixtura.imaging.solver.restore import NoiseLike, frame_noise, missing_values
@@ -79,7 +80,7 @@ class Frame:
             # The fillings get noise too, or they would pass for the best of the evidence.
             quiet = replace(solver, progress=silent)
             scene = restore_frame(pixels.astype(np.float64), missing, Identity(), noise, quiet)
-            pixels = np.where(missing, noise.sample(scene, index), pixels)
+            pixels = np.where(missing, noise.sample(scene, own_generator(1, index)), pixels)
         frame = cls(np.atleast_3d(pixels), noise._built_in(pixels))
         if shared is None:
             return frame
@@ -134,10 +135,11 @@ class Frame:
         noise = ScaledNoise(self.steady, self.level * factor)
         return restore_frame(values, None, Identity(), noise, replace(solver, progress=silent))
 
-    def probe(self, seed: int) -> Callable[[Window], np.ndarray]:
+    def probe(self, index: int) -> Callable[[Window], np.ndarray]:
         """A function that gives any window of one more draw of the stabilised noise."""
         corner, shape = np.s_[:_PERIOD, :_PERIOD], self.pixels.shape
-        draw = self.steady._part(shape, corner).sample(np.zeros(self.pixels[corner].shape), seed)
+        blank = np.zeros(self.pixels[corner].shape)
+        draw = self.steady._part(shape, corner).sample(blank, own_generator(2, index))
         unit = (draw / np.maximum(self.sigmas(corner), np.finfo(float).tiny)).astype(np.float32)
 
         def within(window: Window) -> np.ndarray:

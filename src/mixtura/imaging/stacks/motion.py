@@ -14,7 +14,7 @@ from mixtura.imaging.cells import CELL, local_mean, pooled
 # The flow is fitted in ever smaller windows, in cells. Each may depart from the last by about
 # _DEPARTURE pixels, so that it follows small things where they show, and never the noise.
 _WINDOWS = 8, 4, 2
-_DEPARTURE = 0.3
+_DEPARTURE = 0.35
 _SMALLEST_SIDE = 24
 _WARPS = 2
 
@@ -27,6 +27,8 @@ def halved(image: np.ndarray) -> np.ndarray:
 def warped(image: np.ndarray, flow: np.ndarray, cell: int = CELL) -> np.ndarray:
     """The other frame (H, W, C) of a flow, moved onto the first."""
     out = np.empty(image.shape, np.float32)
+    for axis in (0, 1):
+        image = scipy.ndimage.spline_filter1d(image, 3, axis, np.float32, "reflect")
     warp(*(np.ascontiguousarray(part, np.float32) for part in (image, flow)), float(cell), out)
     return out
 

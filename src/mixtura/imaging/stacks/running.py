@@ -1,8 +1,8 @@
-"""Restoring a stack that is an array: at once if it is in memory, and lazily if it is Dask's."""
+"""Running a `Method` over a file's pages, an array, or lazily over a Dask array."""
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from mixtura._files import PathLike
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
 from mixtura.imaging.layout import Layout, cast, checked_image, checked_type, is_lazy
+from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.priors.passes import Prior
 from mixtura.imaging.priors.presets import check_preset
 from mixtura.imaging.priors.step import open_prior
@@ -20,7 +21,9 @@ from mixtura.imaging.solver.driver import Solver
 from mixtura.imaging.solver.restore import NoiseLike, frame_noises, warn_of_rounding
 from mixtura.imaging.stacks.frames import Method, Stack
 from mixtura.imaging.stacks.plan import KINDS, Plan
-from mixtura.imaging.stacks.volume import sampled_runs
+from mixtura.imaging.stacks.volume import Volume, sampled_runs
+from mixtura.io.images import gaps
+from mixtura.io.images.page import Page
 
 # A lazy result's blocks have this many times the frames that each must read beyond itself.
 _BLOCK_OVER_REACH = 4
@@ -38,6 +41,25 @@ def restored_frames(
             warn_of_rounding(*stack.read(wanted.start + done - 1), result)
         solver.progress("restoring frames", done, len(wanted))
         yield result
+
+
+def restored_pages(
+    pages: Sequence[Page], kind: str, psf: np.ndarray | None, sigma: float | None, solver: Solver
+) -> tuple[Noise | None, Iterator[np.ndarray]]:
+    """The noise that the pages were found to share, if any, and the new pixels of each."""
+    shape, dtype = pages[0].pixels.shape, pages[0].pixels.dtype
+
+    def frame(index: int) -> np.ndarray:
+        page = pages[index]
+        if (page.pixels.shape, page.pixels.dtype) != (shape, dtype):
+            raise ValueError(f"its pages differ in size or type, so they are no {kind}")
+        return gaps.mirrored(gaps.observed(page))
+
+    stack = Stack(len(pages), shape, frame, lambda _: sigma)
+    with serial_blas():
+        method = Plan.of(kind, psf, stack).learn(stack, solver)
+    noise = method.noise if isinstance(method, Volume) else None
+    return noise, restored_frames(method, stack, range(stack.count), solver, dtype)
 
 
 def restore_stack(

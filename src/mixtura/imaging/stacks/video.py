@@ -4,6 +4,7 @@ The prior then removes the noise that is left. Where nothing matches, that is al
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from itertools import combinations
 from typing import NamedTuple
@@ -20,13 +21,14 @@ from mixtura.imaging.stacks.frames import Frame, Stack
 
 # A neighbour counts for half where it differs by this much more than the noise explains, as a part
 # of the noise's variance. That is judged on halved frames, over a window of so many cells.
-_TOLERANCE, _WINDOW = 0.3, 1.3
+_TOLERANCE, _WINDOW = 0.38, 1.6
 # Frames that differ by less than this part of what their noise explains must share some of it.
 _INDEPENDENT = 0.9
 # That is judged on squares of this side, in halved frames.
 _SQUARE = 8
 # Values are squared in float32.
 _WILDEST = 1e6
+_POINT = np.ones((1, 1))
 
 
 class _View(NamedTuple):
@@ -59,17 +61,24 @@ class _Units:
         return self.sigmas.reshape(-1, len(self.noisy)).mean(axis=0)
 
     @functools.cached_property
+    def grain(self) -> np.ndarray:
+        """How much more of each channel's noise survives halving than if it were white."""
+        noises = (self.frame.steady_plane(channel) for channel in self.noisy.tolist())
+        kernels = (own.kernel if isinstance(own, CorrelatedNoise) else _POINT for own in noises)
+        return np.array(list(map(_after_halving, kernels)), np.float32) / _after_halving(_POINT)
+
+    @functools.cached_property
     def halved_sigmas(self) -> np.ndarray:
         """What `halved` leaves of the noise on `centred` values."""
-        shares = []
-        for channel in self.noisy.tolist():
-            noise = self.frame.steady_plane(channel)
-            kernel = noise.kernel if isinstance(noise, CorrelatedNoise) else np.ones((1, 1))
-            kernel = np.pad(kernel.reshape(kernel.shape[:2]), 6)
-            phases = (motion.halved(kernel[dy:, dx:]) for dy, dx in np.ndindex(2, 2))
-            shares.append(np.sqrt(sum(np.sum(phase**2) for phase in phases)))
-        uneven = pooled(self.sigmas, 2) if self.sigmas.ndim > 1 else self.sigmas
-        return (uneven / self.unit * shares).astype(np.float32)
+        sigmas = pooled(self.sigmas, 2) if self.sigmas.ndim > 1 else self.sigmas
+        return (sigmas / self.unit * self.grain * _after_halving(_POINT)).astype(np.float32)
+
+
+def _after_halving(kernel: np.ndarray) -> float:
+    """The sigma, on a halved frame, of white noise that was convolved with `kernel`."""
+    padded = np.pad(kernel.reshape(kernel.shape[:2]), 6)
+    phases = (motion.halved(padded[dy:, dx:]) for dy, dx in np.ndindex(2, 2))
+    return math.sqrt(sum(np.sum(phase**2) for phase in phases))
 
 
 class Video:
@@ -99,7 +108,8 @@ def _flows(first: Frame, second: Frame) -> tuple[np.ndarray, np.ndarray]:
         still = np.zeros((2, *pooled(first.pixels[..., 0]).shape), np.float32)
         return still, still
     # A sum over the channels, at the noise of one.
-    greys = (units.centred(own).sum(axis=2) / len(units.noisy) ** 0.5 for own in (first, second))
+    shares = 1 / (units.grain * math.sqrt(len(units.noisy)))
+    greys = (units.centred(own) @ shares for own in (first, second))
     flow = motion.estimate_flow(*greys)
     return flow, motion.reversed_flow(flow)
 

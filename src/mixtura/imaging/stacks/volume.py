@@ -28,8 +28,6 @@ _TILE = 32 * CELL
 # The values that are learned from, and those that are restored at a time.
 _SAMPLED_VALUES, _SLAB_VALUES = 1 << 25, 1 << 25
 _NOISE_FRAMES = 16
-# Where the evidence is silent, this share of a result comes from the 3-D patches.
-_SHARE = 0.85
 # Correlated noise has next to none of some frequencies, which whitening must not blow up.
 _LEAST_POWER = 0.01
 # Patches are squared in float32.
@@ -223,7 +221,7 @@ class Volume:
                 if (variance := _variance(frame, plane.channel)).all():
                     deep = results[at][own] * np.float64(plane.unit) + plane.centre
                     excess = follows[at][own] * np.float64(plane.unit**2) - flat_follows[own]
-                    flat[own] = blended(noisy[own], flat[own], deep, excess, variance, _SHARE)
+                    flat[own] = blended(noisy[own], flat[own], deep, excess, variance)
             return frame.in_own_units(flat)
 
         jobs = product(self.models, range(0, height, _TILE), range(0, width, _TILE))

@@ -1,11 +1,13 @@
 """An image as pixels plus the metadata that must survive a round trip."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
+
+from mixtura.io.images.lazy import LazyPages
 
 if TYPE_CHECKING:
     from mixtura.io.images.tiff.details import Details
@@ -161,7 +163,7 @@ class Page:
 class ImageFile:
     """The pages of a file, and its format as Pillow names it ("PNG", "JPEG", "TIFF", ...)."""
 
-    pages: tuple[Page, ...]
+    pages: Sequence[Page]
     format: str
     #: What an animated PNG shows where animation is not understood, if that is not a frame.
     cover: Page | None = None
@@ -189,7 +191,8 @@ class ImageFile:
             place: page if page.tiff and page.tiff.is_mask else page.in_floats()
             for place, page in self.attachments.items()
         }
-        pages = tuple(page.in_floats() for page in self.pages)
+        pages: Sequence[Page] = LazyPages(len(self.pages), lambda i: self.pages[i].in_floats())
+        pages = pages if isinstance(self.pages, LazyPages) else tuple(pages)
         return replace(self, pages=pages, attachments=attachments, floats=True)
 
 

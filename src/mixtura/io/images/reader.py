@@ -121,6 +121,20 @@ def read_image(source: PathLike | bytes) -> ImageFile:
         return read_with_pillow(file)
 
 
+def open_image(path: Path) -> ImageFile:
+    """`read_image`, except that a large TIFF stack is read a page at a time, and has no limit."""
+    if path.is_file():
+        with open(path, "rb") as file:
+            is_tiff = file.read(4).startswith(_TIFF_SIGNATURES)
+        if is_tiff:
+            from mixtura.io.images.tiff.reader import open_large_stack
+
+            with decoding(path):
+                if stack := open_large_stack(path, lambda: decoding(path)):
+                    return stack
+    return read_image(path)
+
+
 def _unzipped_fits(file: BinaryIO) -> bytes:
     with gzip.open(file) as stream, io.BytesIO() as data:
         if not stream.peek(len(_FITS_SIGNATURE)).startswith(_FITS_SIGNATURE):

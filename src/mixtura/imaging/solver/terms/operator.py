@@ -43,14 +43,16 @@ class Schedule:
         return np.geomspace(math.hypot(self.first, last), last, self.turns).tolist()
 
 
-#: Tuned on the crops of benchmarks/tune_schedules.py, which no benchmark scores. Behind a blur, a
-#: tie below about 0.3 amplifies the noise past the level that the prior is told, at a great loss.
+#: Tuned on the crops of benchmarks/tune_schedules.py, which no benchmark scores. Behind a 2-D blur,
+#: a tie below about 0.3 amplifies the noise past the level that the prior is told, at a great loss.
+#: "deconvolve" is for volumes, and was tuned on drawn ones.
 SCHEDULES = {
     "deblur": Schedule(6, 0.02, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
     "inpaint": Schedule(10, 0.15, 0.025, 1.0, 0.5, 0.7, 0.3),
     "upscale": Schedule(6, 0.08, 0.03, 1.5, 0.2, 0.5, 0.55),
     "demosaic": Schedule(6, 0.07, 0.011, 0.51, 0.35, 0.55, 0.5),
     "general": Schedule(10, 0.04, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
+    "deconvolve": Schedule(8, 0.02, 0.02, 1.7, 0.13, 0.5, 0.5, least_sigma=0.002),
 }
 #: The same, for the preset "best".
 THOROUGH = {
@@ -59,6 +61,7 @@ THOROUGH = {
     "upscale": Schedule(20, 0.11, 0.01, 2.9, 0.2, 0.5, 0.7),
     "demosaic": Schedule(12, 0.07, 0.011, 0.51, 0.35, 0.55, 0.5),
     "general": Schedule(20, 0.1, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
+    "deconvolve": Schedule(14, 0.02, 0.02, 1.7, 0.13, 0.5, 0.5, least_sigma=0.002),
 }
 
 

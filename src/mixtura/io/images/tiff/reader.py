@@ -1,14 +1,18 @@
 """Reading a TIFF file's pages."""
 
 import math
-from contextlib import suppress
+import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from decimal import Decimal
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 import tifffile
 
+from mixtura.io.images.lazy import LazyPages
 from mixtura.io.images.page import (
     GREYS,
     Colour,
@@ -46,25 +50,18 @@ _LEFT_OUT = {
 }
 # With these, tifffile would gather pages from other files, or make them up without their tags.
 _THIS_FILE_ONLY = dict.fromkeys(("is_ome", "is_mmstack", "is_ndtiff", "is_scanimage"), False)
+#: A stack of more values than this is read a page at a time, by `open_large_stack`.
+LARGE_STACK = 1 << 24
 
 
 def read_tiff(file: BinaryIO) -> ImageFile:
     """Every picture of an open TIFF file, and of no other file."""
     with tifffile.TiffFile(file, **_THIS_FILE_ONLY) as tiff:
-        sources = [source.aspage() for source in tiff.pages]
-        if not sources or _chain_is_cut(tiff):
-            raise ValueError("it is truncated")
-        if _is_raw(tiff, sources):
-            raise ValueError("it is a camera's raw file, so convert it to plain TIFF or PNG first")
-        values = 0
+        sources, values = _sources(tiff), 0
         for source in sources:
             values += source.size
             check_size(source.imagelength, source.imagewidth, values)
-            ends = np.add(source.dataoffsets, source.databytecounts)
-            if ends.max(initial=0) > tiff.filehandle.size:
-                raise ValueError("it is truncated")
-        codes = {tag.code for source in sources for tag in source.tags}
-        left_out = tuple(name for code, name in _LEFT_OUT.items() if code in codes)
+        left_out = _left_out(sources)
         if len(sources) == 1 and _stack_size(tiff) > values:
             check_size(1, 1, _stack_size(tiff))
             pages = _pages(sources[0], tiff.series[0].asarray(maxworkers=1))
@@ -81,6 +78,52 @@ def read_tiff(file: BinaryIO) -> ImageFile:
                 if source.is_mask and pages and page.pixels.shape == pages[-1].pixels.shape[:2]:
                     pages[-1] = replace(pages[-1], hidden=page.pixels == 0)
         return ImageFile(tuple(pages), "TIFF", attachments=attachments, left_out=left_out)
+
+
+def open_large_stack(
+    path: Path, decoding: Callable[[], AbstractContextManager[None]]
+) -> ImageFile | None:
+    """A file of many like pages, which stays open to read them. None for any other TIFF."""
+    tiff = tifffile.TiffFile(path, **_THIS_FILE_ONLY)
+
+    def read(index: int) -> Page:
+        with decoding():
+            if len(sources) > 1:
+                return _pages(sources[index], _decoded(sources[index]))[0]
+            tiff.filehandle.seek(first.dataoffsets[0] + index * first.nbytes)
+            data = tiff.filehandle.read_array(tiff.byteorder + first.dtype.char, first.size)
+            return _pages(first, data, is_first=index == 0)[0]
+
+    weakref.finalize(read, tiff.close)
+    sources = _sources(tiff)
+    first = sources[0]
+    count = len(sources) if len(sources) > 1 else _stack_size(tiff) // first.size
+    is_even = all(own.hash == first.hash and not _is_attachment(own) for own in sources)
+    if count == 1 or count * first.size <= LARGE_STACK or not is_even or first.imagedepth > 1:
+        return None
+    if len(sources) == 1 and first.dataoffsets[0] + count * first.nbytes > tiff.filehandle.size:
+        raise ValueError("it is truncated")
+    return ImageFile(LazyPages(count, read), "TIFF", left_out=_left_out(sources))
+
+
+def _sources(tiff: tifffile.TiffFile) -> list[tifffile.TiffPage]:
+    """The pages of a file that is whole."""
+    sources = [source.aspage() for source in tiff.pages]
+    ends = (np.add(own.dataoffsets, own.databytecounts).max(initial=0) for own in sources)
+    if not sources or _chain_is_cut(tiff):
+        raise ValueError("it is truncated")
+    if _is_raw(tiff, sources):
+        raise ValueError("it is a camera's raw file, so convert it to plain TIFF or PNG first")
+    for source in sources:
+        check_size(source.imagelength, source.imagewidth)
+    if max(ends) > tiff.filehandle.size:
+        raise ValueError("it is truncated")
+    return sources
+
+
+def _left_out(sources: list[tifffile.TiffPage]) -> tuple[str, ...]:
+    codes = {tag.code for source in sources for tag in source.tags}
+    return tuple(name for code, name in _LEFT_OUT.items() if code in codes)
 
 
 def _decoded(source: tifffile.TiffPage) -> np.ndarray:
@@ -120,7 +163,7 @@ def _stack_size(tiff: tifffile.TiffFile) -> int:
     return tiff.series[0].size
 
 
-def _pages(source: tifffile.TiffPage, data: np.ndarray) -> list[Page]:
+def _pages(source: tifffile.TiffPage, data: np.ndarray, is_first: bool = True) -> list[Page]:
     if data.dtype.kind not in "buif":
         raise ValueError(f"its pixels are {data.dtype}, not real numbers")
     if data.dtype.kind == "u" and source.bitspersample == 24 and source.parent.byteorder == "<":
@@ -132,6 +175,7 @@ def _pages(source: tifffile.TiffPage, data: np.ndarray) -> list[Page]:
     details = _details(source)
     # The description is of the whole stack.
     later = replace(details, tags=tuple(tag for tag in details.tags if not tag.first_page_only))
+    details = details if is_first else later
     return [_page(source, stored, later if index else details) for index, stored in enumerate(data)]
 
 

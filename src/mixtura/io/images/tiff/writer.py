@@ -7,6 +7,7 @@ from typing import BinaryIO
 import numpy as np
 import tifffile
 
+from mixtura.io.images.lazy import LazyPages
 from mixtura.io.images.page import ImageFile, Page, is_bilevel, join_channels
 from mixtura.io.images.tiff.details import (
     COLOUR_MAP,
@@ -30,14 +31,16 @@ _BYTE, _TEXT, _SHORT = 1, 2, 3
 
 def write_tiff(file: BinaryIO, image: ImageFile, name: str) -> list[str]:
     """Write `image` to a file called `name`, and return names for the tags that became untrue."""
-    pages = list(image.pages)
+    pages = image.pages
     first, untrue = pages[0].tiff or Details(), []
-    if first.size == pages[0].pixels.shape[:2]:
+    if image.attachments and first.size == pages[0].pixels.shape[:2]:
+        pages = list(pages)
         for place, attachment in sorted(image.attachments.items()):
             pages.insert(place, attachment)
     elif image.attachments:
         untrue.append("thumbnails or masks")
-    size = sum(page.pixels.nbytes + getattr(page.alpha, "nbytes", 0) for page in pages)
+    sized = [pages[0]] * len(pages) if isinstance(pages, LazyPages) else pages
+    size = sum(page.pixels.nbytes + getattr(page.alpha, "nbytes", 0) for page in sized)
     in_one_run = first.contiguous and not image.attachments
     with tifffile.TiffWriter(
         file, bigtiff=size > _MOST_CLASSIC_BYTES, byteorder=first.byteorder, ome=False
