@@ -40,7 +40,7 @@ def test_boxes_are_cut_and_added_as_by_slicing():
     values, window = rng.random((5, 9, 11), "f"), rng.random((2, 3, 4), "f")
     corners, weights = rng.integers(0, (4, 7, 8), (20, 3)), rng.random(20, "f")
     boxes, total, twin = np.empty((20, 2, 3, 4), "f"), 0 * values, np.zeros(values.shape)
-    cut_boxes(values, corners, boxes)
+    cut_boxes(values, corners, np.ones(20, "f"), boxes)
     add_boxes(boxes, weights, window, corners, total)
     for (z, y, x), box, weight in zip(corners, boxes, weights, strict=True):
         at = np.s_[z : z + 2, y : y + 3, x : x + 4]

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from mixtura._kernels.jit import helper, lean_kernel
+from mixtura._kernels.jit import helper, kernel, lean_kernel
 
 
 @lean_kernel
-def cut_boxes(volume: np.ndarray, corners: np.ndarray, out: np.ndarray) -> None:
-    """out[n] = the box of out's shape at corners[n]."""
+def cut_boxes(volume: np.ndarray, corners: np.ndarray, scales: np.ndarray, out: np.ndarray) -> None:
+    """out[n] = the box of out's shape at corners[n], times scales[n]."""
     _, depth, height, width = out.shape
     for n in range(len(corners)):
         front, top, left = corners[n, 0], corners[n, 1], corners[n, 2]
@@ -15,7 +15,35 @@ def cut_boxes(volume: np.ndarray, corners: np.ndarray, out: np.ndarray) -> None:
             for y in range(height):
                 line, into = volume[front + z, top + y, left:], out[n, z, y]
                 for x in range(width):
-                    into[x] = line[x]
+                    into[x] = scales[n] * line[x]
+
+
+@kernel
+def filter_rows(
+    rows: np.ndarray,
+    labels: np.ndarray,
+    means: np.ndarray,
+    axes: np.ndarray,
+    gains: np.ndarray,
+    ends: np.ndarray,
+) -> None:
+    """Shrink each row towards its component's mean. Component k has axes[ends[k] : ends[k + 1]]."""
+    size = rows.shape[1]
+    centred, along = np.empty(size, np.float32), np.empty(len(gains), np.float32)
+    for n in range(len(rows)):
+        k = labels[n]
+        for j in range(size):
+            centred[j] = rows[n, j] - means[k, j]
+            rows[n, j] = means[k, j]
+        for axis in range(ends[k], ends[k + 1]):
+            total = np.float32(0)
+            for j in range(size):
+                total += centred[j] * axes[axis, j]
+            along[axis] = total * gains[axis]
+        for axis in range(ends[k], ends[k + 1]):
+            share = along[axis]
+            for j in range(size):
+                rows[n, j] += share * axes[axis, j]
 
 
 @lean_kernel

@@ -5,6 +5,7 @@ measured by adding a little more noise, the probe, and denoising again (Ramani e
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,9 +16,9 @@ PROBE = 0.2
 # A share is judged over the whole frame, and then in ever smaller windows, in pixels. Each may
 # differ from the last by about 1 / sqrt(_STIFFNESS), and moves further only on strong evidence.
 _WINDOWS = 32, 8
-_STIFFNESS = 200.0
+_STIFFNESS = 300.0
 # The probe misses a little of what a result has learned from the noise, so a small share is none.
-_DOUBT = 0.15
+_DOUBT = 0.1
 
 
 def own_generator(*keys: int) -> np.random.Generator:
@@ -25,24 +26,22 @@ def own_generator(*keys: int) -> np.random.Generator:
     return np.random.default_rng([0x6D69_7874, *keys])
 
 
-def following(probe: np.ndarray, probed: np.ndarray, result: np.ndarray) -> np.ndarray:
-    """The covariance of a result with the noise, in each cell."""
-    return pooled(probe * (probed - result)) / PROBE
+class Estimate(NamedTuple):
+    """A result of denoising, and its covariance with the noise in each cell."""
+
+    values: np.ndarray
+    following: np.ndarray
+
+    @classmethod
+    def of(cls, result: np.ndarray, probed: np.ndarray, probe: np.ndarray) -> "Estimate":
+        """From the results without and with `PROBE` times the probe."""
+        return cls(result, pooled(probe * (probed - result)) / PROBE)
 
 
-def blended(
-    noisy: np.ndarray,
-    first: np.ndarray,
-    second: np.ndarray,
-    excess: np.ndarray,
-    variance: np.ndarray,
-) -> np.ndarray:
-    """The local mix of two results with the least error.
-
-    `excess` is the second's `following` less the first's, and `variance` is the noise's, by cell.
-    """
-    step = second - first
-    gain = (pooled((noisy - first) * step) - excess) / variance
+def blended(noisy: np.ndarray, first: Estimate, second: Estimate, variance: np.ndarray) -> Estimate:
+    """The local mix of two (H, W) results with the least error. `variance` is by cell."""
+    step, excess = second.values - first.values, second.following - first.following
+    gain = (pooled((noisy - first.values) * step) - excess) / variance
     cost = pooled(step * step) / variance
     stiffness = _STIFFNESS / 10 / step.size
     shares = (gain.mean() + stiffness / 2) / (cost.mean() + stiffness)
@@ -51,4 +50,5 @@ def blended(
         local_gain, local_cost = (local_mean(part, width / CELL) for part in (gain, cost))
         shares = (local_gain + stiffness * shares) / (local_cost + stiffness)
     shares = np.clip((shares - _DOUBT) / (1 - _DOUBT), 0, 1)
-    return first + spread(shares, step.shape) * step
+    values = first.values + spread(shares, step.shape) * step
+    return Estimate(values, first.following + shares * excess)

@@ -5,15 +5,22 @@ of low rank, and the eigenvalues of a sample tell how much of that signal is rea
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from mixtura._kernels.stacks import filter_rows
 from mixtura._parallel import ordered_map
+from mixtura.core.buffers import frozen
+from mixtura.core.mixture import Mixture
+from mixtura.core.posterior import complete_rows
+from mixtura.core.scorer import Scorer
 
-# Components are told apart in this many of the patches' principal directions.
-_GATE_SIZE = 40
 _EM_STEPS = 2
+# Each round of splits multiplies the components by up to this.
+_GROWTH = 1.8
 # A split looks at this many of a component's axes.
 _SPLIT_AXES = 12
 
@@ -38,92 +45,84 @@ class Component:
         above = seen[kept] - 1 - ratio
         true = (above + np.sqrt(np.maximum(above**2 - 4 * ratio, 0))) / 2
         alignment = np.maximum((1 - ratio / true**2) / (1 + ratio / true), 0)
-        parts = mean, axes[:, kept], true * alignment
-        return cls(count, *(np.ascontiguousarray(part, np.float32) for part in parts))
-
-    @property
-    def gains(self) -> np.ndarray:
-        """Of the Wiener filter, along each axis."""
-        return self.variances / (1 + self.variances)
-
-
-class _Gate:
-    """The likeliest of some components, from one matrix product."""
-
-    def __init__(self, components: list[Component]) -> None:
-        whiteners, constants = [], []
-        for own in components:
-            shrink = 1 - 1 / np.sqrt(1 + own.variances)
-            whitener = np.eye(len(own.mean)) - own.axes * shrink @ own.axes.T
-            whiteners.append(np.vstack([whitener, -own.mean @ whitener]))
-            constants.append(np.log1p(own.variances).sum() - 2 * math.log(own.count))
-        self.matrix = np.hstack(whiteners).astype(np.float32)
-        self.constants = np.array(constants, np.float32)
-
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        labels, rows = [], np.hstack([rows, np.ones((len(rows), 1), np.float32)])
-        for start in range(0, len(rows), 256):  # So that the products stay in the cache.
-            white = rows[start : start + 256] @ self.matrix
-            white = white.reshape(len(white), len(self.constants), -1)
-            labels.append((np.einsum("nki,nki->nk", white, white) + self.constants).argmin(axis=1))
-        return np.concatenate(labels)
+        return cls(count, mean, axes[:, kept], true * alignment)
 
 
 @dataclass(frozen=True)
 class BoxMixture:
-    """Components over patches of `shape`, and a gate that sees their leading directions."""
+    """Wiener filters for patches, and a gate that sees the patches' leading directions."""
 
-    shape: tuple[int, ...]
     basis: np.ndarray
-    gate: _Gate
-    components: list[Component]
+    gate: Callable[[np.ndarray], np.ndarray]
+    #: The means, every component's axes as rows with their gains, and where each one's end.
+    filters: tuple[np.ndarray, ...]
+    #: A filter counts for less, the more noise it lets through.
+    weights: np.ndarray
 
     @classmethod
-    def fit(cls, boxes: np.ndarray, groups: list[np.ndarray]) -> "BoxMixture":
-        """One component for each group of noisy float32 patches (n, *shape)."""
-        rows = boxes.reshape(len(boxes), -1)
-        basis = _leading_axes(rows)
-        gate = _Gate([Component.fit(rows[group] @ basis) for group in groups])
-        components = list(ordered_map(lambda group: Component.fit(rows[group]), groups))
-        return cls(boxes.shape[1:], basis, gate, components)
+    def fit(cls, rows: np.ndarray, groups: list[np.ndarray], gate_size: int) -> "BoxMixture":
+        """One component for each group of noisy float32 rows."""
+        basis = _leading_axes(rows, gate_size)
+        gate = _gate([Component.fit(rows[group] @ basis) for group in groups])
+        found = list(ordered_map(lambda group: Component.fit(rows[group]), groups))
+        gains = [own.variances / (1 + own.variances) for own in found]
+        parts = [own.mean for own in found], np.vstack([own.axes.T for own in found])
+        filters = (np.ascontiguousarray(part, np.float32) for part in (*parts, np.hstack(gains)))
+        ends = np.cumsum([0, *map(len, gains)])
+        weights = np.array([(1 + own.sum()) ** -0.5 for own in gains], np.float32)
+        return cls(basis, gate, (*filters, ends), weights)
 
     def filter(self, rows: np.ndarray) -> np.ndarray:
-        """Denoise `rows` in place, and return a weight for each: less, the more noise it keeps."""
-        labels, weights = self.gate(rows @ self.basis), np.empty(len(rows), np.float32)
-        for label in np.unique(labels):
-            own, members = self.components[label], np.flatnonzero(labels == label)
-            coefficients = (rows[members] @ own.axes - own.mean @ own.axes) * own.gains
-            rows[members] = coefficients @ own.axes.T + own.mean
-            weights[members] = (1 + own.gains.sum()) ** -0.5
-        return weights
+        """Denoise `rows` in place, and return the weight of each."""
+        labels = self.gate(rows @ self.basis)
+        filter_rows(rows, labels, *self.filters)
+        return np.asarray(self.weights[labels])
 
 
-def cluster(boxes: np.ndarray, n_components: int) -> list[np.ndarray]:
-    """Group noisy patches by hard EM, doubling the components as it goes."""
-    rows = boxes.reshape(len(boxes), -1)
-    leading, labels = rows @ _leading_axes(rows), np.zeros(len(rows), np.intp)
-    found, fewest = [Component.fit(leading)], rows.shape[1] // 2
-    for _ in range(math.ceil(math.log2(n_components))):
-        for index, own in enumerate(found):
-            if own.count > 8 * fewest and own.variances.size:
-                members = np.flatnonzero(labels == index)
-                labels[members[_one_half(leading[members], own)]] = len(found) + index
+def cluster(rows: np.ndarray, n_components: int, gate_size: int) -> list[np.ndarray]:
+    """Group noisy patches by hard EM, splitting components as it goes."""
+    leading, labels = rows @ _leading_axes(rows, gate_size), np.zeros(len(rows), np.intp)
+    found, fewest = [Component.fit(leading)], max(1, rows.shape[1] // 2)
+    for _ in range(math.ceil(math.log(n_components, _GROWTH))):
+        # A split can gain most where many patches hold much signal.
+        stakes = [c.count * np.log1p(c.variances).sum() * (c.count > 8 * fewest) for c in found]
+        room = min(n_components - len(found), math.ceil((_GROWTH - 1) * len(found)))
+        chosen = [index for index in np.argsort(stakes)[::-1][:room] if stakes[index]]
+        if not chosen:
+            break
+        for index in chosen:
+            members = np.flatnonzero(labels == index)
+            labels[members[_one_half(leading[members], found[index])]] = len(found) + index
         for _ in range(_EM_STEPS):
             found = [Component.fit(leading[group]) for group in _groups(labels, fewest)]
-            labels = _Gate(found)(leading)
+            labels = _gate(found)(leading)
     return _groups(labels, fewest)
 
 
-def _leading_axes(rows: np.ndarray) -> np.ndarray:
+def _gate(found: list[Component]) -> Callable[[np.ndarray], np.ndarray]:
+    """A function from noisy rows to the likeliest component of each."""
+    counts = np.array([own.count for own in found])
+    noisy = [own.axes * own.variances @ own.axes.T + np.eye(len(own.mean)) for own in found]
+    mixture = Mixture(counts / counts.sum(), [own.mean for own in found], noisy)
+    return partial(_likeliest, Scorer(mixture, np.dtype(np.float32)))
+
+
+def _likeliest(scorer: Scorer, rows: np.ndarray) -> np.ndarray:
+    parts = np.array_split(rows, -(-len(rows) // 16384))
+    found = ordered_map(lambda part: complete_rows(scorer, frozen(part, scorer.dtype), 0), parts)
+    return np.concatenate([part["labels"] for part in found])
+
+
+def _leading_axes(rows: np.ndarray, count: int) -> np.ndarray:
     centred = rows - rows.mean(axis=0)
-    return np.linalg.eigh(centred.T @ centred)[1][:, : -_GATE_SIZE - 1 : -1].copy()
+    return np.linalg.eigh(centred.T @ centred)[1][:, : -count - 1 : -1].copy()
 
 
 def _groups(labels: np.ndarray, fewest: int) -> list[np.ndarray]:
     """The members of each label that has enough of them."""
     counts = np.bincount(labels)
-    enough = np.flatnonzero(counts >= min(max(fewest, 1), counts.max()))
-    return [np.flatnonzero(labels == label) for label in enough]
+    groups = np.split(np.argsort(labels.astype(np.int16), kind="stable"), counts.cumsum()[:-1])
+    return [group for group in groups if len(group) >= min(fewest, counts.max())]
 
 
 def _one_half(rows: np.ndarray, component: Component) -> np.ndarray:

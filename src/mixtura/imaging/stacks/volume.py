@@ -1,37 +1,40 @@
-"""Denoising a volume with 3-D patches, under a mixture that is learned from the volume itself.
+"""Denoising a volume with 3-D patches, under mixtures that are learned from the volume itself.
 
-Each slice is then blended with what the 2-D prior makes of it, wherever that is the better.
+Large patches suit smooth things, small ones sharp edges, and the 2-D prior whatever shows in one
+slice alone. The three results are blended, each where it is the best.
 """
 
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
+import scipy
 
-from mixtura._kernels.stacks import add_boxes, cut_boxes
 from mixtura._parallel import ordered_map
 from mixtura.imaging.cells import CELL, pooled
-from mixtura.imaging.noise.estimation import ANYTHING, Allowed, estimate_frames
-from mixtura.imaging.noise.kinds import CorrelatedNoise, Noise
-from mixtura.imaging.risk import PROBE, blended, following
+from mixtura.imaging.noise.estimation import estimate_frames
+from mixtura.imaging.noise.kinds import Noise
+from mixtura.imaging.risk import PROBE, Estimate, blended, own_generator
 from mixtura.imaging.solver.driver import Solver
-from mixtura.imaging.stacks.boxes import BoxMixture, cluster
+from mixtura.imaging.stacks.box_prior import Block, BoxPrior, Design
 from mixtura.imaging.stacks.frames import WHOLE, Frame, Stack
 from mixtura.imaging.tiling import Window
 
-_SIDE, _STRIDE, _TAPER = 6, 2, 3.5
-_COMPONENTS, _PATCHES = 32, 60_000
+_DESIGNS = Design(6, 8, 3.5, 40, 36), Design(3, 2, 2.0, 64, 20)
+_SIDE, _PATCHES = _DESIGNS[0].side, 60_000
+# A flat patch is learned from this often, beside one that varies twice as much as the noise.
+_FLAT = 0.2
 _TILE = 32 * CELL
 # The values that are learned from, and those that are restored at a time.
-_SAMPLED_VALUES, _SLAB_VALUES = 1 << 25, 1 << 25
+_SAMPLED_VALUES, _SLAB_VALUES = 1 << 25, 1 << 24
 _NOISE_FRAMES = 16
-# Correlated noise has next to none of some frequencies, which whitening must not blow up.
-_LEAST_POWER = 0.01
 # Patches are squared in float32.
 _WILDEST = 1e6
+
+Probe = Callable[[Window], np.ndarray]
 
 
 def sampled_runs(stack: Stack) -> list[range]:
@@ -42,7 +45,7 @@ def sampled_runs(stack: Stack) -> list[range]:
     return [range(start, start + depth) for start in np.unique(places.astype(int)).tolist()]
 
 
-def shared_noise(stack: Stack, allowed: Allowed = ANYTHING) -> Noise | None:
+def _shared_noise(stack: Stack) -> Noise | None:
     """The noise of a volume's slices, pooled. None if the user has said what it is."""
     runs = sampled_runs(stack)
     if stack.noise(runs[0].start) is not None:
@@ -51,79 +54,51 @@ def shared_noise(stack: Stack, allowed: Allowed = ANYTHING) -> Noise | None:
     most = np.clip(_SAMPLED_VALUES // (2 * math.prod(stack.shape)), 1, _NOISE_FRAMES)
     read = map(stack.read, indices[:: math.ceil(len(indices) / most)])
     frames = [own if gaps is None else np.where(gaps, np.nan, own) for own, gaps in read]
-    return estimate_frames(frames, allowed)
+    return estimate_frames(frames)
 
 
 @dataclass(frozen=True)
-class _Plane:
-    """How one channel's patches are brought to white noise of unit variance."""
+class _Channel:
+    """One channel's priors, which see its stabilised values less `centre`, over `unit`."""
 
-    channel: int
+    index: int
     centre: float
     unit: float
-    whitener: np.ndarray | None
+    priors: list[BoxPrior]
 
     @classmethod
-    def of(cls, frame: Frame, channel: int, shape: tuple[int, ...]) -> "_Plane":
-        noise, whitener = frame.steady_plane(channel), None
-        if isinstance(noise, CorrelatedNoise):
-            powers, axes = np.linalg.eigh(noise._patch_correlation(shape[1:]))
-            whitener = (axes / np.sqrt(np.maximum(powers, _LEAST_POWER))).astype(np.float32)
-        values = frame.planes[channel]._unclipped()._stabilise(frame.pixels[::4, ::4, channel])
-        unit = float(np.mean(noise.sigma)) or float(np.std(values)) or 1.0
-        return cls(channel, float(np.median(values)), unit, whitener)
+    def of(cls, frame: Frame, index: int, sides: tuple[int, ...]) -> "_Channel":
+        noise = frame.steady_plane(index)
+        values = frame.planes[index]._unclipped()._stabilise(frame.pixels[::4, ::4, index])
+        priors = [BoxPrior.of(design, sides, noise) for design in _DESIGNS]
+        return cls(index, float(np.median(values)), float(np.mean(noise.sigma)), priors)
 
-    def read(self, frames: Sequence[Frame], window: Window) -> tuple[np.ndarray, np.ndarray]:
-        """A block of centred values, and the variance of their noise in a shape that fits it."""
-        own = self.channel
+    def read(self, frames: Sequence[Frame], probes: Sequence[Probe], window: Window) -> Block:
+        own = self.index
         planes = (f.planes[own]._unclipped()._stabilise(f.pixels[window][..., own]) for f in frames)
-        block = [(np.asarray(plane, np.float64) - self.centre) / self.unit for plane in planes]
+        values = [(np.asarray(plane, np.float64) - self.centre) / self.unit for plane in planes]
         sigmas = np.broadcast_arrays(*(np.atleast_2d(f.sigmas(window)[..., own]) for f in frames))
-        variances = np.maximum((np.array(sigmas) / self.unit) ** 2, 1e-6)
-        return np.array(block, np.float32).clip(-_WILDEST, _WILDEST), variances.astype(np.float32)
-
-    def probe(self, probes: Sequence[Callable[[Window], np.ndarray]], window: Window) -> np.ndarray:
-        """The same block of the frames' probes."""
-        return np.array(
-            [draw(window)[..., self.channel] / self.unit for draw in probes], np.float32
+        return Block(
+            np.array(values, np.float32).clip(-_WILDEST, _WILDEST),
+            np.array([draw(window)[..., own] / self.unit for draw in probes], np.float32),
+            np.maximum((np.array(sigmas) / self.unit) ** 2, 1e-6).astype(np.float32),
         )
 
-    def cut(
-        self, block: np.ndarray, variances: np.ndarray, corners: np.ndarray, shape: tuple[int, ...]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Whitened patches, which all start in one slice, and the sigma of each."""
-        boxes = np.empty((len(corners), *shape), np.float32)
-        if variances[0].size == 1:
-            sigmas = np.full(len(corners), np.sqrt(variances[corners[0, 0] :][: shape[0]].mean()))
-        else:
-            cut_boxes(variances, corners, boxes)
-            sigmas = np.sqrt(boxes.mean(axis=(1, 2, 3)))
-        cut_boxes(block, corners, boxes)
-        boxes *= (1 / sigmas)[:, None, None, None]
-        if self.whitener is not None:
-            boxes = (boxes.reshape(-1, len(self.whitener)) @ self.whitener).reshape(boxes.shape)
-        return boxes, sigmas
-
-    def filtered(
-        self, mixture: BoxMixture, block: np.ndarray, variances: np.ndarray, grid: list[np.ndarray]
-    ) -> np.ndarray:
-        """The weighted mean of the denoised patches, whose corners `grid` lists slice by slice."""
-        tapers = [np.kaiser(side, _TAPER).astype(np.float32) for side in mixture.shape]
-        window = functools.reduce(np.multiply.outer, tapers)
-        total, weight = np.zeros_like(block), np.zeros_like(block)
-        for corners in grid:
-            boxes, sigmas = self.cut(block, variances, corners, mixture.shape)
-            weights = mixture.filter(boxes.reshape(len(boxes), -1))
-            if self.whitener is not None:
-                flat = boxes.reshape(-1, len(self.whitener)) @ np.linalg.inv(self.whitener)
-                boxes = flat.reshape(boxes.shape)
-            add_boxes(boxes, weights / sigmas, window, corners, total)
-            weight[tuple(corners.T)] = weights / sigmas**2
-        for axis, taper in enumerate(tapers):  # Spread each corner's weight over its patch.
-            lines, weight = np.moveaxis(weight, axis, 0), np.zeros_like(block)
-            for shift, height in enumerate(taper):
-                np.moveaxis(weight, axis, 0)[shift:] += height * lines[: len(lines) - shift]
-        return total / np.maximum(weight, np.finfo(np.float32).tiny)
+    def samples(self, block: Block, count: int, rng: np.random.Generator) -> list[np.ndarray]:
+        """Each prior's patches from a run of frames, with more of those that hold more."""
+        shape = self.priors[0].shape
+        square, mean = (
+            scipy.ndimage.uniform_filter(part.mean(axis=0, dtype=np.float64), shape[1:])
+            for part in (block.values**2, block.values)
+        )
+        excess = (square - mean**2) / block.variances.mean(axis=0) - 1.2
+        places = np.subtract(excess.shape, shape[1:]) + 1
+        excess = excess[shape[1] // 2 :, shape[2] // 2 :][: places[0], : places[1]]
+        keys = rng.exponential(size=places) / (_FLAT + np.sqrt(np.maximum(excess, 0)))
+        chosen = np.sort(keys.argpartition(min(count, keys.size) - 1, axis=None)[:count])
+        corners = np.column_stack([0 * chosen, *np.divmod(chosen, places[1])])
+        middles = (np.subtract(shape, prior.shape) // 2 for prior in self.priors)
+        return [p.sample(block, corners + at) for p, at in zip(self.priors, middles, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -132,8 +107,8 @@ class Volume:
 
     #: The noise that was estimated, if the user gave none.
     noise: Noise | None
-    #: For each noisy channel, its mixture, and the one that the probed volume would have given.
-    models: list[tuple[_Plane, BoxMixture, BoxMixture]]
+    #: Those that have any noise.
+    channels: list[_Channel]
     slab: int
     reach = _SIDE - 1
 
@@ -143,91 +118,106 @@ class Volume:
 
     @classmethod
     def learn(cls, stack: Stack, solver: Solver) -> "Volume":
-        """Fit a mixture to each channel that has noise, reading only the `sampled_runs`."""
-        noise, runs = shared_noise(stack), sampled_runs(stack)
-        shape = tuple(min(_SIDE, side) for side in (stack.count, *stack.shape[:2]))
-        frame = functools.lru_cache(_SIDE)(lambda i: Frame.of(stack, i, solver, noise))
-        rng, places = np.random.default_rng(0), np.subtract(stack.shape[:2], shape[1:]) + 1
-        planes: dict[int, _Plane] = {}
-        boxes: dict[int, list[np.ndarray]] = {}
+        """Fit each channel's priors, reading only the `sampled_runs`."""
+        noise, runs, rng = _shared_noise(stack), sampled_runs(stack), own_generator(3)
+        read = functools.lru_cache(_SIDE)(lambda index: _with_probe(stack, index, solver, noise))
+        found: dict[int, _Channel] = {}
+        samples: dict[int, list[list[np.ndarray]]] = {}
         for done, run in enumerate(runs):
             solver.progress("learning from the volume", done, len(runs))
-            frames = [frame(index) for index in run]
-            chosen = rng.choice(places.prod(), min(places.prod(), _PATCHES // len(runs)), False)
-            corners = np.column_stack([0 * chosen, *np.divmod(chosen, places[1])])
+            frames, probes = zip(*map(read, run), strict=True)
             for own in range(len(frames[0].planes)):
-                if noisy := [one for one in frames if one.sigmas()[..., own].any()]:
-                    plane = planes[own] = planes.get(own) or _Plane.of(noisy[0], own, shape)
-                    block, variances = plane.read(frames, WHOLE)
-                    probe = plane.probe(
-                        [one.probe(i) for i, one in enumerate(frames, run[0])], WHOLE
-                    )
-                    cuts = (plane.cut(one, variances, corners, shape)[0] for one in (block, probe))
-                    boxes.setdefault(own, []).append(np.stack(list(cuts)))
-        models = []
-        for own, plane in planes.items():
-            noisy_boxes, probe_boxes = np.concatenate(boxes.pop(own), axis=1)
-            groups = cluster(noisy_boxes, _COMPONENTS)
-            # A mixture follows the noise that it is learned from, which the probe must show too.
-            probed = BoxMixture.fit(noisy_boxes + np.float32(PROBE) * probe_boxes, groups)
-            models.append((plane, BoxMixture.fit(noisy_boxes, groups), probed))
-        solver.progress("learning from the volume", len(runs), len(runs))
-        return cls(noise, models, cls.slab_of(stack))
+                if noisy := [frame for frame in frames if frame.sigmas()[..., own].any()]:
+                    if own not in found:
+                        found[own] = _Channel.of(noisy[0], own, (stack.count, *stack.shape[:2]))
+                    block = found[own].read(frames, probes, WHOLE)
+                    some = found[own].samples(block, _PATCHES // len(runs), rng)
+                    samples.setdefault(own, []).append(some)
+
+        def learned(channel: _Channel) -> _Channel:
+            rows = (np.hstack(parts) for parts in zip(*samples.pop(channel.index), strict=True))
+            jobs = zip(channel.priors, rows, strict=True)
+            return replace(
+                channel, priors=list(ordered_map(lambda job: job[0].learn(job[1]), jobs))
+            )
+
+        return cls(noise, list(map(learned, found.values())), cls.slab_of(stack))
 
     def run(self, stack: Stack, wanted: range, solver: Solver) -> Iterator[np.ndarray]:
-        frames: dict[int, Frame] = {}
+        kept: dict[int, tuple[Frame, Probe]] = {}
         for start in wanted[:: self.slab]:
             slab = range(start, min(start + self.slab, wanted.stop))
             near = stack.around(slab, self.reach)
-            frames = {index: frames[index] for index in near if index in frames}
-            for index in near:
-                frames[index] = frames.get(index) or Frame.of(stack, index, solver, self.noise)
-            yield from self._slab(frames, slab, stack.count, solver)
+            kept = {index: kept[index] for index in near if index in kept}
+            kept |= {i: _with_probe(stack, i, solver, self.noise) for i in near if i not in kept}
+            yield from self._slab(kept, slab, stack, solver)
 
     def _slab(
-        self, frames: dict[int, Frame], slab: range, count: int, solver: Solver
+        self, kept: dict[int, tuple[Frame, Probe]], slab: range, stack: Stack, solver: Solver
     ) -> Iterator[np.ndarray]:
-        probes = {index: frame.probe(index) for index, frame in frames.items()}
-        height, width, channels = frames[slab.start].pixels.shape
-        results = np.zeros((len(slab), height, width, channels), np.float32)
-        follows = np.zeros((len(slab), -(-height // CELL), -(-width // CELL), channels), "f")
+        deep = [_filtered(channel, kept, slab, stack) for channel in self.channels]
 
-        def tile(job: tuple[tuple[_Plane, BoxMixture, BoxMixture], int, int]) -> None:
-            (plane, mixture, probed_mixture), top, left = job
-            kept = slab, range(height)[top:][:_TILE], range(width)[left:][:_TILE]
-            read, grid = _grid(kept, (count, height, width), mixture.shape)
-            window = slice(read[1].start, read[1].stop), slice(read[2].start, read[2].stop)
-            block, variances = plane.read([frames[index] for index in read[0]], window)
-            probe = plane.probe([probes[index] for index in read[0]], window)
-            pairs = zip(kept, read, strict=True)
-            inner = tuple(slice(own.start - at.start, own.stop - at.start) for own, at in pairs)
-            result = plane.filtered(mixture, block, variances, grid)[inner]
-            block += np.float32(PROBE) * probe
-            probed = plane.filtered(probed_mixture, block, variances, grid)[inner]
-            results[:, top : top + _TILE, left : left + _TILE, plane.channel] = result
-            cells = following(*(np.moveaxis(a, 0, 2) for a in (probe[inner], probed, result)))
-            into = follows[:, top // CELL :, left // CELL :, plane.channel]
-            into[:, : cells.shape[0], : cells.shape[1]] = np.moveaxis(cells, 2, 0)
+        def finished(at: int) -> np.ndarray:
+            estimates = [(large[at], small[at]) for large, small in deep]
+            return self._blended(*kept[slab[at]], estimates, solver)
 
-        def blend(index: int) -> np.ndarray:
-            frame, probe, at = frames[index], probes[index](WHOLE), index - slab.start
-            noisy = frame.stabilised(frame.pixels)
-            flat = frame.denoised(noisy, 1.0, solver)
-            flat_follows = following(
-                probe, frame.denoised(noisy + PROBE * probe, 1.0, solver), flat
-            )
-            for plane, *_ in self.models:
-                own = np.s_[..., plane.channel]
-                if (variance := _variance(frame, plane.channel)).all():
-                    deep = results[at][own] * np.float64(plane.unit) + plane.centre
-                    excess = follows[at][own] * np.float64(plane.unit**2) - flat_follows[own]
-                    flat[own] = blended(noisy[own], flat[own], deep, excess, variance)
-            return frame.in_own_units(flat)
-
-        jobs = product(self.models, range(0, height, _TILE), range(0, width, _TILE))
-        list(ordered_map(tile, jobs))
         # Small slices share out the cores better whole. Large ones would take too much memory.
-        yield from (ordered_map if self.slab > 32 else map)(blend, slab)
+        return (ordered_map if self.slab > 16 else map)(finished, range(len(slab)))
+
+    def _blended(
+        self, frame: Frame, probe: Probe, deep: list[tuple[Estimate, Estimate]], solver: Solver
+    ) -> np.ndarray:
+        noisy, drawn = frame.stabilised(frame.pixels), probe(WHOLE)
+        probed = frame.denoised(noisy + PROBE * drawn, math.hypot(1, PROBE), solver)
+        flat = Estimate.of(frame.denoised(noisy, 1.0, solver), probed, drawn)
+        for channel, (large, small) in zip(self.channels, deep, strict=True):
+            own, unit = np.s_[..., channel.index], channel.unit
+            if (variance := _variance(frame, channel.index) / unit**2).all():
+                seen, alone = ((a[own] - channel.centre) / unit for a in (noisy, flat.values))
+                best = blended(seen, large, small, variance)
+                best = blended(seen, Estimate(alone, flat.following[own] / unit**2), best, variance)
+                flat.values[own] = best.values * unit + channel.centre
+        return frame.in_own_units(flat.values)
+
+
+def _with_probe(
+    stack: Stack, index: int, solver: Solver, noise: Noise | None
+) -> tuple[Frame, Probe]:
+    frame = Frame.of(stack, index, solver, noise)
+    return frame, frame.probe(index)
+
+
+def _filtered(
+    channel: _Channel, kept: dict[int, tuple[Frame, Probe]], slab: range, stack: Stack
+) -> list[list[Estimate]]:
+    """For each of a channel's priors, its estimate of each slice of the slab."""
+    sides = stack.count, *stack.shape[:2]
+    values = np.empty((len(channel.priors), len(slab), *sides[1:]), np.float32)
+    following = np.empty((*values.shape[:2], *(-(-side // CELL) for side in sides[1:])), "f")
+
+    def tile(job: tuple[int, ...]) -> None:
+        number, top, left = job
+        prior = channel.priors[number]
+        own = slab, range(sides[1])[top:][:_TILE], range(sides[2])[left:][:_TILE]
+        read = [
+            range(max(0, part.start - box + 1), min(side, part.stop + box - 1))
+            for part, side, box in zip(own, sides, prior.shape, strict=True)
+        ]
+        window = slice(read[1].start, read[1].stop), slice(read[2].start, read[2].stop)
+        frames, probes = zip(*(kept[index] for index in read[0]), strict=True)
+        block = channel.read(frames, probes, window)
+        inner = tuple(
+            slice(own[i].start - at.start, own[i].stop - at.start) for i, at in enumerate(read)
+        )
+        parts = *prior.filtered(block, read, sides), block.probe
+        found = Estimate.of(*(np.moveaxis(part[inner], 0, 2) for part in parts))
+        for whole, part, cell in (values, found.values, 1), (following, found.following, CELL):
+            into = whole[number, :, top // cell :, left // cell :]
+            into[:, : part.shape[0], : part.shape[1]] = np.moveaxis(part, 2, 0)
+
+    starts = (range(0, side, _TILE) for side in sides[1:])
+    list(ordered_map(tile, product(range(len(values)), *starts)))
+    return [list(map(Estimate, *pair)) for pair in zip(values, following, strict=True)]
 
 
 def _variance(frame: Frame, channel: int) -> np.ndarray:
@@ -235,29 +225,3 @@ def _variance(frame: Frame, channel: int) -> np.ndarray:
     noise = frame.steady_plane(channel)
     variance = frame.level**2 * noise._white_variance(frame.pixels[..., channel])
     return np.maximum(pooled(variance), 1e-6 * variance.mean()) if variance.ndim else variance
-
-
-def _grid(
-    kept: tuple[range, ...], sides: tuple[int, ...], shape: tuple[int, ...]
-) -> tuple[list[range], list[np.ndarray]]:
-    """The block that holds all patches that touch `kept`, and their corners in it, by slice.
-
-    The grid is the whole volume's, so blocks meet without seams. Each layer of it is shifted.
-    """
-    read = [
-        range(max(0, own.start - box + 1), min(side, own.stop + box - 1))
-        for own, side, box in zip(kept, sides, shape, strict=True)
-    ]
-
-    def starts(axis: int, shift: int) -> np.ndarray:
-        last = sides[axis] - shape[axis]
-        every = np.arange(read[axis].start, read[axis].stop - shape[axis] + 1)
-        return every[((every + shift) % _STRIDE == 0) | (every == 0) | (every == last)]
-
-    layers = []
-    for front in starts(0, 0):
-        turn = front // _STRIDE
-        axes = [front], starts(1, turn), starts(2, turn + turn // _STRIDE)
-        corners = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 3)
-        layers.append(corners - [own.start for own in read])
-    return read, layers
