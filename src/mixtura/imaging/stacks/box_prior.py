@@ -1,6 +1,7 @@
 """`BoxPrior`: denoising a block of a volume with patches of one shape."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,6 +14,9 @@ from mixtura.imaging.stacks.boxes import BoxMixture, cluster
 
 # Correlated noise has next to none of some frequencies, which whitening must not blow up.
 _LEAST_POWER = 0.01
+_COMPONENTS = 32, 256
+# The weight of a guess. A voxel under all of its patches has some thirty times as much.
+_GUESS = 0.06
 
 
 class Design(NamedTuple):
@@ -23,7 +27,8 @@ class Design(NamedTuple):
     spacing: int
     #: Of the Kaiser window that weighs a patch's voxels.
     taper: float
-    components: int
+    #: There is a component for so many of the patches that are learned from.
+    members: int
     #: How many principal directions the gate sees.
     gate_size: int
 
@@ -60,15 +65,33 @@ class BoxPrior:
 
     def learn(self, samples: np.ndarray) -> "BoxPrior":
         """A mixture follows the noise that it is learned from, so the probe must move it too."""
-        groups = cluster(samples[0], self.design.components, self.design.gate_size)
+        count = int(np.clip(samples.shape[1] // self.design.members, *_COMPONENTS))
+        groups = cluster(samples[0], count, self.design.gate_size)
         mixtures = (BoxMixture.fit(rows, groups, self.design.gate_size) for rows in samples)
         return replace(self, mixtures=tuple(mixtures))
 
-    def filtered(self, block: Block, read: list[range], sides: tuple[int, ...]) -> list[np.ndarray]:
-        """The block that was `read` from a volume, denoised without the probe and with it."""
-        layers = self._layers(read, sides)
-        pairs = zip(self.mixtures, _with_and_without(block), strict=True)
-        return [self._average(mixture, *pair, layers) for mixture, pair in pairs]
+    def filtered(
+        self,
+        block: Block,
+        read: list[range],
+        sides: tuple[int, ...],
+        wanted: np.ndarray | None = None,
+        guesses: Sequence[np.ndarray | float] = (0.0, 0.0),
+    ) -> list[np.ndarray]:
+        """The block that was `read` from a volume, denoised without the probe and with it.
+
+        If patches are `wanted` only at some corners, the results fade to `guesses` elsewhere.
+        """
+        layers, results = self._layers(read, sides), []
+        if wanted is not None:
+            layers = [some for own in layers if len(some := own[wanted[tuple(own.T)]])]
+        doubt = np.finfo(np.float32).tiny if wanted is None else _GUESS / block.variances
+        for mixture, pair, guess in zip(
+            self.mixtures, _with_and_without(block), guesses, strict=True
+        ):
+            total, weight = self._sums(mixture, *pair, layers)
+            results.append((total + doubt * guess) / (weight + doubt))
+        return results
 
     def _layers(self, read: list[range], sides: tuple[int, ...]) -> list[np.ndarray]:
         """The patches' corners in a block, slice by slice, on the whole volume's lattice.
@@ -109,13 +132,13 @@ class BoxPrior:
             boxes = boxes.reshape(-1, len(self.whitener)) @ self.whitener
         return boxes.reshape(len(corners), -1), sigmas
 
-    def _average(
+    def _sums(
         self,
         mixture: BoxMixture,
         values: np.ndarray,
         variances: np.ndarray,
         layers: list[np.ndarray],
-    ) -> np.ndarray:
+    ) -> tuple[np.ndarray, np.ndarray]:
         tapers = [np.kaiser(side, self.design.taper).astype(np.float32) for side in self.shape]
         window = functools.reduce(np.multiply.outer, tapers)
         total, weight = np.zeros_like(values), np.zeros_like(values)
@@ -130,7 +153,7 @@ class BoxPrior:
             lines, weight = np.moveaxis(weight, axis, 0), np.zeros_like(values)
             for shift, height in enumerate(taper):
                 np.moveaxis(weight, axis, 0)[shift:] += height * lines[: len(lines) - shift]
-        return total / np.maximum(weight, np.finfo(np.float32).tiny)
+        return total, weight
 
 
 def _with_and_without(block: Block) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -18,7 +18,7 @@ from mixtura.core.mixture import Mixture
 from mixtura.core.posterior import complete_rows
 from mixtura.core.scorer import Scorer
 
-_EM_STEPS = 2
+_FIRST_ROWS = 20_000
 # Each round of splits multiplies the components by up to this.
 _GROWTH = 1.8
 # A split looks at this many of a component's axes.
@@ -81,22 +81,24 @@ class BoxMixture:
 
 def cluster(rows: np.ndarray, n_components: int, gate_size: int) -> list[np.ndarray]:
     """Group noisy patches by hard EM, splitting components as it goes."""
-    leading, labels = rows @ _leading_axes(rows, gate_size), np.zeros(len(rows), np.intp)
-    found, fewest = [Component.fit(leading)], max(1, rows.shape[1] // 2)
+    order = np.random.default_rng(0).permutation(len(rows))
+    leading, fewest = (rows @ _leading_axes(rows, gate_size))[order], max(1, rows.shape[1] // 2)
+    found = [Component.fit(leading[:_FIRST_ROWS])]
     for _ in range(math.ceil(math.log(n_components, _GROWTH))):
-        # A split can gain most where many patches hold much signal.
-        stakes = [c.count * np.log1p(c.variances).sum() * (c.count > 8 * fewest) for c in found]
         room = min(n_components - len(found), math.ceil((_GROWTH - 1) * len(found)))
-        chosen = [index for index in np.argsort(stakes)[::-1][:room] if stakes[index]]
-        if not chosen:
-            break
-        for index in chosen:
+        # A few components need only a few of the rows.
+        some = leading[: max(_FIRST_ROWS, len(rows) * (len(found) + room) // n_components)]
+        labels = _gate(found)(some)
+        counts = np.bincount(labels, minlength=len(found))
+        # A split can gain most where many patches hold much signal.
+        signals = [np.log1p(own.variances).sum() for own in found]
+        stakes = counts * (counts > 4 * fewest) * signals
+        for index in np.argsort(stakes)[::-1][: min(room, np.count_nonzero(stakes))]:
             members = np.flatnonzero(labels == index)
-            labels[members[_one_half(leading[members], found[index])]] = len(found) + index
-        for _ in range(_EM_STEPS):
-            found = [Component.fit(leading[group]) for group in _groups(labels, fewest)]
-            labels = _gate(found)(leading)
-    return _groups(labels, fewest)
+            labels[members[_one_half(some[members], found[index])]] = len(found) + index
+        found = [Component.fit(some[group]) for group in _groups(labels, fewest)]
+        found = [Component.fit(some[group]) for group in _groups(_gate(found)(some), fewest)]
+    return [order[group] for group in _groups(_gate(found)(leading), fewest)]
 
 
 def _gate(found: list[Component]) -> Callable[[np.ndarray], np.ndarray]:
@@ -114,7 +116,8 @@ def _likeliest(scorer: Scorer, rows: np.ndarray) -> np.ndarray:
 
 
 def _leading_axes(rows: np.ndarray, count: int) -> np.ndarray:
-    centred = rows - rows.mean(axis=0)
+    some = rows[:: len(rows) // _FIRST_ROWS + 1]
+    centred = some - some.mean(axis=0)
     return np.linalg.eigh(centred.T @ centred)[1][:, : -count - 1 : -1].copy()
 
 

@@ -23,13 +23,20 @@ from mixtura.imaging.stacks.box_prior import Block, BoxPrior, Design
 from mixtura.imaging.stacks.frames import WHOLE, Frame, Stack
 from mixtura.imaging.tiling import Window
 
-_DESIGNS = Design(6, 8, 3.5, 40, 36), Design(3, 2, 2.0, 64, 20)
-_SIDE, _PATCHES = _DESIGNS[0].side, 60_000
+_DESIGNS = Design(6, 8, 3.5, 1300, 36), Design(3, 2, 2.0, 1200, 27)
+_SIDE = _DESIGNS[0].side
+# One patch is learned from for so many voxels, within these limits.
+_VOXELS_A_PATCH, _PATCHES = 80, (45_000, 100_000)
+# Where the two priors differ by more than this part of the noise's variance, the large patches
+# have missed something. That is judged under a window of this width and this reach.
+_AGREEMENT, _WIDTH, _RADIUS = 0.035, 2.0, 2
+# An edge is where the values in a small patch span this many sigmas.
+_EDGE = 0.7
 # A flat patch is learned from this often, beside one that varies twice as much as the noise.
 _FLAT = 0.2
 _TILE = 32 * CELL
 # The values that are learned from, and those that are restored at a time.
-_SAMPLED_VALUES, _SLAB_VALUES = 1 << 25, 1 << 24
+_SAMPLED_VALUES, _SLAB_VALUES = 1 << 25, 1 << 25
 _NOISE_FRAMES = 16
 # Patches are squared in float32.
 _WILDEST = 1e6
@@ -64,6 +71,8 @@ class _Channel:
     index: int
     centre: float
     unit: float
+    #: The variance of white noise that is as strong as this where pictures are, over this one's.
+    grain: float
     priors: list[BoxPrior]
 
     @classmethod
@@ -71,7 +80,8 @@ class _Channel:
         noise = frame.steady_plane(index)
         values = frame.planes[index]._unclipped()._stabilise(frame.pixels[::4, ::4, index])
         priors = [BoxPrior.of(design, sides, noise) for design in _DESIGNS]
-        return cls(index, float(np.median(values)), float(np.mean(noise.sigma)), priors)
+        grain = np.mean(noise._white_variance(frame.pixels[..., index])) / np.mean(noise.sigma**2)
+        return cls(index, float(np.median(values)), float(np.mean(noise.sigma)), grain, priors)
 
     def read(self, frames: Sequence[Frame], probes: Sequence[Probe], window: Window) -> Block:
         own = self.index
@@ -83,6 +93,27 @@ class _Channel:
             np.array([draw(window)[..., own] / self.unit for draw in probes], np.float32),
             np.maximum((np.array(sigmas) / self.unit) ** 2, 1e-6).astype(np.float32),
         )
+
+    def filtered(self, block: Block, read: list[range], sides: tuple[int, ...]) -> list[np.ndarray]:
+        """The large patches' result, mended by the small ones: without the probe, and with it."""
+        large, small = self.priors
+        rough, results = large.filtered(block, read, sides), []
+        # Small patches are for edges, so they are left out where the result hardly varies.
+        spans = _spans(rough[0], small.shape) ** 2
+        edges = spans > np.float32(_EDGE**2 * self.grain) * block.variances
+        # Nor are they needed in the margin that only the large ones reach from.
+        for axis, own in enumerate(read):
+            lines, unused = np.moveaxis(edges, axis, 0), large.design.side - 1
+            lines[: unused * (own.start > 0)] = False
+            lines[len(own) - (unused + small.design.side - 1) * (own.stop < sides[axis]) :] = False
+        for coarse, fine in zip(
+            rough, small.filtered(block, read, sides, edges, rough), strict=True
+        ):
+            step = fine - coarse
+            seen = scipy.ndimage.gaussian_filter(step**2, _WIDTH, radius=_RADIUS)
+            expected = np.float32(_AGREEMENT * self.grain) * block.variances
+            results.append(coarse + step * (1 - expected / np.maximum(seen, expected)))
+        return results
 
     def samples(self, block: Block, count: int, rng: np.random.Generator) -> list[np.ndarray]:
         """Each prior's patches from a run of frames, with more of those that hold more."""
@@ -97,8 +128,12 @@ class _Channel:
         keys = rng.exponential(size=places) / (_FLAT + np.sqrt(np.maximum(excess, 0)))
         chosen = np.sort(keys.argpartition(min(count, keys.size) - 1, axis=None)[:count])
         corners = np.column_stack([0 * chosen, *np.divmod(chosen, places[1])])
-        middles = (np.subtract(shape, prior.shape) // 2 for prior in self.priors)
-        return [p.sample(block, corners + at) for p, at in zip(self.priors, middles, strict=True)]
+        large, small = self.priors
+        # Small patches are cheap, so each large one gives three.
+        room = np.subtract(large.shape, small.shape)
+        within = np.array([(1, 0, 0), (1, 2, 1), (1, 0, 2)]) * room // 2
+        more = (corners[:, None] + np.unique(within, axis=0)).reshape(-1, 3)
+        return [large.sample(block, corners), small.sample(block, more)]
 
 
 @dataclass(frozen=True)
@@ -110,17 +145,22 @@ class Volume:
     #: Those that have any noise.
     channels: list[_Channel]
     slab: int
-    reach = _SIDE - 1
+    reach = sum(design.side - 1 for design in _DESIGNS) + _RADIUS
 
     @staticmethod
     def slab_of(stack: Stack) -> int:
-        return int(np.clip(_SLAB_VALUES // math.prod(stack.shape), 4, 64))
+        return int(np.clip(_SLAB_VALUES // math.prod(stack.shape), 4, 96))
 
     @classmethod
     def learn(cls, stack: Stack, solver: Solver) -> "Volume":
         """Fit each channel's priors, reading only the `sampled_runs`."""
         noise, runs, rng = _shared_noise(stack), sampled_runs(stack), own_generator(3)
         read = functools.lru_cache(_SIDE)(lambda index: _with_probe(stack, index, solver, noise))
+        sides = stack.count, *stack.shape[:2]
+        patches = int(np.clip(math.prod(sides) // _VOXELS_A_PATCH, *_PATCHES))
+        patches = min(
+            patches, 3 * _PATCHES[1] // 2 // math.prod(stack.shape[2:])
+        )  # All are held at once.
         found: dict[int, _Channel] = {}
         samples: dict[int, list[list[np.ndarray]]] = {}
         for done, run in enumerate(runs):
@@ -129,9 +169,9 @@ class Volume:
             for own in range(len(frames[0].planes)):
                 if noisy := [frame for frame in frames if frame.sigmas()[..., own].any()]:
                     if own not in found:
-                        found[own] = _Channel.of(noisy[0], own, (stack.count, *stack.shape[:2]))
+                        found[own] = _Channel.of(noisy[0], own, sides)
                     block = found[own].read(frames, probes, WHOLE)
-                    some = found[own].samples(block, _PATCHES // len(runs), rng)
+                    some = found[own].samples(block, patches // len(runs), rng)
                     samples.setdefault(own, []).append(some)
 
         def learned(channel: _Channel) -> _Channel:
@@ -158,26 +198,35 @@ class Volume:
         deep = [_filtered(channel, kept, slab, stack) for channel in self.channels]
 
         def finished(at: int) -> np.ndarray:
-            estimates = [(large[at], small[at]) for large, small in deep]
-            return self._blended(*kept[slab[at]], estimates, solver)
+            return self._blended(*kept[slab[at]], [own[at] for own in deep], solver)
 
         # Small slices share out the cores better whole. Large ones would take too much memory.
-        return (ordered_map if self.slab > 16 else map)(finished, range(len(slab)))
+        return (ordered_map if self.slab > 32 else map)(finished, range(len(slab)))
 
     def _blended(
-        self, frame: Frame, probe: Probe, deep: list[tuple[Estimate, Estimate]], solver: Solver
+        self, frame: Frame, probe: Probe, deep: list[Estimate], solver: Solver
     ) -> np.ndarray:
         noisy, drawn = frame.stabilised(frame.pixels), probe(WHOLE)
         probed = frame.denoised(noisy + PROBE * drawn, math.hypot(1, PROBE), solver)
         flat = Estimate.of(frame.denoised(noisy, 1.0, solver), probed, drawn)
-        for channel, (large, small) in zip(self.channels, deep, strict=True):
+        for channel, best in zip(self.channels, deep, strict=True):
             own, unit = np.s_[..., channel.index], channel.unit
             if (variance := _variance(frame, channel.index) / unit**2).all():
                 seen, alone = ((a[own] - channel.centre) / unit for a in (noisy, flat.values))
-                best = blended(seen, large, small, variance)
                 best = blended(seen, Estimate(alone, flat.following[own] / unit**2), best, variance)
                 flat.values[own] = best.values * unit + channel.centre
         return frame.in_own_units(flat.values)
+
+
+def _spans(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The range of the values in the patch at each corner."""
+    most, least = values.copy(), values.copy()
+    for axis, side in enumerate(shape):
+        for lines, pick in (most, np.maximum), (least, np.minimum):
+            lines = np.moveaxis(lines, axis, 0)
+            for _ in range(side - 1):
+                lines[:-1] = pick(lines[:-1], lines[1:])
+    return most - least
 
 
 def _with_probe(
@@ -189,19 +238,17 @@ def _with_probe(
 
 def _filtered(
     channel: _Channel, kept: dict[int, tuple[Frame, Probe]], slab: range, stack: Stack
-) -> list[list[Estimate]]:
-    """For each of a channel's priors, its estimate of each slice of the slab."""
-    sides = stack.count, *stack.shape[:2]
-    values = np.empty((len(channel.priors), len(slab), *sides[1:]), np.float32)
-    following = np.empty((*values.shape[:2], *(-(-side // CELL) for side in sides[1:])), "f")
+) -> list[Estimate]:
+    """A channel's estimate of each slice of the slab."""
+    sides, reach = (stack.count, *stack.shape[:2]), Volume.reach
+    values = np.empty((len(slab), *sides[1:]), np.float32)
+    following = np.empty((len(slab), *(-(-side // CELL) for side in sides[1:])), np.float32)
 
-    def tile(job: tuple[int, ...]) -> None:
-        number, top, left = job
-        prior = channel.priors[number]
+    def tile(corner: tuple[int, ...]) -> None:
+        top, left = corner
         own = slab, range(sides[1])[top:][:_TILE], range(sides[2])[left:][:_TILE]
         read = [
-            range(max(0, part.start - box + 1), min(side, part.stop + box - 1))
-            for part, side, box in zip(own, sides, prior.shape, strict=True)
+            range(sides[i])[max(0, at.start - reach) : at.stop + reach] for i, at in enumerate(own)
         ]
         window = slice(read[1].start, read[1].stop), slice(read[2].start, read[2].stop)
         frames, probes = zip(*(kept[index] for index in read[0]), strict=True)
@@ -209,15 +256,14 @@ def _filtered(
         inner = tuple(
             slice(own[i].start - at.start, own[i].stop - at.start) for i, at in enumerate(read)
         )
-        parts = *prior.filtered(block, read, sides), block.probe
+        parts = *channel.filtered(block, read, sides), block.probe
         found = Estimate.of(*(np.moveaxis(part[inner], 0, 2) for part in parts))
         for whole, part, cell in (values, found.values, 1), (following, found.following, CELL):
-            into = whole[number, :, top // cell :, left // cell :]
+            into = whole[:, top // cell :, left // cell :]
             into[:, : part.shape[0], : part.shape[1]] = np.moveaxis(part, 2, 0)
 
-    starts = (range(0, side, _TILE) for side in sides[1:])
-    list(ordered_map(tile, product(range(len(values)), *starts)))
-    return [list(map(Estimate, *pair)) for pair in zip(values, following, strict=True)]
+    list(ordered_map(tile, product(*(range(0, side, _TILE) for side in sides[1:]))))
+    return list(map(Estimate, values, following))
 
 
 def _variance(frame: Frame, channel: int) -> np.ndarray:
