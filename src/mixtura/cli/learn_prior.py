@@ -32,8 +32,9 @@ def learn_prior(
     device: str | None = None,
     checkpoint: Path | None = None,
     seed: Seed | None = None,
+    noisy: bool = False,
 ) -> None:
-    """Learn a prior for restoration from clean images.
+    """Learn a prior for restoration from clean images, or with --noisy from noisy ones.
 
     Parameters
     ----------
@@ -67,8 +68,11 @@ def learn_prior(
         A file that is rewritten every minute. The same command carries on from it.
     seed
         The random seed (0).
+    noisy
+        The images are noisy. Their noise is estimated, and no gate is trained.
     """
     flags = {name: value for name, value in locals().items() if value is not None}
+    flags = {name: value for name, value in flags.items() if value is not False}
     del flags["images"]
     from mixtura.io.images.reader import find_images
     from mixtura.training.learn import _MAX_COMPONENTS, learn_prior
@@ -80,7 +84,9 @@ def learn_prior(
         raise UsageError(f"a prior has at most {_MAX_COMPONENTS} components: lower --components")
     if scales is not None and not all(0 < scale <= 1 for scale in scales):
         raise UsageError("--scales must be above 0 and at most 1")
-    if start is not None and (components or layers):
+    if noisy and (layers or scales or gate_steps or tune_steps or checkpoint):
+        raise UsageError("--noisy takes no --layers, --scales, --checkpoint or training steps")
+    if start is not None and (components or layers) and not noisy:
         raise UsageError("--start fixes --components and --layers: leave them out")
     if checkpoint is not None and checkpoint.resolve() == output.resolve():
         raise UsageError("the checkpoint and the output must be different files")
@@ -88,6 +94,8 @@ def learn_prior(
         check_output(output, find_images(images))
     renamed = {"components": "n_components", "patches": "n_patches", "seed": "random_state"}
     options = {renamed.get(name, name): value for name, value in flags.items() if name != "output"}
+    if options.pop("noisy", False):
+        options["noise"] = "auto"
     if widths is not None:
         options["layers"] = widths
     with compile_notice(), progress_bar() as progress:
@@ -99,14 +107,14 @@ def learn_prior(
             raise UsageError("with --start, give --tune-steps: all else is learned") from error
     prior._history[-1]["command"] = _command(images, flags)
     prior.save(output)
-    note(
-        f"wrote {output}: {len(prior.mixture.weights)} components, gates: {', '.join(prior.gates)}"
-    )
+    own = f" and {prior._own.n_components} from the images" if prior._own else ""
+    count, gates = len(prior._components.weights), ", ".join(prior.gates)
+    note(f"wrote {output}: {count} components{own}, gates: {gates}")
 
 
 def _command(images: tuple[str, ...], flags: dict[str, object]) -> str:
     words = ["mixtura", "learn-prior", *images]
     for name, value in flags.items():
-        values = value if isinstance(value, list) else [value]
+        values = value if isinstance(value, list) else [] if value is True else [value]
         words += [f"--{name.replace('_', '-')}", *map(str, values)]
     return shlex.join(words)

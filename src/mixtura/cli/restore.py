@@ -36,6 +36,7 @@ def restore(
     overwrite: bool = False,
     save_psf: Path | None = None,
     stack: Literal["frames", "volume", "video"] | None = None,
+    adapt: bool = False,
 ) -> int:
     """Restore images: mixtura restore IN... OUT.
 
@@ -77,6 +78,8 @@ def restore(
     stack
         What a file's pages are. By default, an ImageJ or OME file's axes say: slices are a volume,
         or else times are a video. Any other pages are frames, which are restored one by one.
+    adapt
+        When denoising, also learn from each picture itself. It helps where patterns repeat.
     """
     from mixtura.imaging.noise.kinds import GaussianNoise
     from mixtura.imaging.operators.blur import Blur
@@ -92,6 +95,8 @@ def restore(
         raise UsageError("give the image to restore and where to write it: mixtura restore IN OUT")
     if dejpeg and any(option is not None for option in (sigma, blur, mask, scale, bayer)):
         raise UsageError("--dejpeg cannot be combined with another kind of damage")
+    if adapt and (dejpeg or blur or scale or bayer or stack == "video"):
+        raise UsageError("--adapt is for noise alone, on single pictures")
     if finds_blur := blur == "auto":
         if scale or bayer:
             raise UsageError("--blur auto cannot be combined with --scale or --bayer")
@@ -150,6 +155,7 @@ def restore(
         finds_blur=finds_blur,
         psf_file=save_psf,
         stack=stack,
+        adapt=adapt,
         deep_psf=deep_psf,
     )
     return _run(recipe, targets, errors, output, sheet)

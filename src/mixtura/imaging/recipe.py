@@ -21,7 +21,7 @@ from mixtura.imaging.operators.sampling import Bayer, Downsample, Mask
 from mixtura.imaging.priors.passes import Prior
 from mixtura.imaging.priors.step import open_prior
 from mixtura.imaging.solver.driver import Solver
-from mixtura.imaging.solver.restore import frame_noise, missing_values, restore
+from mixtura.imaging.solver.restore import frame_noise, missing_values, restore_array
 from mixtura.imaging.stacks.files import Stacking, stacking
 from mixtura.imaging.tasks import dejpeg
 from mixtura.io.images import gaps
@@ -81,6 +81,7 @@ class Recipe:
     #: Estimate each page's `blur`, and where to write it if there is one page.
     finds_blur: bool = False
     psf_file: Path | None = None
+    adapt: bool = False
     #: What a file's pages are. None goes by its axes.
     stack: str | None = None
     #: A volume's PSF (d, h, w), in place of `blur`.
@@ -219,9 +220,8 @@ class Recipe:
         operator = self.mask @ self._operator() if self.mask else self._operator()
         prior, observed = self._prior_for(page), gaps.observed(page)
         observed = gaps.mirrored(observed) if isinstance(operator, Identity) else observed
-        pixels = restore(
-            observed, operator, noise, preset=self.preset, prior=prior, progress=progress
-        )
+        options = self.preset, prior, -1, None, progress, self.adapt
+        pixels = restore_array(observed, None, operator, noise, *options)
         return self._with_pixels(page, self.blur.crop(pixels) if self.blur else pixels)
 
     def _with_pixels(self, page: Page, pixels: np.ndarray) -> Page:

@@ -29,6 +29,7 @@ def denoise(
     dtype: DTypeLike | None = None,
     progress: Progress | None = None,
     stack: str = "frames",
+    adapt: bool = False,
 ) -> np.ndarray:
     """Remove noise.
 
@@ -44,6 +45,9 @@ def denoise(
         As for `restore`.
     stack : {"frames", "volume", "video"}
         What the first axis of a stack is: unrelated pictures, slices of one volume, or time.
+    adapt : bool
+        Also learn a mixture from each noisy picture itself, and use it wherever it does better.
+        That helps with repeated patterns, and with pictures that are unlike photographs.
 
     Returns
     -------
@@ -57,13 +61,12 @@ def denoise(
     >>> bool(mx.denoise(noisy).std() < 4)
     True
     """
+    options = preset, prior, channel_axis, dtype, progress
     if stack != "frames" or is_lazy(image):
         from mixtura.imaging.stacks.running import restore_stack
 
-        return restore_stack(
-            image, None, sigma, stack, preset, prior, channel_axis, dtype, progress
-        )
-    return restore_array(image, None, None, sigma, preset, prior, channel_axis, dtype, progress)
+        return restore_stack(image, None, sigma, stack, *options, adapt)
+    return restore_array(image, None, None, sigma, *options, adapt)
 
 
 def deblur(

@@ -54,4 +54,5 @@ def train_gates(
                 start = middle
             tuning = replace(effort, steps=tune_steps, rate=rate, decay=_DECAY)
             tunings[preset] = tune(teacher, design, start, tuning, f"tuning {preset}")
-    return PatchPrior._assemble(prior._components, networks, tunings, prior._history)
+    trained = PatchPrior._assemble(prior._components, networks, tunings, prior._history)
+    return trained._with_own(prior._own) if prior._own else trained

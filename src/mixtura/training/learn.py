@@ -5,6 +5,7 @@ import math
 import os
 import warnings
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from mixtura._checks import check_count, generator
 from mixtura._extras import installed, require
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
+from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.priors.filters import Components
 from mixtura.imaging.priors.patch_prior import PatchPrior
 from mixtura.imaging.priors.presets import PRESETS, check_preset
@@ -28,6 +30,7 @@ _MAX_COMPONENTS = 4096
 def learn_prior(
     images: Images,
     *,
+    noise: Noise | float | Literal["auto"] | None = None,
     channels: int | None = None,
     n_components: int | None = None,
     layers: Sequence[int] | None = None,
@@ -43,7 +46,7 @@ def learn_prior(
     random_state: int | None = 0,
     progress: Progress | None = None,
 ) -> PatchPrior:
-    """Learn a prior from clean images.
+    """Learn a prior from clean images, or from noisy ones.
 
     EM fits a mixture to their patches; two gates are then taught its posterior; and, if asked, each
     preset's context gates are tuned for restoration error. The gates need PyTorch. Without it the
@@ -54,6 +57,10 @@ def learn_prior(
     images : path, array, or an iterable of them
         Files, folders, globs, or arrays (H, W) or (H, W, 3) in any units. Each is read once, and
         at most 512 MiB of them is kept.
+    noise : "auto", float or Noise, optional
+        The noise on the images, or "auto" to estimate each one's. The result is then the bundled
+        prior, or `start`, with a mixture of the images' own that denoising blends in. That takes
+        seconds and no PyTorch, and none of `layers`, `scales`, `tune_steps` and `checkpoint`.
     channels : {1, 3}, optional
         Grey or colour. By default, that of the first image.
     n_components : int, optional
@@ -100,6 +107,15 @@ def learn_prior(
     prior = open_prior(start)
     if not isinstance(prior, PatchPrior | None):
         raise ValueError(f"{start} holds a {type(prior).__name__}, not a patch prior")
+    if noise is not None:
+        if layers or tune_steps or checkpoint or tuple(scales) != (1,):
+            raise ValueError("with noise, leave out layers, scales, tune_steps and checkpoint")
+        from mixtura.training.noisy import learn_from_noisy
+
+        options = prior, channels, n_components, n_patches, generator(random_state), progress
+        prior, count = learn_from_noisy(images, noise, *options)
+        said = f"noise={noise!r}, random_state={random_state}"
+        return prior._recording(data=f"{count} noisy images{_origin(images)}", settings=said)
     if prior is not None:
         if n_components or layers or channels not in (None, prior.channels):
             raise ValueError("start fixes the channels, components and layers: leave them out")

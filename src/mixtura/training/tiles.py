@@ -44,7 +44,7 @@ class TileBank:
         progress: Progress = silent,
     ) -> "TileBank":
         """Read each image once, at each of the `scales`. `channels` defaults to the first's."""
-        arrays = _arrays(images)
+        arrays = named_arrays(images)
         first = list(islice(arrays, 1))
         if channels is None:
             channels = 3 if first and first[0][1].shape[2:] in ((3,), (4,)) else 1
@@ -76,7 +76,8 @@ class TileBank:
         return drawn.reshape(count, -1) @ basis.T
 
 
-def _arrays(images: Images) -> Iterator[tuple[str, np.ndarray]]:
+def named_arrays(images: Images) -> Iterator[tuple[str, np.ndarray]]:
+    """Each image, with a name for errors."""
     single = isinstance(images, str | os.PathLike) or (
         isinstance(images, np.ndarray) and (images.ndim == 2 or images.shape[2:] in ((3,), (4,)))
     )

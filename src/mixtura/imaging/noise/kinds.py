@@ -292,9 +292,13 @@ class CorrelatedNoise(Noise):
     def _part(self, shape: tuple[int, ...], index: Index) -> Noise:
         if len(index) < 3:
             return self
+        return self._along(shape, np.eye(math.prod(shape[2:]))[index[2]])
+
+    def _along(self, shape: tuple[int, ...], weights: np.ndarray) -> Noise:
+        """The noise of a weighted sum of the channels."""
         kernels, mixing = self._sources(shape)
         # A channel's power is the sum of its sources', which one symmetric kernel reproduces.
-        power = abs(np.fft.fft2(kernels, axes=(0, 1))) ** 2 @ mixing[index[2]] ** 2
+        power = abs(np.fft.fft2(kernels, axes=(0, 1))) ** 2 @ (weights @ mixing) ** 2
         kernel = np.fft.fftshift(np.fft.ifft2(np.sqrt(power)).real)
         sigma = float(np.linalg.norm(kernel))
         return CorrelatedNoise(sigma, kernel) if sigma else GaussianNoise(0)

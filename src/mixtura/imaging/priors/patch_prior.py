@@ -46,6 +46,8 @@ class PatchPrior:
     """
 
     _FORMAT_VERSION = 2
+    #: What noisy images taught it: a mixture over their patches' 64 pixels.
+    _own: Mixture | None = None
 
     def __init__(self, mixture: Mixture) -> None:
         dimension = mixture.means.shape[1]
@@ -72,9 +74,16 @@ class PatchPrior:
 
     def _recording(self, **run: str) -> "PatchPrior":
         """The same prior, with a note of one more run of learning."""
-        return self._assemble(
-            self._components, self._networks, self._tunings, [*self._history, run]
-        )
+        return self._changed(_history=[*self._history, run])
+
+    def _with_own(self, mixture: Mixture) -> "PatchPrior":
+        return self._changed(_own=mixture)
+
+    def _changed(self, **attributes: object) -> "PatchPrior":
+        """A copy, which shares the weights that are already laid out."""
+        other = self.__new__(type(self))
+        vars(other).update(vars(self), **attributes)
+        return other
 
     @staticmethod
     @functools.cache
@@ -110,10 +119,7 @@ class PatchPrior:
         """The same prior, using another of its `gates`."""
         if gate not in self.gates:
             raise ValueError(f"this prior's gates are {', '.join(self.gates)}, not {gate!r}")
-        other = self.__new__(type(self))
-        vars(other).update(vars(self))
-        other._gate = gate
-        return other
+        return self._changed(_gate=gate)
 
     def __setstate__(self, state: dict[str, object]) -> None:
         # Weights that were laid out for another release's kernels, or another processor's.
@@ -122,7 +128,10 @@ class PatchPrior:
 
     def __repr__(self) -> str:
         count = len(self._components.weights)
-        return f"<PatchPrior: {count} components, {self.channels} channel(s), {self.gate} gate>"
+        own = f" and {self._own.n_components} of its own" if self._own else ""
+        return (
+            f"<PatchPrior: {count} components{own}, {self.channels} channel(s), {self.gate} gate>"
+        )
 
     @functools.cached_property
     def _bank(self) -> FilterBank:
@@ -155,6 +164,7 @@ class PatchPrior:
             "gates": ", ".join(self.gates),
             "tuned presets": ", ".join(self._tunings) or "none",
         }
+        summary |= {"components from noisy images": self._own.n_components} if self._own else {}
         for number, run in enumerate(self._history, 1):
             prefix = f"run {number} " if len(self._history) > 1 else ""
             summary |= {prefix + key: value for key, value in run.items()}
@@ -168,6 +178,9 @@ class PatchPrior:
         groups = {"components": vars(self._components), **self._networks}
         groups |= {preset: tuning.weights for preset, tuning in self._tunings.items()}
         arrays = {f"{group}/{name}": a for group in groups for name, a in groups[group].items()}
+        if own := self._own:
+            arrays |= {"own/weights": own.weights, "own/means": own.means}
+            arrays["own/covariances"] = own.full_covariances
         designs = {preset: asdict(tuning.design) for preset, tuning in self._tunings.items()}
         meta = {"gate": self.gate, "designs": designs, "history": self._history}
         return Archive("PatchPrior", self._FORMAT_VERSION, meta, arrays)
@@ -212,4 +225,10 @@ class PatchPrior:
             design = Design(**fields)
             tunings[preset] = Tuning(design, group(preset, design.shapes(count, size)))
         history = [dict(run) for run in archive.meta["history"]]
-        return cls._assemble(components, networks, tunings, history).with_gate(archive.meta["gate"])
+        prior = cls._assemble(components, networks, tunings, history)
+        if "own/weights" in arrays:
+            own = len(arrays["own/weights"]), AREA
+            shapes = {"weights": own[:1], "means": own, "covariances": (*own, AREA)}
+            weights, means, covariances = group("own", shapes).values()
+            prior = prior._with_own(Mixture(weights, means, covariances))
+        return prior.with_gate(archive.meta["gate"])

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from mixtura._files import PathLike
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
+from mixtura.core.mixture import Mixture
 from mixtura.imaging.channels import as_grey
 from mixtura.imaging.intensity import clipping_limits, sample_grid, sorted_sample
 from mixtura.imaging.layout import Layout, cast, checked_image, checked_type
@@ -97,8 +98,9 @@ def restore_array(
     channel_axis: int | None,
     dtype: DTypeLike | None,
     progress: Progress | None,
+    adapt: bool = False,
 ) -> np.ndarray:
-    """`restore`, with a `mask` that may be in the layout of `observed`."""
+    """`restore`, with a `mask` that may be in the layout of `observed`, and `denoise`'s `adapt`."""
     if operator is not None and not isinstance(operator, Operator):
         raise ValueError(f"operator must be an Operator or None, not {type(operator).__name__}")
     array, prior, tell = checked_image(observed), open_prior(prior), progress or silent
@@ -118,6 +120,7 @@ def restore_array(
         outer.append(mask_in_front)
         del factors[0]
     inner = Composition(*factors) if len(factors) > 1 else factors[0] if factors else Identity()
+    learned = getattr(prior, "_own", None)
 
     def restored(index: int) -> np.ndarray:
         def report(stage: str, done: int, total: int | None) -> None:
@@ -127,7 +130,10 @@ def restore_array(
         missing = missing_values(frame, outer + [shared[index] for shared in masks])
         own = frame_noise(frame, missing, inner, noises[index])
         solver = Solver(prior, preset, report if layout.is_stack else tell)
-        if wanted == frame.dtype:
+        is_noisy = not own._is_steady or np.any(own.sigma)
+        if (adapt or learned) and isinstance(inner, Identity) and is_noisy:
+            scene = cast(_adapted(frame, missing, own, None if adapt else learned, solver), wanted)
+        elif wanted == frame.dtype:
             scene = restore_frame(frame, missing, inner, own, solver)
         else:
             floats = frame.astype(np.result_type(frame.dtype, wanted, np.float32))
@@ -137,6 +143,17 @@ def restore_array(
 
     with serial_blas():
         return layout.join(map(restored, range(len(frames))), len(frames))
+
+
+def _adapted(
+    frame: np.ndarray, missing: np.ndarray | None, noise: Noise, own: Mixture | None, solver: Solver
+) -> np.ndarray:
+    from mixtura.imaging.adaptation import denoise_adapted
+    from mixtura.imaging.stacks.frames import Frame
+
+    return denoise_adapted(Frame.mended(frame, missing, noise, solver), own, solver).reshape(
+        frame.shape
+    )
 
 
 def frame_noises(layout: Layout, noise: NoiseLike) -> Sequence[NoiseLike]:

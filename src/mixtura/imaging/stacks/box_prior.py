@@ -10,13 +10,13 @@ import numpy as np
 from mixtura._kernels.stacks import add_boxes, cut_boxes
 from mixtura.imaging.noise.kinds import CorrelatedNoise, Noise
 from mixtura.imaging.risk import PROBE
-from mixtura.imaging.stacks.boxes import BoxMixture, cluster
+from mixtura.imaging.stacks.boxes import BoxMixture, Component, cluster
 
 # Correlated noise has next to none of some frequencies, which whitening must not blow up.
 _LEAST_POWER = 0.01
 _COMPONENTS = 32, 256
-# The weight of a guess. A voxel under all of its patches has some thirty times as much.
-_GUESS = 0.06
+# The weight of a guess. A voxel under all of its patches has about a hundred times as much.
+_GUESS = 0.025
 
 
 class Design(NamedTuple):
@@ -67,7 +67,8 @@ class BoxPrior:
         """A mixture follows the noise that it is learned from, so the probe must move it too."""
         count = int(np.clip(samples.shape[1] // self.design.members, *_COMPONENTS))
         groups = cluster(samples[0], count, self.design.gate_size)
-        mixtures = (BoxMixture.fit(rows, groups, self.design.gate_size) for rows in samples)
+        fits = ([Component.fit(rows[group]) for group in groups] for rows in samples)
+        mixtures = (BoxMixture.of(found, self.design.gate_size) for found in fits)
         return replace(self, mixtures=tuple(mixtures))
 
     def filtered(

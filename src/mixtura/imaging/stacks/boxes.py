@@ -6,7 +6,7 @@ of low rank, and the eigenvalues of a sample tell how much of that signal is rea
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -29,7 +29,7 @@ _SPLIT_AXES = 12
 class Component:
     """A Gaussian of clean patches, with `variances` along the columns of `axes` and none across."""
 
-    count: int
+    count: float
     mean: np.ndarray
     axes: np.ndarray
     variances: np.ndarray
@@ -60,11 +60,16 @@ class BoxMixture:
     weights: np.ndarray
 
     @classmethod
-    def fit(cls, rows: np.ndarray, groups: list[np.ndarray], gate_size: int) -> "BoxMixture":
-        """One component for each group of noisy float32 rows."""
-        basis = _leading_axes(rows, gate_size)
-        gate = _gate([Component.fit(rows[group] @ basis) for group in groups])
-        found = list(ordered_map(lambda group: Component.fit(rows[group]), groups))
+    def of(cls, found: list[Component], gate_size: int) -> "BoxMixture":
+        """Lay components out for the kernels."""
+        shares = np.array([own.count for own in found]) / sum(own.count for own in found)
+        means = np.array([own.mean for own in found])
+        roots = [own.axes * np.sqrt(shares[k] * own.variances) for k, own in enumerate(found)]
+        spread = np.hstack([*roots, (means - shares @ means).T * np.sqrt(shares)])
+        basis = np.linalg.eigh(spread @ spread.T)[1][:, : -gate_size - 1 : -1].astype(np.float32)
+        gate = _gate(
+            [replace(own, mean=own.mean @ basis, axes=basis.T @ own.axes) for own in found]
+        )
         gains = [own.variances / (1 + own.variances) for own in found]
         parts = [own.mean for own in found], np.vstack([own.axes.T for own in found])
         filters = (np.ascontiguousarray(part, np.float32) for part in (*parts, np.hstack(gains)))

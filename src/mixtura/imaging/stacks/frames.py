@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from mixtura._progress import silent
+from mixtura.imaging.channels import Redundancy
 from mixtura.imaging.intensity import sample_grid
 from mixtura.imaging.noise.compound import ChannelNoise, ScaledNoise
 from mixtura.imaging.noise.kinds import Noise
@@ -75,17 +76,29 @@ class Frame:
         """A frame with its own noise, or with the stack's `shared` one at its own level."""
         pixels, missing = stack.read(index)
         own = frame_noise(pixels, missing, operator or Identity(), stack.noise(index))
-        pixels, _, noise = own._mended(pixels, missing)
+        frame = cls.mended(pixels, missing, own, solver, index)
+        if shared is None:
+            return frame
+        other = replace(frame, noise=shared._without_faults())
+        return replace(other, level=math.sqrt(frame.variance_over(other)))
+
+    @classmethod
+    def mended(
+        cls,
+        pixels: np.ndarray,
+        missing: np.ndarray | None,
+        noise: Noise,
+        solver: Solver,
+        index: int = 0,
+    ) -> "Frame":
+        """A frame without its faults. Each `index` has its holes filled with other noise."""
+        pixels, _, noise = noise._mended(pixels, missing)
         if missing is not None:
             # The fillings get noise too, or they would pass for the best of the evidence.
             quiet = replace(solver, progress=silent)
             scene = restore_frame(pixels.astype(np.float64), missing, Identity(), noise, quiet)
             pixels = np.where(missing, noise.sample(scene, own_generator(1, index)), pixels)
-        frame = cls(np.atleast_3d(pixels), noise._built_in(pixels))
-        if shared is None:
-            return frame
-        other = replace(frame, noise=shared._without_faults())
-        return replace(other, level=math.sqrt(frame.variance_over(other)))
+        return cls(np.atleast_3d(pixels), noise._built_in(pixels))
 
     @functools.cached_property
     def planes(self) -> list[Noise]:
@@ -140,6 +153,9 @@ class Frame:
         corner, shape = np.s_[:_PERIOD, :_PERIOD], self.pixels.shape
         blank = np.zeros(self.pixels[corner].shape)
         draw = self.steady._part(shape, corner).sample(blank, own_generator(2, index))
+        if found := Redundancy.find(self.pixels, None):  # A copy of a channel has its noise too.
+            draw = draw[..., [found.sources.get(own, own) for own in range(shape[2])]]
+            draw[..., list(found.blanks)] = 0
         unit = (draw / np.maximum(self.sigmas(corner), np.finfo(float).tiny)).astype(np.float32)
 
         def within(window: Window) -> np.ndarray:

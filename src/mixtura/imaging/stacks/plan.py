@@ -23,6 +23,7 @@ class _Frames:
     """The `Method` that takes each frame alone."""
 
     blur: Blur | str | None
+    adapt: bool
     reach, slab = 0, 1
 
     def learn(self, stack: Stack, solver: Solver) -> "_Frames":
@@ -33,7 +34,7 @@ class _Frames:
         for index in wanted:
             frame, noise = stack.frame(index), stack.noise(index)
             if self.blur is None:
-                yield tasks.denoise(frame, noise, **options)
+                yield tasks.denoise(frame, noise, adapt=self.adapt, **options)
             else:
                 yield tasks.deblur(frame, self.blur, noise, **options)
 
@@ -49,10 +50,12 @@ class Plan:
     learns: bool
 
     @classmethod
-    def of(cls, kind: str, psf: Any, stack: Stack) -> "Plan":
+    def of(cls, kind: str, psf: Any, stack: Stack, adapt: bool = False) -> "Plan":
         """To denoise a stack of this kind, or to undo a user's `psf` if there is one."""
         if kind not in KINDS:
             raise ValueError(f"stack must be one of {', '.join(KINDS)}, not {kind!r}")
+        if adapt and kind == "video":
+            raise ValueError("adapt is for single pictures, and a video has its neighbours instead")
         is_unknown = isinstance(psf, str) and psf == "auto"
         if psf is not None and kind == "video":
             raise ValueError('a video is deblurred frame by frame: use the stack "frames"')
@@ -63,7 +66,7 @@ class Plan:
             return cls(method.learn, method.reach, method.slab, True)
         if kind == "frames" or stack.count == 1:
             is_ready = psf is None or is_unknown or isinstance(psf, Blur)
-            return cls(_Frames(psf if is_ready else mended(Blur(psf))).learn, 0, 1, False)
+            return cls(_Frames(psf if is_ready else mended(Blur(psf)), adapt).learn, 0, 1, False)
         if kind == "video":
             return cls(Video().learn, Video.reach, Video.slab, False)
         return cls(Volume.learn, Volume.reach, Volume.slab_of(stack), True)

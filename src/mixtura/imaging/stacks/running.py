@@ -72,6 +72,7 @@ def restore_stack(
     channel_axis: int | None,
     dtype: DTypeLike | None,
     progress: Progress | None,
+    adapt: bool = False,
 ) -> Any:
     """`denoise`, or with a `psf` `deblur`, for a stack of this `kind`."""
     if is_lazy(image):
@@ -92,7 +93,7 @@ def restore_stack(
     moved = image if layout.channel_axis is None else np.moveaxis(image, layout.channel_axis, -1)
     frames, noises = moved if layout.is_stack else moved[None], frame_noises(layout, noise)
     stack = Stack(len(frames), frames.shape[1:], frames.__getitem__, noises.__getitem__)
-    plan = Plan.of(kind, psf, stack)
+    plan = Plan.of(kind, psf, stack, adapt)
     if not is_lazy(image):
         with serial_blas():
             method = plan.learn(stack, solver)

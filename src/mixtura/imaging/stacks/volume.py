@@ -23,17 +23,17 @@ from mixtura.imaging.stacks.box_prior import Block, BoxPrior, Design
 from mixtura.imaging.stacks.frames import WHOLE, Frame, Stack
 from mixtura.imaging.tiling import Window
 
-_DESIGNS = Design(6, 8, 3.5, 1300, 36), Design(3, 2, 2.0, 1200, 27)
+_DESIGNS = Design(6, 8, 3.5, 900, 26), Design(3, 2, 1.7, 1200, 27)
 _SIDE = _DESIGNS[0].side
 # One patch is learned from for so many voxels, within these limits.
 _VOXELS_A_PATCH, _PATCHES = 80, (45_000, 100_000)
 # Where the two priors differ by more than this part of the noise's variance, the large patches
 # have missed something. That is judged under a window of this width and this reach.
-_AGREEMENT, _WIDTH, _RADIUS = 0.035, 2.0, 2
+_AGREEMENT, _WIDTH, _RADIUS = 0.035, 1.5, 2
 # An edge is where the values in a small patch span this many sigmas.
 _EDGE = 0.7
 # A flat patch is learned from this often, beside one that varies twice as much as the noise.
-_FLAT = 0.2
+_FLAT = 0.3
 _TILE = 32 * CELL
 # The values that are learned from, and those that are restored at a time.
 _SAMPLED_VALUES, _SLAB_VALUES = 1 << 25, 1 << 25
@@ -154,7 +154,7 @@ class Volume:
     @classmethod
     def learn(cls, stack: Stack, solver: Solver) -> "Volume":
         """Fit each channel's priors, reading only the `sampled_runs`."""
-        noise, runs, rng = _shared_noise(stack), sampled_runs(stack), own_generator(3)
+        noise, runs = _shared_noise(stack), sampled_runs(stack)
         read = functools.lru_cache(_SIDE)(lambda index: _with_probe(stack, index, solver, noise))
         sides = stack.count, *stack.shape[:2]
         patches = int(np.clip(math.prod(sides) // _VOXELS_A_PATCH, *_PATCHES))
@@ -171,7 +171,7 @@ class Volume:
                     if own not in found:
                         found[own] = _Channel.of(noisy[0], own, sides)
                     block = found[own].read(frames, probes, WHOLE)
-                    some = found[own].samples(block, patches // len(runs), rng)
+                    some = found[own].samples(block, patches // len(runs), own_generator(3, done))
                     samples.setdefault(own, []).append(some)
 
         def learned(channel: _Channel) -> _Channel:
