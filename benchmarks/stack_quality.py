@@ -19,7 +19,10 @@ STACKS = {
     "carphone": ("video", lambda: stack_data.clip("carphone_pristine", 120)),
     "bikes": ("video", lambda: stack_data.clip("bikes", 250)),
     "bigbuckbunny": ("video", lambda: stack_data.clip("bigbuckbunny", 132)),
-    "pan": ("video", lambda: stack_data.pan(min((common.data_folder() / "bsds500" / "val").glob("*.jpg")))),
+    "pan": (
+        "video",
+        lambda: stack_data.pan(min((common.data_folder() / "bsds500" / "val").glob("*.jpg"))),
+    ),
 }
 
 

@@ -22,7 +22,7 @@ from mixtura.imaging.stacks.boxes import BoxMixture, Component, cluster
 from mixtura.imaging.stacks.frames import WHOLE, Frame
 from mixtura.imaging.tiling import Tile, tiles
 
-DESIGN = Design(side=8, spacing=8, taper=3.0, members=450, gate_size=16)
+DESIGN = Design(side=8, spacing=8, taper=3.0, members=450, gate_size=16, growth=1.9)
 # A picture is learned from by one patch for so many pixels, within these limits.
 _PIXELS_A_PATCH, _PATCHES = 8, (16_000, 80_000)
 _TILE = 256
@@ -82,7 +82,10 @@ def sample_patches(prior: BoxPrior, block: Block, count: int) -> np.ndarray:
 
 def fit_mixture(rows: np.ndarray, count: int, unwhitener: np.ndarray) -> Mixture:
     """The mixture of the clean patches behind noisy `rows`, which are whitened."""
-    found = [Component.fit(rows[group]) for group in cluster(rows, count, DESIGN.gate_size)]
+    found = [
+        Component.fit(rows[group])
+        for group in cluster(rows, count, DESIGN.gate_size, DESIGN.growth)
+    ]
     counts = np.array([own.count for own in found])
     roots = (unwhitener.T @ own.axes * np.sqrt(own.variances) for own in found)
     # A `Mixture` must have some variance in every direction.

@@ -18,7 +18,7 @@ PROBE = 0.2
 _WINDOWS = 32, 8
 _STIFFNESS = 300.0
 # The probe misses a little of what a result has learned from the noise, so a small share is none.
-_DOUBT = 0.1
+_DOUBT = 0.17
 
 
 def own_generator(*keys: int) -> np.random.Generator:
@@ -43,12 +43,13 @@ def blended(noisy: np.ndarray, first: Estimate, second: Estimate, variance: np.n
     step, excess = second.values - first.values, second.following - first.following
     gain = (pooled((noisy - first.values) * step) - excess) / variance
     cost = pooled(step * step) / variance
-    stiffness = _STIFFNESS / 10 / step.size
-    shares = (gain.mean() + stiffness / 2) / (cost.mean() + stiffness)
+    # The first result stands unless the frame speaks against it: a standard error is taken off.
+    evidence = cost.mean() * step.size + 1
+    shares = gain.mean() * step.size / evidence - 1 / math.sqrt(evidence)
     for width in _WINDOWS:
-        stiffness = _STIFFNESS / (4 * math.pi * width**2)
+        stiffness = _STIFFNESS / min(4 * math.pi * width**2, step.size)
         local_gain, local_cost = (local_mean(part, width / CELL) for part in (gain, cost))
         shares = (local_gain + stiffness * shares) / (local_cost + stiffness)
-    shares = np.clip((shares - _DOUBT) / (1 - _DOUBT), 0, 1)
+    shares = np.minimum(shares, 2 * (shares - _DOUBT)).clip(0, 1)
     values = first.values + spread(shares, step.shape) * step
     return Estimate(values, first.following + shares * excess)

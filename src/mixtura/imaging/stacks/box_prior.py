@@ -14,16 +14,16 @@ from mixtura.imaging.stacks.boxes import BoxMixture, Component, cluster
 
 # Correlated noise has next to none of some frequencies, which whitening must not blow up.
 _LEAST_POWER = 0.01
-_COMPONENTS = 32, 256
+_COMPONENTS = 32, 320
 # The weight of a guess. A voxel under all of its patches has about a hundred times as much.
-_GUESS = 0.025
+_GUESS = 0.05
 
 
 class Design(NamedTuple):
     """The shape of a prior."""
 
     side: int
-    #: One place in this many holds a patch: 2 or 8.
+    #: One place in this many holds a patch: 1 or 8. In a single slice, 8 is every fourth.
     spacing: int
     #: Of the Kaiser window that weighs a patch's voxels.
     taper: float
@@ -31,6 +31,8 @@ class Design(NamedTuple):
     members: int
     #: How many principal directions the gate sees.
     gate_size: int
+    #: Of `cluster`. Less is slower and a little better.
+    growth: float
 
 
 class Block(NamedTuple):
@@ -66,7 +68,7 @@ class BoxPrior:
     def learn(self, samples: np.ndarray) -> "BoxPrior":
         """A mixture follows the noise that it is learned from, so the probe must move it too."""
         count = int(np.clip(samples.shape[1] // self.design.members, *_COMPONENTS))
-        groups = cluster(samples[0], count, self.design.gate_size)
+        groups = cluster(samples[0], count, self.design.gate_size, self.design.growth)
         fits = ([Component.fit(rows[group]) for group in groups] for rows in samples)
         mixtures = (BoxMixture.of(found, self.design.gate_size) for found in fits)
         return replace(self, mixtures=tuple(mixtures))
@@ -104,8 +106,8 @@ class BoxPrior:
         on_y, on_x = np.isin(y, (0, last[1]))[:, None], np.isin(x, (0, last[2]))
         for front in z.tolist():
             on_z, turn = front in (0, last[0]), front // 2
-            if self.design.spacing == 2:
-                chosen = ((y[:, None] + x + front) % 2 == 0) | on_y | on_x
+            if self.design.spacing == 1:
+                chosen = np.ones((len(y), len(x)), bool)
             elif on_z or front % 2 == 0:
                 rows, columns = (y[:, None] + turn) % 2 == 0, (x + turn + turn // 2) % 2 == 0
                 chosen = (rows | on_y) & (columns | on_x)

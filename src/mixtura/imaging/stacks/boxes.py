@@ -18,11 +18,10 @@ from mixtura.core.mixture import Mixture
 from mixtura.core.posterior import complete_rows
 from mixtura.core.scorer import Scorer
 
-_FIRST_ROWS = 20_000
-# Each round of splits multiplies the components by up to this.
-_GROWTH = 1.8
+# The rows that suffice for the first few components.
+_FIRST_ROWS = 8000
 # A split looks at this many of a component's axes.
-_SPLIT_AXES = 12
+_SPLIT_AXES = 24
 
 
 @dataclass(frozen=True)
@@ -84,13 +83,13 @@ class BoxMixture:
         return np.asarray(self.weights[labels])
 
 
-def cluster(rows: np.ndarray, n_components: int, gate_size: int) -> list[np.ndarray]:
-    """Group noisy patches by hard EM, splitting components as it goes."""
+def cluster(rows: np.ndarray, n_components: int, gate_size: int, growth: float) -> list[np.ndarray]:
+    """Group noisy patches by hard EM. Each round of splits gives `growth` times the components."""
     order = np.random.default_rng(0).permutation(len(rows))
     leading, fewest = (rows @ _leading_axes(rows, gate_size))[order], max(1, rows.shape[1] // 2)
     found = [Component.fit(leading[:_FIRST_ROWS])]
-    for _ in range(math.ceil(math.log(n_components, _GROWTH))):
-        room = min(n_components - len(found), math.ceil((_GROWTH - 1) * len(found)))
+    for _ in range(math.ceil(math.log(n_components, growth))):
+        room = min(n_components - len(found), math.ceil((growth - 1) * len(found)))
         # A few components need only a few of the rows.
         some = leading[: max(_FIRST_ROWS, len(rows) * (len(found) + room) // n_components)]
         labels = _gate(found)(some)

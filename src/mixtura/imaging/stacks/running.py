@@ -26,7 +26,7 @@ from mixtura.io.images import gaps
 from mixtura.io.images.page import Page
 
 # A lazy result's blocks have this many times the frames that each must read beyond itself.
-_BLOCK_OVER_REACH = 4
+_BLOCK_OVER_REACH = 2
 _MOST_CHANNELS = 4
 
 

@@ -23,15 +23,18 @@ from mixtura.imaging.stacks.box_prior import Block, BoxPrior, Design
 from mixtura.imaging.stacks.frames import WHOLE, Frame, Stack
 from mixtura.imaging.tiling import Window
 
-_DESIGNS = Design(6, 8, 3.5, 900, 26), Design(3, 2, 1.7, 1200, 27)
+_DESIGNS = (
+    Design(side=6, spacing=8, taper=3.5, members=1100, gate_size=28, growth=1.5),
+    Design(side=3, spacing=1, taper=1.7, members=1400, gate_size=27, growth=1.5),
+)
 _SIDE = _DESIGNS[0].side
 # One patch is learned from for so many voxels, within these limits.
-_VOXELS_A_PATCH, _PATCHES = 80, (45_000, 100_000)
+_VOXELS_A_PATCH, _PATCHES = 60, (45_000, 140_000)
 # Where the two priors differ by more than this part of the noise's variance, the large patches
 # have missed something. That is judged under a window of this width and this reach.
 _AGREEMENT, _WIDTH, _RADIUS = 0.035, 1.5, 2
 # An edge is where the values in a small patch span this many sigmas.
-_EDGE = 0.7
+_EDGE = 0.6
 # A flat patch is learned from this often, beside one that varies twice as much as the noise.
 _FLAT = 0.3
 _TILE = 32 * CELL
@@ -158,9 +161,7 @@ class Volume:
         read = functools.lru_cache(_SIDE)(lambda index: _with_probe(stack, index, solver, noise))
         sides = stack.count, *stack.shape[:2]
         patches = int(np.clip(math.prod(sides) // _VOXELS_A_PATCH, *_PATCHES))
-        patches = min(
-            patches, 3 * _PATCHES[1] // 2 // math.prod(stack.shape[2:])
-        )  # All are held at once.
+        patches = min(patches, _PATCHES[1] // math.prod(stack.shape[2:]))  # All are held at once.
         found: dict[int, _Channel] = {}
         samples: dict[int, list[list[np.ndarray]]] = {}
         for done, run in enumerate(runs):
