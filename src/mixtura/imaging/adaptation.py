@@ -115,7 +115,7 @@ def denoise_adapted(frame: Frame, mixture: Mixture | None, solver: Solver) -> np
         return [Estimate.of(*map(plane.of, (result, probed, probe))) for plane in planes]
 
     def under_its_own(plane: Plane) -> Estimate:
-        prior = plane.prior(shape)
+        prior, count = plane.prior(shape), 0
         if mixture is None:
             offset = float(np.median(sorted_sample(plane.of(noisy))))
             block = plane.block(noisy, probe, offset)
@@ -128,7 +128,8 @@ def denoise_adapted(frame: Frame, mixture: Mixture | None, solver: Solver) -> np
             scales = intensity.scale, intensity.scale / math.hypot(1, PROBE)
             prior = replace(prior, mixtures=tuple(_filters(mixture, s * whitener) for s in scales))
         own, probed = _filtered(prior, block)
-        return Estimate.of(own + np.float64(offset), probed + np.float64(offset), block.probe[0])
+        found = Estimate.of(own + np.float64(offset), probed + np.float64(offset), block.probe[0])
+        return found.learned_from(count / own.size)
 
     result = np.empty(shape)
     jobs: list[Callable[[], list[Estimate]]] = [

@@ -17,8 +17,10 @@ PROBE = 0.2
 # differ from the last by about 1 / sqrt(_STIFFNESS), and moves further only on strong evidence.
 _WINDOWS = 32, 8
 _STIFFNESS = 300.0
-# The probe misses a little of what a result has learned from the noise, so a small share is none.
-_DOUBT = 0.17
+# A small share is mostly the estimate's own error, so it counts as none.
+_DOUBT = 0.1
+# A probe cannot move a model's clustering. Where that saw every patch, it misses this much.
+_LEAK = 0.17
 
 
 def own_generator(*keys: int) -> np.random.Generator:
@@ -36,6 +38,10 @@ class Estimate(NamedTuple):
     def of(cls, result: np.ndarray, probed: np.ndarray, probe: np.ndarray) -> "Estimate":
         """From the results without and with `PROBE` times the probe."""
         return cls(result, pooled(probe * (probed - result)) / PROBE)
+
+    def learned_from(self, share: float) -> "Estimate":
+        """The same, by a model whose training patches were this share of all there are."""
+        return self._replace(following=self.following * (1 + _LEAK * math.sqrt(min(share, 1))))
 
 
 def blended(noisy: np.ndarray, first: Estimate, second: Estimate, variance: np.ndarray) -> Estimate:

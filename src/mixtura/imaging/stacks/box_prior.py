@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mixtura._kernels.stacks import add_boxes, cut_boxes
+from mixtura._parallel import ordered_map
 from mixtura.imaging.noise.kinds import CorrelatedNoise, Noise
 from mixtura.imaging.risk import PROBE
 from mixtura.imaging.stacks.boxes import BoxMixture, Component, cluster
@@ -69,8 +70,12 @@ class BoxPrior:
         """A mixture follows the noise that it is learned from, so the probe must move it too."""
         count = int(np.clip(samples.shape[1] // self.design.members, *_COMPONENTS))
         groups = cluster(samples[0], count, self.design.gate_size, self.design.growth)
-        fits = ([Component.fit(rows[group]) for group in groups] for rows in samples)
-        mixtures = (BoxMixture.of(found, self.design.gate_size) for found in fits)
+
+        def fitted(rows: np.ndarray) -> BoxMixture:
+            found = [Component.fit(rows[group]) for group in groups]
+            return BoxMixture.of(found, self.design.gate_size)
+
+        mixtures = ordered_map(fitted, samples)
         return replace(self, mixtures=tuple(mixtures))
 
     def filtered(
@@ -85,9 +90,7 @@ class BoxPrior:
 
         If patches are `wanted` only at some corners, the results fade to `guesses` elsewhere.
         """
-        layers, results = self._layers(read, sides), []
-        if wanted is not None:
-            layers = [some for own in layers if len(some := own[wanted[tuple(own.T)]])]
+        layers, results = self._layers(read, sides, wanted), []
         doubt = np.finfo(np.float32).tiny if wanted is None else _GUESS / block.variances
         for mixture, pair, guess in zip(
             self.mixtures, _with_and_without(block), guesses, strict=True
@@ -96,7 +99,9 @@ class BoxPrior:
             results.append((total + doubt * guess) / (weight + doubt))
         return results
 
-    def _layers(self, read: list[range], sides: tuple[int, ...]) -> list[np.ndarray]:
+    def _layers(
+        self, read: list[range], sides: tuple[int, ...], wanted: np.ndarray | None
+    ) -> list[np.ndarray]:
         """The patches' corners in a block, slice by slice, on the whole volume's lattice.
 
         So blocks meet without seams. Along the volume's faces, the lattice is filled in.
@@ -113,8 +118,10 @@ class BoxPrior:
                 chosen = (rows | on_y) & (columns | on_x)
             else:
                 continue
-            places = np.argwhere(chosen)
-            layers.append(np.column_stack([np.full(len(places), front - z[0]), places]))
+            if wanted is not None:
+                chosen &= wanted[front - z[0], : len(y), : len(x)]
+            if len(places := np.argwhere(chosen)):
+                layers.append(np.column_stack([np.full(len(places), front - z[0]), places]))
         return layers
 
     def _cut(

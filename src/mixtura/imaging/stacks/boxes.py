@@ -101,7 +101,8 @@ def cluster(rows: np.ndarray, n_components: int, gate_size: int, growth: float) 
             members = np.flatnonzero(labels == index)
             labels[members[_one_half(some[members], found[index])]] = len(found) + index
         found = [Component.fit(some[group]) for group in _groups(labels, fewest)]
-        found = [Component.fit(some[group]) for group in _groups(_gate(found)(some), fewest)]
+        if len(some) < len(rows) / 2:  # A second step, while that is cheap.
+            found = [Component.fit(some[group]) for group in _groups(_gate(found)(some), fewest)]
     return [order[group] for group in _groups(_gate(found)(leading), fewest)]
 
 

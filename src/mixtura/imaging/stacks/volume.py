@@ -6,6 +6,7 @@ slice alone. The three results are blended, each where it is the best.
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -24,12 +25,12 @@ from mixtura.imaging.stacks.frames import WHOLE, Frame, Stack
 from mixtura.imaging.tiling import Window
 
 _DESIGNS = (
-    Design(side=6, spacing=8, taper=3.5, members=1100, gate_size=28, growth=1.5),
+    Design(side=6, spacing=8, taper=3.5, members=900, gate_size=28, growth=1.5),
     Design(side=3, spacing=1, taper=1.7, members=1400, gate_size=27, growth=1.5),
 )
 _SIDE = _DESIGNS[0].side
 # One patch is learned from for so many voxels, within these limits.
-_VOXELS_A_PATCH, _PATCHES = 60, (45_000, 140_000)
+_VOXELS_A_PATCH, _PATCHES = 80, (40_000, 105_000)
 # Where the two priors differ by more than this part of the noise's variance, the large patches
 # have missed something. That is judged under a window of this width and this reach.
 _AGREEMENT, _WIDTH, _RADIUS = 0.035, 1.5, 2
@@ -132,9 +133,9 @@ class _Channel:
         chosen = np.sort(keys.argpartition(min(count, keys.size) - 1, axis=None)[:count])
         corners = np.column_stack([0 * chosen, *np.divmod(chosen, places[1])])
         large, small = self.priors
-        # Small patches are cheap, so each large one gives three.
+        # Small patches are cheap, so each large one gives four.
         room = np.subtract(large.shape, small.shape)
-        within = np.array([(1, 0, 0), (1, 2, 1), (1, 0, 2)]) * room // 2
+        within = np.array([(1, 0, 0), (1, 0, 2), (1, 2, 0), (1, 2, 2)]) * room // 2
         more = (corners[:, None] + np.unique(within, axis=0)).reshape(-1, 3)
         return [large.sample(block, corners), small.sample(block, more)]
 
@@ -147,6 +148,8 @@ class Volume:
     noise: Noise | None
     #: Those that have any noise.
     channels: list[_Channel]
+    #: The share of its patches that they were learned from.
+    seen: float
     slab: int
     reach = sum(design.side - 1 for design in _DESIGNS) + _RADIUS
 
@@ -163,7 +166,8 @@ class Volume:
         patches = int(np.clip(math.prod(sides) // _VOXELS_A_PATCH, *_PATCHES))
         patches = min(patches, _PATCHES[1] // math.prod(stack.shape[2:]))  # All are held at once.
         found: dict[int, _Channel] = {}
-        samples: dict[int, list[list[np.ndarray]]] = {}
+        samples: dict[int, list[np.ndarray]] = {}
+        taken: Counter[int] = Counter()
         for done, run in enumerate(runs):
             solver.progress("learning from the volume", done, len(runs))
             frames, probes = zip(*map(read, run), strict=True)
@@ -173,16 +177,18 @@ class Volume:
                         found[own] = _Channel.of(noisy[0], own, sides)
                     block = found[own].read(frames, probes, WHOLE)
                     some = found[own].samples(block, patches // len(runs), own_generator(3, done))
-                    samples.setdefault(own, []).append(some)
-
-        def learned(channel: _Channel) -> _Channel:
-            rows = (np.hstack(parts) for parts in zip(*samples.pop(channel.index), strict=True))
-            jobs = zip(channel.priors, rows, strict=True)
-            return replace(
-                channel, priors=list(ordered_map(lambda job: job[0].learn(job[1]), jobs))
+                    if own not in samples:
+                        samples[own] = [np.empty((2, len(runs), *a.shape[1:]), "f") for a in some]
+                    for whole, part in zip(samples[own], some, strict=True):
+                        whole[:, taken[own]] = part
+                    taken[own] += 1
+        channels = []
+        for own, channel in found.items():
+            rows = (a[:, : taken[own]].reshape(2, -1, a.shape[-1]) for a in samples.pop(own))
+            channels.append(
+                replace(channel, priors=list(map(BoxPrior.learn, channel.priors, rows)))
             )
-
-        return cls(noise, list(map(learned, found.values())), cls.slab_of(stack))
+        return cls(noise, channels, patches / math.prod(sides), cls.slab_of(stack))
 
     def run(self, stack: Stack, wanted: range, solver: Solver) -> Iterator[np.ndarray]:
         kept: dict[int, tuple[Frame, Probe]] = {}
@@ -199,7 +205,9 @@ class Volume:
         deep = [_filtered(channel, kept, slab, stack) for channel in self.channels]
 
         def finished(at: int) -> np.ndarray:
-            return self._blended(*kept[slab[at]], [own[at] for own in deep], solver)
+            return self._blended(
+                *kept[slab[at]], [own[at].learned_from(self.seen) for own in deep], solver
+            )
 
         # Small slices share out the cores better whole. Large ones would take too much memory.
         return (ordered_map if self.slab > 32 else map)(finished, range(len(slab)))
