@@ -1,14 +1,21 @@
 """Volumes and videos at sigma 25: against frame by frame, and with --bm4d against that package.
 
+With --memory N H W, the command's peak memory on a 16-bit TIFF of that shape.
 Beside the benchmark group it needs: pip install --no-deps av nibabel nilearn scikit-video
 """
 
 import argparse
+import os
+import sys
+import tempfile
+import time
 from functools import partial
+from pathlib import Path
 
 import common
 import numpy as np
 import stack_data
+import tifffile
 
 import mixtura as mx
 
@@ -42,13 +49,32 @@ def compare(clean, ways, repeats):
     return [f"{name} {scores[name]:.2f} dB, {times[name]:.1f} s" for name in ways]
 
 
+def memory(shape, kind):
+    scene = np.tile(stack_data.filaments((16, 256, 256), 0), (1, shape[1] // 256, shape[2] // 256))
+    rng = np.random.default_rng(0)
+    frames = (rng.poisson(50 * scene[index % 16]).astype(np.uint16) for index in range(shape[0]))
+    with tempfile.TemporaryDirectory() as folder:
+        files = [str(Path(folder, name)) for name in ("in.tif", "out.tif")]
+        tifffile.imwrite(files[0], frames, shape=shape, dtype=np.uint16, imagej=True)
+        command = [sys.executable, "-m", "mixtura", "restore", *files, "--stack", kind]
+        start = time.perf_counter()
+        _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ), 0)
+        assert status == 0
+    return f"{time.perf_counter() - start:.0f} s, {usage.ru_maxrss / 1024:.0f} MB"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stacks", nargs="+", choices=STACKS, default=list(STACKS))
     parser.add_argument("--bm4d", action="store_true")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--memory", type=int, nargs=3, metavar=("N", "H", "W"))
     options = parser.parse_args()
     common.unrestricted_blas()
+    if options.memory:
+        for kind in ("volume", "video"):
+            print(kind, options.memory, memory(tuple(options.memory), kind), flush=True)
+        return
     for name in options.stacks:
         kind, load = STACKS[name]
         denoise = partial(mx.denoise, sigma=SIGMA, channel_axis=None)

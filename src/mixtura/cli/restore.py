@@ -82,7 +82,7 @@ def restore(
         When denoising, also learn from each picture itself. It helps where patterns repeat.
     """
     from mixtura.imaging.noise.kinds import GaussianNoise
-    from mixtura.imaging.operators.blur import Blur
+    from mixtura.imaging.operators.blur import Blur, is_deep
     from mixtura.imaging.operators.measured import mended
     from mixtura.imaging.operators.sampling import Bayer, Downsample
     from mixtura.imaging.priors.step import open_prior
@@ -117,15 +117,13 @@ def restore(
     # What is wrong inside a file is bad input, and not a wrong option.
     psf = deep_psf = None
     if blur is not None and not finds_blur:
-        from mixtura.imaging.stacks.deconvolution import is_deep, volume_psf
-
         with nullcontext() if os.path.exists(blur) else _blaming("--blur"):
-            if stack == "volume" or (os.path.exists(blur) and is_deep(Path(blur))):
-                deep_psf, stack = volume_psf(blur), stack or "volume"
+            if stack == "volume" or (stack is None and is_deep(blur)):
+                from mixtura.imaging.stacks.deconvolution import volume_psf
+
+                deep_psf, stack = volume_psf(blur), "volume"
             else:
                 psf = mended(Blur(blur))
-    if deep_psf is not None and stack != "volume":
-        raise UsageError(f"{blur} is a volume's PSF, which does not go with --stack {stack}")
     if psf or finds_blur or mask or scale or bayer or dejpeg:
         if stack not in (None, "frames"):
             given = "--sigma and a PSF for --blur" if stack == "volume" else "--sigma"

@@ -103,6 +103,8 @@ class Recipe:
         if self.psf_file and len(image.pages) > 1:
             raise ValueError(f"each of its {len(image.pages)} pages has a PSF: none can be saved")
         found = stacking(path, image, self.stack)
+        if self.adapt and found.kind == "video":
+            found = stacking(path, image, "frames")
         if len(image.pages) > 1 and found.finding:
             tell(found.finding)
         elif len(image.pages) > 2 and self.stack is None and self.sigma is None:

@@ -9,7 +9,7 @@ from mixtura._files import PathLike
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
 from mixtura.imaging.layout import Layout, checked_image, checked_type, is_lazy
-from mixtura.imaging.operators.blur import Blur
+from mixtura.imaging.operators.blur import Blur, is_deep
 from mixtura.imaging.operators.measured import mended
 from mixtura.imaging.operators.sampling import Bayer, Downsample
 from mixtura.imaging.priors.passes import Prior
@@ -99,8 +99,8 @@ def deblur(
     preset, prior, channel_axis, dtype, progress
         As for `restore`.
     stack : {"frames", "volume"}
-        Whether the blur also runs along a stack's first axis. A stack (N, H, W) with a 3-D array
-        for its PSF is always a volume.
+        Whether the blur also runs along a stack's first axis. A stack (N, H, W) with a 3-D PSF
+        is always a volume.
 
     Returns
     -------
@@ -115,7 +115,7 @@ def deblur(
     (32, 32)
     """
     is_grey_stack = channel_axis is None and np.ndim(image) == 3
-    if stack == "frames" and is_grey_stack and np.ndim(psf) == 3:  # type: ignore[arg-type]
+    if stack == "frames" and is_grey_stack and is_deep(psf, channels=False):
         stack = "volume"
     if stack != "frames" or is_lazy(image):
         from mixtura.imaging.stacks.running import restore_stack

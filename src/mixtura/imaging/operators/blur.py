@@ -16,6 +16,7 @@ from mixtura.imaging.operators.conjugate import conjugate_gradients
 
 MAX_SIDE = 1025
 _SUBPIXELS = 8
+_TABLES = ".npy", ".txt", ".csv"
 _NAMES = "gaussian:SIGMA, disc:RADIUS or motion:LENGTH[,ANGLE]"
 
 
@@ -217,6 +218,18 @@ def _normalised(values: ArrayLike) -> np.ndarray:
     return psf
 
 
+def is_deep(psf: object, channels: bool = True) -> bool:
+    """Whether a PSF, or its file, has several slices. An array's last axis may be `channels`."""
+    if isinstance(psf, str | os.PathLike):
+        if not os.path.isfile(psf):
+            return False
+        if Path(psf).suffix.lower() not in _TABLES:
+            return len(load_psf(psf, whole=True)) > 1
+        psf = load_psf(psf)
+    shape = () if isinstance(psf, Blur) else np.shape(psf)  # type: ignore[arg-type]
+    return len(shape) == 3 and (shape[2] > 4 or not channels)
+
+
 def load_psf(source: PathLike, whole: bool = False) -> np.ndarray:
     """The PSF that a name or a file stands for: its first page, or the `whole` stack of them."""
     path = Path(source)
@@ -232,11 +245,11 @@ def load_psf(source: PathLike, whole: bool = False) -> np.ndarray:
             raise ValueError(f"a PSF is a file, {_NAMES}, not {os.fspath(source)!r}")
         return make(*numbers).psf  # type: ignore[operator]
     suffix = path.suffix.lower()
-    if suffix not in (".npy", ".txt", ".csv"):
+    if suffix not in _TABLES:
         from mixtura.io.images.reader import read_image
 
         pages = [page.pixels for page in read_image(path).pages]
-        return np.stack(pages) if whole and len(pages) > 1 else pages[0]
+        return np.stack(pages) if whole else pages[0]
     try:
         if suffix == ".npy":
             return np.load(path, mmap_mode="r", allow_pickle=False)

@@ -8,7 +8,6 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -62,14 +61,6 @@ def volume_psf(psf: ArrayLike | PathLike | Blur) -> np.ndarray:
         cut = np.count_nonzero(outer < _FAINT * light.sum())
         values = values.take(range(cut, side - cut), axis)
     return values / values.sum()
-
-
-def is_deep(psf: Path) -> bool:
-    """Whether a file holds a PSF of several slices, and not one for each of a few channels."""
-    if psf.suffix.lower() == ".npy":
-        shape = load_psf(psf).shape
-        return len(shape) == 3 and shape[2] > 4
-    return load_psf(psf, whole=True).shape != load_psf(psf).shape
 
 
 class _DeepBlur(Operator):

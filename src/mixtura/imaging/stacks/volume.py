@@ -30,7 +30,7 @@ _DESIGNS = (
 )
 _SIDE = _DESIGNS[0].side
 # One patch is learned from for so many voxels, within these limits.
-_VOXELS_A_PATCH, _PATCHES = 80, (40_000, 105_000)
+_VOXELS_A_PATCH, _PATCHES = 64, (40_000, 135_000)
 # Where the two priors differ by more than this part of the noise's variance, the large patches
 # have missed something. That is judged under a window of this width and this reach.
 _AGREEMENT, _WIDTH, _RADIUS = 0.035, 1.5, 2
