@@ -23,7 +23,7 @@ def deblurring_solve():
     blur, clean = mx.Blur(damage.levin_kernel(0)), clean_images("bsd68", 68)[0]
     observed = noisy(0, blur.apply(clean), 0.01).astype(np.float32)
     solve = partial(blur.solve, observed, blur._rough_inverse(observed), 0.05)
-    with mock.patch("scipy.fft.irfft2", wraps=scipy.fft.irfft2) as inverse:
+    with mock.patch("scipy.fft.irfftn", wraps=scipy.fft.irfftn) as inverse:
         solve()
     return solve, 2 * inverse.call_count * 1.25 * clean.size * math.log2(clean.size)
 

@@ -8,6 +8,8 @@ import numpy as np
 
 #: The longest side of the part of a tile that is kept.
 TILE_SIDE = 1024
+# With channels it is this part of that, since their patches take more memory.
+_WITH_CHANNELS = 0.8
 
 Window = tuple[slice, slice]
 
@@ -26,7 +28,8 @@ def tiles(shape: tuple[int, ...], margin: int, period: int, side: int | None = N
 
     Every tile is read from a multiple of `period`, so that it has the whole image's patch grid.
     """
-    down, across = (_spans(length, margin, period, side or TILE_SIDE) for length in shape[:2])
+    side = side or round(TILE_SIDE * (_WITH_CHANNELS if math.prod(shape[2:]) > 1 else 1))
+    down, across = (_spans(length, margin, period, side) for length in shape[:2])
     return [Tile(*zip(rows, columns, strict=True)) for rows, columns in product(down, across)]
 
 

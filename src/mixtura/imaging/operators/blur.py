@@ -226,8 +226,8 @@ def is_deep(psf: object, channels: bool = True) -> bool:
         if Path(psf).suffix.lower() not in _TABLES:
             return len(load_psf(psf, whole=True)) > 1
         psf = load_psf(psf)
-    shape = () if isinstance(psf, Blur) else np.shape(psf)  # type: ignore[arg-type]
-    return len(shape) == 3 and (shape[2] > 4 or not channels)
+    array = np.asarray(0 if isinstance(psf, Blur) else psf)
+    return array.ndim == 3 and (array.shape[2] > 4 or not channels)
 
 
 def load_psf(source: PathLike, whole: bool = False) -> np.ndarray:

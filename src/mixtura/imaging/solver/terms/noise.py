@@ -28,8 +28,8 @@ class ColouredSchedule:
     tie: float
 
 
-#: Tuned on the crops of benchmarks/tune_schedules.py.
-COLOURED = ColouredSchedule(2, 0.75, 0.33, 0.18)
+#: Chosen on simulated camera shots with the noise estimated, where a lower start leaves too much.
+COLOURED = ColouredSchedule(2, 1.05, 0.33, 0.25)
 
 
 class NoiseTerm(DataTerm):
