@@ -8,7 +8,7 @@ demo: $(VENV)/.installed
 	$(BIN)/mixtura demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .

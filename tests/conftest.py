@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -24,6 +25,8 @@ def cli(capsys):
         capsys.readouterr()
         status = main([str(argument) for argument in arguments])
         out, err = capsys.readouterr()
+        # Which test is the first to need a kernel depends on their order.
+        err = re.sub(r"compiling kernels .*\n", "", err)
         return SimpleNamespace(status=status, out=out, err=err)
 
     return run
