@@ -44,6 +44,7 @@ def along(values, axis, kind):
         ({"ome": True}, "ZTYX", (2, 12), ["--stack", "video"], 1, "video", "as 2 videos of 12"),
         ({"imagej": True}, "ZYX", (24,), ["--stack", "frames"], 0, "frames", "one by one"),
         ({"imagej": True}, "CYX", (24,), [], 0, "frames", ""),
+        ({"imagej": True}, "CYX", (24,), ["--stack", "volume"], 0, "volume", "a volume of 24"),
         ({}, None, (24,), [], 0, "frames", ""),
         (
             {"compression": "zlib"},

@@ -29,13 +29,16 @@ def stacking(path: Path, image: ImageFile, kind: str | None) -> Stacking:
         with open_source(path) as file, decoding(path):
             series = read_series(file, count)
     axes = "".join(dict.fromkeys("".join(own.axes for own in series)))
+    # tifffile calls the pages of an ImageJ stack channels, unless it is told otherwise.
+    last_resort = "C" if kind else ""
     kind = kind or ("volume" if "Z" in axes else "video" if "T" in axes else "frames")
     if kind == "frames":
         is_news = "Z" in axes or "T" in axes
         return Stacking(kind, [], f"taking its {count} pages one by one" * is_news)
     groups = [] if series else [list(range(count))]
     for own in series:
-        axis = next((own.axes.index(name) for name in _AXES[kind] if name in own.axes), None)
+        names = (name for name in _AXES[kind] + last_resort if name in own.axes)
+        axis = next(map(own.axes.index, names), None)
         pages = own.pages[..., None] if axis is None else np.moveaxis(own.pages, axis, -1)
         groups += pages.reshape(-1, pages.shape[-1]).tolist()
     stacks = f"a {kind}" if len(groups) == 1 else f"{len(groups)} {kind}s"
