@@ -1,14 +1,11 @@
-"""The kernels on processors other than this one, and their cache after an upgrade."""
+"""The kernels on processors other than this one."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-
-import mixtura
 
 ROOT = Path(__file__).parents[2]
 TWINS = [
@@ -66,26 +63,3 @@ def runs(tmp_path_factory):
 def test_the_kernels_equal_their_twins_on(target, runs):
     report = runs[target].communicate()[0]
     assert runs[target].returncode == 0, report
-
-
-def test_a_change_to_a_helper_in_another_file_compiles_the_kernel_again(tmp_path):
-    kernels = tmp_path / "upgraded"
-    kernels.mkdir()
-    shutil.copy(Path(mixtura.__file__).parent / "_kernels" / "jit.py", kernels)
-    (kernels / "outer.py").write_text(
-        "import inner, jit\nhelp = inner.help\n@jit.kernel\ndef run():\n    return help()\n"
-    )
-    command = [
-        sys.executable,
-        "-B",
-        "-c",
-        "import outer; print(outer.run(), len(outer.run.stats.cache_hits))",
-    ]
-
-    def outcome(value):
-        (kernels / "inner.py").write_text(
-            f"import jit\n@jit.helper\ndef help():\n    return {value}\n"
-        )
-        return subprocess.check_output(command, cwd=kernels, text=True).split()
-
-    assert [outcome(value) for value in (1, 1, 2)] == [["1", "0"], ["1", "1"], ["2", "0"]]

@@ -1,14 +1,12 @@
 """The decorators that every kernel uses."""
 
-import hashlib
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+from mixtura._kernels.cache import KernelCache
 
 # No "nnan" or "ninf": missing cells are NaN, and the log of a zero weight is -inf.
 # "reassoc" lets sums vectorise. It may also cancel (x + c) - c, so code that counts on a rounding
@@ -19,17 +17,6 @@ _OPTIONS = {
     "fastmath": {"reassoc", "contract", "nsz", "arcp"},
     "no_cfunc_wrapper": True,
 }
-_SOURCES = sorted(Path(__file__).parent.rglob("*.py"))
-_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).digest()
-
-
-class _Cache(FunctionCache):
-    """Numba watches only a kernel's own file, and would miss a change to what it calls."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp(), _DIGEST
-        self._cache_file = IndexDataCacheFile(self.cache_path, self._impl.filename_base, stamp)
 
 
 def kernel(
@@ -37,8 +24,7 @@ def kernel(
 ) -> Callable[..., Any]:
     """Compile a loop that Python calls, and cache it on disk if anywhere is writable."""
     compiled = numba.njit(boundscheck=boundscheck, _nrt=allocates, **_OPTIONS)(function)
-    with suppress(RuntimeError):  # Neither the install nor the user's cache folder can be written.
-        compiled._cache = _Cache(function)
+    compiled._cache = KernelCache(function)
     return compiled
 
 

@@ -1,0 +1,70 @@
+"""The build hook that compiles the commonest kernels, so that a first call does not wait for them.
+
+Run as a script, it does one of the `JOBS`.
+"""
+
+import io
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+def restore() -> None:
+    import numpy as np
+    from PIL import Image
+
+    import mixtura as mx
+
+    rng = np.random.default_rng(0)
+    colour = np.uint8(np.indices((64, 64, 3)).sum(0) + rng.uniform(0, 60, (64, 64, 3)))
+    for image in (colour, colour[..., 0]):
+        mx.denoise(image)
+        mx.deblur(image, np.ones((3, 3)))
+        mx.inpaint(image, rng.random((64, 64)) < 0.3)
+        Image.fromarray(image).save(file := io.BytesIO(), "JPEG")
+        mx.dejpeg(file.getvalue())
+    mx.denoise(colour, stack="volume", channel_axis=None)
+
+
+def fit() -> None:
+    import numpy as np
+
+    import mixtura as mx
+
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(5000, 3)) + 4 * rng.integers(3, size=(5000, 1))
+    for X in (rows, np.float32(rows), np.where(rng.random(rows.shape) < 0.1, np.nan, rows)):
+        mx.GaussianMixture(3, random_state=0).fit(X).predict(X)
+
+
+JOBS = {"restore": restore, "fit": fit}
+
+
+class CompileKernels(BuildHookInterface):
+    """Run the jobs side by side, and put what Numba cached into the wheel."""
+
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        self.cache = tempfile.TemporaryDirectory()
+        if os.environ.get("MIXTURA_NO_COMPILE"):
+            return
+        settings = dict(os.environ)
+        if version != "editable":  # An editable install keeps them where any run would.
+            settings["NUMBA_CACHE_DIR"] = self.cache.name
+        jobs = [subprocess.Popen([sys.executable, "-B", __file__, n], env=settings) for n in JOBS]
+        if {job.wait() for job in jobs} != {0}:
+            self.app.display_warning("Some kernels were left to compile at their first use.")
+        for path in Path(self.cache.name).rglob("*.nb[ic]"):
+            build_data["force_include"][str(path)] = f"mixtura/_kernels/compiled/{path.name}"
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self.cache.cleanup()
+
+
+if __name__ == "__main__":
+    sys.path.insert(0, str(Path(__file__).with_name("src")))
+    JOBS[sys.argv[1]]()
