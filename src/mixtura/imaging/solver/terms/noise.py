@@ -28,8 +28,8 @@ class ColouredSchedule:
     tie: float
 
 
-#: Chosen on simulated camera shots with the noise estimated, where a lower start leaves too much.
-COLOURED = ColouredSchedule(2, 1.05, 0.33, 0.25)
+#: Chosen on simulated camera shots and noisy JPEGs, with the noise estimated.
+COLOURED = ColouredSchedule(2, 1.0, 0.45, 0.2)
 
 
 class NoiseTerm(DataTerm):
