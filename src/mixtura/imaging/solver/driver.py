@@ -21,6 +21,8 @@ class Solver:
     prior: Prior | None
     preset: str
     progress: Progress
+    #: Of the tiles, if not the usual.
+    side: int | None = None
 
     def solve(self, term: DataTerm, dtype: np.dtype, step: PriorStep | None = None) -> np.ndarray:
         """The likeliest scene, in the observation's units and as `dtype`.
@@ -30,7 +32,7 @@ class Solver:
         """
         step = step or PriorStep(self.prior, self.preset, term.shape)
         tiling = term.tiling(step.denoiser.margin, step.denoiser.period)
-        pieces = tiles(term.shape, *tiling) if tiling else tiles(term.shape, 0, 1, max(term.shape))
+        pieces = tiles(term.shape, *((*tiling, self.side) if tiling else (0, 1, max(term.shape))))
         done, total = count(1), len(pieces) * len(term.levels)
 
         def denoise(part: DataTerm, noisy: np.ndarray, turn: int) -> np.ndarray:

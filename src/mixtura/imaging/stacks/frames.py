@@ -24,6 +24,8 @@ from mixtura.imaging.tiling import Window
 WHOLE: Window = slice(None), slice(None)
 # A probe repeats with this period, so that any window of it is cheap.
 _PERIOD = 256
+# Smaller than a picture's tiles, to leave room for the frames around.
+_TILE_SIDE = 700
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,8 @@ class Frame:
     ) -> np.ndarray:
         """Stabilised `values`, whose noise is `factor` times this frame's, under the prior."""
         noise = ScaledNoise(self.steady, self.level * factor)
-        return restore_frame(values, None, Identity(), noise, replace(solver, progress=silent))
+        lean = replace(solver, progress=silent, side=_TILE_SIDE)
+        return restore_frame(values, None, Identity(), noise, lean)
 
     def probe(self, index: int) -> Callable[[Window], np.ndarray]:
         """A function that gives any window of one more draw of the stabilised noise."""

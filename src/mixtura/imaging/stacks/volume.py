@@ -22,7 +22,7 @@ from mixtura.imaging.risk import PROBE, Estimate, blended, own_generator
 from mixtura.imaging.solver.driver import Solver
 from mixtura.imaging.stacks.box_prior import Block, BoxPrior, Design
 from mixtura.imaging.stacks.frames import WHOLE, Frame, Stack
-from mixtura.imaging.tiling import Window
+from mixtura.imaging.tiling import Window, tiles
 
 _DESIGNS = (
     Design(side=6, spacing=8, taper=3.5, members=900, gate_size=28, growth=1.5),
@@ -38,7 +38,7 @@ _AGREEMENT, _WIDTH, _RADIUS = 0.035, 1.5, 2
 _EDGE = 0.6
 # A flat patch is learned from this often, beside one that varies twice as much as the noise.
 _FLAT = 0.3
-_TILE = 32 * CELL
+_TILE, _SAMPLED_SIDE = 32 * CELL, 700
 # The values that are learned from, and those that are restored at a time.
 _SAMPLED_VALUES, _SLAB_VALUES = 1 << 25, 1 << 25
 _NOISE_FRAMES = 16
@@ -119,8 +119,16 @@ class _Channel:
             results.append(coarse + step * (1 - expected / np.maximum(seen, expected)))
         return results
 
-    def samples(self, block: Block, count: int, rng: np.random.Generator) -> list[np.ndarray]:
+    def samples(
+        self, frames: Sequence[Frame], probes: Sequence[Probe], count: int, rng: np.random.Generator
+    ) -> list[np.ndarray]:
         """Each prior's patches from a run of frames, with more of those that hold more."""
+        pieces = tiles(frames[0].pixels.shape[:2], 0, 1, _SAMPLED_SIDE)
+        blocks = (self.read(frames, probes, tile.read) for tile in pieces)
+        parts = [self._samples(block, max(1, count // len(pieces)), rng) for block in blocks]
+        return [np.concatenate(own, axis=1) for own in zip(*parts, strict=True)]
+
+    def _samples(self, block: Block, count: int, rng: np.random.Generator) -> list[np.ndarray]:
         shape = self.priors[0].shape
         square, mean = (
             scipy.ndimage.uniform_filter(part.mean(axis=0, dtype=np.float64), shape[1:])
@@ -175,8 +183,9 @@ class Volume:
                 if noisy := [frame for frame in frames if frame.sigmas()[..., own].any()]:
                     if own not in found:
                         found[own] = _Channel.of(noisy[0], own, sides)
-                    block = found[own].read(frames, probes, WHOLE)
-                    some = found[own].samples(block, patches // len(runs), own_generator(3, done))
+                    some = found[own].samples(
+                        frames, probes, patches // len(runs), own_generator(3, done)
+                    )
                     if own not in samples:
                         samples[own] = [np.empty((2, len(runs), *a.shape[1:]), "f") for a in some]
                     for whole, part in zip(samples[own], some, strict=True):
@@ -203,6 +212,8 @@ class Volume:
         self, kept: dict[int, tuple[Frame, Probe]], slab: range, stack: Stack, solver: Solver
     ) -> Iterator[np.ndarray]:
         deep = [_filtered(channel, kept, slab, stack) for channel in self.channels]
+        for index in [index for index in kept if index < min(slab.start, slab.stop - self.reach)]:
+            del kept[index]  # No later slab reads it.
 
         def finished(at: int) -> np.ndarray:
             return self._blended(
@@ -215,15 +226,19 @@ class Volume:
     def _blended(
         self, frame: Frame, probe: Probe, deep: list[Estimate], solver: Solver
     ) -> np.ndarray:
-        noisy, drawn = frame.stabilised(frame.pixels), probe(WHOLE)
-        probed = frame.denoised(noisy + PROBE * drawn, math.hypot(1, PROBE), solver)
-        flat = Estimate.of(frame.denoised(noisy, 1.0, solver), probed, drawn)
+        noisy = frame.stabilised(frame.pixels)
+        probed = frame.denoised(noisy + PROBE * probe(WHOLE), math.hypot(1, PROBE), solver)
+        flat = Estimate.of(frame.denoised(noisy, 1.0, solver), probed, probe(WHOLE))
+        del probed
         for channel, best in zip(self.channels, deep, strict=True):
             own, unit = np.s_[..., channel.index], channel.unit
             if (variance := _variance(frame, channel.index) / unit**2).all():
-                seen, alone = ((a[own] - channel.centre) / unit for a in (noisy, flat.values))
+                seen, alone = (
+                    ((a[own] - channel.centre) / unit).astype(best.values.dtype)
+                    for a in (noisy, flat.values)
+                )
                 best = blended(seen, Estimate(alone, flat.following[own] / unit**2), best, variance)
-                flat.values[own] = best.values * unit + channel.centre
+                flat.values[own] = best.values * np.float64(unit) + channel.centre
         return frame.in_own_units(flat.values)
 
 
