@@ -67,7 +67,11 @@ def plot(path, scores, seconds):
     axes.plot([seconds[name] for name in ours], [scores[name] for name in ours], color="C0")
     for name, score in scores.items():
         axes.plot(seconds[name], score, "o", color="C0" if name in ours else "0.4")
-        axes.annotate(name, (seconds[name], score), (6, -9), textcoords="offset points", size=8)
+        # Ours lie close together, so their names go above them.
+        offset, align = ((0, 7), "center") if name in ours else ((6, -9), "left")
+        label = name if name == ours[0] else name.removeprefix("Mixtura ")
+        where = seconds[name], score
+        axes.annotate(label, where, offset, textcoords="offset points", ha=align, size=8)
     axes.set(xscale="log", xlabel="seconds for a 481x321 image", ylabel="PSNR (dB), sigma 25")
     axes.margins(0.15, 0.1)
     axes.grid(alpha=0.3)

@@ -1,6 +1,7 @@
-"""The command as a whole process: its help, a first restoration, and a later one."""
+"""The command as a whole process, from a copy that has just been built and installed."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -9,29 +10,41 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import median_times, print_table
+import pandas as pd
+from common import data_folder, median_times, print_table
 from denoising_data import clean_images, noisy
 from PIL import Image
 
+RESTORE = "-m", "mixtura", "restore", "in.png", "out.png"
+FIT = "-m", "mixtura", "fit", "in.csv", "-k", "2", "-o", "out.mixtura"
 
-def main():
-    with tempfile.TemporaryDirectory() as folder:
-        environment = os.environ | {"NUMBA_CACHE_DIR": folder}
-        command = Path(sys.executable).with_name("mixtura")
 
-        def run(*arguments):
-            subprocess.run(
-                [command, *arguments], cwd=folder, env=environment, check=True, capture_output=True
-            )
+def measure(folder):
+    site = folder / "site"
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    environment.pop("NUMBA_CACHE_DIR", None)
 
-        image = noisy(0, clean_images("bsd68", 68)[0], 25 / 255)
-        Image.fromarray(np.uint8(np.round(image.clip(0, 1) * 255))).save(Path(folder) / "in.png")
-        restore, start = partial(run, "restore", "in.png", "out.png"), time.perf_counter()
-        restore()
-        seconds = {"restore, compiling": time.perf_counter() - start}
-        seconds |= median_times({"restore": restore, "--help": partial(run, "--help")}, 5)
-    print_table(["Command", "Seconds"], ((name, f"{t:.2f}") for name, t in seconds.items()))
+    def run(*arguments):
+        start = time.perf_counter()
+        command = [sys.executable, *arguments]
+        subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
+        return time.perf_counter() - start
+
+    image = noisy(0, clean_images("bsd68", 68)[0], 25 / 255)
+    Image.fromarray(np.uint8(np.round(image.clip(0, 1) * 255))).save(folder / "in.png")
+    table = pd.read_parquet(data_folder() / "tables" / "faithful.parquet")
+    table.to_csv(folder / "in.csv", index=False)
+    source = Path(__file__).resolve().parents[1]
+    yield "build and install", run("-m", "pip", "install", "--no-deps", "--target", site, source)
+    yield "first restore", run(*RESTORE)
+    yield "first fit", run(*FIT)
+    warm = {"restore": RESTORE, "fit": FIT, "--help": ("-m", "mixtura", "--help")}
+    yield from median_times({name: partial(run, *words) for name, words in warm.items()}, 5).items()
+    shutil.rmtree(site / "mixtura" / "_kernels" / "compiled")
+    yield "first restore, compiling", run(*RESTORE)
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as folder:
+        rows = ((name, f"{seconds:.2f}") for name, seconds in measure(Path(folder)))
+        print_table(["Step", "Seconds"], rows)
