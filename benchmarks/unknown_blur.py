@@ -6,6 +6,7 @@ The pictures are the first 32 of the deblurring task, or for tuning, open/tune u
 """
 
 import argparse
+import sys
 import time
 import warnings
 
@@ -73,6 +74,7 @@ def row(tuning):
         known = shifted_error(clean, mx.deblur(observed, psf, SIGMA))
         ratios.append(shifted_error(clean, result) / known)
         warned.append(bool(caught))
+        print(f"{len(ratios)}: ratio {ratios[-1]:.2f} in {seconds[-1]:.1f} s", file=sys.stderr)
         spared += mx.estimate_blur(mx.GaussianNoise(SIGMA).sample(clean, 0)).size == 1
     good, warned = np.less(ratios, 3), np.array(warned)
     alarms = (f"{warned[which].sum()} of {which.sum()}" for which in (good, ~good))
