@@ -21,10 +21,12 @@ SIGMA, BORDER, MOST_SHIFT = 0.01, 20, 10
 
 
 def shake(rng):
-    """The trace of a smooth random walk, 9 to 23 pixels across."""
-    path = ndimage.gaussian_filter1d(rng.normal(size=(2, 2000)), 60).cumsum(axis=1)
+    """The trace of a hand that wanders and pauses, 9 to 25 pixels across."""
+    heading = ndimage.gaussian_filter1d(rng.normal(size=(2, 4000)), rng.uniform(120, 300))
+    pace = ndimage.gaussian_filter1d(rng.normal(size=4000), 150)
+    path = np.cumsum(heading * np.exp(rng.uniform(0, 1.5) * pace / pace.std()), axis=1)
     path -= path.mean(axis=1, keepdims=True)
-    path *= rng.uniform(9, 23) / np.ptp(path, axis=1).max()
+    path *= rng.uniform(9, 25) / np.ptp(path, axis=1).max()
     reach = int(abs(path).max()) + 2
     edges = np.arange(-reach - 0.5, reach + 1)
     psf = ndimage.gaussian_filter(np.histogram2d(*path, [edges, edges])[0], 0.5)

@@ -46,6 +46,14 @@ def test_a_shake_is_found_in_any_units(seed):
     )
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_shake_with_pauses_is_found_although_its_edges_are_hard(seed):
+    psf = np.zeros((11, 11))
+    psf[2, 3], psf[7 + seed, 7], psf[8, 2 - seed] = 0.45, 0.35, 0.2
+    psf = np.rot90(ndimage.gaussian_filter(psf, 0.5), seed)
+    assert likeness(mx.estimate_blur(shaken(discs(6 + seed), psf), size=17), psf) > 0.85
+
+
 def test_the_kernel_step_is_non_negative_least_squares(monkeypatch):
     monkeypatch.setattr(kernels, "_KERNEL_STEPS", 2000)
     rng = np.random.default_rng(0)
@@ -68,8 +76,13 @@ def test_each_frame_of_a_stack_gets_its_own_blur_and_a_sharp_one_is_left_alone()
 
 @pytest.mark.parametrize(
     "image",
-    [photograph(120, 160, colour=True), np.ones((50, 60)), with_noise(np.zeros((64, 64)))],
-    ids=["photograph", "blank", "noise"],
+    [
+        photograph(120, 160, colour=True),
+        np.ones((50, 60)),
+        with_noise(np.zeros((64, 64))),
+        with_noise(np.tile(discs(0)[40:52, 40:54], (8, 8)), 0.005),
+    ],
+    ids=["photograph", "blank", "noise", "pattern"],
 )
 def test_a_sharp_or_empty_picture_has_no_blur(image):
     assert mx.estimate_blur(image).tolist() == [[1]]

@@ -12,6 +12,7 @@ from mixtura._checks import check_count
 from mixtura._parallel import ordered_map, serial_blas
 from mixtura._progress import Progress, silent
 from mixtura.imaging.blind.kernels import Search, coarse_to_fine, cost, refitted
+from mixtura.imaging.blind.sharpness import has_edges, is_blurred
 from mixtura.imaging.intensity import IntensityMap, sorted_sample
 from mixtura.imaging.interpolation import fill_holes
 from mixtura.imaging.layout import Layout, checked_image
@@ -32,8 +33,6 @@ _POLISHES, _MORE_NOISE, _LEAST_SIGMA, _POLISHING_SHARE = 3, 1.5, 0.01, 0.1
 _SIZE, _LARGEST_SIZE, _PICTURE_IN_SIZES, _SMALLEST_PICTURE = 31, 101, 4, 48
 # The part of a large picture that is searched, at least, and in sizes of the kernel.
 _WINDOW, _WINDOW_IN_SIZES = 512, 10
-# A sharp picture gives the least kernel an area of a few pixels, as a cartoon's edges are harder.
-_LEAST_KERNEL, _SHARP_AREA = (5, Search(4e-3, 2e-3, 0.05)), 7.5
 # Below this correlation with every other search's kernel, or above this mass on its rim.
 _AGREEMENT, _RIM = 0.85, 0.02
 
@@ -84,7 +83,7 @@ def estimate_blur(
         sigma = math.sqrt(np.mean(noise._white_variance(picture)))
     intensity = IntensityMap.fit(sorted_sample(picture), sigma)
     picture, sigma = intensity.forward(picture).clip(-1, 2), sigma / intensity.scale
-    if _is_sharp(picture, sigma):
+    if not has_edges(picture, sigma):
         return np.ones((1, 1))
 
     kernels, total = [], len(_SEARCHES) + 1
@@ -92,6 +91,9 @@ def estimate_blur(
         kernels.append(kernel)
         tell("estimating the blur", len(kernels), total)
     kernel, *others = sorted(kernels, key=partial(cost, picture, sigma))
+    if not is_blurred(picture, sigma, kernel):
+        tell("estimating the blur", total, total)
+        return np.ones((1, 1))
     _warn_of_doubt(kernel, others)
     told = GaussianNoise(_MORE_NOISE * max(sigma, _LEAST_SIGMA))
     for _ in range(_POLISHES):
@@ -100,13 +102,6 @@ def estimate_blur(
         kernel = refitted(scene, picture, kernel, _POLISHING_SHARE)
     tell("estimating the blur", total, total)
     return _centred(kernel.astype(np.float64))
-
-
-def _is_sharp(picture: np.ndarray, sigma: float) -> bool:
-    """Or has no edge above its noise. A wide search would take a repeated pattern for a blur."""
-    if ndimage.gaussian_gradient_magnitude(picture, 2).max() <= sigma / 2:
-        return True
-    return bool(1 / np.sum(coarse_to_fine(picture, sigma, *_LEAST_KERNEL) ** 2) < _SHARP_AREA)
 
 
 def _checked_side(size: int | None, shape: tuple[int, ...]) -> int:
