@@ -35,6 +35,42 @@ def _diagonal_distance(strips: Any, at: int, factors: Any, biases: Any, k: int) 
 
 
 @helper
+def _score_diagonals(strips: Any, model: Any, components: Any, scores: Any, at: int) -> Any:
+    """Score components four at a time, since one sum alone waits on its own last term.
+
+    Returns how many were scored. It stops at a far one.
+    """
+    factors, biases, constants, _, far = model
+    d, size, done = biases.shape[1], height(strips), 0
+    while done + 4 <= len(components):
+        a, b = item(components, done), item(components, done + 1)
+        c, e = item(components, done + 2), item(components, done + 3)
+        if far[a] or far[b] or far[c] or far[e]:
+            break
+        s0 = s1 = s2 = s3 = filled(strips, 0.0)
+        for j in range(d):
+            x = read(strips, j * size)
+            z = fma(x, item(factors, a * d + j), item(biases, a * d + j))
+            s0 = fma(z, z, s0)
+            z = fma(x, item(factors, b * d + j), item(biases, b * d + j))
+            s1 = fma(z, z, s1)
+            z = fma(x, item(factors, c * d + j), item(biases, c * d + j))
+            s2 = fma(z, z, s2)
+            z = fma(x, item(factors, e * d + j), item(biases, e * d + j))
+            s3 = fma(z, z, s3)
+        s0, s1 = item(constants, a) - s0, item(constants, b) - s1
+        s2, s3 = item(constants, c) - s2, item(constants, e) - s3
+        write(scores, at + done * size, s0)
+        write(scores, at + (done + 1) * size, s1)
+        write(scores, at + (done + 2) * size, s2)
+        write(scores, at + (done + 3) * size, s3)
+        best = maximum(s3, maximum(s2, maximum(s1, maximum(s0, read(strips, 2 * d * size)))))
+        write(strips, 2 * d * size, best)
+        done += 4
+    return done
+
+
+@helper
 def _triangular_distance(strips: Any, at: int, factors: Any, biases: Any, k: int) -> Any:
     d, size = biases.shape[1], height(strips)
     distance = filled(strips, 0.0)
@@ -112,7 +148,8 @@ def score_strip(strips: Any, model: Any, components: Any, scores: Any, at: int) 
     if d == factors.shape[2] == 2:
         write(strips, best, _score_plane(strips, model, components, scores, at))
         return
-    for slot in range(len(components)):
+    done = _score_diagonals(strips, model, components, scores, at) if factors.shape[2] < d else 0
+    for slot in range(done, len(components)):
         k, source = item(components, slot), 0
         if far[k]:
             source = d * size
