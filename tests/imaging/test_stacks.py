@@ -202,6 +202,14 @@ def test_a_dask_array_gives_the_same_result_lazily(kind, monkeypatch):
     np.testing.assert_allclose(lazy.compute(), denoise(noisy, None, kind), atol=1e-6)
 
 
+def test_a_volume_of_large_frames_learns_as_well_from_its_tiles(monkeypatch):
+    clean = blobs()
+    noisy = with_noise(clean, SIGMA)
+    whole = psnr(denoise(noisy, kind="volume"), clean)
+    monkeypatch.setattr(volume, "_SAMPLED_SIDE", clean.shape[1] // 2)
+    assert psnr(denoise(noisy, kind="volume"), clean) > whole - 0.3
+
+
 def test_a_lazy_picture_with_channels_first():
     noisy = np.moveaxis(with_noise(pan(1, colour=True)[0]), 2, 0)
     lazy = mx.deblur(da.from_array(noisy, 20), "disc:1", channel_axis=0)
