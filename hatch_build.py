@@ -28,7 +28,8 @@ def restore() -> None:
         mx.inpaint(image, rng.random((64, 64)) < 0.3)
         Image.fromarray(image).save(file := io.BytesIO(), "JPEG")
         mx.dejpeg(file.getvalue())
-    mx.denoise(colour, stack="volume", channel_axis=None)
+    for kind in ("volume", "video"):
+        mx.denoise(colour, stack=kind, channel_axis=None)
 
 
 def fit() -> None:

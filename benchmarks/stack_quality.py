@@ -60,7 +60,7 @@ def memory(shape, kind):
         start = time.perf_counter()
         _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ), 0)
         assert status == 0
-    return f"{time.perf_counter() - start:.0f} s, {usage.ru_maxrss / 1024:.0f} MB"
+    return f"{time.perf_counter() - start:.0f} s, {usage.ru_maxrss / 1024:.0f} MiB"
 
 
 def main():
@@ -69,10 +69,12 @@ def main():
     parser.add_argument("--bm4d", action="store_true")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--memory", type=int, nargs=3, metavar=("N", "H", "W"))
+    parser.add_argument("--kinds", nargs="+", default=["volume", "video"], help="for --memory")
     options = parser.parse_args()
     common.unrestricted_blas()
     if options.memory:
-        for kind in ("volume", "video"):
+        for kind in options.kinds:
+            memory((2, 256, 256), kind)  # So that the compiler is not measured.
             print(kind, options.memory, memory(tuple(options.memory), kind), flush=True)
         return
     for name in options.stacks:
