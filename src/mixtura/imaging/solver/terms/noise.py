@@ -26,10 +26,12 @@ class ColouredSchedule:
     first: float
     last: float
     tie: float
+    #: The level of a closing data step, as a share of the last turn's.
+    closing: float
 
 
 #: Chosen on simulated camera shots and noisy JPEGs, with the noise estimated.
-COLOURED = ColouredSchedule(2, 1.0, 0.45, 0.2)
+COLOURED = ColouredSchedule(2, 1.0, 0.45, 0.2, 0.05)
 
 
 class NoiseTerm(DataTerm):
@@ -82,6 +84,12 @@ class NoiseTerm(DataTerm):
         residual = scipy.fft.dctn(np.atleast_3d(self.observed - guess) @ mixing, **options)
         residual /= 1 + spectrum.astype(np.float32, order="C") * np.float32(COLOURED.tie / level**2)
         return guess + (scipy.fft.idctn(residual, **options) @ mixing.T).reshape(self.shape)
+
+    def finish(self, estimate: np.ndarray) -> np.ndarray:
+        """Give back the frequencies that had next to no noise, which the prior smoothed too."""
+        if not self.coloured:
+            return estimate
+        return NoiseTerm.fit(self, estimate, COLOURED.closing * self.levels[-1])
 
     def to_own_units(self, scene: np.ndarray, window: Window) -> np.ndarray:
         return self.noise._part(self.shape, window)._destabilise(self.intensity.backward(scene))
