@@ -18,8 +18,10 @@ def saved():
 
 
 @pytest.fixture
-def cli(capsys):
+def cli(capsys, monkeypatch):
     """Run the command in this process; the result has `status`, `out` and `err`."""
+    # Otherwise a slow machine adds lines of progress.
+    monkeypatch.setattr("mixtura.cli._console._SECONDS_BETWEEN_LINES", float("inf"))
 
     def run(*arguments):
         capsys.readouterr()
