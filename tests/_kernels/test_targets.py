@@ -21,6 +21,7 @@ TWINS = [
     "tests/test_pickles.py::test_a_deep_mixture_scores_as_it_did",
     "tests/imaging/test_denoiser.py::test_exact_gate_on_every_patch_is_classic_epll",
     "tests/imaging/test_denoiser.py::test_learned_gates_come_near_the_exact_one",
+    "tests/imaging/test_stacks.py::test_the_gate_finds_the_likeliest_component_even_a_rare_one",
 ]
 # LLVM compiles vectors of any width for any processor, so only the choice of width is misled.
 RUN = """

@@ -4,7 +4,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from photographs import psnr, with_noise
-from scipy import ndimage, signal
+from scipy import ndimage, signal, stats
 from stacks import blobs, pan, unrelated
 
 import mixtura as mx
@@ -12,6 +12,7 @@ from mixtura._kernels.stacks import add_boxes, cut_boxes
 from mixtura._parallel import limited_threads
 from mixtura.imaging.stacks import deconvolution, motion, volume
 from mixtura.imaging.stacks.boxes import Component
+from mixtura.imaging.stacks.gate import Gate
 
 SIGMA = 25 / 255
 KINDS = {"volume": blobs, "video": pan}
@@ -56,6 +57,21 @@ def test_a_component_finds_the_signal_under_the_noise():
     found = Component.fit(rows.astype("f"))
     np.testing.assert_allclose(found.variances[:3], variances, rtol=0.15)
     assert found.variances[3:].sum() < 0.1
+
+
+@pytest.mark.parametrize(("count", "d"), [(1, 5), (7, 2), (120, 12)])
+def test_the_gate_finds_the_likeliest_component_even_a_rare_one(count, d):
+    rng = np.random.default_rng(count)
+    weights, means = rng.dirichlet(np.full(count, 0.5)), 4 * rng.normal(size=(count, d))
+    roots = rng.normal(size=(count, d, 2)) * rng.uniform(0, 3, (count, 1, 1))
+    spreads = roots @ roots.mT + np.eye(d)
+    normals = list(map(stats.multivariate_normal, means, spreads))
+    rows = np.vstack([own.rvs(200, rng) for own in normals]).astype("f")
+    best = np.argmax([own.logpdf(rows) for own in normals] + np.log(weights)[:, None], axis=0)
+    gate = Gate(mx.Mixture(weights, means, spreads))
+    assert (gate(rows) == best).reshape(count, -1).mean(axis=1).min() > 0.9
+    assert np.mean(gate(rows) == best) > 0.98
+    np.testing.assert_array_equal(gate(rows[::7]), gate(rows)[::7])
 
 
 @pytest.mark.parametrize("seed", range(3))

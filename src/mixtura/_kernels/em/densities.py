@@ -213,6 +213,23 @@ def posterior(
                 shares[first + lane, k] = share * item(strips, 2 * size + lane)
 
 
+@lean_kernel
+def likeliest_listed(
+    X: Any, ends: Any, listed: Any, starts: Any, model: Any, strips: Any, scores: Any, labels: Any
+) -> None:
+    """Label the rows up to ``ends[g]`` with the best of ``listed[starts[g] : starts[g + 1]]``."""
+    size, origin = height(X), np.intp(0)
+    for group in range(len(ends)):
+        components = listed[starts[group] : starts[group + 1]]
+        for first in range(ends[group - 1] if group else 0, ends[group], size):
+            transpose(X, first, strips)
+            score_strip(strips, model, components, scores, origin)
+            best = read(strips, 2 * X.shape[1] * size)
+            write(strips, 0, best_slot(scores, origin, len(components), best))
+            for lane in range(min(size, ends[group] - first)):
+                labels[first + lane] = item(components, int(item(strips, lane)))
+
+
 @kernel
 def component_scores(X: Any, model: Any, strips: Any, scores: Any, out: Any) -> None:
     """Fill `out` (K, n) with every component's score. Its rows are padded to whole strips."""

@@ -5,18 +5,13 @@ of low rank, and the eigenvalues of a sample tell how much of that signal is rea
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from mixtura._kernels.stacks import filter_rows
-from mixtura._parallel import ordered_map
-from mixtura.core.buffers import frozen
 from mixtura.core.mixture import Mixture
-from mixtura.core.posterior import complete_rows
-from mixtura.core.scorer import Scorer
+from mixtura.imaging.stacks.gate import Gate
 
 # The rows that suffice for the first few components.
 _FIRST_ROWS = 8000
@@ -52,7 +47,7 @@ class BoxMixture:
     """Wiener filters for patches, and a gate that sees the patches' leading directions."""
 
     basis: np.ndarray
-    gate: Callable[[np.ndarray], np.ndarray]
+    gate: Gate
     #: The means, every component's axes as rows with their gains, and where each one's end.
     filters: tuple[np.ndarray, ...]
     #: A filter counts for less, the more noise it lets through.
@@ -106,18 +101,11 @@ def cluster(rows: np.ndarray, n_components: int, gate_size: int, growth: float) 
     return [order[group] for group in _groups(_gate(found)(leading), fewest)]
 
 
-def _gate(found: list[Component]) -> Callable[[np.ndarray], np.ndarray]:
-    """A function from noisy rows to the likeliest component of each."""
+def _gate(found: list[Component]) -> Gate:
+    """The gate for noisy rows."""
     counts = np.array([own.count for own in found])
     noisy = [own.axes * own.variances @ own.axes.T + np.eye(len(own.mean)) for own in found]
-    mixture = Mixture(counts / counts.sum(), [own.mean for own in found], noisy)
-    return partial(_likeliest, Scorer(mixture, np.dtype(np.float32)))
-
-
-def _likeliest(scorer: Scorer, rows: np.ndarray) -> np.ndarray:
-    parts = np.array_split(rows, -(-len(rows) // 16384))
-    found = ordered_map(lambda part: complete_rows(scorer, frozen(part, scorer.dtype), 0), parts)
-    return np.concatenate([part["labels"] for part in found])
+    return Gate(Mixture(counts / counts.sum(), [own.mean for own in found], noisy))
 
 
 def _leading_axes(rows: np.ndarray, count: int) -> np.ndarray:

@@ -194,9 +194,8 @@ class Volume:
         channels = []
         for own, channel in found.items():
             rows = (a[:, : taken[own]].reshape(2, -1, a.shape[-1]) for a in samples.pop(own))
-            channels.append(
-                replace(channel, priors=list(map(BoxPrior.learn, channel.priors, rows)))
-            )
+            priors = list(map(BoxPrior.learn, channel.priors, rows))
+            channels.append(replace(channel, priors=priors))
         return cls(noise, channels, patches / math.prod(sides), cls.slab_of(stack))
 
     def run(self, stack: Stack, wanted: range, solver: Solver) -> Iterator[np.ndarray]:

@@ -1,0 +1,54 @@
+"""`Gate`: the likeliest component of each patch, found without trying them all."""
+
+import numpy as np
+
+from mixtura._kernels.em.densities import likeliest_listed
+from mixtura._memory import aligned
+from mixtura._parallel import ordered_map
+from mixtura.core.buffers import frozen
+from mixtura.core.mixture import Mixture
+from mixtura.core.posterior import complete_rows
+from mixtura.core.scorer import Scorer
+
+_CELLS, _COLUMNS, _DRAWS = 32, 4, 256
+_TASK_ROWS = 16384
+
+
+class Gate:
+    """A few of the components divide the first few columns into cells.
+
+    A row tries only the components that reach its cell with one of their draws. So each
+    component, however rare, loses only about one in a hundred of its rows to a neighbour.
+    """
+
+    def __init__(self, mixture: Mixture) -> None:
+        count, single = mixture.n_components, np.dtype(np.float32)
+        means, spreads = mixture.means[:, :_COLUMNS], mixture.covariances[:, :_COLUMNS, :_COLUMNS]
+        few = np.argsort(-mixture.weights)[np.linspace(0, count - 1, min(_CELLS, count), dtype=int)]
+        cells = Mixture(mixture.weights[few] / mixture.weights[few].sum(), means[few], spreads[few])
+        self.cells, self.scorer = Scorer(cells, single), Scorer(mixture, single)
+        noise = np.random.default_rng(0).standard_normal((_DRAWS, means.shape[1]))
+        draws = np.vstack(means[:, None] + noise @ np.linalg.cholesky(spreads).mT)
+        reached = np.zeros((len(few), count), bool)
+        reached[self._cell_of(draws), np.arange(len(draws)) // _DRAWS] = True
+        reached[np.arange(len(few)), few] = True
+        self.lists = np.flatnonzero(reached) % count, np.r_[0, reached.sum(axis=1).cumsum()]
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        """The component of each row."""
+        parts = np.array_split(rows, -(-len(rows) // _TASK_ROWS))
+        return np.concatenate(list(ordered_map(self._labels, parts)))
+
+    def _cell_of(self, rows: np.ndarray) -> np.ndarray:
+        return complete_rows(self.cells, frozen(rows[:, :_COLUMNS], self.cells.dtype), 0)["labels"]
+
+    def _labels(self, rows: np.ndarray) -> np.ndarray:
+        cells, scorer = self._cell_of(rows), self.scorer
+        order = np.argsort(cells.astype(np.uint8), kind="stable")
+        ends = np.bincount(cells, minlength=self.cells.mixture.n_components).cumsum()
+        found, labels = np.empty((2, len(rows)), np.intp)
+        scores = aligned((1, scorer.mixture.n_components, scorer.height), scorer.dtype)
+        X = frozen(rows.take(order, axis=0), scorer.dtype)
+        likeliest_listed(X, ends, *self.lists, scorer.model, scorer.strips(), scores, found)
+        labels[order] = found
+        return labels
