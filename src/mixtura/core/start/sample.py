@@ -20,6 +20,10 @@ METHODS = ("kmeans", "k-means++", "random", "random_from_data")
 #: With more components, luck averages out over them, and trying several starts gains little.
 FEW_COMPONENTS = 256
 _MOST_ROWS, _MOST_CELLS = 1 << 16, 1 << 24
+#: The search holds each sampled row's share in each component.
+MOST_SHARES = 1 << 24
+# The rows for each column that a component needs, and how much a sample grows for lack of them.
+_ROWS_TO_SPLIT, _GROWTH = 8, 4
 
 
 class Sample:
@@ -44,12 +48,18 @@ class Sample:
         self.centre, variances = columns or column_moments(X, weights)
         self.scale = np.sqrt(np.where(variances > 0, variances, 1.0))
         d, self._varying = X.shape[1], int(np.count_nonzero(variances))
+        self._n = len(X) if weights is None else int(np.count_nonzero(weights))
+        self._stands_for, self._n_jobs = stands_for or self._n, n_jobs
+        self._most = min(_MOST_ROWS, _MOST_CELLS // d, MOST_SHARES // k)
         # On fewer rows than there are parameters, the start that overfits most would win.
         wanted = k * (128 if diagonal else max(64, 12 * d, d * d // 2))
-        size = max(8192, 32 * k, min(wanted, _MOST_ROWS, _MOST_CELLS // d))
-        n = len(X) if weights is None else np.count_nonzero(weights)
+        self._take(max(8192, 32 * k, min(wanted, _MOST_ROWS, _MOST_CELLS // d)))
+
+    def _take(self, size: int) -> None:
+        X, weights, n = self._X, self._all_weights, self._n
+        self._size = min(n, size)
         #: How many times larger the data is. X may be a coreset that `stands_for` more rows.
-        self.ratio = (stands_for or n) / min(n, size)
+        self.ratio = self._stands_for / self._size
         if n > size:
             rows, masses = self._draw(size)
         else:
@@ -61,7 +71,17 @@ class Sample:
         firsts = np.flatnonzero(np.r_[True, (points[1:] != points[:-1]).any(1)])
         self.points, self.weights = points[firsts], np.add.reduceat(masses[order], firsts)
         self.rows = X[rows[order[firsts]]]
-        self.n_jobs = n_jobs if self.points.size * k > 100_000 else 1
+        self.n_jobs = self._n_jobs if self.points.size * self.k > 100_000 else 1
+
+    def enlarged(self, mixture: Mixture) -> Self | None:
+        """A larger sample, if this one has too few rows of some component to judge its halves."""
+        span = 1 if mixture._diagonal else mixture.n_features
+        size = min(_GROWTH * self._size, self._n, self._most)
+        if size <= self._size or mixture.weights.min() * self._size > _ROWS_TO_SPLIT * span:
+            return None
+        twin = copy(self)
+        twin._take(size)
+        return twin
 
     def start(
         self, m_step: MStep, method: str = "kmeans", means: np.ndarray | None = None

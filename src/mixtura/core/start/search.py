@@ -50,7 +50,11 @@ class Search:
         """
         fits = [] if enough else self._clustered()
         fits += [self._climb(self._like(each), _RIVAL) for each in rivals]
-        fit = self._climb(best_of(fits).mixture, _SETTLE)
+        return self.resume(best_of(fits).mixture, enough)
+
+    def resume(self, start: Mixture, enough: bool = False) -> Mixture:
+        """The best mixture that moves lead to from this start, unless it is `enough`."""
+        fit = self._climb(start, _SETTLE)
         while not enough and self.steps_left > 0 and (better := self._improved(fit)):
             fit = better
         # Starts that reach one optimum differ in their order, and rounding picks the winner.

@@ -18,7 +18,7 @@ from mixtura.core.em.m_step import Finder, MStep
 from mixtura.core.em.truncated import TruncatedStep
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
-from mixtura.core.start.sample import FEW_COMPONENTS, Sample
+from mixtura.core.start.sample import FEW_COMPONENTS, MOST_SHARES, Sample
 from mixtura.core.start.search import Search
 from mixtura.models.gaussian.floors import rounded_widths, shrunk, unseen_widths
 from mixtura.models.gaussian.options import GivenStart
@@ -33,8 +33,6 @@ _RATIONED = 20
 # A gain hides less of the fit, and costs more, the more parameters share it. So `tol` is for this
 # many parameters, and EM aims closer for fewer, down to the last share of it.
 _PARAMETERS, _CLOSEST_AIM = 10_000, 0.003
-# The search holds each sampled row's share in each component.
-_MOST_SHARES = 1 << 24
 _CHANGED = (
     "cannot go on from {!r}: n_components, covariance_type, n_factors, the kind of mixture or the "
     "number of columns has changed. Fit with warm_start=False to start afresh"
@@ -177,11 +175,17 @@ class Fitting:
             self.plain if np.all(self.plain.floor) else replace(self.plain, floor=self.table.floor)
         )
         sample = self._sample if weights is self.table.weights else self._sampled(weights)
-        few = 1 < sample.k <= min(FEW_COMPONENTS, _MOST_SHARES // len(sample.points))
+        few = 1 < sample.k <= min(FEW_COMPONENTS, MOST_SHARES // len(sample.points))
         if self._searches and few:
-            sample = sample.unspiked() if self.automatic else sample
-            search = Search(sample, Blurred.of(plain, self.blur), self.row_share)
-            return self.given.over(search.run(rivals, enough))
+            step = Blurred.of(plain, self.blur)
+
+            def search(rows: Sample) -> Search:
+                return Search(rows.unspiked() if self.automatic else rows, step, self.row_share)
+
+            found = search(sample).run(rivals, enough)
+            if not enough and (larger := sample.enlarged(found)):
+                found = search(larger).resume(found)
+            return self.given.over(found)
         return self.given.over(sample.start(plain, method, means))
 
     @cached_property
