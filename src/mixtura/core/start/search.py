@@ -69,10 +69,14 @@ class Search:
         """
         sample, step = self.sample, self.step
         widened = step.floor + _DISCOUNT * step.blur
+        fits: dict[bytes, Fit] = {}
 
-        def run(basis: np.ndarray) -> Fit:
-            moments = sample.around(sample.clustered(basis), step.diagonal)
-            return self._climb(sample.mixture_of(moments, step), _RACE)
+        def run(basis: np.ndarray) -> None:
+            labels = sample.clustered(basis)
+            _, firsts, places = np.unique(labels, return_index=True, return_inverse=True)
+            if (partition := firsts[places].tobytes()) not in fits:
+                moments = sample.around(labels, step.diagonal)
+                fits[partition] = self._climb(sample.mixture_of(moments, step), _RACE)
 
         def whitener(moments: Moments) -> np.ndarray:
             stack = moments.scatters.sum(0, keepdims=True) / moments.weight
@@ -80,10 +84,12 @@ class Search:
             return covariance.inverse_roots(covariance.repaired_roots(stack))[0]
 
         scale = np.sqrt(sample.scale**2 + _DISCOUNT * step.blur)
-        fits = [run(1 / scale), run(sample.scale / scale / scale.max())]
+        run(1 / scale)
+        run(sample.scale / scale / scale.max())
         if not step.diagonal:
-            fits.append(run(whitener(sample.around(np.zeros(len(sample.points), np.intp), False))))
-        return [*fits, run(whitener(Moments.of(best_of(fits).mixture)))]
+            run(whitener(sample.around(np.zeros(len(sample.points), np.intp), False)))
+        run(whitener(Moments.of(best_of(fits.values()).mixture)))
+        return list(fits.values())
 
     def _like(self, rival: Mixture) -> Mixture:
         """A start of the right type and size. A smaller one has its heaviest component split."""
