@@ -66,10 +66,11 @@ def test_the_gate_finds_the_likeliest_component_even_a_rare_one(count, d):
     roots = rng.normal(size=(count, d, 2)) * rng.uniform(0, 3, (count, 1, 1))
     spreads = roots @ roots.mT + np.eye(d)
     normals = list(map(stats.multivariate_normal, means, spreads))
-    rows = np.vstack([own.rvs(200, rng) for own in normals]).astype("f")
+    rows = np.vstack([own.rvs(200, rng) for own in normals])
+    rows = np.vstack([rows, 30 * rng.normal(size=(200, d))]).astype("f")  # Unlike any of them.
     best = np.argmax([own.logpdf(rows) for own in normals] + np.log(weights)[:, None], axis=0)
     gate = Gate(mx.Mixture(weights, means, spreads))
-    assert (gate(rows) == best).reshape(count, -1).mean(axis=1).min() > 0.9
+    assert (gate(rows) == best).reshape(-1, 200).mean(axis=1).min() > 0.9
     assert np.mean(gate(rows) == best) > 0.98
     np.testing.assert_array_equal(gate(rows[::7]), gate(rows)[::7])
 

@@ -162,6 +162,15 @@ def test_each_basis_of_the_race_wins_on_some_table(basis):
     assert bounds[basis] > bounds[:basis].max(initial=-np.inf) + 0.01
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_rare_clusters_that_a_first_sample_cannot_tell_apart(seed):
+    rng, d, sizes = np.random.default_rng(seed), 16, [15_000] * 2 + [60] * 4
+    roots, means = rng.normal(size=(6, d, d)) / 4, 1.5 * rng.normal(size=(6, d))
+    X = np.vstack([means[k] + rng.normal(size=(n, d)) @ roots[k] for k, n in enumerate(sizes)])
+    found = GaussianMixture(6, random_state=seed).fit_predict(X)
+    assert adjusted_rand_score(np.repeat(range(4), 60), found[30_000:]) > 0.95
+
+
 def test_a_few_flat_rows_cannot_outbid_a_real_cluster_in_the_search():
     X, labels = np.random.default_rng(0).normal(size=(600, 18)), np.arange(600) % 2
     X[:, 0] += 6 * labels

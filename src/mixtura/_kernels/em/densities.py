@@ -215,9 +215,13 @@ def posterior(
 
 @lean_kernel
 def likeliest_listed(
-    X: Any, ends: Any, listed: Any, starts: Any, model: Any, strips: Any, scores: Any, labels: Any
+    X: Any, ends: Any, listed: Any, starts: Any, model: Any, strips: Any, scores: Any, out: Any
 ) -> None:
-    """Label the rows up to ``ends[g]`` with the best of ``listed[starts[g] : starts[g + 1]]``."""
+    """Score the rows up to ``ends[g]`` against ``listed[starts[g] : starts[g + 1]]``.
+
+    `out` gets each row's best component, and that one's score.
+    """
+    labels, bests = out
     size, origin = height(X), np.intp(0)
     for group in range(len(ends)):
         components = listed[starts[group] : starts[group + 1]]
@@ -228,6 +232,7 @@ def likeliest_listed(
             write(strips, 0, best_slot(scores, origin, len(components), best))
             for lane in range(min(size, ends[group] - first)):
                 labels[first + lane] = item(components, int(item(strips, lane)))
+                bests[first + lane] = item(strips, 2 * X.shape[1] * size + lane)
 
 
 @kernel

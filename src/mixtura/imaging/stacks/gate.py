@@ -12,13 +12,15 @@ from mixtura.core.scorer import Scorer
 
 _CELLS, _COLUMNS, _DRAWS = 32, 4, 256
 _TASK_ROWS = 16384
+# A component does not fit a row whose squared distance is this many deviations above the mean.
+_UNFIT = 2.5
 
 
 class Gate:
     """A few of the components divide the first few columns into cells.
 
-    A row tries only the components that reach its cell with one of their draws. So each
-    component, however rare, loses only about one in a hundred of its rows to a neighbour.
+    A row tries only the components that reach its cell with one of their draws, however rare
+    they are. If none of them fits it, it tries them all.
     """
 
     def __init__(self, mixture: Mixture) -> None:
@@ -46,9 +48,14 @@ class Gate:
         cells, scorer = self._cell_of(rows), self.scorer
         order = np.argsort(cells.astype(np.uint8), kind="stable")
         ends = np.bincount(cells, minlength=self.cells.mixture.n_components).cumsum()
-        found, labels = np.empty((2, len(rows)), np.intp)
+        (found, labels), bests = np.empty((2, len(rows)), np.intp), np.empty(len(rows))
         scores = aligned((1, scorer.mixture.n_components, scorer.height), scorer.dtype)
         X = frozen(rows.take(order, axis=0), scorer.dtype)
-        likeliest_listed(X, ends, *self.lists, scorer.model, scorer.strips(), scores, found)
+        likeliest_listed(
+            X, ends, *self.lists, scorer.model, scorer.strips(), scores, (found, bests)
+        )
+        squares, d = 2 * (scorer.mixture._constants[found] - bests), rows.shape[1]
+        unfit = np.flatnonzero(squares > d + _UNFIT * (2 * d) ** 0.5)
+        found[unfit] = complete_rows(scorer, frozen(X[unfit]), 0)["labels"]
         labels[order] = found
         return labels
