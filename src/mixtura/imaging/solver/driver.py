@@ -31,6 +31,7 @@ class Solver:
         whole frame, and only the prior's step is tiled.
         """
         step = step or PriorStep(self.prior, self.preset, term.shape)
+        sketch = PriorStep(self.prior, "fast", term.shape) if term.sketches else step
         tiling = term.tiling(step.denoiser.margin, step.denoiser.period)
         pieces = tiles(term.shape, *((*tiling, self.side) if tiling else (0, 1, max(term.shape))))
         done, total = count(1), len(pieces) * len(term.levels)
@@ -40,7 +41,8 @@ class Solver:
             if tiling:
                 estimate = step.whole(noisy, part.sigma(level), None if part.denoises else turn)
             else:
-                estimate = step.tiled(noisy, level, turn, part.unknown)
+                own = sketch if turn < term.sketches else step
+                estimate = own.tiled(noisy, level, turn, part.unknown)
             self.progress("denoising" if part.denoises else "restoring", next(done), total)
             return part.confine(estimate)
 

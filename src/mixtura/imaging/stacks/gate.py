@@ -11,6 +11,8 @@ from mixtura.core.posterior import complete_rows
 from mixtura.core.scorer import Scorer
 
 _CELLS, _COLUMNS, _DRAWS = 32, 4, 256
+# With fewer components, cells save little. There is then only one, and the choice is exact.
+_MANY = 64
 _TASK_ROWS = 16384
 # A component does not fit a row whose squared distance is this many deviations above the mean.
 _UNFIT = 2.5
@@ -26,7 +28,8 @@ class Gate:
     def __init__(self, mixture: Mixture) -> None:
         count, single = mixture.n_components, np.dtype(np.float32)
         means, spreads = mixture.means[:, :_COLUMNS], mixture.covariances[:, :_COLUMNS, :_COLUMNS]
-        few = np.argsort(-mixture.weights)[np.linspace(0, count - 1, min(_CELLS, count), dtype=int)]
+        ranks = np.linspace(0, count - 1, _CELLS if count > _MANY else 1, dtype=int)
+        few = np.argsort(-mixture.weights)[ranks]
         cells = Mixture(mixture.weights[few] / mixture.weights[few].sum(), means[few], spreads[few])
         self.cells, self.scorer = Scorer(cells, single), Scorer(mixture, single)
         noise = np.random.default_rng(0).standard_normal((_DRAWS, means.shape[1]))

@@ -21,6 +21,8 @@ class DataTerm(ABC):
     carry = 0.0
     #: Each estimate is extrapolated by this share of its last change.
     momentum = 0.0
+    #: So many of the first turns only set the later ones up, and need no more than a fast prior.
+    sketches = 0
     #: Whether each turn is a whole denoising, and not one step of an inverse problem.
     denoises = False
     #: Where the scene is in doubt, if the data settle the rest.

@@ -26,7 +26,7 @@ class Schedule:
     The prior's noise level falls geometrically over `turns`, from `first` to `last`, or to
     `noise_share` times the observation's sigma if that is more. The data step ties the scene to
     the prior's estimate by ``tie * (sigma / level)**2``, where sigma counts as at least
-    `least_sigma`. `carry` and `momentum` are those of `DataTerm`.
+    `least_sigma`. `carry`, `momentum` and `sketches` are those of `DataTerm`.
     """
 
     turns: int
@@ -37,6 +37,7 @@ class Schedule:
     carry: float = 0.0
     momentum: float = 0.0
     least_sigma: float = 0.0
+    sketches: int = 0
 
     def levels(self, sigma: float) -> list[float]:
         last = math.hypot(self.last, self.noise_share * sigma)
@@ -47,7 +48,7 @@ class Schedule:
 #: a tie below about 0.3 amplifies the noise past the level that the prior is told, at a great loss.
 #: "deconvolve" is for volumes, and was tuned on drawn ones.
 SCHEDULES = {
-    "deblur": Schedule(6, 0.02, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
+    "deblur": Schedule(6, 0.03, 0.018, 3.1, 0.37, 0.5, 0.55, least_sigma=0.002, sketches=4),
     "inpaint": Schedule(10, 0.15, 0.025, 1.0, 0.5, 0.7, 0.3),
     "upscale": Schedule(6, 0.08, 0.03, 1.5, 0.2, 0.5, 0.55),
     "demosaic": Schedule(6, 0.07, 0.011, 0.51, 0.35, 0.55, 0.5),
@@ -56,7 +57,7 @@ SCHEDULES = {
 }
 #: The same, for the preset "best".
 THOROUGH = {
-    "deblur": Schedule(16, 0.071, 0.024, 3.9, 0.37, 0.5, 0.5, least_sigma=0.002),
+    "deblur": Schedule(16, 0.05, 0.02, 3.4, 0.37, 0.5, 0.6, least_sigma=0.002, sketches=8),
     "inpaint": Schedule(24, 0.21, 0.0071, 1.0, 0.5, 0.7, 0.15),
     "upscale": Schedule(20, 0.11, 0.01, 2.9, 0.2, 0.5, 0.7),
     "demosaic": Schedule(12, 0.07, 0.011, 0.51, 0.35, 0.55, 0.5),
@@ -103,6 +104,7 @@ class OperatorTerm(DataTerm):
         self.typical_sigma = max(sigma / scale, self.schedule.least_sigma)
         self.levels = self.schedule.levels(self.typical_sigma)
         self.carry, self.momentum = self.schedule.carry, self.schedule.momentum
+        self.sketches = self.schedule.sketches
         self.unknown = missing if direct and self.typical_sigma == 0 else None
 
     def first_guess(self) -> np.ndarray:
