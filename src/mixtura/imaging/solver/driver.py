@@ -31,7 +31,9 @@ class Solver:
         whole frame, and only the prior's step is tiled.
         """
         step = step or PriorStep(self.prior, self.preset, term.shape)
-        sketch = PriorStep(self.prior, "fast", term.shape) if term.sketches else step
+        # An untuned prior's turn is one pass, and cheap already.
+        is_costly = term.sketches and step.denoiser.tuned
+        sketch = PriorStep(self.prior, "fast", term.shape) if is_costly else step
         tiling = term.tiling(step.denoiser.margin, step.denoiser.period)
         pieces = tiles(term.shape, *((*tiling, self.side) if tiling else (0, 1, max(term.shape))))
         done, total = count(1), len(pieces) * len(term.levels)
