@@ -9,7 +9,7 @@ import warnings
 from functools import partial
 
 import numpy as np
-from common import data_folder, median_times, print_table
+from common import data_folder, median_times, print_table, unrestricted_blas
 from PIL import Image
 
 from mixtura import GaussianMixture
@@ -29,6 +29,7 @@ def main():
     parser.add_argument("--iterations", type=int, default=100, help="the most in a fit")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
+    unrestricted_blas()
     warnings.simplefilter("ignore")
     files = sorted((data_folder() / "train400").glob("*.png"))
     images, rng = np.array([Image.open(file) for file in files]), np.random.default_rng(0)

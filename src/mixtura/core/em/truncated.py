@@ -20,7 +20,7 @@ from mixtura.core.moments import Moments
 from mixtura.core.start.kmeans import nearest
 
 CANDIDATES = 64
-_KEPT, _RANDOM = 48, 4
+_KEPT, _RANDOM = 36, 4
 # Draws from a component that are scored against all the others, to find its first candidates.
 _PROBES = 16
 # The share of responsibility that must fall to the candidates of the nearest mean, in so many rows.

@@ -53,7 +53,7 @@ class Sample:
         self._most = min(_MOST_ROWS, _MOST_CELLS // d, MOST_SHARES // k)
         # On fewer rows than there are parameters, the start that overfits most would win.
         wanted = k * (128 if diagonal else max(64, 12 * d, d * d // 2))
-        self._take(max(8192, 32 * k, min(wanted, _MOST_ROWS, _MOST_CELLS // d)))
+        self._take(max(8192, 16 * k, min(wanted, _MOST_ROWS, _MOST_CELLS // d)))
 
     def _take(self, size: int) -> None:
         X, weights, n = self._X, self._all_weights, self._n
