@@ -105,7 +105,7 @@ def slot(task, best):
         return vars(jpeg_term), "JPEG"
     if task == "coloured":
         return vars(noise_term), "COLOURED"
-    return THOROUGH if best else SCHEDULES, task
+    return THOROUGH if best else SCHEDULES, "tuned deblur" if task == "deblur" else task
 
 
 def tune(task, cases, sweeps, turns, preset):

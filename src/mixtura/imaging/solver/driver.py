@@ -24,6 +24,11 @@ class Solver:
     #: Of the tiles, if not the usual.
     side: int | None = None
 
+    @property
+    def tuned(self) -> bool:
+        """Whether the prior's passes were trained together, as the bundled ones' were."""
+        return self.prior is None or self.prior._denoiser(self.preset).tuned
+
     def solve(self, term: DataTerm, dtype: np.dtype, step: PriorStep | None = None) -> np.ndarray:
         """The likeliest scene, in the observation's units and as `dtype`.
 
@@ -31,9 +36,7 @@ class Solver:
         whole frame, and only the prior's step is tiled.
         """
         step = step or PriorStep(self.prior, self.preset, term.shape)
-        # An untuned prior's turn is one pass, and cheap already.
-        is_costly = term.sketches and step.denoiser.tuned
-        sketch = PriorStep(self.prior, "fast", term.shape) if is_costly else step
+        sketch = PriorStep(self.prior, "fast", term.shape) if term.sketches else step
         tiling = term.tiling(step.denoiser.margin, step.denoiser.period)
         pieces = tiles(term.shape, *((*tiling, self.side) if tiling else (0, 1, max(term.shape))))
         done, total = count(1), len(pieces) * len(term.levels)

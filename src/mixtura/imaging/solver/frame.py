@@ -1,5 +1,7 @@
 """Restoring one frame: which data terms its operator, its noise and its holes call for."""
 
+from functools import partial
+
 import numpy as np
 
 from mixtura.imaging.channels import Redundancy, differ_in_scale
@@ -83,15 +85,14 @@ def _restore_together(
     if holed or not isinstance(operator, Identity):
         if impulses is not None:
             missing = impulses if missing is None else missing | impulses
+        term_of = partial(OperatorTerm, preset=solver.preset, tuned=solver.tuned)
         if isinstance(operator, Blur) and (
             found := Highlights.find(frame, missing, operator, noise)
         ):
             missing = found.hidden if missing is None else found.hidden | missing
-            term = OperatorTerm(
-                frame - found.light, missing, operator, noise, solver.preset, found.error
-            )
+            term = term_of(frame - found.light, missing, operator, noise, error=found.error)
             return cast(found.added_to(solver.solve(term, np.dtype(float))), dtype)
-        return solver.solve(OperatorTerm(frame, missing, operator, noise, solver.preset), dtype)
+        return solver.solve(term_of(frame, missing, operator, noise), dtype)
     if missing is None:
         return _denoise(frame, impulses, noise._built_in(frame), solver, dtype)
     rest = np.ma.masked_array(frame, missing)

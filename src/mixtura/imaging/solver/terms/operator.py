@@ -46,9 +46,11 @@ class Schedule:
 
 #: Tuned on the crops of benchmarks/tune_schedules.py, which no benchmark scores. Behind a 2-D blur,
 #: a tie below about 0.3 amplifies the noise past the level that the prior is told, at a great loss.
+#: A prior with tuned passes keeps more detail at a given level, and its turns cost more.
 #: "deconvolve" is for volumes, and was tuned on drawn ones.
 SCHEDULES = {
-    "deblur": Schedule(6, 0.03, 0.018, 3.1, 0.37, 0.5, 0.55, least_sigma=0.002, sketches=4),
+    "deblur": Schedule(6, 0.02, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
+    "tuned deblur": Schedule(6, 0.03, 0.02, 3.4, 0.37, 0.5, 0.55, least_sigma=0.002, sketches=4),
     "inpaint": Schedule(10, 0.15, 0.025, 1.0, 0.5, 0.7, 0.3),
     "upscale": Schedule(6, 0.08, 0.03, 1.5, 0.2, 0.5, 0.55),
     "demosaic": Schedule(6, 0.07, 0.011, 0.51, 0.35, 0.55, 0.5),
@@ -57,7 +59,8 @@ SCHEDULES = {
 }
 #: The same, for the preset "best".
 THOROUGH = {
-    "deblur": Schedule(16, 0.05, 0.02, 3.4, 0.37, 0.5, 0.6, least_sigma=0.002, sketches=8),
+    "deblur": Schedule(16, 0.071, 0.024, 3.9, 0.37, 0.5, 0.5, least_sigma=0.002),
+    "tuned deblur": Schedule(16, 0.05, 0.02, 3.4, 0.37, 0.5, 0.6, least_sigma=0.002, sketches=8),
     "inpaint": Schedule(24, 0.21, 0.0071, 1.0, 0.5, 0.7, 0.15),
     "upscale": Schedule(20, 0.11, 0.01, 2.9, 0.2, 0.5, 0.7),
     "demosaic": Schedule(12, 0.07, 0.011, 0.51, 0.35, 0.55, 0.5),
@@ -71,7 +74,7 @@ class OperatorTerm(DataTerm):
 
     `missing` has the shape of `observed`, and its values get no weight. `error` is a further
     standard deviation of each value. A part of a larger scene is made `like` the whole by that
-    one's range and typical noise variance.
+    one's range and typical noise variance. `tuned` says whether the prior's passes are.
     """
 
     def __init__(
@@ -83,6 +86,7 @@ class OperatorTerm(DataTerm):
         preset: str,
         error: np.ndarray | None = None,
         like: tuple[float, float] | None = None,
+        tuned: bool = False,
     ) -> None:
         self.error, self.like = error, like
         self.raw, self.missing, self.operator, self.noise = observed, missing, operator, noise
@@ -100,7 +104,8 @@ class OperatorTerm(DataTerm):
         direct = isinstance(operator, Identity)
         holed = missing is not None and not direct and missing.mean() > _FEW_MISSING
         schedules = THOROUGH if preset == "best" else SCHEDULES
-        self.schedule = schedules["general" if holed else operator._task]
+        task = "general" if holed else operator._task
+        self.schedule = schedules.get(f"tuned {task}" if tuned else task, schedules[task])
         self.typical_sigma = max(sigma / scale, self.schedule.least_sigma)
         self.levels = self.schedule.levels(self.typical_sigma)
         self.carry, self.momentum = self.schedule.carry, self.schedule.momentum
