@@ -7,7 +7,6 @@ The first run fills runs/features, about 700 MB. A stopped run resumes when repe
 
 import argparse
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from common import data_folder, print_table
@@ -28,23 +27,6 @@ def split(name):
     return [folder / "images" / name for name in names], folder / "Flickr8k.token.txt"
 
 
-class Enough(Exception):
-    pass
-
-
-def train(model, epochs):
-    """The best model of the first `epochs` epochs."""
-
-    def watch(stage, done, total):
-        if stage == "training" and done * model.max_epochs >= total * epochs:
-            raise Enough
-
-    if not model.checkpoint.exists() or len(mx.load(model.checkpoint).history_) < epochs:
-        with suppress(Enough):
-            model.fit(*split("train"), validation_data=split("dev"), progress=watch)
-    return mx.load(model.checkpoint).set_params(cache_dir=model.cache_dir)
-
-
 def bleu_row(model, name):
     images, references = captioned(*split(name))
     captions = model.predict(images)
@@ -56,14 +38,12 @@ def main():
     parser.add_argument("variant", choices=VARIANTS)
     parser.add_argument("--backbone", default="microsoft/resnet-50")
     parser.add_argument("--epochs", type=int, default=6)
-    parser.add_argument("--stop-after", type=int, help="end the schedule after this many epochs")
     parser.add_argument("--splits", nargs="+", default=["dev", "test"])
     parser.add_argument("--out", type=Path, required=True)
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
     model = mx.AttentionCaptioner(
         given.backbone,
-        image_size=160,
         cache_dir=given.out / "features",
         max_epochs=given.epochs,
         checkpoint=given.out / f"flickr-{given.variant}.checkpoint",
@@ -71,7 +51,7 @@ def main():
         verbose=True,
         **VARIANTS[given.variant],
     )
-    model = train(model, given.stop_after or given.epochs)
+    model.fit(*split("train"), validation_data=split("dev"))
     model.save(given.out / f"flickr-{given.variant}.mixtura")
     print(f"{time.process_time() / 60:.1f} processor minutes\n")
     rows = (bleu_row(model, name) for name in given.splits)

@@ -114,6 +114,6 @@ def test_a_wide_beam_finds_the_best_caption(speaker):
 
         def score(words, own=slice(image, image + 1)):
             reading = network.read(keys[own], whole[own], [torch.tensor([*words, END])])
-            return joint(network, reading, values[own]).logsumexp(1).mean()
+            return joint(network, reading, values[own]).logsumexp(1).sum() / (len(words) + 1) ** 0.5
 
         assert found[image] == max(candidates, key=score)

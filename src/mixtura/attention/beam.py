@@ -15,8 +15,8 @@ Advance = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 def beam_search(advance: Advance, start: Tensor, beams: int, max_words: int) -> list[list[int]]:
     """A caption of at least one word, none of them UNKNOWN, for each row of `start`.
 
-    The beam keeps the most probable captions. Of those, the best for its length is returned,
-    since probability alone favours the short ones.
+    The beam keeps the most probable captions. Of those, the best for the root of its length is
+    returned: probability alone favours short ones, and the mean for a word favours padded ones.
     """
     count = len(start)
     states = start[:, None]
@@ -36,5 +36,5 @@ def beam_search(advance: Advance, start: Tensor, beams: int, max_words: int) -> 
         parents, words = chosen[..., None] // log_words.shape[2], chosen % log_words.shape[2]
         states = states.take_along_dim(parents, 1)
         captions = torch.cat([captions.take_along_dim(parents, 1), words[..., None]], 2)
-    best = (scores / ((captions != END).sum(2) + 1)).argmax(1)
+    best = (scores / ((captions != END).sum(2) + 1).sqrt()).argmax(1)
     return [[word for word in row if word != END] for row in captions[range(count), best].tolist()]

@@ -50,7 +50,7 @@ class AttentionCaptioner(AttentionEstimator):
         The side to which images are resized for the backbone.
     cache_dir : path, optional
         A folder that keeps the backbone's features from one run to the next.
-    beam_size : int, default=3
+    beam_size : int, default=5
     hidden_size : int, default=256
         The width of the recurrent layer. The other widths follow it.
     max_epochs : int, optional
@@ -89,7 +89,7 @@ class AttentionCaptioner(AttentionEstimator):
         *,
         image_size: int = 224,
         cache_dir: PathLike | None = None,
-        beam_size: int = 3,
+        beam_size: int = 5,
         hidden_size: int = 256,
         method: str = "wake-sleep",
         inference_network: bool = True,
