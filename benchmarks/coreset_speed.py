@@ -1,13 +1,15 @@
 """The time of a fit on a coreset, beside 50 iterations of full EM; and of one pass over Parquet.
 
-Arguments choose among "plane", "cytometry", "covertype" and "stream". MIXTURA_STREAM names a file
-in which to keep the generated Parquet table, of 1.6 GB, between runs.
+Arguments choose among "plane", "cytometry", "covertype", "stream" and "default", which is
+kdd04_protein beside the default full fit. MIXTURA_STREAM names a file in
+which to keep the generated Parquet table, of 1.6 GB, between runs.
 """
 
 import os
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import coreset_data as protocol
@@ -50,6 +52,21 @@ def speed_row(name):
     return name, f"{own:.2f} s", *(f"{t:,.1f} s ({t / own:,.1f}x)" for t in (full, other))
 
 
+def default_rows():
+    """Each side takes five seeds in turn, since the seed decides how long a search is."""
+    (k, size), X = TABLES["kdd04_protein"], protocol.split("kdd04_protein")[0]
+    protocol.on_coreset(X, k, size, 0, passes=1)  # Loads the kernels.
+    fits = {
+        "Full fit": lambda seed: protocol.model(k, seed).fit(X),
+        "Coreset alone": partial(protocol.on_coreset, X, k, size),
+        "Coreset and one pass": partial(protocol.on_coreset, X, k, size, passes=1),
+    }
+    seeds = {name: iter(protocol.SEEDS) for name in fits}
+    runs = {name: lambda name=name: fits[name](next(seeds[name])) for name in fits}
+    times = median_times(runs, repeats=5, warm_up=False)
+    return [(name, f"{t:.2f}", f"{times['Full fit'] / t:.1f}") for name, t in times.items()]
+
+
 def write_stream(path):
     rng = np.random.default_rng(0)
     centres = 4 * rng.standard_normal((STREAM_K, STREAM_COLUMNS), np.float32)
@@ -80,10 +97,12 @@ def stream_row(folder):
 
 
 if __name__ == "__main__":
-    parts = sys.argv[1:] or ["stream", "plane", "cytometry", "covertype"]
+    parts = sys.argv[1:] or ["stream", "default", "plane", "cytometry", "covertype"]
     if "stream" in parts:
         with tempfile.TemporaryDirectory() as folder:
             print_table(["Parquet", "Seconds", "Rows a second", "Peak MiB"], [stream_row(folder)])
-    if names := [name for name in parts if name != "stream"]:
+    if "default" in parts:
+        print_table(["kdd04_protein", "Seconds", "Speed-up"], default_rows())
+    if names := [name for name in parts if name in TABLES]:
         header = ["Table", "Coreset and fit", "50 iterations, Mixtura", "50, scikit-learn"]
         print_table(header, map(speed_row, names))

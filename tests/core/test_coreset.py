@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from oracle import blobs, random_mixture
 
 import mixtura as mx
+from mixtura._kernels.em.balance import swap_rows
+from mixtura._kernels.vectors.simd import LANES
 from mixtura.core.coreset.sensitivity import Cells
 
 
@@ -93,12 +95,44 @@ def test_it_prices_any_mixture_far_better_than_a_uniform_sample():
     assert np.mean(worst["coreset"]) < np.mean(worst["uniform"]) / 5
 
 
-def test_calibration_brings_the_moments_near_the_true_ones():
+def test_balancing_brings_the_moments_near_the_true_ones():
     X = np.random.default_rng(0).normal(size=(20_000, 3))
     coreset = mx.Coreset(X).compress(500, n_components=1, random_state=0)
     found = np.cov(coreset.points.T, aweights=coreset.weights, ddof=0)
-    # Without calibration the error would be about 500 ** -0.5.
+    # Without balancing the error would be about 500 ** -0.5.
     assert np.abs(found - np.cov(X.T, ddof=0)).max() < 0.005
+
+
+@given(st.integers(0, 100), st.sampled_from([1, 5, 16, 40]), st.integers(1, 3))
+def test_each_swap_is_the_one_that_brute_force_picks(seed, d, count):
+    rng, width, starts = np.random.default_rng(seed), d + -d % LANES, np.array([0, 3, 4, 9, 11])
+    terms = np.zeros((count, 11, width), np.float32)
+    terms[..., :d] = rng.normal(size=(count, 11, d))
+    labels, halves = rng.integers(2, size=(count, 11)), rng.normal(size=(count, 2, width, width))
+
+    def errors(chosen):
+        sums = halves + halves.mT
+        for p in range(count):
+            for row in starts[:-1] + chosen:
+                sums[p, labels[p, row]] += np.outer(terms[p, row], terms[p, row])
+        return sums
+
+    found, wanted = np.zeros((2, 4), np.intp)
+    swap_rows(terms, labels, starts, found, np.float32(errors(found)))
+    for place, size in enumerate(np.diff(starts)):
+        trials = [np.where(np.arange(4) == place, rival, wanted) for rival in range(size)]
+        wanted = min(trials, key=lambda trial: np.square(errors(trial)).sum())
+    np.testing.assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_fit_on_it_loses_far_less_than_sampling_would(seed):
+    rng = np.random.default_rng(seed)
+    truth = random_mixture(rng, 3, 12)
+    X = truth.sample(20_000, rng)[0] * 10.0 ** rng.uniform(-2, 2, 12)
+    whole = mx.GaussianMixture(3, random_state=seed).fit(X)
+    small = mx.GaussianMixture(3, coreset_size=600, refine_passes=0, random_state=seed).fit(X)
+    assert whole.score(X) - small.score(X) < 0.4 * truth.n_parameters / (2 * 600)
 
 
 def test_units_and_offsets_do_not_matter():

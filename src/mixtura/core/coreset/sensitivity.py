@@ -5,27 +5,36 @@ centre and in a small cluster. Rows are drawn in proportion, and weighted by the
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
 from mixtura._kernels.em import sampling as kernels
-from mixtura._parallel import serial_blas
-from mixtura.core.buffers import frozen
+from mixtura._parallel import ordered_map, serial_blas
+from mixtura.core.buffers import frozen, row_blocks
 from mixtura.core.columns import column_moments
-from mixtura.core.coreset.calibration import calibrated
-from mixtura.core.em.expectation import expect, label_moments
+from mixtura.core.coreset.balance import Partition, balanced
+from mixtura.core.em.expectation import expect
 from mixtura.core.em.loop import run_em
 from mixtura.core.em.m_step import MStep
+from mixtura.core.mixture import Mixture
+from mixtura.core.posterior import complete_rows
+from mixtura.core.scorer import Scorer
 from mixtura.core.start.kmeans import PackedRows, nearest
-from mixtura.core.start.sample import initial_mixture
+from mixtura.core.start.sample import Sample
 
 _SEEDING_RUNS = 3
 _SEEDING_ROWS = 4096
 _ROWS_PER_CENTRE = 48
 _PILOT_ROWS_PER_MEAN = 30
 _PILOT_ITERATIONS = 8
+# A fit will divide the rows otherwise than any one pilot does, so the draw suits several. Wide
+# tables get few: their pilots are slow, and have more moments than the draw can match.
+_PILOTS, _PILOT_COLUMNS = (3, 8), 200
+# For each pilot, the rows that compete for a place in the final draw.
+_RIVALS = 2
 _EVEN_SHARE = 0.3
 # This share of the final draw follows the bound, so its guarantee holds at a constant factor.
 _BOUND_SHARE = 0.25
@@ -75,6 +84,24 @@ class Cells:
         priorities += slope * self.distances
         return priorities
 
+    def influences(self, d: int) -> np.ndarray:
+        """Each row's priority, if the cells are a mixture's and the distances Mahalanobis's.
+
+        A row's pull on its component grows with that distance, squared. Against the loss in
+        likelihood, a component is best served by rows in the root of its weight.
+        """
+        return (self.sums[0] ** -0.5).take(self.labels) * (self.distances + d / 4)
+
+    def neighbours(self, rows: np.ndarray, among: np.ndarray) -> np.ndarray:
+        """For each row, the place in `among` of the next in its cell by distance, or else -1."""
+        keys, wanted = (
+            self.labels[each] + self.distances[each] / (self.distances[each] + 100.0)
+            for each in (among, rows)
+        )
+        order = np.argsort(keys)
+        places = order[np.searchsorted((keys[order][1:] + keys[order][:-1]) / 2, wanted)]
+        return np.where(self.labels[among[places]] == self.labels[rows], places, -1)
+
     def draw(self, priorities: np.ndarray, size: int, rng: np.random.Generator) -> Draw:
         """`size` distinct rows, with chances in proportion to weight times priority."""
         scores = self.weights * priorities
@@ -98,23 +125,41 @@ def thin(X: np.ndarray, weights: np.ndarray, size: int, k: int, rng: np.random.G
 
 
 def sample(X: np.ndarray, weights: np.ndarray, size: int, k: int, rng: np.random.Generator) -> Draw:
-    """A draw for fitting on: also by each row's influence on a fit, with calibrated weights."""
-    shares = weights / weights.max()
+    """A draw for fitting on: also by each row's influence on a fit, and with balanced moments."""
+    shares, d = weights / weights.max(), X.shape[1]
     rows = _standardised(X, shares)
     with serial_blas():
         rough = _rough_cells(rows, shares, min(k, size), rng)
-        cells, d = _gaussian_cells(rows, rough, size, rng), X.shape[1]
-        # A row's pull on its component grows with its Mahalanobis distance, squared. Against the
-        # loss in likelihood, a component is best served by rows in the root of its weight.
-        influences = (cells.sums[0] ** -0.5).take(cells.labels) * (cells.distances + d / 4)
         bounds = rough.sensitivities()
+        pilots = [_cells(pilot, rows, shares) for pilot in _pilots(rows, rough, size, rng)]
+        influences = np.sum([pilot.influences(d) for pilot in pilots], axis=0)
         priorities = _BOUND_SHARE * bounds / (shares @ bounds)
         priorities += (1 - _BOUND_SHARE) * influences / (shares @ influences)
-        kept, drawn = cells.draw(priorities, size, rng)
-        if d <= _MAX_FULL_FEATURES:
-            exact = label_moments(rows, cells.labels, cells.k, shares)
-            drawn = calibrated(rows[kept], cells.labels[kept], drawn, shares[kept], exact, _FLOOR)
-    return _with_totals(weights, cells, kept, drawn)
+        kept, drawn = pilots[0].draw(priorities, size, rng)
+        if d <= _MAX_FULL_FEATURES and (drawn > shares[kept]).any():
+            kept, drawn = _swapped(rows, pilots, priorities, kept, drawn, rng)
+    return _with_totals(weights, pilots[0], kept, drawn)
+
+
+def _swapped(
+    rows: np.ndarray,
+    pilots: list[Cells],
+    priorities: np.ndarray,
+    kept: np.ndarray,
+    drawn: np.ndarray,
+    rng: np.random.Generator,
+) -> Draw:
+    """The draw after swaps with rows that could as well have been drawn. Certain rows stay."""
+    cells = pilots[0]
+    free = np.flatnonzero(drawn > cells.weights[kept])
+    weights = np.maximum(cells.weights, drawn[free[0]] * priorities[kept[free[0]]] / priorities)
+    count = _RIVALS * len(pilots) * len(kept)
+    spares = cells.draw(priorities, count, rng)[0] if len(rows) > count else np.arange(len(rows))
+    spares = np.setdiff1d(spares, kept, assume_unique=True)
+    places = cells.neighbours(spares, kept[free])
+    partitions = [Partition(rows, each.weights, each.labels, each.k, _FLOOR) for each in pilots]
+    kept = balanced(partitions, kept, spares[places >= 0], free[places[places >= 0]], weights, rng)
+    return kept, weights[kept]
 
 
 def _standardised(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -150,21 +195,36 @@ def _seeding_pool(
     return pool, counts * step / (rows.shape[1] + np.square(pool, dtype=np.float64).sum(1))
 
 
-def _gaussian_cells(rows: np.ndarray, rough: Cells, size: int, rng: np.random.Generator) -> Cells:
-    """Each row's component in a quickly fitted mixture, and its Mahalanobis distance, squared."""
-    d = rows.shape[1]
-    count = max(_SEEDING_ROWS, min(2 * size, _PILOT_ROWS_PER_MEAN * rough.k * d))
-    pool, masses = rows, rough.weights
-    if len(rows) > count:
-        kept, masses = rough.draw(rough.sensitivities(), count, rng)
-        pool = rows[kept]
+def _pilots(
+    rows: np.ndarray, rough: Cells, size: int, rng: np.random.Generator
+) -> Iterator[Mixture]:
+    """Quickly fitted mixtures, each from a start and a draw of its own."""
+    d, bounds = rows.shape[1], rough.sensitivities()
+    count = max(_SEEDING_ROWS, min(size, _PILOT_ROWS_PER_MEAN * rough.k * d))
+
+    def pool() -> Draw:
+        if len(rows) <= count:
+            return rows, rough.weights
+        kept, masses = rough.draw(bounds, count, rng)
+        return rows[kept], masses
+
     m_step = MStep("full" if d <= _MAX_FULL_FEATURES else "diag", _FLOOR)
-    start = initial_mixture(pool, rough.k, masses, rng=rng, m_step=m_step)
-    e_step = partial(expect, X=pool, weights=masses)
-    pilot = run_em(e_step, m_step, start, max_iter=_PILOT_ITERATIONS, tol=1e-2).mixture
-    labels = pilot.predict(rows)
-    distances = np.maximum(2 * (pilot._constants[labels] - pilot.log_density(rows)), 0)
-    return Cells(labels, distances, rough.weights, rough.k)
+    points, masses = pool()
+    seeds = Sample(points, rough.k, masses, rng)
+    for _ in range(np.clip(_PILOT_COLUMNS // d, *_PILOTS)):
+        points, masses = pool()
+        e_step, start = partial(expect, X=points, weights=masses), seeds.start(m_step, "k-means++")
+        yield run_em(e_step, m_step, start, max_iter=_PILOT_ITERATIONS, tol=1e-2).mixture
+
+
+def _cells(pilot: Mixture, rows: np.ndarray, weights: np.ndarray) -> Cells:
+    """Each row's component in a mixture, and its Mahalanobis distance, squared."""
+    scorer = Scorer(pilot, rows.dtype)
+    blocks = (frozen(rows[block], scorer.dtype) for block in row_blocks(len(rows), scorer.work))
+    found = list(ordered_map(lambda block: complete_rows(scorer, block, 0), blocks))
+    labels, densities = (np.concatenate([f[key] for f in found]) for key in ("labels", "densities"))
+    distances = np.maximum(2 * (pilot._constants[labels] - densities), 0)
+    return Cells(labels, distances, weights, pilot.n_components)
 
 
 def _with_totals(weights: np.ndarray, cells: Cells, kept: np.ndarray, drawn: np.ndarray) -> Draw:

@@ -33,6 +33,8 @@ _RATIONED = 20
 # A gain hides less of the fit, and costs more, the more parameters share it. So `tol` is for this
 # many parameters, and EM aims closer for fewer, down to the last share of it.
 _PARAMETERS, _CLOSEST_AIM = 10_000, 0.003
+# A fit on a coreset of m rows is off by p / 2m nats anyway, and stops within this share of that.
+_SAMPLING_SHARE = 0.02
 _CHANGED = (
     "cannot go on from {!r}: n_components, covariance_type, n_factors, the kind of mixture or the "
     "number of columns has changed. Fit with warm_start=False to start afresh"
@@ -213,6 +215,8 @@ class Fitting:
         if thorough:
             size = start.n_parameters / _PARAMETERS
             tol, aim = model.tol * max(size, 1), np.clip(size, _CLOSEST_AIM, 1)
+            if table.stands_for:
+                tol = max(tol, _SAMPLING_SHARE * start.n_parameters / (2 * table.n_rows))
             loop = partial(accelerated_em, tol=tol, aim=aim)
         fit = loop(
             self._reporting(e_step),
