@@ -66,6 +66,13 @@ def table(name):
     return np.split(rows, [len(rows) * 4 // 5])
 
 
+def symmetries(signs=(1,)):
+    """The eight ways to turn and mirror a patch, times each sign, as matrices on its row."""
+    units = squares(np.eye(63))
+    turned = [np.rot90(side, k, (1, 2)) for side in (units, units.mT) for k in range(4)]
+    return np.array([sign * each.reshape(63, 64)[:, :63].T for sign in signs for each in turned])
+
+
 def squares(rows):
     """Patches with their last pixel put back, (n, 8, 8)."""
     return np.column_stack([rows, -rows.sum(axis=1)]).reshape(-1, 8, 8)

@@ -1,16 +1,13 @@
 """A deep mixture of BSDS300 patches: fit one, score a saved one, time its searches, draw from it.
 
-    deep_patches.py fit MODEL --layers 125 5 4 --mirror --passes 5
-    deep_patches.py fit MODEL --layers 800 8 4 --fresh --mirror --passes 34 \\
-        --patches 1500000 --batch-size 500000
+    deep_patches.py fit MODEL --plan small | large
     deep_patches.py score MODEL | search MODEL | samples MODEL --picture FILE
 
-An interrupted fit resumes from MODEL.checkpoint.
+A fit never reads the test pictures. If interrupted, it resumes from the files beside MODEL.
 """
 
 import argparse
 import time
-from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import partial
 from pathlib import Path
@@ -23,89 +20,76 @@ from scipy.stats import multivariate_normal
 
 import mixtura as mx
 
+#: Every twentieth training picture is held out, to choose when each stage stops.
+HELD_OUT, HELD_OUT_PATCHES = 20, 20_000
+#: The later layers, and for each stage the first layer's width, the passes and the first step.
+GROWTH = [(32, 1, 0.5), (64, 1, 0.5), (128, 2, 0.5), (256, 3, 0.5)]
+PLANS = {
+    "small": ((8, 4), GROWTH),
+    "large": ((8, 8), [*GROWTH, (512, 5, 0.5), (1024, 9, 0.5), (2048, 16, 0.5), (2048, 10, 0.2)]),
+}
+#: The patches of a pass. The small plan sees the same ones every time, and the large one new ones.
+PATCHES = 500_000
+
 
 class FreshPatches:
-    """A stream that brings new patches on every pass, cut while the last ones are being fitted."""
+    """A stream that brings new patches on every pass, in whole batches."""
 
-    def __init__(self, count, size, mirror, seed):
-        self.images, self.mirror = deep_data.bsds("train"), mirror
-        self.size, self.batches = size, max(3, round(count / size))
-        self.rng = np.random.default_rng(seed)
+    def __init__(self, images, size, seed):
+        self.images, self.size, self.rng = images, size, np.random.default_rng(seed)
 
     def __iter__(self):
-        cut = partial(deep_data.patches, self.images, self.size, self.rng, self.mirror)
-        with ThreadPoolExecutor(1) as pool:
-            ahead = pool.submit(cut)
-            for _ in range(self.batches - 1):
-                batch, ahead = ahead.result(), pool.submit(cut)
-                yield batch
-            yield ahead.result()
-
-
-class Replanned(Exception):
-    """Carries the number of passes that would fill the time."""
-
-
-def pacing(model, deadline):
-    """A progress callback that stops the fit if its passes would not end near the deadline."""
-    times = []
-
-    def check(stage, done, total):
-        if stage.startswith("Passes"):
-            times.append(time.perf_counter())
-        if len(times) >= 3 and done < total:
-            left = (deadline - times[-1]) / ((times[-1] - times[-3]) / 2)
-            if abs(left - (total - done)) > 1 + 0.1 * left:
-                raise Replanned(done + max(1, int(left)))
-
-    return check
+        for _ in range(max(3, round(PATCHES / self.size))):
+            yield deep_data.patches(self.images, self.size, self.rng)
 
 
 def fit(args):
-    checkpoint = Path(f"{args.model}.checkpoint")
+    (later, stages), images = PLANS[args.plan], deep_data.bsds("train")
+    kept = [image for i, image in enumerate(images) if i % HELD_OUT]
+    held = deep_data.patches(images[::HELD_OUT], HELD_OUT_PATCHES, np.random.default_rng(3))
+    symmetries, began = deep_data.symmetries(), time.process_time()
     model = mx.DeepGaussianMixture(
-        args.layers,
-        search=args.search,
+        symmetries=symmetries,
+        search="shortlist",
         m_step="stochastic",
         init_params="scales",
-        batch_size=args.batch_size,
-        max_iter=args.passes,
-        checkpoint=checkpoint,
+        path_weights="table",
+        warm_start=True,
         random_state=0,
         verbose=1,
     )
-    if args.fresh:
+    for stage, (width, passes, rate) in enumerate(stages):
+        checkpoint = Path(f"{args.model}.{stage}.checkpoint")
+        size = max(8192, 10 * 63 * width // len(symmetries))
         done = mx.load(checkpoint).n_iter_ if checkpoint.exists() else 0
-        X = FreshPatches(args.patches, args.batch_size, args.mirror, seed=[2, done])
-    else:
-        X = deep_data.training_patches(args.patches)
-        if args.mirror:
-            whole = deep_data.squares(X)
-            flips = [whole, whole[:, ::-1], whole[:, :, ::-1], whole[:, ::-1, ::-1]]
-            X = np.concatenate(flips).reshape(-1, 64)[:, :63]
-    began, cpu = time.perf_counter(), time.process_time()
-    while not hasattr(model, "n_iter_"):
-        try:
-            model.fit(X, progress=args.minutes and pacing(model, began + 60 * args.minutes))
-        except Replanned as plan:
-            model.set_params(max_iter=plan.args[0])
+        X = FreshPatches(kept, size, seed=[2, stage, done])
+        if args.plan == "small":
+            X = deep_data.training_patches(PATCHES, kept)
+        print(f"{width} nodes", flush=True)
+        model.set_params(layers=(width, *later), max_iter=passes, batch_size=size)
+        model.set_params(learning_rate=rate, checkpoint=checkpoint).fit(X, X_val=held)
     model.save(args.model)
-    checkpoint.unlink()
-    minutes, core_minutes = (time.perf_counter() - began) / 60, (time.process_time() - cpu) / 60
-    print(f"{model.n_iter_} passes in {minutes:.1f} minutes ({core_minutes:.1f} core-minutes)")
+    print(f"{(time.process_time() - began) / 60:.1f} core-minutes", flush=True)
     score(args)
 
 
 def score(args):
+    """The shortlist's bound on every test patch, and on the first few the exact sum too."""
     model, test = mx.load(args.model), deep_data.held_out_patches(args.test)
     train = deep_data.training_patches(500_000)
     gaussian = multivariate_normal(train.mean(axis=0), np.cov(train.T)).logpdf(test).mean()
     print(f"One Gaussian, which must score 96.7 +- 0.3: {gaussian:.2f}")
-    began, scores = time.perf_counter(), model.score_samples(test)
+    began, scores = time.process_time(), model.lower_bound_samples(test)
     print(
-        f"{model.layers}, {model.n_parameters_:,} parameters: {scores.mean():.3f} "
+        f"{model.layers}, {model.n_parameters_:,} parameters: at least {scores.mean():.3f} "
         f"+- {scores.std() / len(test) ** 0.5:.2f} nats on {len(test):,} patches, "
-        f"in {time.perf_counter() - began:.0f} s"
+        f"in {time.process_time() - began:.0f} core-seconds",
+        flush=True,
+    )
+    gaps = model.score_samples(test[: args.exact]) - scores[: args.exact]
+    print(
+        f"The exact sum is {gaps.mean():.3f} +- {gaps.std() / len(gaps) ** 0.5:.3f} higher, "
+        f"on {len(gaps):,} patches"
     )
 
 
@@ -156,14 +140,8 @@ if __name__ == "__main__":
     )
     parser.add_argument("action", choices=actions)
     parser.add_argument("model")
-    parser.add_argument("--layers", type=int, nargs="+", default=[125, 5, 4])
-    parser.add_argument("--search", default="shortlist")
-    parser.add_argument("--patches", type=int, default=500_000, help="in one pass")
-    parser.add_argument("--passes", type=int, default=20)
-    parser.add_argument("--minutes", type=float, help="change the passes to fill this time")
-    parser.add_argument("--batch-size", type=int, default=100_000)
-    parser.add_argument("--fresh", action="store_true", help="new patches on every pass")
-    parser.add_argument("--mirror", action="store_true", help="train on mirror images too")
+    parser.add_argument("--plan", choices=PLANS, default="small")
+    parser.add_argument("--exact", type=int, default=20_000, help="patches to score exactly")
     parser.add_argument("--test", type=int, default=1_000_000, help="test patches")
     parser.add_argument("--picture", default="deep-samples.png")
     arguments = parser.parse_args()

@@ -8,8 +8,11 @@ from oracle_deep import objective, random_model
 
 from mixtura.core.deep import node
 from mixtura.core.deep.em import M_STEPS, DeepEM
+from mixtura.core.deep.growth import widened
 from mixtura.core.deep.mixture import DeepMixture, homogeneous
 from mixtura.core.deep.search import SEARCHES, Search
+from mixtura.core.deep.symmetry import Symmetries
+from mixtura.core.deep.whitening import Whitening
 
 BEST = Search("exact", draw=False)
 
@@ -107,3 +110,42 @@ def test_a_partial_step_blends_the_moments():
     blended = node.fit_first(model.maps[0][0], rows, shares, np.zeros((4, 4)), 0.3)
     batch = (rows[:, :4].T * shares) @ rows[:, :4]
     np.testing.assert_allclose(moments(blended), 0.7 * moments(model.maps[0][0]) + 0.3 * batch)
+
+
+def turns(rng, d=3):
+    """The cyclic shifts of the columns, seen through a random whitening."""
+    matrices = np.array([np.roll(np.eye(d), shift, 0) for shift in range(d)])
+    return Symmetries.of(
+        matrices, Whitening(rng.normal(size=d), rng.normal(size=(d, d)) + 3 * np.eye(d))
+    )
+
+
+@given(st.integers(0, 100))
+def test_tied_nodes_are_the_best_that_are_images_of_one_another(seed):
+    model, X, rows, weights, paths, rng = problem((6,), seed=seed)
+    symmetries, ridge = turns(rng), np.diag([0.01, 0.02, 0.03])
+    model = DeepEM(BEST, "folded", ridge, symmetries).maximize(model, rows, weights, paths)
+    for k, matrix in enumerate(model.maps[0]):
+        image = model.maps[0][k - k % 3] @ symmetries.maps[k % 3]
+        np.testing.assert_allclose(matrix.T @ matrix, image.T @ image, atol=1e-6)
+        assert not np.triu(matrix[:3, :3], 1).any()
+
+    step = 1e-6 * rng.normal(size=(2, 4, 4)) * [[1], [1], [1], [0]]
+    moved = (map(symmetries.images, model.maps[0][::3] + sign * step) for sign in (1, -1))
+    up, down = (replace(model, maps=(np.concatenate(list(nodes)),)) for nodes in moved)
+    slope = objective(up, X, weights, paths, ridge) - objective(down, X, weights, paths, ridge)
+    assert abs(slope) / 2e-6 < 1e-3
+
+
+@given(st.integers(0, 100), st.booleans(), st.booleans())
+def test_widening_evens_the_weights_and_keeps_the_density(seed, factorised, tied):
+    model, *_, rng = problem((3, 2), seed=seed, factorised=factorised)
+    symmetries = turns(rng) if tied else None
+    model = symmetries.spread(model) if tied else model
+    wider = widened(model, 4 * model.widths[0], symmetries, rng)
+    assert wider.widths == (4 * model.widths[0], 2)
+    assert wider.node_weights(0).max() < 2 / wider.widths[0]
+    assert len(np.unique(wider.maps[0], axis=0)) == wider.widths[0]
+    rows = homogeneous(model.sample(500, rng)[0], model.dtype)
+    loss = np.mean(BEST.log_density(model, rows) - BEST.log_density(wider, rows))
+    assert -0.05 < loss < 0.3

@@ -252,6 +252,56 @@ def test_a_warm_start_goes_on():
     assert model.n_features_in_ == 4
 
 
+@pytest.mark.parametrize("assignment", ["drawn", "best"])
+def test_a_warm_start_widens_the_first_layer(assignment):
+    rng = np.random.default_rng(0)
+    turns = np.linalg.qr(rng.normal(size=(4, 5, 5)))[0]
+    X = np.einsum(
+        "ni,nij->nj", rng.normal(size=(4000, 5)) * [9, 3, 1, 1, 1], rng.choice(turns, 4000)
+    )
+    model = deep((2, 1), warm_start=True, assignment=assignment, max_iter=60, tol=0)
+    narrow = model.fit(X).score(X)
+    assert model.set_params(layers=(4, 1)).fit(X).score(X) > narrow + 0.25
+    with pytest.raises(ValueError, match="only the first layer may grow"):
+        model.set_params(layers=(3, 1)).fit(X)
+
+
+SHIFTS = np.array([np.roll(np.eye(6), shift, 0) for shift in range(6)])
+
+
+@pytest.mark.parametrize("m_step", ["folded", "stochastic"])
+@pytest.mark.parametrize("seed", range(2))
+def test_symmetries_let_few_rows_teach_many_nodes(m_step, seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    rows = rng.normal(size=(3300, 6)) * [3, 1, 0.3, 0.3, 1, 0.1] + [9, 2, 0, 0, 0, 0] + 100
+    X, unseen = np.split(np.einsum("nij,nj->ni", rng.choice(SHIFTS, 3300), rows), [300])
+    free, tied = (
+        deep((6, 1), symmetries=each, m_step=m_step, max_iter=40, init_params="auto").fit(X)
+        for each in (None, rng.permutation(SHIFTS))
+    )
+    assert tied.score(unseen) > free.score(unseen) + 0.1
+    assert free.n_parameters_ - tied.n_parameters_ == 5 * 27
+    tied.save(tmp_path / "model")
+    loaded = mx.load(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.symmetries, tied.symmetries)
+    assert (loaded.score(unseen), loaded.n_parameters_) == (tied.score(unseen), tied.n_parameters_)
+
+
+@pytest.mark.parametrize(
+    ("symmetries", "message"),
+    [
+        (np.eye(6), r"shape \(G, 6, 6\)"),
+        (2 * SHIFTS, "keep volumes"),
+        (0 * SHIFTS, "keep volumes"),
+        (SHIFTS[:4], "multiple of the number of symmetries, 4"),
+        ("mirror", "real numbers"),
+    ],
+)
+def test_bad_symmetries_are_named(symmetries, message):
+    with pytest.raises(ValueError, match=message):
+        deep((6, 2), symmetries=symmetries).fit(cloud(200, 6))
+
+
 def interrupt(stage, done, total):
     if done == 2:
         raise KeyboardInterrupt
@@ -337,3 +387,9 @@ def test_the_first_format_still_opens(saved):
     np.testing.assert_allclose(
         model.score_samples([[0, 0], [7, 1]]), [-2.8820133, -3.9605835], rtol=1e-6
     )
+
+
+def test_the_second_format_still_opens(saved):
+    model = mx.load(saved / "DeepGaussianMixture-v2.mixtura")
+    np.testing.assert_array_equal(model.symmetries, [np.eye(2), np.eye(2)[::-1]])
+    assert model.score_samples([[1.0, 2.0]]) == pytest.approx(-4.207328)

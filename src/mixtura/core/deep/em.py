@@ -15,6 +15,7 @@ import numpy as np
 from mixtura.core.deep import node
 from mixtura.core.deep.mixture import DeepMixture
 from mixtura.core.deep.search import Search
+from mixtura.core.deep.symmetry import Symmetries
 
 _PSEUDO_SHARE = 1e-3
 # The L-BFGS iterations that each M-step gives a node.
@@ -34,6 +35,7 @@ class DeepEM:
     search: Search
     m_step: str
     ridge: np.ndarray
+    symmetries: Symmetries | None = None
 
     def maximize(
         self,
@@ -54,28 +56,33 @@ class DeepEM:
         # Sorted once, every node's rows have equal noise sides together.
         order = np.lexsort(paths.T[::-1])
         shares, paths = weights[order] / weights.sum(), paths[order]
-        for layer, width in reversed(list(enumerate(model.widths))):
-            nodes = paths[:, layer]
-            masses, rates = _masses_and_rates(model, layer, nodes, shares, rate)
+        for layer in reversed(range(len(maps))):
+            # Nodes that share a matrix are fitted as one.
+            tied = len(self.symmetries) if self.symmetries and not layer else 1
+            nodes, width = paths[:, layer] // tied, model.widths[layer] // tied
+            before = model.node_weights(layer).reshape(width, tied).sum(axis=1)
+            masses, rates = _masses_and_rates(before, nodes, shares, rate, model.n_features)
             ends = np.cumsum(np.bincount(nodes, minlength=width))
             members = np.split(np.argsort(nodes, kind="stable"), ends)
             used = np.flatnonzero(masses > 1e-30)
             tasks = (
                 (
-                    maps[layer][k],
+                    maps[layer][k * tied],
                     rows[order[members[k]]],
                     (shares[members[k]] / masses[k]).astype(model.dtype),
-                    paths[members[k], :layer],
+                    paths[members[k], : max(layer, 1)],
                     ridge / (width * masses[k]),
                     rates[k],
                 )
                 for k in used
             )
             noise_side = DeepMixture(model.maps[:layer], ())
-            refit = partial(_refit_node, noise_side, precisions[layer], self.m_step)
+            refit = partial(_refit_first, self.symmetries)
+            if layer:
+                refit = partial(_refit_node, noise_side, precisions[layer], self.m_step)
             fitted, pulled = maps[layer].copy(), np.zeros(rows.shape, rows.dtype)
             for k, (matrix, outputs) in zip(used, workers.map(refit, tasks), strict=True):
-                fitted[k] = matrix
+                fitted[k * tied : (k + 1) * tied] = matrix
                 if layer:
                     pulled[order[members[k]]] = outputs
             if layer:
@@ -90,15 +97,15 @@ class DeepEM:
 
 
 def _masses_and_rates(
-    model: DeepMixture, layer: int, nodes: np.ndarray, shares: np.ndarray, rate: float
+    before: np.ndarray, nodes: np.ndarray, shares: np.ndarray, rate: float, d: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each node's share of the rows, and how far it is to move towards them."""
-    masses = np.bincount(nodes, shares, model.widths[layer])
+    """Each node's share of the rows, which was `before`, and how far it moves towards them."""
+    masses = np.bincount(nodes, shares, len(before))
     if rate == 1:
         return masses, np.ones(len(masses))
     counts = masses**2 / np.maximum(np.bincount(nodes, shares**2, len(masses)), 1e-300)
-    running = rate * masses / (rate * masses + (1 - rate) * model.node_weights(layer))
-    return masses, np.minimum(running, counts / (counts + _INERTIA * model.n_features))
+    running = rate * masses / (rate * masses + (1 - rate) * before)
+    return masses, np.minimum(running, counts / (counts + _INERTIA * d))
 
 
 def _mean_precisions(model: DeepMixture) -> list[np.ndarray]:
@@ -109,6 +116,23 @@ def _mean_precisions(model: DeepMixture) -> list[np.ndarray]:
     for layer in model.maps[1:]:
         precisions.append((layer.mT @ precisions[-1] @ layer).mean(axis=0))
     return precisions
+
+
+def _refit_first(
+    symmetries: Symmetries | None,
+    matrix: np.ndarray,
+    rows: np.ndarray,
+    shares: np.ndarray,
+    paths: np.ndarray,
+    ridge: np.ndarray,
+    rate: float,
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The new matrix of a node of layer 0, or those of all the nodes that share it."""
+    if symmetries is None:
+        return node.fit_first(matrix, rows, shares, ridge, rate), None
+    rows, maps = symmetries.pooled(rows, paths[:, 0]), symmetries.maps
+    ridge = (maps @ ridge @ maps.mT).mean(axis=0)
+    return symmetries.images(node.fit_first(matrix, rows, shares, ridge, rate)), None
 
 
 def _refit_node(
@@ -122,9 +146,7 @@ def _refit_node(
     ridge: np.ndarray,
     rate: float,
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """A node's new matrix and, unless it is in layer 0, its rows pulled back through that."""
-    if not noise_side.maps:
-        return node.fit_first(matrix, rows, shares, ridge, rate), None
+    """A later node's new matrix, and its rows pulled back through that."""
     size = len(matrix)
     outputs = np.zeros_like(rows)
     np.matmul(rows[:, :size], matrix.T, out=outputs[:, :size])

@@ -69,12 +69,14 @@ class DeepMixture:
     def factorised(self) -> bool:
         return len(self.weights) > 1
 
-    @property
-    def n_parameters(self) -> int:
-        """The free parameters. A rotation of the noise changes nothing, so layer 0 has fewer."""
+    def n_parameters(self, tied: int = 1) -> int:
+        """The free parameters, if every `tied` nodes of layer 0 share theirs.
+
+        A rotation of the noise changes nothing, so a node of layer 0 has fewer.
+        """
         d, (first, *others) = self.n_features, self.widths
         shares = sum(table.size - 1 for table in self.weights)
-        return first * d * (d + 3) // 2 + sum(others) * d * (d + 1) + shares
+        return first // tied * d * (d + 3) // 2 + sum(others) * d * (d + 1) + shares
 
     @cached_property
     def pullers(self) -> tuple[np.ndarray, ...]:

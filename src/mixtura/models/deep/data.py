@@ -83,7 +83,7 @@ def read(
             f"layers={options.widths(model)} needs at least {needed} rows of positive weight "
             f"to fit on, and there are {len(data.rows)}"
         )
-    if cause := _degeneracy(table, options.widths(model)):
+    if cause := _degeneracy(table, options.free_widths(model)):
         warnings.warn(f"{cause}, so only reg_covar gives some paths a width", stacklevel=4)
     return data
 

@@ -42,6 +42,9 @@ class DeepGaussianMixture(MixtureEstimator):
     ----------
     layers : sequence of int, default=(4, 2)
         The layers' widths, from the noise side to the data side. Make the first the widest.
+    symmetries : array of shape (G, d, d), optional
+        Matrices S, the identity among them, for which ``S @ row`` is as natural as ``row``: a
+        patch's mirror images, say. Every G nodes of the first layer then share one matrix.
     path_weights : {"auto", "table", "factorised"}, default="auto"
         A weight for each path, or a product of one for each node. "auto" takes the table if there
         are 20 rows for each path.
@@ -78,7 +81,8 @@ class DeepGaussianMixture(MixtureEstimator):
     checkpoint : path, optional
         A model file that is rewritten after every pass. If it exists, `fit` resumes from it.
     warm_start : bool, default=False
-        Whether `fit` starts from the previous fit, on the same rows or on others.
+        Whether `fit` starts from the previous fit, on the same rows or on others. If the first
+        layer has been widened since, its heaviest nodes are split.
     random_state : int, RandomState or Generator, optional
     n_jobs : int, optional
         Threads; by default one for each core. The result does not depend on it.
@@ -117,11 +121,13 @@ class DeepGaussianMixture(MixtureEstimator):
     """
 
     _FORMAT_VERSION = saving.VERSION
+    symmetries: ArrayLike | None = None  # For pickles from before it was a parameter.
 
     def __init__(
         self,
         layers: Sequence[int] = (4, 2),
         *,
+        symmetries: ArrayLike | None = None,
         path_weights: str = "auto",
         assignment: str = "drawn",
         search: str = "auto",
@@ -144,6 +150,7 @@ class DeepGaussianMixture(MixtureEstimator):
         verbose: int = 0,
     ) -> None:
         self.layers = layers
+        self.symmetries = symmetries
         self.path_weights = path_weights
         self.assignment = assignment
         self.search = search
@@ -294,7 +301,8 @@ class DeepGaussianMixture(MixtureEstimator):
 
     def _adopt(self, state: State, converged: bool, m_step: str) -> None:
         self._model, self._whitening = state.best or state.model, state.whitening
-        self.n_paths_, self.n_parameters_ = self._model.n_paths, self._model.n_parameters
+        tied = options.n_symmetries(self)
+        self.n_paths_, self.n_parameters_ = self._model.n_paths, self._model.n_parameters(tied)
         self.converged_, self.m_step_, self.n_iter_ = converged, m_step, len(state.objectives)
         self.lower_bounds_, self.lower_bound_ = state.objectives, state.objectives[-1]
         self.validation_scores_ = state.held_out
@@ -326,7 +334,9 @@ class DeepGaussianMixture(MixtureEstimator):
     def _from_archive(cls, archive: Archive) -> Self:
         meta, state = archive.meta, saving.fitted_state(archive)
         self = cls(**meta["parameters"] | {"layers": tuple(meta["parameters"]["layers"])})
+        self.symmetries = archive.arrays.get("symmetries")
         options.check_parameters(self)
+        options.symmetries(self, state.model.n_features)
         set_features(
             self, state.model.n_features, check_names(meta["feature_names"], state.model.n_features)
         )

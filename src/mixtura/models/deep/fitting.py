@@ -12,8 +12,10 @@ import numpy as np
 from mixtura._progress import Progress
 from mixtura.core.columns import default_floor
 from mixtura.core.deep.em import DeepEM
+from mixtura.core.deep.growth import widened
 from mixtura.core.deep.mixture import DeepMixture
 from mixtura.core.deep.start import STARTS, Starts
+from mixtura.core.deep.symmetry import Symmetries
 from mixtura.core.deep.whitening import Whitening
 from mixtura.models.deep import options
 from mixtura.models.deep.data import Data
@@ -58,6 +60,7 @@ class Fitting:
                 f"layers={self.widths} on {d} columns would hold over {options.MAX_CELLS:,} "
                 "numbers: use narrower layers or fewer columns"
             )
+        self.symmetries = options.symmetries(estimator, d)
         streamed = data.source is not None
         self.n_rows = math.inf if streamed else count
         self.m_step = "stochastic" if streamed else options.m_step(estimator, count, d)
@@ -68,12 +71,7 @@ class Fitting:
         """The state before the first round: afresh, or from an `earlier` fit."""
         estimator, data = self.estimator, self.data
         if earlier is not None:
-            model, whitening = earlier
-            if (model.widths, model.n_features) != (self.widths, data.rows.shape[1]):
-                raise ValueError(
-                    "layers or the number of columns has changed: fit with warm_start=False"
-                )
-            return State(model, whitening, whitening.ridge(self._floor, model.dtype), seed)
+            return self._resumed(*earlier, seed)
 
         self.progress("Seeding", 0, None)
         rng, dtype = np.random.default_rng(seed), data.rows.dtype
@@ -83,7 +81,7 @@ class Fitting:
         sample = rng.permutation(len(data.rows))[:size]
         starts = Starts(
             DeepEM(self.search, self.m_step, ridge),
-            self.widths,
+            options.free_widths(estimator),
             options.factorised(estimator, self.n_rows),
             whitening.rows(data.rows[sample], dtype),
             data.weights[sample],
@@ -92,12 +90,28 @@ class Fitting:
         names = [estimator.init_params]
         if estimator.init_params == "auto":
             names = list(STARTS if len(self.widths) > 1 else STARTS[:2])
-        return State(starts.best(names * estimator.n_init), whitening, ridge, seed)
+        model = starts.best(names * estimator.n_init)
+        if symmetries := self._whitened_symmetries(whitening):
+            model = symmetries.spread(model)
+        return State(model, whitening, ridge, seed)
+
+    def _resumed(self, model: DeepMixture, whitening: Whitening, seed: int) -> State:
+        (first, *others), d = self.widths, self.data.rows.shape[1]
+        if (model.widths[1:], model.n_features) != (tuple(others), d) or first < model.widths[0]:
+            raise ValueError(
+                "layers or the number of columns has changed, and only the first layer may grow: "
+                "fit with warm_start=False"
+            )
+        if first > model.widths[0]:
+            symmetries = self._whitened_symmetries(whitening)
+            model = widened(model, first, symmetries, np.random.default_rng(seed))
+        return State(model, whitening, whitening.ridge(self._floor, model.dtype), seed)
 
     def rounds(self, state: State) -> Iterator[None]:
         """Advance `state`, pausing after each round."""
-        em, dtype = DeepEM(self.search, self.m_step, state.ridge), state.model.dtype
-        rows = state.whitening.rows(self.data.rows, dtype)
+        symmetries = self._whitened_symmetries(state.whitening)
+        em = DeepEM(self.search, self.m_step, state.ridge, symmetries)
+        rows = state.whitening.rows(self.data.rows, state.model.dtype)
         if self.data.source is None and self.m_step == "stochastic":
             state.steps = max(1, round(len(rows) / self.batch_size))
         while len(state.objectives) < self.limit(state) and not self.converged(state):
@@ -121,6 +135,9 @@ class Fitting:
         if len(scores) <= patience:
             return False
         return max(scores[-patience:]) < max(scores[:-patience]) + self.estimator.tol
+
+    def _whitened_symmetries(self, whitening: Whitening) -> Symmetries | None:
+        return None if self.symmetries is None else Symmetries.of(self.symmetries, whitening)
 
     @cached_property
     def _floor(self) -> np.ndarray:

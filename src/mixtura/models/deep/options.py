@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mixtura._checks import is_count
+from mixtura._checks import finite_array, is_count
 from mixtura.core.deep.em import M_STEPS
 from mixtura.core.deep.search import SEARCHES, Search
 from mixtura.core.deep.start import STARTS
@@ -56,6 +56,7 @@ def check_parameters(model: "DeepGaussianMixture") -> None:
     require("learning_rate", fraction(model.learning_rate), "above 0 and below 1")
     share = model.validation_fraction
     require("validation_fraction", share is None or fraction(share), "None, or between 0 and 1")
+    symmetries(model)
     require("checkpoint", isinstance(model.checkpoint, str | os.PathLike | None), "None or a path")
     require("client", model.client is None or hasattr(model.client, "submit"), "a Dask client")
 
@@ -73,6 +74,35 @@ def check_parameters(model: "DeepGaussianMixture") -> None:
 def widths(model: "DeepGaussianMixture") -> tuple[int, ...]:
     """`layers` as plain integers."""
     return tuple(map(int, model.layers))
+
+
+def n_symmetries(model: "DeepGaussianMixture") -> int:
+    """How many nodes of the first layer share each matrix."""
+    return 1 if model.symmetries is None else np.shape(model.symmetries)[0]
+
+
+def free_widths(model: "DeepGaussianMixture") -> tuple[int, ...]:
+    """The number of matrices that each layer learns."""
+    first, *others = widths(model)
+    return first // n_symmetries(model), *others
+
+
+def symmetries(model: "DeepGaussianMixture", d: int | None = None) -> np.ndarray | None:
+    """`symmetries` as float64 matrices, after checking them, and that they suit d columns."""
+    if model.symmetries is None:
+        return None
+    maps = finite_array(model.symmetries, "symmetries")
+    d = d or (maps.shape[-1] if maps.ndim else 1)
+    if maps.shape[1:] != (d, d) or not maps.size:
+        raise ValueError(f"symmetries must have the shape (G, {d}, {d}), not {maps.shape}")
+    if not np.allclose(np.linalg.slogdet(maps)[1], 0, atol=1e-3):
+        raise ValueError("symmetries must keep volumes: each needs a determinant of 1 or -1")
+    if widths(model)[0] % len(maps):
+        raise ValueError(
+            f"the first layer's width, {widths(model)[0]}, must be a multiple of the number of "
+            f"symmetries, {len(maps)}"
+        )
+    return maps
 
 
 def search(model: "DeepGaussianMixture", layers: tuple[int, ...], *, draw: bool) -> Search:
@@ -95,7 +125,7 @@ def factorised(model: "DeepGaussianMixture", n_rows: float) -> bool:
 
 def batch_size(model: "DeepGaussianMixture", d: int) -> int:
     """The rows of a stochastic step: several for each column, in each node of the widest layer."""
-    return model.batch_size or max(_MIN_BATCH, 10 * d * max(widths(model)))
+    return model.batch_size or max(_MIN_BATCH, 10 * d * max(free_widths(model)))
 
 
 def m_step(model: "DeepGaussianMixture", n_rows: int, d: int) -> str:

@@ -17,7 +17,7 @@ from mixtura.models.deep.fitting import State
 if TYPE_CHECKING:
     from mixtura.models.deep.estimator import DeepGaussianMixture
 
-VERSION = 1
+VERSION = 2
 # These may differ between a checkpoint and the fit that resumes it.
 _FREE = ("max_iter", "tol", "n_iter_no_change", "random_state", "warm_start", "n_jobs", "verbose")
 
@@ -30,7 +30,7 @@ def to_archive(
     mark: list[Any] | None = None,
 ) -> Archive:
     """The model that a fit has reached. With a `mark` of its data, the fit can be resumed."""
-    meta = {
+    meta: dict[str, Any] = {
         "parameters": _parameters(estimator),
         "layers": len(state.model.maps),
         "feature_names": getattr(estimator, "feature_names_in_", None),
@@ -38,6 +38,8 @@ def to_archive(
         "m_step": m_step,
     }
     arrays = _model_arrays(state.best or state.model, "") | vars(state.whitening)
+    if (symmetries := meta["parameters"].pop("symmetries")) is not None:
+        arrays["symmetries"] = np.array(symmetries, float)
     arrays["objectives"] = np.array(state.objectives, float)
     arrays["held_out"] = np.array(state.held_out, float)
     if mark is not None:
