@@ -1,27 +1,45 @@
 """The Karklin-Lewicki prior's network against MAP inference: denoising PSNR and time.
 
-    karklin_lewicki.py PRIOR [--images N] [--side PIXELS] [--preset NAME]
+    karklin_lewicki.py PRIOR [--images N] [--side PIXELS] [--preset NAME] [--tune]
 
-If the file PRIOR is not there, it is learned from `train400` first.
+If the file PRIOR is not there, it is learned from `train400` first. With --tune, MAP's rounds
+and steps are compared on crops of `open/tune` instead.
 """
 
 import argparse
 import time
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from common import median_times, print_table
 from damage import files, load, psnr
 
 import mixtura as mx
+from mixtura.imaging.priors import karklin_lewicki_step
 
 SIGMA = 25 / 255
+EFFORTS = (3, 3), (3, 5), (3, 10), (3, 100), (4, 2), (4, 3), (4, 5), (4, 10), (5, 3), (5, 5)
 
 
 def centre(image, side):
     top, left = (np.array(image.shape) - side) // 2
     return image[top : top + side, left : left + side]
+
+
+def damaged(clean):
+    return [x + SIGMA * np.random.default_rng(i).normal(size=x.shape) for i, x in enumerate(clean)]
+
+
+def tuning_rows(prior, preset):
+    clean = [centre(np.atleast_3d(load(path)).mean(2), 48) for path in files("open/tune")[::2]]
+    for rounds, steps in EFFORTS:
+        with mock.patch.multiple(karklin_lewicki_step, _ROUNDS=rounds, _ITERATIONS=steps):
+            began = time.process_time()
+            found = [mx.denoise(y, SIGMA, preset=preset, prior=prior) for y in damaged(clean)]
+        score = np.mean(list(map(psnr, clean, found)))
+        yield rounds, steps, f"{score:.2f}", f"{time.process_time() - began:.1f}"
 
 
 def main(args):
@@ -30,8 +48,12 @@ def main(args):
         mx.KarklinLewickiPrior.learn(files("train400")).save(args.prior)
         print(f"Learned in {time.process_time() - began:.0f} core-seconds")
     prior = mx.load(args.prior)
+    if args.tune:
+        rows = tuning_rows(prior.with_inference("map"), args.preset)
+        print_table(["Rounds", "Steps in each", "PSNR (dB)", "Core-seconds"], rows)
+        return
     clean = [centre(load(path), args.side) for path in files("set12")[: args.images]]
-    noisy = [x + SIGMA * np.random.default_rng(i).normal(size=x.shape) for i, x in enumerate(clean)]
+    noisy = damaged(clean)
     priors = {"MAP": prior.with_inference("map"), "network": prior, "bundled mixture": None}
     denoisers = {
         name: partial(mx.denoise, sigma=SIGMA, preset=args.preset, prior=chosen)
@@ -57,7 +79,8 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("prior")
-    parser.add_argument("--images", type=int, default=5, help="the first of Set12")
-    parser.add_argument("--side", type=int, default=64, help="of the central crop")
+    parser.add_argument("--images", type=int, default=7, help="the first of Set12")
+    parser.add_argument("--side", type=int, default=256, help="of the central crop")
     parser.add_argument("--preset", default="fast")
+    parser.add_argument("--tune", action="store_true")
     main(parser.parse_args())

@@ -33,6 +33,16 @@ def test_estimators_score_refit_and_save(old, tmp_path):
 def test_a_deep_mixture_scores_as_it_did(old):
     scores = old["models"]["deep"].score_samples(old["deep_rows"])
     np.testing.assert_allclose(scores, old["deep_scores"], rtol=1e-5)
+    assert old["models"]["deep"].get_params()["symmetries"] is None
+
+
+def test_a_karklin_lewicki_prior_denoises_as_it_did(saved):
+    prior, image, denoised = pickle.loads(
+        lzma.decompress((saved / "karklin-lewicki-v1.pickle.xz").read_bytes())
+    )
+    np.testing.assert_allclose(
+        mx.denoise(image, 0.1, prior=prior, preset="fast"), denoised, atol=0.01
+    )
 
 
 def test_priors_operators_and_noises(old):

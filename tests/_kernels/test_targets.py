@@ -14,6 +14,7 @@ TWINS = [
     "tests/core/test_expectation.py::test_rows_with_gaps_equal_the_oracle",
     "tests/core/test_expectation.py::test_broad_tight_and_collinear_components_together_in_float32",
     "tests/core/test_seeding.py::test_kmeans_equals_scikit_learn",
+    "tests/core/test_coreset.py::test_each_swap_is_the_one_that_brute_force_picks",
     "tests/core/test_deep_search.py::test_exact_search_finds_the_best_path",
     "tests/core/test_deep_search.py::test_density_is_the_sum_over_paths",
     "tests/models/test_kinds.py::test_a_step_with_known_errors_and_gaps",
@@ -21,6 +22,7 @@ TWINS = [
     "tests/test_pickles.py::test_a_deep_mixture_scores_as_it_did",
     "tests/imaging/test_denoiser.py::test_exact_gate_on_every_patch_is_classic_epll",
     "tests/imaging/test_denoiser.py::test_learned_gates_come_near_the_exact_one",
+    "tests/imaging/test_covariance_model.py::test_the_filter_is_wieners",
     "tests/imaging/test_stacks.py::test_the_gate_finds_the_likeliest_component_even_a_rare_one",
 ]
 # LLVM compiles vectors of any width for any processor, so only the choice of width is misled.

@@ -64,12 +64,15 @@ def test_inference_reaches_the_posteriors_peak(scale):
         assert cost(start) == pytest.approx(best, abs=0.05)
 
 
-@given(st.sampled_from([2, 20, 63]), st.integers(0, 100))
-def test_the_filter_is_wieners(d, seed):
-    model, X, codes = problem(d, seed)
-    noise = np.random.default_rng(seed).uniform(0.1, 3, X.shape)
-    for x, code, variances, found in zip(
-        X, codes, noise, model.wiener(X, codes, noise), strict=True
-    ):
-        C = covariance(model, code)
-        np.testing.assert_allclose(found, C @ np.linalg.solve(C + np.diag(variances), x), atol=0.01)
+@given(st.sampled_from([2, 20, 63]), st.integers(0, 100), st.sampled_from([1e-4, 1, 1e4]))
+def test_the_filter_is_wieners(d, seed, level):
+    model, _, codes = problem(d, seed, n=8)
+    rng = np.random.default_rng(seed)
+    deviations = level * np.exp(rng.uniform(-2, 1, (8, d)))
+    covariances = np.array([covariance(model, code) for code in codes])
+    totals = covariances + deviations[:, None] ** 2 * np.eye(d)
+    X = (np.linalg.cholesky(totals) @ rng.normal(size=(8, d, 1)))[..., 0]
+    wanted = (covariances @ np.linalg.solve(totals, X[..., None]))[..., 0]
+    for options, bound in (({}, 0.15), ({"error": 1e-4}, 0.02)):
+        errors = (model.wiener(X, codes, deviations, **options) - wanted) / deviations
+        assert np.sqrt(np.square(errors).mean(axis=1)).max() < bound

@@ -9,45 +9,59 @@ from photographs import photograph, with_noise
 
 import mixtura as mx
 from mixtura._archive import Archive
+from mixtura.imaging.priors.karklin_lewicki_step import BASIS, CovarianceStep
+from mixtura.imaging.priors.network import noise_levels
+from mixtura.imaging.priors.patches import Patches
 from mixtura.training.tiles import TileBank
 
 SIGMA = 20 / 255
 
 
-@pytest.fixture
-def file(saved):
-    return saved / "KarklinLewickiPrior-v1.mixtura"
+@pytest.fixture(params=[1, 2])
+def file(saved, request):
+    return saved / f"KarklinLewickiPrior-v{request.param}.mixtura"
 
 
-def test_learning_raises_the_posterior_and_the_network_follows_it(tmp_path):
+def noisy_patches():
+    return Patches.cut(np.float32(with_noise(photograph(40, 40)))[None], SIGMA, 4, (0, 0))
+
+
+def test_learning_raises_the_posterior_and_the_network_follows_it():
     pytest.importorskip("torch")
     image, rng = photograph(128, 128), np.random.default_rng(1)
-    patches = TileBank.collect(image, 1, rng).patches(200, rng)
-    costs = []
+    clean, patches = TileBank.collect(image, 1, rng).patches(200, rng), noisy_patches()
+    costs, misses = [], []
     for steps in (1, 40):
-        prior = mx.KarklinLewickiPrior.learn(
+        step = mx.KarklinLewickiPrior.learn(
             image,
             n_features=70,
             n_units=8,
             steps=steps,
-            n_patches=25 * steps,
-            network_steps=2 * steps,
+            n_patches=50 * steps,
+            network_steps=5 * steps,
+        )._step
+        x = step.dithered(clean / step.scales)
+        costs.append(np.median(step.model._cost(x, step.model.infer(x))[0]))
+        wanted = CovarianceStep(step.model, step.scales).codes(patches)
+        misses.append(
+            np.square(step.codes(patches) - wanted).sum() / wanted.var(0).sum() / len(wanted)
         )
-        step = prior._step
-        x = step.dithered(patches / step.scales)
-        codes = step.model.contrast_codes(x), step.codes(patches / step.scales), step.model.infer(x)
-        costs.append([np.median(step.model._cost(x, y)[0]) for y in codes])
-    assert costs[1][2] < costs[0][2] - 1
-    assert costs[1][2] < costs[1][1] < costs[1][0]
-    prior.with_inference("map").save(tmp_path / "prior")
-    loaded = mx.load(tmp_path / "prior")
-    assert loaded._summary() == {"channels": 1, "features": 70, "units": 8, "inference": "map"}
-    np.testing.assert_array_equal(
-        loaded.with_inference("network")._step.codes(x), prior._step.codes(x)
-    )
+    assert costs[1] < costs[0] - 1
+    assert misses[1] < 0.7 < misses[0]
 
 
-def test_the_first_format_opens_and_both_inferences_denoise(file):
+def test_the_compiled_network_is_the_trained_one(saved):
+    torch = pytest.importorskip("torch")
+    from mixtura.training.karklin_lewicki_learning import network
+
+    step, patches = mx.load(saved / "KarklinLewickiPrior-v2.mixtura")._step, noisy_patches()
+    weights = {name: torch.tensor(array) for name, array in step.weights.items()}
+    inputs = map(torch.from_numpy, (patches.values @ BASIS.T, noise_levels(patches)))
+    wanted = network(weights, *inputs).numpy() + step.model.contrast_codes(patches.sigmas[:, None])
+    np.testing.assert_allclose(step.codes(patches), wanted, atol=1e-3)
+
+
+def test_each_format_opens_whole_and_both_inferences_denoise(file, tmp_path):
     clean, prior = photograph(24, 24), mx.load(file)
     network, exact = (
         psnr(clean, mx.denoise(with_noise(clean), SIGMA, preset="fast", prior=chosen))
@@ -55,8 +69,16 @@ def test_the_first_format_opens_and_both_inferences_denoise(file):
     )
     assert network > psnr(clean, with_noise(clean)) + 1.5
     assert network == pytest.approx(exact, abs=0.4)
+    prior.with_inference("map").save(tmp_path / "prior")
+    loaded, patches = mx.load(tmp_path / "prior"), noisy_patches()
+    assert loaded._summary() == prior._summary() | {"inference": "map"}
+    np.testing.assert_array_equal(loaded._step.codes(patches), prior._step.codes(patches))
+
+
+def test_the_first_formats_network_gives_its_codes(saved):
+    step = mx.load(saved / "KarklinLewickiPrior-v1.mixtura")._step
     x = np.cos(np.arange(63, dtype=np.float32))[None]
-    np.testing.assert_allclose(prior._step.codes(x)[0, :3], [-0.552, 0.7012, 0.2745], atol=1e-3)
+    np.testing.assert_allclose(step.clean_codes(x)[0, :3], [-0.552, 0.7012, 0.2745], atol=1e-3)
 
 
 def test_the_same_solver_inpaints_with_it(file):

@@ -1,7 +1,6 @@
 """`KarklinLewickiPrior`: a patch prior whose covariance varies continuously."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from mixtura._files import PathLike
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
 from mixtura.imaging.priors.karklin_lewicki_model import CovarianceModel
-from mixtura.imaging.priors.karklin_lewicki_step import CovarianceStep, network_shapes
+from mixtura.imaging.priors.karklin_lewicki_step import CovarianceStep, IteratedStep, NetworkStep
 from mixtura.imaging.priors.passes import PatchDenoiser
 from mixtura.imaging.priors.presets import check_preset, splitting
 
@@ -23,6 +22,8 @@ _COEFFICIENTS = 63
 _MAX_FEATURES = 1024
 _MAX_PATCHES = 10_000_000
 _INFERENCES = "network", "map"
+# A prior is saved in the format that its kind of network belongs to.
+_FORMATS: dict[int, type[IteratedStep | NetworkStep]] = {1: IteratedStep, 2: NetworkStep}
 
 
 class KarklinLewickiPrior:
@@ -42,15 +43,15 @@ class KarklinLewickiPrior:
     (32, 32)
     """
 
-    _FORMAT_VERSION = 1
-    _step: CovarianceStep
+    _FORMAT_VERSION = 2
+    _step: IteratedStep | NetworkStep
     _inference: str
 
     def __init__(self) -> None:
         raise TypeError("get a KarklinLewickiPrior from KarklinLewickiPrior.learn or mixtura.load")
 
     @classmethod
-    def _of(cls, step: CovarianceStep, inference: str) -> "KarklinLewickiPrior":
+    def _of(cls, step: IteratedStep | NetworkStep, inference: str) -> "KarklinLewickiPrior":
         if inference not in _INFERENCES:
             raise ValueError(f"inference must be 'network' or 'map', not {inference!r}")
         prior = cls.__new__(cls)
@@ -65,8 +66,8 @@ class KarklinLewickiPrior:
         n_features: int = 128,
         n_units: int = 32,
         steps: int = 400,
-        n_patches: int = 20_000,
-        network_steps: int = 1000,
+        n_patches: int = 200_000,
+        network_steps: int = 8000,
         random_state: int | None = 0,
         progress: Progress | None = None,
     ) -> "KarklinLewickiPrior":
@@ -82,9 +83,9 @@ class KarklinLewickiPrior:
             The length of the code, at most `n_features`.
         steps : int, default=400
             Steps on W and b, each after MAP inference on 128 patches.
-        n_patches : int, default=20000
+        n_patches : int, default=200000
             The MAP codes that the network is regressed on.
-        network_steps : int, default=1000
+        network_steps : int, default=8000
         random_state : int, optional
         progress : callable, optional
             Called as (stage, done, total or None).
@@ -124,9 +125,17 @@ class KarklinLewickiPrior:
         step = self._step
         arrays = {"scales": step.scales, "features": step.model.features}
         arrays["weights"] = step.model.weights
-        arrays |= {f"network/{name}": array for name, array in (step.weights or {}).items()}
+        arrays |= {f"network/{name}": array for name, array in step.weights.items()}
         meta = {"inference": self.inference}
-        Archive("KarklinLewickiPrior", self._FORMAT_VERSION, meta, arrays).write(path)
+        version = next(number for number, kind in _FORMATS.items() if isinstance(step, kind))
+        Archive("KarklinLewickiPrior", version, meta, arrays).write(path)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        step = state["_step"]
+        if type(step) is CovarianceStep:  # The first release's, with its cached layouts.
+            model = CovarianceModel(step.model.features, step.model.weights)
+            step = IteratedStep(model, step.scales, vars(step)["weights"])
+        vars(self).update(state, _step=step)
 
     def __repr__(self) -> str:
         units, features = self._step.model.weights.shape
@@ -134,7 +143,8 @@ class KarklinLewickiPrior:
 
     def _denoiser(self, preset: str) -> PatchDenoiser:
         check_preset(preset)
-        step = self._step if self.inference == "network" else replace(self._step, weights=None)
+        exact = CovarianceStep(self._step.model, self._step.scales)
+        step = self._step if self.inference == "network" else exact
         return splitting(step.gate, step.filters, preset)
 
     def _summary(self) -> dict[str, object]:
@@ -146,7 +156,8 @@ class KarklinLewickiPrior:
         arrays, d = archive.arrays, _COEFFICIENTS
         units, count = arrays["weights"].shape
         widths = *arrays["network/pools"].shape, len(arrays["network/head"])
-        layers = network_shapes(d, units, *widths)
+        kind = _FORMATS[archive.version]
+        layers = kind.shapes(units, *widths)
         shapes = {"scales": (d,), "features": (count, d), "weights": (units, count)}
         for name, shape in (shapes | {f"network/{key}": layers[key] for key in layers}).items():
             array = arrays[name]
@@ -162,4 +173,4 @@ class KarklinLewickiPrior:
         if arrays["scales"].min() <= 0 or model.weights[0].sum() <= 0:
             raise ValueError("its scales, or its contrast unit, are not positive")
         weights = {name: arrays[f"network/{name}"] for name in layers}
-        return cls._of(CovarianceStep(model, arrays["scales"], weights), archive.meta["inference"])
+        return cls._of(kind(model, arrays["scales"], weights), archive.meta["inference"])

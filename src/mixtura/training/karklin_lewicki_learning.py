@@ -1,21 +1,18 @@
 """Learning a Karklin-Lewicki model, and then a network that imitates its MAP inference."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 
 from mixtura._parallel import ordered_map
 from mixtura._progress import Progress
+from mixtura.imaging.priors.filters import Choice
 from mixtura.imaging.priors.karklin_lewicki_model import CovarianceModel
-from mixtura.imaging.priors.karklin_lewicki_step import (
-    DITHER,
-    CovarianceStep,
-    network,
-    network_shapes,
-)
-from mixtura.training.optimise import Effort, minimise, seeded, to_arrays
-from mixtura.training.tiles import TileBank
+from mixtura.imaging.priors.karklin_lewicki_step import BASIS, DITHER, CovarianceStep, NetworkStep
+from mixtura.imaging.priors.network import noise_levels
+from mixtura.imaging.priors.patches import Patches
+from mixtura.imaging.priors.presets import splitting
+from mixtura.training.optimise import Effort, Tensors, minimise, seeded, to_arrays
+from mixtura.training.tiles import TILE_SIDE, TileBank
 
 _START_PATCHES = 20_000
 _BATCH = 128
@@ -24,8 +21,10 @@ _RATE = 0.02
 # The Frobenius norm of a unit's matrix. MAP codes would shrink, and W grow, without end.
 _UNIT_NORM = 1.5
 _SIGMAS = 2 / 255, 60 / 255
-_NETWORK_WIDTHS = 192, 96, 128
+_NETWORK_WIDTHS = 128, 64, 128
 _NETWORK_BATCH = 512
+# Examples come from restoring crops of this side, which gives about so many each.
+_CROP, _CROP_PATCHES = 48, 484
 
 
 def learn_model(
@@ -55,7 +54,7 @@ def learn_model(
         model = _normalised(features.numpy(), weights.numpy())
         features.numpy()[:], weights.numpy()[:] = model.features, model.weights
         progress("learning the features", step + 1, steps)
-    return CovarianceStep(model, scales, None)
+    return CovarianceStep(model, scales)
 
 
 def learn_network(
@@ -65,26 +64,36 @@ def learn_network(
     steps: int,
     rng: np.random.Generator,
     progress: Progress,
-) -> CovarianceStep:
+) -> NetworkStep:
     """Regress the network on MAP codes, weighing an error by how much it changes M."""
-    count, examples = -(-n_patches // (2 * _BATCH)), []
-    for pair in ordered_map(lambda child: _examples(exact, bank, child), rng.spawn(count)):
-        examples.append(pair)
+    count, examples = -(-n_patches // _CROP_PATCHES), []
+    for found in ordered_map(lambda child: _examples(exact, bank, child), rng.spawn(count)):
+        examples.append(found)
         progress("inferring codes", len(examples), count)
-    x, codes = (torch.from_numpy(np.concatenate(part)) for part in zip(*examples, strict=True))
+    x, levels, codes = (torch.from_numpy(np.concatenate(p)) for p in zip(*examples, strict=True))
     metric = torch.from_numpy(exact.model.fisher)
 
     with seeded(int(rng.integers(2**31)), x.device):
-        weights = _fresh_network(exact.model, codes)
+        weights = _fresh_network(exact, codes)
 
         def loss(_: bool) -> torch.Tensor:
             batch = torch.randint(len(x), (_NETWORK_BATCH,))
-            errors = network(weights, x[batch], torch) - codes[batch]
+            errors = network(weights, x[batch], levels[batch]) - codes[batch]
             return ((errors @ metric) * errors).sum(dim=1).add(1).sqrt().mean()
 
         effort = Effort(steps, _NETWORK_BATCH, progress)
-        minimise(loss, weights, ("filters", "hidden", "head"), effort, "training the network")
-    return replace(exact, weights=to_arrays(weights, np.float32))
+        matrices = "filters", "embed", "hidden", "head"
+        minimise(loss, weights, matrices, effort, "training the network")
+    return NetworkStep(exact.model, exact.scales, to_arrays(weights, np.float32))
+
+
+def network(weights: Tensors, x: torch.Tensor, levels: torch.Tensor) -> torch.Tensor:
+    """`NetworkStep`'s network, on coefficients in units of their noise."""
+    logs = ((x @ weights["filters"]) ** 2 @ weights["pools"] ** 2).log1p()
+    bias = weights["embed_bias"] + levels[:, None] * weights["embed_level"]
+    embedded = (logs @ weights["embed"] + bias).relu()
+    hidden = (embedded @ weights["hidden"] + weights["hidden_bias"]).relu()
+    return hidden @ weights["head"] + weights["head_bias"]
 
 
 def _dithered(bank: TileBank, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -118,39 +127,33 @@ def _normalised(features: np.ndarray, weights: np.ndarray) -> CovarianceModel:
     return CovarianceModel(features, weights * (norms / found)[:, None])
 
 
-def _examples(
-    exact: CovarianceStep, bank: TileBank, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """What the patch step will ask about, and the answers: patches before and after a filtering.
+def _examples(exact: CovarianceStep, bank: TileBank, rng: np.random.Generator) -> list[np.ndarray]:
+    """What MAP inference is asked as it denoises a crop, and its answers, as the network's are."""
+    asked = []
 
-    Half are noisy, as in a first pass. The others stand for later passes, on an estimate that
-    holds less noise than the filter is told.
-    """
-    low, high = np.log(_SIGMAS)
-    sigmas = np.exp(rng.uniform(low, high, _BATCH)).astype(np.float32)
-    noise, clean = exact.noise(sigmas), bank.patches(_BATCH, rng) / exact.scales
-    x = clean + np.sqrt(noise) * rng.standard_normal(clean.shape, np.float32)
-    half = slice(_BATCH // 2)
-    x[half] = (
-        exact.model.wiener(x[half], exact.codes(clean[half]), noise[half]) * 0.8 + 0.2 * x[half]
+    def gate(patches: Patches, memory: np.ndarray | None) -> Choice:
+        choice = exact.gate(patches, memory)
+        codes = choice.memory - exact.model.contrast_codes(patches.sigmas[:, None])
+        asked.append((patches.values @ BASIS.T, noise_levels(patches), codes))
+        return choice
+
+    top, left = rng.integers(TILE_SIDE - _CROP + 1, size=2)
+    crop = bank.tiles[rng.integers(len(bank.tiles)), :, top : top + _CROP, left : left + _CROP]
+    sigma = float(np.exp(rng.uniform(*np.log(_SIGMAS))))
+    noise = sigma * rng.standard_normal(crop.shape, np.float32)
+    splitting(gate, exact.filters, "fast").denoise(
+        np.rot90(crop, int(rng.integers(4)), (1, 2)) + noise, sigma
     )
-    noise[half] *= rng.uniform(0.03, 0.3, (_BATCH // 2, 1))
-    first = exact.codes(x)
-    filtered = exact.model.wiener(x, first, noise)
-    inputs = exact.dithered(np.concatenate([x, filtered]))
-    return inputs, np.concatenate([first, exact.codes(filtered, first)])
+    return [np.concatenate(part) for part in zip(*asked, strict=True)]
 
 
-def _fresh_network(model: CovarianceModel, codes: torch.Tensor) -> dict[str, torch.Tensor]:
+def _fresh_network(exact: CovarianceStep, codes: torch.Tensor) -> dict[str, torch.Tensor]:
     """Random weights, but that the filters begin as the model's features."""
-    d = model.features.shape[1]
-    shapes = network_shapes(d, len(model.weights), *_NETWORK_WIDTHS)
+    shapes = NetworkStep.shapes(codes.shape[1], *_NETWORK_WIDTHS)
     weights = {name: torch.randn(shape) / shape[0] ** 0.5 for name, shape in shapes.items()}
-    shared = torch.from_numpy(model.features[: shapes["filters"][1]].T)
-    weights["filters"][:, : shared.shape[1]] = shared
+    shared = torch.from_numpy((exact.model.features / exact.scales)[: shapes["filters"][1]].T)
+    weights["filters"][:, : shared.shape[1]] = shared / shared.norm(dim=0)
     weights["pools"] = (weights["pools"] ** 3) * len(weights["pools"]) / 4
     weights["head"] /= 10
-    weights["skip"].zero_()
-    weights["skip"][-1, 0] = 2 * d / float(model.weights[0].sum())
-    weights["head_bias"] = codes.mean(dim=0) * (torch.arange(codes.shape[1]) > 0)
+    weights["head_bias"] = codes.mean(dim=0)
     return weights

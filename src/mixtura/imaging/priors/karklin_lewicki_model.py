@@ -5,19 +5,26 @@ Each unit of the code has a Laplace prior of scale 1.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
-from scipy.linalg import get_lapack_funcs
+
+from mixtura._kernels.patches.exponential import GROUP, exponential_wiener
+from mixtura._kernels.patches.grid import AREA
+from mixtura._kernels.vectors.product import pack
+from mixtura._parallel import split_range
 
 # The Lanczos steps that stand for expm(-M) x. Ten suit eigenvalues that span up to about 16.
 _STEPS = 10
 _MAX_ITERATIONS = 100
 # MAP inference leaves a patch once this many steps have gained less than this many nats.
 _WINDOW, _TOLERANCE = 5, 0.01
-_SQUARINGS = 3
 _LARGEST_EXPONENT = 60
-_FILTERED_AT_ONCE = 12
+# The filter stops when its error, in deviations of the noise, is about this in each coefficient.
+_FILTER_ERROR = 0.06
+# A polynomial of degree k is within 2% of exp(t / 2) where |t| is below item k.
+_RADII = np.array([0, 0.55, 1.5, 2.7, 4, 5.4, 6.9, 8.4, 9.9, 11.4, 12.5], np.float32)
+_PROBE = np.where(np.arange(AREA) ** 2 * 0.618 % 1 < 0.5, 1, -1).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -113,23 +120,24 @@ class CovarianceModel:
     def contrast_codes(self, x: np.ndarray) -> np.ndarray:
         """The codes that explain only each row's overall variance."""
         codes = np.zeros((len(x), len(self.weights)), x.dtype)
-        codes[:, 0] = np.log(np.square(x).mean(axis=1) + 1e-12) * x.shape[1] / self.weights[0].sum()
+        per_unit = self.weights[0].sum() / self.features.shape[1]
+        codes[:, 0] = np.log(np.square(x).mean(axis=1) + 1e-12) / per_unit
         return codes
 
-    def wiener(self, x: np.ndarray, codes: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """C inverse(C + diag(noise)) x with C = expm(M), for x and `noise` of shape (n, d)."""
-        d, size = x.shape[1], self._generators.shape[1]
-        solve, solved = get_lapack_funcs("posv", (x,)), np.pad(x, ((0, 0), (0, size - d)))
-        generators = self._generators.reshape(len(self.weights), -1)
-        for start in range(0, len(x), _FILTERED_AT_ONCE):
-            block = slice(start, start + _FILTERED_AT_ONCE)
-            covariances = _exponentials((codes[block] @ generators).reshape(-1, size, size))
-            _diagonals(covariances)[:, :d] += noise[block]
-            for covariance, row in zip(covariances, solved[block], strict=True):
-                _, solution, failed = solve(covariance.T, row, lower=True, overwrite_a=True)
-                # Rounding can swamp only a noise that is too faint to matter.
-                row[:] = 0 if failed else solution
-        return x - noise * solved[:, :d]
+    def wiener(
+        self, x: np.ndarray, codes: np.ndarray, deviations: np.ndarray, error: float = _FILTER_ERROR
+    ) -> np.ndarray:
+        """C inverse(C + diag(deviations^2)) x with C = expm(M), for (n, d) arrays with d <= 64."""
+        (count, d), (levels, generators) = x.shape, self._generators
+        values, gains = np.zeros((2, count, AREA), np.float32)
+        np.divide(x, deviations, out=values[:, :d])
+        np.divide(np.exp(codes @ levels / 2)[:, None], deviations, out=gains[:, :d])
+        np.minimum(gains, 1e9, out=gains)  # Their squares must not overflow.
+        padded = np.zeros((count + GROUP, codes.shape[1]), np.float32)
+        padded[:count] = codes
+        arguments = padded, generators, gains, _PROBE, _RADII, _polynomials(), d * error**2, values
+        split_range(exponential_wiener, count, *arguments, grain=16 * GROUP)
+        return values[:, :d] * deviations
 
     @cached_property
     def fisher(self) -> np.ndarray:
@@ -141,10 +149,13 @@ class CovarianceModel:
         return np.diag(self.fisher) + 1e-6
 
     @cached_property
-    def _generators(self) -> np.ndarray:
-        """Each unit's own matrix, padded with zeros to a size that multiplies quickly."""
-        features = np.pad(self.features, ((0, 0), (0, -self.features.shape[1] % 16)))
-        return (self.weights[:, None] * features.T) @ features
+    def _generators(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean eigenvalue of each unit's own matrix, and the rest of each, packed."""
+        d = self.features.shape[1]
+        levels, matrices = self.weights.sum(axis=1) / d, np.zeros((len(self.weights), AREA, AREA))
+        matrices[:, :d, :d] = (self.weights[:, None] * self.features.T) @ self.features
+        matrices[:, np.arange(d), np.arange(d)] -= levels[:, None]
+        return levels, pack(matrices.reshape(len(matrices), -1))
 
     def _cost(self, x: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # A step that is far too long overflows, and is then refused like any other bad one.
@@ -153,28 +164,11 @@ class CovarianceModel:
             return energy.values + np.abs(codes).sum(axis=1), energy.slopes() @ self.weights.T
 
 
-def _diagonals(matrices: np.ndarray) -> np.ndarray:
-    return matrices.reshape(len(matrices), -1)[:, :: matrices.shape[1] + 1]
-
-
-def _exponentials(matrices: np.ndarray) -> np.ndarray:
-    """expm of symmetric matrices, which are overwritten, by scaling and squaring.
-
-    A Taylor polynomial of even degree is positive, so the result is a covariance whatever M is.
-    """
-    shifts = _diagonals(matrices).mean(axis=1, keepdims=True)
-    _diagonals(matrices)[:] -= shifts
-    # With A = M / 2^s, 24 (1 + A + A^2/2 + A^3/6 + A^4/24) = (A^2 + 2 A + 4)^2 + 8 A + 8.
-    matrices *= 0.5**_SQUARINGS
-    inner = matrices @ matrices
-    inner += matrices
-    inner += matrices
-    _diagonals(inner)[:] += 4
-    outer = inner @ inner
-    matrices *= 8
-    outer += matrices
-    _diagonals(outer)[:] += 8
-    outer *= np.exp(shifts[:, :, None] * 0.5**_SQUARINGS) / 24
-    for _ in range(_SQUARINGS):
-        outer, inner = np.matmul(outer, outer, out=inner), outer
-    return outer
+@cache
+def _polynomials() -> np.ndarray:
+    """For each of the `_RADII`, the terms that fit exp(t / 2) with the least relative error."""
+    table, nodes = np.zeros((len(_RADII),) * 2, np.float32), np.polynomial.chebyshev.chebpts1(64)
+    for degree, radius in enumerate(_RADII):
+        t = radius * nodes
+        table[degree, : degree + 1] = np.polyfit(t, np.exp(t / 2), degree, w=np.exp(-t / 2))[::-1]
+    return table

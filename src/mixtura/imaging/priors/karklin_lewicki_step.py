@@ -2,96 +2,147 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from types import ModuleType
-from typing import TYPE_CHECKING, TypeVar
+from functools import cached_property
 
 import numpy as np
 
+from mixtura._kernels.patches.network import RELU
 from mixtura._parallel import ordered_map
 from mixtura.imaging.priors.filters import Choice
+from mixtura.imaging.priors.gates import energy_layers
 from mixtura.imaging.priors.karklin_lewicki_model import CovarianceModel
+from mixtura.imaging.priors.network import Layer, Network, noise_levels
 from mixtura.imaging.priors.patches import Patches, mean_free_basis
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-Array = TypeVar("Array", np.ndarray, "Tensor")
 
 #: The noise of rounding to 8 bits. Without it, a flat patch's likelihood has no maximum.
 DITHER = 1 / (255 * 12**0.5)
-_ROUNDS = 3
+BASIS = mean_free_basis(1).astype(np.float32)
+# For MAP: the rounds of inferring and filtering, and the gradient steps in each. More rounds
+# restore worse, and more steps gain under 0.1 dB.
+_ROUNDS, _ITERATIONS = 4, 5
+_CLEAN_ROUNDS = 3
 _CHUNK_PATCHES = 256
-_BASIS = mean_free_basis(1).astype(np.float32)
-# A fixed pattern of signs stands in for that noise, so equal patches get equal codes.
+# A fixed pattern of signs stands in for the dither, so equal patches get equal codes.
 _PATTERN = np.where(np.arange(63) ** 2 * 0.618 % 1 < 0.5, DITHER, -DITHER).astype(np.float32)
-
-
-def network_shapes(
-    d: int, units: int, filters: int, pools: int, hidden: int
-) -> dict[str, tuple[int, ...]]:
-    """The shapes of the inference network's weights."""
-    return {
-        "filters": (d, filters),
-        "pools": (filters, pools),
-        "hidden": (pools + 1, hidden),
-        "hidden_bias": (hidden,),
-        "head": (hidden, units),
-        "skip": (pools + 1, units),
-        "head_bias": (units,),
-    }
-
-
-def network(weights: Mapping[str, Array], x: Array, xp: ModuleType = np) -> Array:
-    """Codes for whitened patches: filters, squares, pools, logs, ReLUs and a linear output.
-
-    `xp` is NumPy, or PyTorch in training. The patches' contrast is taken out, and fed in apart.
-    """
-    variance = (x * x).mean(1)[:, None] + 1e-12
-    pooled = (x @ weights["filters"]) ** 2 @ weights["pools"] ** 2 / variance
-    logs = xp.concatenate([xp.log(pooled + 1e-4), xp.log(variance) / 2], axis=1)
-    hidden = (logs @ weights["hidden"] + weights["hidden_bias"]).clip(min=0)
-    return hidden @ weights["head"] + logs @ weights["skip"] + weights["head_bias"]
 
 
 @dataclass(frozen=True, eq=False)
 class CovarianceStep:
-    """`scales` (63,) whiten the DCT coefficients. With no `weights`, inference is by MAP."""
+    """The step by MAP inference. `scales` (63,) whiten the DCT coefficients."""
 
     model: CovarianceModel
     scales: np.ndarray
-    weights: Mapping[str, np.ndarray] | None
 
-    def codes(self, x: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
-        """The codes of whitened patches. MAP inference goes on from `start`."""
-        x = self.dithered(x)
-        return self.model.infer(x, start) if self.weights is None else network(self.weights, x)
+    def gate(self, patches: Patches, memory: np.ndarray | None) -> Choice:
+        """A choice of no component, whose memory is the patches' codes."""
+        nothing = np.empty((len(patches.values), 0), np.float32)
+        return Choice(nothing, nothing, nothing, self.codes(patches))
+
+    def filters(self, patches: Patches, choice: Choice) -> np.ndarray:
+        """The filtered patches, (n, 1, 64), in the units that they came in. Means are kept."""
+        assert choice.memory is not None
+        noisy, deviations = self._whitened(patches.values, patches.sigmas)
+        change = (self.model.wiener(noisy, choice.memory, deviations) - noisy) / deviations
+        return (patches.values + change @ BASIS)[:, None]
+
+    def codes(self, patches: Patches) -> np.ndarray:
+        """The codes, (n, units), of what the patches would be without their noise."""
+
+        def alternated(start: int) -> np.ndarray:
+            block = slice(start, start + _CHUNK_PATCHES)
+            noisy, deviations = self._whitened(patches.values[block], patches.sigmas[block])
+            codes = self.clean_codes(noisy)
+            for _ in range(self._rounds - 1):
+                codes = self.clean_codes(self.model.wiener(noisy, codes, deviations), codes)
+            return codes
+
+        starts = range(0, len(patches.values), _CHUNK_PATCHES)
+        return np.concatenate(list(ordered_map(alternated, starts)))
+
+    def clean_codes(self, x: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
+        """The codes of whitened patches that are taken as clean, going on from `start`."""
+        return self.model.infer(self.dithered(x), start, _ITERATIONS)
 
     def dithered(self, x: np.ndarray) -> np.ndarray:
         """Whitened patches as inference sees them."""
         return x + _PATTERN / self.scales
 
-    def noise(self, sigmas: np.ndarray) -> np.ndarray:
-        """The variances (n, 63) of white noise of each sigma, once whitened."""
-        return np.square(sigmas[:, None] / self.scales)
+    @property
+    def _rounds(self) -> int:
+        return _ROUNDS
 
-    def gate(self, patches: Patches, memory: np.ndarray | None) -> Choice:
-        """No choice: a code is inferred anew after each filtering, so `filters` does both."""
-        nothing = np.empty((len(patches.values), 0), np.float32)
-        return Choice(nothing, nothing, nothing)
+    def _whitened(self, values: np.ndarray, sigmas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The patches' whitened coefficients, and the deviation of the noise in each."""
+        deviations = sigmas[:, None] / self.scales
+        return values @ BASIS.T * deviations, deviations
 
-    def filters(self, patches: Patches, choice: Choice) -> np.ndarray:
-        """The filtered patches, (n, 1, 64), in the units that they came in. Means are kept."""
 
-        def filtered(start: int) -> np.ndarray:
-            block = slice(start, start + _CHUNK_PATCHES)
-            values, sigmas = patches.values[block], patches.sigmas[block]
-            units, noise = sigmas[:, None] / self.scales, self.noise(sigmas)
-            estimate = noisy = values @ _BASIS.T * units
-            codes = None
-            for _ in range(_ROUNDS):
-                codes = self.codes(estimate, codes)
-                estimate = self.model.wiener(noisy, codes, noise)
-            return values + (estimate - noisy) / units @ _BASIS
+@dataclass(frozen=True, eq=False)
+class NetworkStep(CovarianceStep):
+    """The step by a network that is told the noise, and so needs one look at a patch."""
 
-        starts = range(0, len(patches.values), _CHUNK_PATCHES)
-        return np.concatenate(list(ordered_map(filtered, starts)))[:, None]
+    weights: Mapping[str, np.ndarray]
+
+    @staticmethod
+    def shapes(units: int, filters: int, pools: int, hidden: int) -> dict[str, tuple[int, ...]]:
+        """The weights' shapes."""
+        return {
+            "filters": (len(BASIS), filters),
+            "pools": (filters, pools),
+            "embed": (pools, hidden),
+            "embed_bias": (hidden,),
+            "embed_level": (hidden,),
+            "hidden": (hidden, hidden),
+            "hidden_bias": (hidden,),
+            "head": (hidden, units),
+            "head_bias": (units,),
+        }
+
+    def codes(self, patches: Patches) -> np.ndarray:
+        codes = self._network.transform(patches.values, noise_levels(patches))
+        # The network sees patches in units of their noise, so the noise's contrast is added.
+        return codes[:, : len(self.model.weights)] + self.model.contrast_codes(
+            patches.sigmas[:, None]
+        )
+
+    @cached_property
+    def _network(self) -> Network:
+        weights = self.weights
+        return Network(
+            *energy_layers({**weights, "filters": BASIS.T @ weights["filters"]}),
+            Layer(weights["embed"], RELU, weights["embed_bias"], weights["embed_level"]),
+            Layer(weights["hidden"], RELU, weights["hidden_bias"]),
+            Layer(weights["head"], bias=weights["head_bias"]),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class IteratedStep(CovarianceStep):
+    """The step of format 1, whose network knows only clean patches, and so is asked in rounds."""
+
+    weights: Mapping[str, np.ndarray]
+
+    @staticmethod
+    def shapes(units: int, filters: int, pools: int, hidden: int) -> dict[str, tuple[int, ...]]:
+        """The weights' shapes."""
+        return {
+            "filters": (len(BASIS), filters),
+            "pools": (filters, pools),
+            "hidden": (pools + 1, hidden),
+            "hidden_bias": (hidden,),
+            "head": (hidden, units),
+            "skip": (pools + 1, units),
+            "head_bias": (units,),
+        }
+
+    def clean_codes(self, x: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
+        x, weights = self.dithered(x), self.weights
+        variance = (x * x).mean(1)[:, None] + 1e-12
+        pooled = (x @ weights["filters"]) ** 2 @ weights["pools"] ** 2 / variance
+        logs = np.concatenate([np.log(pooled + 1e-4), np.log(variance) / 2], axis=1)
+        hidden = (logs @ weights["hidden"] + weights["hidden_bias"]).clip(min=0)
+        return hidden @ weights["head"] + logs @ weights["skip"] + weights["head_bias"]
+
+    @property
+    def _rounds(self) -> int:
+        return _CLEAN_ROUNDS

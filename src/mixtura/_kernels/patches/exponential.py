@@ -1,0 +1,123 @@
+"""The Wiener filter of a covariance expm(M), from products of M with vectors alone."""
+
+import numpy as np
+
+from mixtura._kernels.jit import helper, kernel
+from mixtura._kernels.patches.grid import AREA
+from mixtura._kernels.vectors.elementary import exp
+from mixtura._kernels.vectors.product import multiply, scratch
+from mixtura._kernels.vectors.simd import LANES, fma, load, splat, store
+
+#: Matrices that are formed together. Codes need room for a whole last group.
+GROUP = 6
+_MAX_ITERATIONS = 64
+
+
+@helper
+def _product(
+    matrix: np.ndarray, v: np.ndarray, factor: float, base: np.ndarray, out: np.ndarray
+) -> None:
+    """out = matrix v + factor base, for a symmetric matrix."""
+    zero = splat(np.float32(0))
+    for at in range(0, AREA, 4 * LANES):
+        a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = zero
+        for k in range(0, AREA, 2):
+            row, next_row, x, y = k * AREA + at, (k + 1) * AREA + at, v[k], v[k + 1]
+            a0, b0 = fma(load(matrix, row), x, a0), fma(load(matrix, next_row), y, b0)
+            row, next_row = row + LANES, next_row + LANES
+            a1, b1 = fma(load(matrix, row), x, a1), fma(load(matrix, next_row), y, b1)
+            row, next_row = row + LANES, next_row + LANES
+            a2, b2 = fma(load(matrix, row), x, a2), fma(load(matrix, next_row), y, b2)
+            row, next_row = row + LANES, next_row + LANES
+            a3, b3 = fma(load(matrix, row), x, a3), fma(load(matrix, next_row), y, b3)
+        for i, sums in enumerate((a0 + b0, a1 + b1, a2 + b2, a3 + b3)):
+            store(out, at + i * LANES, fma(load(base, at + i * LANES), factor, sums))
+
+
+@helper
+def _polynomial(
+    matrix: np.ndarray, terms: np.ndarray, v: np.ndarray, out: np.ndarray, spare: np.ndarray
+) -> None:
+    """out = sum_k terms[k] matrix^k v, by Horner's rule."""
+    degree = len(terms) - 1
+    now, then = (spare, out) if degree % 2 else (out, spare)
+    for i in range(AREA):
+        now[i] = terms[degree] * v[i]
+    for k in range(degree - 1, -1, -1):
+        _product(matrix, now, terms[k], v, then)
+        now, then = then, now
+
+
+@helper
+def _dot(a: np.ndarray, b: np.ndarray) -> np.float32:
+    total = np.float32(0)
+    for i in range(AREA):
+        total += a[i] * b[i]
+    return total
+
+
+@kernel
+def exponential_wiener(
+    start: int,
+    stop: int,
+    codes: np.ndarray,
+    generators: np.ndarray,
+    gains: np.ndarray,
+    probe: np.ndarray,
+    radii: np.ndarray,
+    polynomials: np.ndarray,
+    tolerance: float,
+    values: np.ndarray,
+) -> None:
+    """Take from each row of `values` its noise, ``inverse(I + G expm(M) G) row``.
+
+    M is the row's code times the packed `generators`, and G is its `gains` on a diagonal. Row k of
+    `polynomials` has degree k, and stands for exp(t / 2) where |t| <= ``radii[k]``. Its square is
+    positive whatever M is, so conjugate gradients converge. `probe` holds random signs.
+    """
+    matrices, work = scratch(GROUP * AREA * AREA), scratch(8 * AREA)[: 8 * AREA].reshape(8, AREA)
+    residual, direction, image, eased = work[0], work[1], work[2], work[3]
+    inverse, first, second, spare = work[4], work[5], work[6], work[7]
+    zero, one = np.float32(0), np.float32(1)
+    for row in range(start, stop):
+        place = (row - start) % GROUP
+        if place == 0:
+            multiply(codes[row:], GROUP, codes.shape[1], generators, 0, AREA * AREA, matrices)
+        matrix, gain, value = matrices[place * AREA * AREA :], gains[row], values[row]
+
+        # The sixth root of the trace of M^6 is a little above M's largest eigenvalue.
+        _product(matrix, probe, zero, probe, first)
+        _product(matrix, first, zero, probe, second)
+        _product(matrix, second, zero, probe, first)
+        radius = _dot(first, first) ** np.float32(1 / 6)
+        degree = min(np.searchsorted(radii, radius), len(radii) - 1)
+        if radius > radii[-1]:
+            matrix[: AREA * AREA] *= radii[-1] / radius
+        terms = polynomials[degree, : degree + 1]
+
+        for i in range(AREA):
+            first[i] = matrix[i * (AREA + 1)]
+        for i in range(0, AREA, LANES):
+            squares = load(gain, i) * load(gain, i)
+            store(inverse, i, splat(one) / fma(exp(load(first, i)), squares, one))
+        for i in range(AREA):
+            residual[i] = value[i]
+            direction[i] = eased[i] = value[i] * inverse[i]
+        energy = _dot(residual, eased)
+        for _ in range(_MAX_ITERATIONS):
+            if not _dot(eased, eased) > tolerance:
+                break
+            for i in range(AREA):
+                second[i] = gain[i] * direction[i]
+            _polynomial(matrix, terms, second, first, spare)
+            _polynomial(matrix, terms, first, second, spare)
+            for i in range(AREA):
+                image[i] = direction[i] + gain[i] * second[i]
+            length = energy / _dot(direction, image)
+            for i in range(AREA):
+                value[i] -= length * direction[i]
+                residual[i] -= length * image[i]
+                eased[i] = residual[i] * inverse[i]
+            before, energy = energy, _dot(residual, eased)
+            for i in range(AREA):
+                direction[i] = eased[i] + energy / before * direction[i]
