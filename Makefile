@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+RUNS ?= runs
+PAPERS := reproduce-coresets reproduce-deep reproduce-gates reproduce-attention
 
-.PHONY: demo test lint
+.PHONY: demo test lint reproduce $(PAPERS)
 
 demo: $(VENV)/.installed
 	$(BIN)/mixtura demo
@@ -15,6 +17,33 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Every row of docs/papers.md. It needs MIXTURA_DATA, and the long runs resume from $(RUNS).
+reproduce: $(PAPERS)
+
+$(PAPERS): $(VENV)/.dev-installed | $(RUNS)
+
+reproduce-coresets:
+	$(BIN)/python benchmarks/coreset_error.py kdd04_protein covertype
+	$(BIN)/python benchmarks/coreset_speed.py default
+
+reproduce-deep:
+	$(BIN)/python benchmarks/deep_patches.py fit $(RUNS)/small.mixtura --plan small
+	$(BIN)/python benchmarks/deep_prior.py 68 240 60x4 --every 4
+	$(BIN)/python benchmarks/deep_patches.py fit $(RUNS)/large.mixtura --plan large
+
+reproduce-gates:
+	$(BIN)/python benchmarks/gates.py quality --every 4
+	$(BIN)/python benchmarks/gates.py time
+	$(BIN)/python benchmarks/karklin_lewicki.py $(RUNS)/covariance.mixtura
+
+reproduce-attention:
+	$(BIN)/python benchmarks/attention_mnist.py scaled --epochs 6 --out $(RUNS)
+	$(BIN)/python benchmarks/attention_gradients.py $(RUNS)/estimators.png --record $(RUNS)/estimators.jsonl
+	$(BIN)/python benchmarks/attention_flickr.py wake-sleep --out $(RUNS)
+
+$(RUNS):
+	mkdir -p $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
