@@ -36,11 +36,14 @@ def fit() -> None:
     import numpy as np
 
     import mixtura as mx
+    from mixtura.core.posterior import component_densities
 
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(5000, 3)) + 4 * rng.integers(3, size=(5000, 1))
     for X in (rows, np.float32(rows), np.where(rng.random(rows.shape) < 0.1, np.nan, rows)):
         mx.GaussianMixture(3, random_state=0).fit(X).predict(X)
+    # A fit runs this kernel only if a component collapses.
+    component_densities(mx.Mixture([1.0], rows[:1], np.eye(3)[None]), rows)
 
 
 JOBS = {"restore": restore, "fit": fit}

@@ -6,6 +6,8 @@ import numpy as np
 
 from mixtura.core.gaussians import Gaussians
 from mixtura.core.moments import Moments
+from mixtura.core.posterior import half_distances
+from mixtura.core.scorer import Scorer
 
 
 def flat_columns(moments: Moments, floor: float | np.ndarray) -> np.ndarray:
@@ -34,11 +36,9 @@ def collapsed(
         scales = np.sqrt(np.maximum(moments.variances[flat], 0) + floor)
         correlations = spreads / scales[:, :, None] / scales[:, None]
         flat[flat] = np.linalg.eigvalsh(correlations)[:, 0] < 1e-9
-    whiteners, means = mixture._each(mixture._whiteners)[~flat], mixture.means[~flat]
-    for k in np.flatnonzero(flat):
-        gaps = moments.means[k] - means
-        z = whiteners * gaps if mixture._diagonal else np.einsum("kij,kj->ki", whiteners, gaps)
-        flat[k] = ((z * z).sum(1) < 2 * d + 30).any()
+    if flat.any():
+        distances = half_distances(Scorer(mixture, np.dtype(np.float64)), moments.means[flat])
+        flat[flat] = (distances[~flat] < d + 15).any(0)
     return flat
 
 

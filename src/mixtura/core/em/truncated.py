@@ -19,10 +19,10 @@ from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
 from mixtura.core.start.kmeans import nearest
 
-CANDIDATES = 64
-_KEPT, _RANDOM = 36, 4
+CANDIDATES = 80
+_KEPT, _RANDOM = 52, 4
 # Draws from a component that are scored against all the others, to find its first candidates.
-_PROBES = 16
+_PROBES = 8
 # The share of responsibility that must fall to the candidates of the nearest mean, in so many rows.
 _COVERAGE, _CHECKED_ROWS = 0.9, 1024
 _RESEEDED = 2.0
@@ -139,11 +139,13 @@ class TruncatedStep:
         own = np.arange(count)[:, None]
         masses[self.candidates == own] = np.inf
         ranked = np.take_along_axis(self.candidates, np.argsort(-masses, kind="stable"), 1)
-        near, far = (_KEPT * rng.random((2, count, 2 * CANDIDATES)) ** 2).astype(np.intp)
+        near, far = (_KEPT * rng.random((2, count, 2 * CANDIDATES), np.float32) ** 2).astype(
+            np.intp
+        )
         random = rng.integers(count, size=(count, _RANDOM))
         # The old candidates come last, so that there are enough distinct ones.
         offers = np.hstack([ranked[:, :_KEPT], random, ranked[ranked[own, near], far], ranked])
-        order = np.argsort(offers, kind="stable")
+        order = np.argsort(offers.astype(np.min_scalar_type(count)), kind="stable")
         repeated = np.zeros(offers.shape, bool)
         repeated[own, order[:, 1:]] = np.diff(offers[own, order]) == 0
         self.candidates = offers[own, np.argsort(repeated, kind="stable")[:, :CANDIDATES]]

@@ -77,7 +77,7 @@ class GaussianMixture(FlatMixture):
         1 prints the starts and iterations, and 2 adds times and likelihoods.
     verbose_interval : int, default=10
     algorithm : {"exact", "truncated"}, default="exact"
-        "truncated" scores only 64 likely components for each row while fitting. It pays from
+        "truncated" scores only 80 likely components for each row while fitting. It pays from
         several hundred components.
     coreset_size : int, optional
         Fit on a weighted summary of about this many rows.
