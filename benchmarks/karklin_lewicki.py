@@ -20,7 +20,9 @@ import mixtura as mx
 from mixtura.imaging.priors import karklin_lewicki_step
 
 SIGMA = 25 / 255
-EFFORTS = (3, 3), (3, 5), (3, 10), (3, 100), (4, 2), (4, 3), (4, 5), (4, 10), (5, 3), (5, 5)
+EFFORTS = (3, 5), (3, 100), (4, 3), (4, 5), (4, 10), (5, 2), (5, 3), (5, 10), (6, 2), (6, 3)
+#: The quickest effort within 0.05 dB of the best that --tune finds.
+TUNED = 5, 3
 
 
 def centre(image, side):
@@ -32,14 +34,19 @@ def damaged(clean):
     return [x + SIGMA * np.random.default_rng(i).normal(size=x.shape) for i, x in enumerate(clean)]
 
 
+def with_effort(effort, noisy, **options):
+    """Denoise by MAP with so many rounds, and steps in each."""
+    with mock.patch.multiple(karklin_lewicki_step, _ROUNDS=effort[0], _ITERATIONS=effort[1]):
+        return mx.denoise(noisy, SIGMA, **options)
+
+
 def tuning_rows(prior, preset):
     clean = [centre(np.atleast_3d(load(path)).mean(2), 48) for path in files("open/tune")[::2]]
-    for rounds, steps in EFFORTS:
-        with mock.patch.multiple(karklin_lewicki_step, _ROUNDS=rounds, _ITERATIONS=steps):
-            began = time.process_time()
-            found = [mx.denoise(y, SIGMA, preset=preset, prior=prior) for y in damaged(clean)]
+    for effort in EFFORTS:
+        began = time.process_time()
+        found = [with_effort(effort, y, preset=preset, prior=prior) for y in damaged(clean)]
         score = np.mean(list(map(psnr, clean, found)))
-        yield rounds, steps, f"{score:.2f}", f"{time.process_time() - began:.1f}"
+        yield *effort, f"{score:.2f}", f"{time.process_time() - began:.1f}"
 
 
 def main(args):
@@ -59,6 +66,7 @@ def main(args):
         name: partial(mx.denoise, sigma=SIGMA, preset=args.preset, prior=chosen)
         for name, chosen in priors.items()
     }
+    denoisers["tuned MAP"] = partial(with_effort, TUNED, preset=args.preset, prior=priors["MAP"])
     times = median_times({name: partial(run, noisy[0]) for name, run in denoisers.items()})
     print_table(
         ["Prior", "PSNR (dB)", "Seconds an image", "Speed-up"],

@@ -74,5 +74,21 @@ def test_the_filter_is_wieners(d, seed, level):
     X = (np.linalg.cholesky(totals) @ rng.normal(size=(8, d, 1)))[..., 0]
     wanted = (covariances @ np.linalg.solve(totals, X[..., None]))[..., 0]
     for options, bound in (({}, 0.15), ({"error": 1e-4}, 0.02)):
-        errors = (model.wiener(X, codes, deviations, **options) - wanted) / deviations
+        values = np.float32(np.c_[X / deviations, np.ones((8, 64 - d))])
+        for i in range(8):
+            model.wiener(values[i : i + 1], codes[[i]], np.ones(1), 1 / deviations[i], **options)
+        np.testing.assert_allclose(values[:, d:], 1)
+        errors = values[:, :d] - wanted / deviations
         assert np.sqrt(np.square(errors).mean(axis=1)).max() < bound
+
+
+def test_a_row_is_filtered_alike_alone_and_among_others():
+    model, _, codes = problem(63, n=205)
+    rng = np.random.default_rng(1)
+    noisy, sigmas = rng.normal(size=(205, 64)).astype(np.float32), rng.uniform(0.1, 3, 205)
+    together, alone = noisy.copy(), noisy.copy()
+    model.wiener(together, codes, sigmas, np.ones(63))
+    for i in range(205):
+        model.wiener(alone[i : i + 1], codes[[i]], np.ones(1), np.full(63, 1 / sigmas[i]))
+    assert np.abs(together - noisy).mean() > 0.2
+    np.testing.assert_allclose(together, alone, atol=0.02)

@@ -8,9 +8,11 @@ from mixtura._kernels.vectors.elementary import exp
 from mixtura._kernels.vectors.product import multiply, scratch
 from mixtura._kernels.vectors.simd import LANES, fma, load, splat, store
 
-#: Matrices that are formed together. Codes need room for a whole last group.
-GROUP = 6
+#: Matrices that are formed together.
+GROUP = 12
 _MAX_ITERATIONS = 64
+# A gain's square must not overflow.
+_LARGEST_GAIN = np.float32(1e9)
 
 
 @helper
@@ -63,6 +65,7 @@ def exponential_wiener(
     codes: np.ndarray,
     generators: np.ndarray,
     gains: np.ndarray,
+    scales: np.ndarray,
     probe: np.ndarray,
     radii: np.ndarray,
     polynomials: np.ndarray,
@@ -71,19 +74,26 @@ def exponential_wiener(
 ) -> None:
     """Take from each row of `values` its noise, ``inverse(I + G expm(M) G) row``.
 
-    M is the row's code times the packed `generators`, and G is its `gains` on a diagonal. Row k of
-    `polynomials` has degree k, and stands for exp(t / 2) where |t| <= ``radii[k]``. Its square is
-    positive whatever M is, so conjugate gradients converge. `probe` holds random signs.
+    M is the row's code times the packed `generators`. G is diagonal: the row's gain times `scales`.
+    Columns that have no scale are kept. Row k of `polynomials` has degree k, and stands for
+    exp(t / 2) where |t| <= ``radii[k]``. Its square is positive whatever M is, so conjugate
+    gradients converge. `probe` holds random signs.
     """
     matrices, work = scratch(GROUP * AREA * AREA), scratch(8 * AREA)[: 8 * AREA].reshape(8, AREA)
     residual, direction, image, eased = work[0], work[1], work[2], work[3]
     inverse, first, second, spare = work[4], work[5], work[6], work[7]
     zero, one = np.float32(0), np.float32(1)
+    group, gain = np.zeros((GROUP, codes.shape[1]), np.float32), np.full(AREA, _LARGEST_GAIN)
     for row in range(start, stop):
         place = (row - start) % GROUP
         if place == 0:
-            multiply(codes[row:], GROUP, codes.shape[1], generators, 0, AREA * AREA, matrices)
-        matrix, gain, value = matrices[place * AREA * AREA :], gains[row], values[row]
+            for i in range(min(GROUP, stop - row)):
+                for j in range(codes.shape[1]):
+                    group[i, j] = codes[row + i, j]
+            multiply(group, GROUP, codes.shape[1], generators, 0, AREA * AREA, matrices)
+        matrix, value = matrices[place * AREA * AREA :], values[row]
+        for i in range(len(scales)):
+            gain[i] = min(gains[row] * scales[i], _LARGEST_GAIN)
 
         # The sixth root of the trace of M^6 is a little above M's largest eigenvalue.
         _product(matrix, probe, zero, probe, first)
@@ -105,7 +115,8 @@ def exponential_wiener(
             direction[i] = eased[i] = value[i] * inverse[i]
         energy = _dot(residual, eased)
         for _ in range(_MAX_ITERATIONS):
-            if not _dot(eased, eased) > tolerance:
+            # `eased` is the error if M is nearly diagonal, and `energy` shows when it is not.
+            if not max(_dot(eased, eased), energy / 10) > tolerance:
                 break
             for i in range(AREA):
                 second[i] = gain[i] * direction[i]

@@ -23,7 +23,7 @@ _LARGEST_EXPONENT = 60
 # The filter stops when its error, in deviations of the noise, is about this in each coefficient.
 _FILTER_ERROR = 0.06
 # A polynomial of degree k is within 2% of exp(t / 2) where |t| is below item k.
-_RADII = np.array([0, 0.55, 1.5, 2.7, 4, 5.4, 6.9, 8.4, 9.9, 11.4, 12.5], np.float32)
+_RADII = np.array([0, 0.5, 1.35, 2.4, 3.6, 4.85, 6.2, 7.55, 8.9, 10.3, 12.5], np.float32)
 _PROBE = np.where(np.arange(AREA) ** 2 * 0.618 % 1 < 0.5, 1, -1).astype(np.float32)
 
 
@@ -125,19 +125,23 @@ class CovarianceModel:
         return codes
 
     def wiener(
-        self, x: np.ndarray, codes: np.ndarray, deviations: np.ndarray, error: float = _FILTER_ERROR
-    ) -> np.ndarray:
-        """C inverse(C + diag(deviations^2)) x with C = expm(M), for (n, d) arrays with d <= 64."""
-        (count, d), (levels, generators) = x.shape, self._generators
-        values, gains = np.zeros((2, count, AREA), np.float32)
-        np.divide(x, deviations, out=values[:, :d])
-        np.divide(np.exp(codes @ levels / 2)[:, None], deviations, out=gains[:, :d])
-        np.minimum(gains, 1e9, out=gains)  # Their squares must not overflow.
-        padded = np.zeros((count + GROUP, codes.shape[1]), np.float32)
-        padded[:count] = codes
-        arguments = padded, generators, gains, _PROBE, _RADII, _polynomials(), d * error**2, values
-        split_range(exponential_wiener, count, *arguments, grain=16 * GROUP)
-        return values[:, :d] * deviations
+        self,
+        values: np.ndarray,
+        codes: np.ndarray,
+        sigmas: np.ndarray,
+        scales: np.ndarray,
+        error: float = _FILTER_ERROR,
+    ) -> None:
+        """Filter float32 rows (n, 64) in place. They are in units of their noise.
+
+        A row's first d columns, times ``sigma / scales``, are x plus the noise. The rest are kept.
+        """
+        levels, generators = self._generators
+        gains = np.exp(np.vecdot(codes, levels) / 2) / sigmas
+        codes, gains, scales = (np.asarray(a, np.float32, "C") for a in (codes, gains, scales))
+        tables = _PROBE, _RADII, _polynomials(), len(scales) * error**2
+        arguments = codes, generators, gains, scales, *tables, values
+        split_range(exponential_wiener, len(values), *arguments, grain=8 * GROUP)
 
     @cached_property
     def fisher(self) -> np.ndarray:

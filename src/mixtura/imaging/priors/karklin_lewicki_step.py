@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -17,13 +17,20 @@ from mixtura.imaging.priors.patches import Patches, mean_free_basis
 #: The noise of rounding to 8 bits. Without it, a flat patch's likelihood has no maximum.
 DITHER = 1 / (255 * 12**0.5)
 BASIS = mean_free_basis(1).astype(np.float32)
-# For MAP: the rounds of inferring and filtering, and the gradient steps in each. More rounds
-# restore worse, and more steps gain under 0.1 dB.
+_WHOLE_BASIS = np.vstack([BASIS, np.full(64, 1 / 8, np.float32)])
+# For MAP: the rounds of inferring and filtering, and the gradient steps in each. A fifth round
+# harms briefly trained priors, and gains others under 0.1 dB.
 _ROUNDS, _ITERATIONS = 4, 5
 _CLEAN_ROUNDS = 3
 _CHUNK_PATCHES = 256
 # A fixed pattern of signs stands in for the dither, so equal patches get equal codes.
 _PATTERN = np.where(np.arange(63) ** 2 * 0.618 % 1 < 0.5, DITHER, -DITHER).astype(np.float32)
+
+
+@cache
+def _transforms() -> tuple[Network, Network]:
+    """From pixels to coefficients, with the mean last, and back."""
+    return Network(Layer(_WHOLE_BASIS.T)), Network(Layer(_WHOLE_BASIS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,19 +48,26 @@ class CovarianceStep:
     def filters(self, patches: Patches, choice: Choice) -> np.ndarray:
         """The filtered patches, (n, 1, 64), in the units that they came in. Means are kept."""
         assert choice.memory is not None
-        noisy, deviations = self._whitened(patches.values, patches.sigmas)
-        change = (self.model.wiener(noisy, choice.memory, deviations) - noisy) / deviations
-        return (patches.values + change @ BASIS)[:, None]
+        forward, back = _transforms()
+        coefficients = forward.transform(patches.values, patches.sigmas)
+        self.model.wiener(coefficients, choice.memory, patches.sigmas, self.scales)
+        return back.transform(coefficients, patches.sigmas)[:, None]
 
     def codes(self, patches: Patches) -> np.ndarray:
         """The codes, (n, units), of what the patches would be without their noise."""
 
         def alternated(start: int) -> np.ndarray:
             block = slice(start, start + _CHUNK_PATCHES)
-            noisy, deviations = self._whitened(patches.values[block], patches.sigmas[block])
-            codes = self.clean_codes(noisy)
+            sigmas = patches.sigmas[block]
+            noisy, deviations = (
+                patches.values[block] @ _WHOLE_BASIS.T,
+                sigmas[:, None] / self.scales,
+            )
+            codes = self.clean_codes(noisy[:, :-1] * deviations)
             for _ in range(self._rounds - 1):
-                codes = self.clean_codes(self.model.wiener(noisy, codes, deviations), codes)
+                estimate = noisy.copy()
+                self.model.wiener(estimate, codes, sigmas, self.scales)
+                codes = self.clean_codes(estimate[:, :-1] * deviations, codes)
             return codes
 
         starts = range(0, len(patches.values), _CHUNK_PATCHES)
@@ -70,11 +84,6 @@ class CovarianceStep:
     @property
     def _rounds(self) -> int:
         return _ROUNDS
-
-    def _whitened(self, values: np.ndarray, sigmas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The patches' whitened coefficients, and the deviation of the noise in each."""
-        deviations = sigmas[:, None] / self.scales
-        return values @ BASIS.T * deviations, deviations
 
 
 @dataclass(frozen=True, eq=False)
