@@ -10,7 +10,7 @@ from sklearn.cluster import KMeans
 from mixtura._kernels.em.kmeans import merge
 from mixtura.core.em.m_step import MStep
 from mixtura.core.start.kmeans import PackedRows, nearest
-from mixtura.core.start.sample import Sample
+from mixtura.core.start.sample import Sample, _sorting
 
 
 @given(st.integers(0, 2**32), st.integers(0, 200), st.integers(1, 9), st.integers(1, 8))
@@ -102,3 +102,10 @@ def test_a_cluster_of_few_rows_starts_with_a_width():
     X = np.r_[np.random.default_rng(0).normal(size=(200, 3)), [[50.0, 0, 0], [51, 0, 0]]]
     start = Sample(X, 2, None, np.random.default_rng(0)).start(MStep(floor=1e-9))
     assert np.linalg.eigvalsh(start.covariances).min() > 0.1
+
+
+@pytest.mark.parametrize("d", [1, 2, 9])
+def test_rows_are_sorted_as_numpy_sorts_them(d):
+    values = [-1e300, -2.5, -1e-310, -0.0, 0.0, 1e-310, 1.0, 1 + 2e-16, 256.0, 1e300]
+    points = np.random.default_rng(d).choice(values, (500, d))
+    np.testing.assert_array_equal(_sorting(points), np.lexsort(points.T))

@@ -70,7 +70,7 @@ def balanced(
 
     `owners` are places in `kept`, and `weights` is what each row of the table weighs if chosen.
     """
-    errors = np.stack([each.errors(kept, weights[kept]) for each in partitions])
+    errors = np.stack(list(ordered_map(lambda each: each.errors(kept, weights[kept]), partitions)))
     # Places take turns in a random order, since the cells of different partitions overlap.
     turns = rng.permutation(len(kept))
     places = turns[np.r_[np.arange(len(kept)), owners]]

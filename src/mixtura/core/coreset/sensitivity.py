@@ -157,7 +157,9 @@ def _swapped(
     spares = cells.draw(priorities, count, rng)[0] if len(rows) > count else np.arange(len(rows))
     spares = np.setdiff1d(spares, kept, assume_unique=True)
     places = cells.neighbours(spares, kept[free])
-    partitions = [Partition(rows, each.weights, each.labels, each.k, _FLOOR) for each in pilots]
+    partitions = list(
+        ordered_map(lambda p: Partition(rows, p.weights, p.labels, p.k, _FLOOR), pilots)
+    )
     kept = balanced(partitions, kept, spares[places >= 0], free[places[places >= 0]], weights, rng)
     return kept, weights[kept]
 

@@ -66,7 +66,7 @@ class Sample:
             rows = np.arange(n) if weights is None else np.flatnonzero(weights)
             masses = np.ones(n) if weights is None else weights[rows]
         points = np.where(np.isnan(X[rows]), self.centre, X[rows])
-        order = np.lexsort(points.T)
+        order = _sorting(points)
         points = points[order]
         firsts = np.flatnonzero(np.r_[True, (points[1:] != points[:-1]).any(1)])
         self.points, self.weights = points[firsts], np.add.reduceat(masses[order], firsts)
@@ -196,6 +196,13 @@ class Sample:
         for start in range(step, len(self.points), step):
             total += grams(slice(start, start + step))
         return Moments.about(anchors, *unpack_grams(total, len(self.centre)))
+
+
+def _sorting(points: np.ndarray) -> np.ndarray:
+    """``np.lexsort(points.T)`` in one sort, of strings whose bytes order as the numbers do."""
+    bits = np.add(points[:, ::-1], 0.0, dtype=np.float64, order="C").view(np.int64)  # No -0.
+    keys = (bits ^ (bits >> 63 | np.int64(-(2**63)))).astype(">i8")
+    return np.argsort(keys.view(f"S{8 * points.shape[1]}")[:, 0], kind="stable")
 
 
 def initial_mixture(
