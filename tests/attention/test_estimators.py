@@ -45,7 +45,8 @@ class Toy:
         return self.rollouts(draw(self.source(with_q), uniform).view(repeats, samples), with_q)
 
     def gradients(self, value):
-        return torch.autograd.grad(value, [self.predictor, self.proposal], materialize_grads=True)
+        found = torch.autograd.grad(value, [self.predictor, self.proposal], materialize_grads=True)
+        return [gradient.detach() for gradient in found]
 
     def log_evidence(self):
         likelihood, prior, _ = self.tables()
