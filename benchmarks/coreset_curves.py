@@ -42,7 +42,7 @@ def draw(name, by_size, by_time):
         by_time.plot(seconds, errors, "o-", ms=4, label=label)
     by_size.set(xscale="log", xlabel="rows kept", ylabel=f"{name}: error, %")
     by_size.set_yscale("symlog", linthresh=1)
-    by_size.set_ylim(0, 20_000)
+    by_size.set_ylim(-1, 20_000)
     by_size.set_xticks(sizes, [f"{size:,}" for size in sizes])
     by_size.minorticks_off()
     by_size.yaxis.set_major_formatter("{x:g}")

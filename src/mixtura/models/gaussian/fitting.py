@@ -67,8 +67,9 @@ class Fitting:
         if earlier and (*earlier.means.shape, earlier.covariance_type) != wanted:
             raise ValueError(_CHANGED.format(earlier))
         self.m_step = model._m_step(self.plain, table, earlier)
-        recovers = self.automatic and self.plain.covariance_type != "tied"
-        self.row_share = 1 / table.n_rows if recovers else 0.0
+        #: The search drops collapsed components whatever the floor, or it would give each outlier
+        #: its own and leave none broad. EM itself does so only with the automatic floor.
+        self.row_share = 0.0 if self.plain.covariance_type == "tied" else 1 / table.n_rows
 
     def fresh(self, rivals: Sequence[Mixture] = (), enough: bool = False) -> Fit:
         """The best of `n_init` runs on the table. `rivals` and `enough` are for `Search.run`."""
@@ -223,7 +224,7 @@ class Fitting:
             self.m_step,
             start,
             max_iter=model.max_iter,
-            row_share=self.row_share,
+            row_share=self.row_share if self.automatic else 0.0,
             progress=self.progress,
         )
         if model.verbose:
