@@ -139,12 +139,12 @@ class TruncatedStep:
         own = np.arange(count)[:, None]
         masses[self.candidates == own] = np.inf
         ranked = np.take_along_axis(self.candidates, np.argsort(-masses, kind="stable"), 1)
-        near, far = (_KEPT * rng.random((2, count, 2 * CANDIDATES), np.float32) ** 2).astype(
-            np.intp
-        )
+        draws = rng.random((2, count, 2 * CANDIDATES), np.float32)
+        near, far = (_KEPT * draws**2).astype(np.intp)
         random = rng.integers(count, size=(count, _RANDOM))
         # The old candidates come last, so that there are enough distinct ones.
         offers = np.hstack([ranked[:, :_KEPT], random, ranked[ranked[own, near], far], ranked])
+        # NumPy sorts integers of up to 16 bits by radix.
         order = np.argsort(offers.astype(np.min_scalar_type(count)), kind="stable")
         repeated = np.zeros(offers.shape, bool)
         repeated[own, order[:, 1:]] = np.diff(offers[own, order]) == 0

@@ -13,6 +13,7 @@ from mixtura._kernels.patches.exponential import GROUP, exponential_wiener
 from mixtura._kernels.patches.grid import AREA
 from mixtura._kernels.vectors.product import pack
 from mixtura._parallel import split_range
+from mixtura.core.buffers import frozen
 
 # The Lanczos steps that stand for expm(-M) x. Ten suit eigenvalues that span up to about 16.
 _STEPS = 10
@@ -138,7 +139,7 @@ class CovarianceModel:
         """
         levels, generators = self._generators
         gains = np.exp(np.vecdot(codes, levels) / 2) / sigmas
-        codes, gains, scales = (np.asarray(a, np.float32, "C") for a in (codes, gains, scales))
+        codes, gains, scales = (frozen(a, np.float32) for a in (codes, gains, scales))
         tables = _PROBE, _RADII, _polynomials(), len(scales) * error**2
         arguments = codes, generators, gains, scales, *tables, values
         split_range(exponential_wiener, len(values), *arguments, grain=8 * GROUP)

@@ -29,7 +29,7 @@ _PATTERN = np.where(np.arange(63) ** 2 * 0.618 % 1 < 0.5, DITHER, -DITHER).astyp
 
 @cache
 def _transforms() -> tuple[Network, Network]:
-    """From pixels to coefficients, with the mean last, and back."""
+    """From pixels to coefficients, with the mean last, and back. Both ignore the noise level."""
     return Network(Layer(_WHOLE_BASIS.T)), Network(Layer(_WHOLE_BASIS))
 
 
@@ -59,10 +59,8 @@ class CovarianceStep:
         def alternated(start: int) -> np.ndarray:
             block = slice(start, start + _CHUNK_PATCHES)
             sigmas = patches.sigmas[block]
-            noisy, deviations = (
-                patches.values[block] @ _WHOLE_BASIS.T,
-                sigmas[:, None] / self.scales,
-            )
+            noisy = patches.values[block] @ _WHOLE_BASIS.T
+            deviations = sigmas[:, None] / self.scales
             codes = self.clean_codes(noisy[:, :-1] * deviations)
             for _ in range(self._rounds - 1):
                 estimate = noisy.copy()
