@@ -26,7 +26,7 @@ HELD_OUT, HELD_OUT_PATCHES = 20, 20_000
 GROWTH = [(32, 1, 0.5), (64, 1, 0.5), (128, 2, 0.5), (256, 3, 0.5)]
 PLANS = {
     "small": ((8, 4), GROWTH),
-    "large": ((8, 8), [*GROWTH, (512, 5, 0.5), (1024, 9, 0.5), (2048, 16, 0.5), (2048, 10, 0.2)]),
+    "large": ((8, 8), [*GROWTH, (512, 5, 0.4), (1024, 9, 0.4), (2048, 12, 0.4), (4096, 13, 0.4)]),
 }
 #: The patches of a pass. The small plan sees the same ones every time, and the large one new ones.
 PATCHES = 500_000

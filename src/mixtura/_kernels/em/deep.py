@@ -17,8 +17,9 @@ from mixtura._kernels.vectors.simd import (
     where_greater,
 )
 
-#: The outputs of a triangular factor that `scan_nodes` takes at a time.
-BLOCK = 8
+#: The outputs of a triangular factor that `scan_nodes` takes at a time. Their sums and
+#: operands just fit in sixteen registers.
+BLOCK = 6
 #: The score of a path that is out of the running.
 LOWEST = -3e38
 # Tiles that `nearest_nodes` scores for each reading of a factor, since the factors outgrow L2.
@@ -72,16 +73,15 @@ def _add(pair: Any, factor: Any, left: Any, right: Any) -> Any:
 
 @helper
 def _less_squares(tile: np.ndarray, block: np.ndarray, depth: int, left: Any, right: Any) -> Any:
-    """Subtract the squares of eight outputs from the scores of a tile, two vectors of rows."""
+    """Subtract the squares of `BLOCK` outputs from the scores of a tile, two vectors of rows."""
     zero = splat(tile.dtype.type(0))
-    a0 = a1 = a2 = a3 = a4 = a5 = a6 = a7 = (zero, zero)
+    a0 = a1 = a2 = a3 = a4 = a5 = (zero, zero)
     for k in range(depth):
         x, y = load(tile, 2 * k * lanes(tile)), load(tile, (2 * k + 1) * lanes(tile))
         a0, a1 = _add(a0, block[k, 0], x, y), _add(a1, block[k, 1], x, y)
         a2, a3 = _add(a2, block[k, 2], x, y), _add(a3, block[k, 3], x, y)
         a4, a5 = _add(a4, block[k, 4], x, y), _add(a5, block[k, 5], x, y)
-        a6, a7 = _add(a6, block[k, 6], x, y), _add(a7, block[k, 7], x, y)
-    for a, b in ((a0, a1), (a2, a3), (a4, a5), (a6, a7)):
+    for a, b in ((a0, a1), (a2, a3), (a4, a5)):
         left -= fma(a[0], a[0], b[0] * b[0])
         right -= fma(a[1], a[1], b[1] * b[1])
     return left, right

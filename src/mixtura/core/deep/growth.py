@@ -5,8 +5,8 @@ import numpy as np
 from mixtura.core.deep.mixture import DeepMixture
 from mixtura.core.deep.symmetry import Symmetries
 
-# Each copy of a node is moved by about this many nats, so that hard EM can part them too.
-_NUDGE = 0.1
+# Each copy of a node is moved by about this many nats a column. EM parts close copies slowly.
+_NUDGE = 0.03
 
 
 def widened(
@@ -18,7 +18,7 @@ def widened(
     copies = _apportioned(masses, width // tied)
     parents = np.arange(len(masses)).repeat(copies)
     nodes = model.maps[0][parents * tied].astype(float)
-    sizes = (copies[parents] > 1) * np.sqrt(4 * _NUDGE / (d * (d + 3)))
+    sizes = (copies[parents] > 1) * np.sqrt(4 * _NUDGE / (d + 3))
     noise = sizes[:, None, None] * rng.normal(size=(len(nodes), d, d))
     nudges = np.tril(noise, -1) + np.exp(noise) * np.eye(d)
     nodes[:, :d] = nudges @ nodes[:, :d]
