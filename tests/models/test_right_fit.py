@@ -238,3 +238,18 @@ def test_uncertainty_is_one_less_the_largest_probability():
     X = blobs()[0]
     model = GaussianMixture(5, random_state=0).fit(X)
     np.testing.assert_allclose(model.uncertainty(X), 1 - model.predict_proba(X).max(1))
+
+
+@pytest.mark.parametrize(("k", "n", "every"), [(20, 3000, 100), (30, 4000, 50)])
+def test_wild_rows_share_broad_components_under_a_given_floor(k, n, every):
+    gaps, d = [], 12
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(2 * n, d))
+        X += 1.5 * rng.normal(size=(60, d))[rng.integers(60, size=2 * n)]
+        X[::every] += 5 * rng.standard_t(2, X[::every].shape) ** 2
+        model = GaussianMixture(k, reg_covar=1e-3, random_state=seed).fit(X[:n])
+        assert model.weights_.min() * n > d
+        gaps.append(model.score(X[:n]) - model.score(X[n:]))
+    # Flat components on a few wild rows each would cost the new wild rows thousands of nats.
+    assert np.median(gaps) < 5

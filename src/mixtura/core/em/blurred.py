@@ -13,6 +13,8 @@ from mixtura.core.moments import Moments
 # A component is sound with this many rows for each column.
 _SOUND = 3
 _MOST_DAMPING = 0.5
+# A light component has less than this share of an average one's weight.
+_LIGHT = 0.5
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,11 +42,20 @@ class Blurred(MStep):
 
     def __call__(self, moments: Moments, last: Mixture | None = None) -> Mixture:
         d = moments.means.shape[1]
-        lacking = 1 - moments.counts / moments.weight * min(self.rows / (_SOUND * d), 1e300)
-        if self.covariance_type == "full" and lacking.max() > 0:
-            damping = _MOST_DAMPING * np.maximum(lacking, 0)[:, None, None] ** 2 * (1 - np.eye(d))
+        if (lacking := self._lacking(moments.counts / moments.weight, d)).any():
+            damping = _MOST_DAMPING * lacking[:, None, None] ** 2 * (1 - np.eye(d))
             moments = replace(moments, scatters=moments.scatters * (1 - damping))
         return super().__call__(moments, last)
+
+    def slight(self, shares: Moments, k: int) -> np.ndarray:
+        """Which of these parts of a unit weight are light among k components, and not sound."""
+        lacking = self._lacking(shares.counts, shares.means.shape[1])
+        return (lacking > 0) & (shares.counts < _LIGHT / k)
+
+    def _lacking(self, shares: np.ndarray, d: int) -> np.ndarray:
+        if self.covariance_type != "full":
+            return np.zeros(len(shares))
+        return np.maximum(1 - shares * min(self.rows / (_SOUND * d), 1e300), 0)
 
     def log_factors(self, mixture: Mixture) -> np.ndarray:
         """What blurring adds to each component's log-density, (K,)."""

@@ -68,6 +68,9 @@ class Moves:
         losses = -gains / fitted.moments.counts
         loose = [i for i in sorted(pairs, key=losses.__getitem__) if losses[i] < _LOOSE]
         split = [*range(len(groups) - len(pairs)), *loose[: (len(shares) + 1) // 2]]
+        # Splitting a slight, broad group would leave only flat halves to cover the tails.
+        slight = self.step.slight(fitted.moments, len(shares))
+        split = [i for i in split if not slight[i]]
         if stale := [i for i in split if self._is_stale(groups[i], sets[i])]:
             halves, likelihoods = fitted.halves(np.array(stale), self._noise, self.sample.scale)
             for at, i in enumerate(stale):

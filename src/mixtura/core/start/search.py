@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import islice
+from operator import add
 
 import numpy as np
 
@@ -49,6 +51,7 @@ class Search:
         If they are `enough`, the best of them is taken as it is.
         """
         fits = [] if enough else self._clustered()
+        fits += [] if enough else self._pooled(best_of(fits))
         fits += [self._climb(self._like(each), _RIVAL) for each in rivals]
         return self.resume(best_of(fits).mixture, enough)
 
@@ -90,6 +93,17 @@ class Search:
             run(whitener(sample.around(np.zeros(len(sample.points), np.intp), False)))
         run(whitener(Moments.of(best_of(fits.values()).mixture)))
         return list(fits.values())
+
+    def _pooled(self, fit: Fit) -> list[Fit]:
+        """A short run with the slight components as one, if k-means has spent several on tails."""
+        moments = fit.moments
+        assert moments is not None
+        slight = np.flatnonzero(self.step.slight(moments * (1 / moments.weight), self.sample.k))
+        if len(slight) < 2:
+            return []
+        one = reduce(add, (moments[[each]] for each in slight))
+        moments = moments.replaced(slight, Moments.joined([one, *[one * 0] * (len(slight) - 1)]))
+        return [self._climb(self.sample.mixture_of(moments, self.step), _RACE)]
 
     def _like(self, rival: Mixture) -> Mixture:
         """A start of the right type and size. A smaller one has its heaviest component split."""
