@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from mixtura._parallel import ordered_map
 from mixtura.core import covariance
-from mixtura.core.buffers import frozen
+from mixtura.core.buffers import frozen, row_blocks
 from mixtura.core.em.blurred import Blurred
 from mixtura.core.em.expectation import Step, label_moments
 from mixtura.core.em.m_step import MStep
@@ -19,6 +21,8 @@ RowSet = tuple[np.ndarray, np.ndarray]
 
 # EM steps for every cut of a set, and then for its best.
 _STEPS = 2, 4
+# What gathering, cutting and sorting a cell costs, in multiply-adds.
+_ROW_WORK = 50
 
 
 class RowSets:
@@ -40,13 +44,23 @@ class RowSets:
         self.likelihoods = -self.moments.counts * (volumes + traces / 2)
 
     def halves(
-        self, chosen: np.ndarray, noise: np.ndarray | None, scale: np.ndarray
+        self, chosen: np.ndarray, noise: np.ndarray | None, scale: np.ndarray, n_jobs: int | None
     ) -> tuple[Moments, np.ndarray]:
         """The moments of two components for each `chosen` set, in turn, and each set's likelihood.
 
         `noise` is standard normal draws like X, if any column is rounded. `scale` (d,) is what the
         columns are divided by to say which axis is the longest.
         """
+        d, size = self.X.shape[1], np.mean([len(self.sets[index][0]) for index in chosen])
+        work = int(N_CUTS * size * d * (_ROW_WORK + (1 if self.one._diagonal else d)))
+        parts = (chosen[block] for block in row_blocks(len(chosen), work, min_rows=1))
+        found = ordered_map(partial(self._halves, noise, scale), parts, n_jobs=n_jobs)
+        moments, likelihoods = zip(*found, strict=True)
+        return Moments.joined(moments), np.concatenate(likelihoods)
+
+    def _halves(
+        self, noise: np.ndarray | None, scale: np.ndarray, chosen: np.ndarray
+    ) -> tuple[Moments, np.ndarray]:
         parents = np.repeat(chosen, N_CUTS)
         rows, weights, sizes = self._gathered(parents)
         values = np.concatenate(

@@ -72,7 +72,9 @@ class Moves:
         slight = self.step.slight(fitted.moments, len(shares))
         split = [i for i in split if not slight[i]]
         if stale := [i for i in split if self._is_stale(groups[i], sets[i])]:
-            halves, likelihoods = fitted.halves(np.array(stale), self._noise, self.sample.scale)
+            halves, likelihoods = fitted.halves(
+                np.array(stale), self._noise, self.sample.scale, n_jobs
+            )
             for at, i in enumerate(stale):
                 change = Change(
                     groups[i], halves[[2 * at, 2 * at + 1]], likelihoods[at] - present[i]
