@@ -148,17 +148,29 @@ def map_reduce(
     return functools.reduce(combine, ordered_map(function, items, n_jobs=n_jobs, client=client))
 
 
-def split_range(kernel: Callable[..., None], count: int, *args: Any, grain: int = 1) -> None:
+def split_range(
+    kernel: Callable[..., None], count: int, *args: Any, grain: int = 1, turns: int = 1
+) -> None:
     """Run ``kernel(start, stop, *args)`` on parts of ``range(count)`` of at least `grain`.
 
-    The parts follow the thread count, so the kernel must treat each index on its own.
+    The parts follow the thread count, so the kernel must treat each index on its own. Uneven work
+    wants several `turns` for each thread.
     """
     threads = thread_count()
-    parts = max(1, min(threads, count // grain))
-    first, *others = pairwise(count * part // parts for part in range(parts + 1))
-    futures = [_submit(threads, kernel, *span, *args) for span in others]
+    parts = max(1, min(threads * turns if threads > 1 else 1, count // grain))
+    spans = deque(pairwise(count * part // parts for part in range(parts + 1)))
+
+    def take_turns() -> None:
+        while True:
+            try:
+                span = spans.popleft()
+            except IndexError:
+                return
+            kernel(*span, *args)
+
+    futures = [_submit(threads, take_turns) for _ in range(min(threads, parts) - 1)]
     try:
-        run_serially(kernel, *first, *args)
+        run_serially(take_turns)
     finally:
         wait(futures)
     for future in futures:

@@ -1,18 +1,61 @@
 """The Wiener filter of a covariance expm(M), from products of M with vectors alone."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from mixtura._kernels.jit import helper, kernel
 from mixtura._kernels.patches.grid import AREA
 from mixtura._kernels.vectors.elementary import exp
-from mixtura._kernels.vectors.product import multiply, scratch
-from mixtura._kernels.vectors.simd import LANES, fma, load, splat, store
+from mixtura._kernels.vectors.product import multiply, pack, scratch
+from mixtura._kernels.vectors.simd import LANES, element_address, fma, load, splat, store
 
 #: Matrices that are formed together.
 GROUP = 12
 _MAX_ITERATIONS = 64
 # A gain's square must not overflow.
 _LARGEST_GAIN = np.float32(1e9)
+# A symmetric matrix is formed only in its square blocks on and above the diagonal.
+_SIDE = 8
+_BLOCKS = AREA // _SIDE
+_HALF = _BLOCKS * (_BLOCKS + 1) // 2 * _SIDE**2
+
+
+def packed_halves(matrices: np.ndarray) -> np.ndarray:
+    """Symmetric matrices (J, AREA, AREA) as the `generators` of `exponential_wiener`."""
+    blocks = matrices.reshape(-1, _BLOCKS, _SIDE, _BLOCKS, _SIDE).swapaxes(2, 3)
+    return pack(blocks[:, *np.triu_indices(_BLOCKS)].reshape(-1, _HALF))
+
+
+@intrinsic
+def _place(_: Any, halves: Any, at: Any, matrix: Any, above: Any, below: Any) -> Any:
+    """Copy a block of `halves` into `matrix` at one offset, and its transpose at another."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        row, index = ir.VectorType(ir.FloatType(), _SIDE), ir.IntType(32)
+        whole = ir.VectorType(ir.FloatType(), _SIDE**2)
+        source = element_address(context, builder, signature, args)
+        block = builder.load(builder.bitcast(source, whole.as_pointer()), align=1)
+        target = context.make_array(matrix)(context, builder, args[2]).data
+        cells = np.arange(_SIDE**2).reshape(_SIDE, _SIDE)
+        for offset, lines in ((args[3], cells), (args[4], cells.T)):
+            for i, line in enumerate(lines.tolist()):
+                address = builder.gep(target, [builder.add(offset, offset.type(i * AREA))])
+                values = builder.shuffle_vector(block, block, ir.VectorType(index, _SIDE)(line))
+                builder.store(values, builder.bitcast(address, row.as_pointer()), align=1)
+
+    return types.none(halves, at, matrix, above, below), emit
+
+
+@helper
+def _unfold(halves: np.ndarray, at: int, matrix: np.ndarray) -> None:
+    for i in range(0, AREA, _SIDE):
+        for j in range(i, AREA, _SIDE):
+            _place(halves, at, matrix, i * AREA + j, j * AREA + i)
+            at += _SIDE**2
 
 
 @helper
@@ -79,7 +122,8 @@ def exponential_wiener(
     exp(t / 2) where |t| <= ``radii[k]``. Its square is positive whatever M is, so conjugate
     gradients converge. `probe` holds random signs.
     """
-    matrices, work = scratch(GROUP * AREA * AREA), scratch(8 * AREA)[: 8 * AREA].reshape(8, AREA)
+    halves, matrix = scratch(GROUP * _HALF), scratch(AREA * AREA)
+    work = scratch(8 * AREA)[: 8 * AREA].reshape(8, AREA)
     residual, direction, image, eased = work[0], work[1], work[2], work[3]
     inverse, first, second, spare = work[4], work[5], work[6], work[7]
     zero, one = np.float32(0), np.float32(1)
@@ -90,8 +134,9 @@ def exponential_wiener(
             for i in range(min(GROUP, stop - row)):
                 for j in range(codes.shape[1]):
                     group[i, j] = codes[row + i, j]
-            multiply(group, GROUP, codes.shape[1], generators, 0, AREA * AREA, matrices)
-        matrix, value = matrices[place * AREA * AREA :], values[row]
+            multiply(group, GROUP, codes.shape[1], generators, 0, _HALF, halves)
+        _unfold(halves, place * _HALF, matrix)
+        value = values[row]
         for i in range(len(scales)):
             gain[i] = min(gains[row] * scales[i], _LARGEST_GAIN)
 

@@ -9,9 +9,8 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from mixtura._kernels.patches.exponential import GROUP, exponential_wiener
+from mixtura._kernels.patches.exponential import GROUP, exponential_wiener, packed_halves
 from mixtura._kernels.patches.grid import AREA
-from mixtura._kernels.vectors.product import pack
 from mixtura._parallel import split_range
 from mixtura.core.buffers import frozen
 
@@ -142,7 +141,7 @@ class CovarianceModel:
         codes, gains, scales = (frozen(a, np.float32) for a in (codes, gains, scales))
         tables = _PROBE, _RADII, _polynomials(), len(scales) * error**2
         arguments = codes, generators, gains, scales, *tables, values
-        split_range(exponential_wiener, len(values), *arguments, grain=8 * GROUP)
+        split_range(exponential_wiener, len(values), *arguments, grain=8 * GROUP, turns=4)
 
     @cached_property
     def fisher(self) -> np.ndarray:
@@ -160,7 +159,7 @@ class CovarianceModel:
         levels, matrices = self.weights.sum(axis=1) / d, np.zeros((len(self.weights), AREA, AREA))
         matrices[:, :d, :d] = (self.weights[:, None] * self.features.T) @ self.features
         matrices[:, np.arange(d), np.arange(d)] -= levels[:, None]
-        return levels, pack(matrices.reshape(len(matrices), -1))
+        return levels, packed_halves(matrices)
 
     def _cost(self, x: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # A step that is far too long overflows, and is then refused like any other bad one.
