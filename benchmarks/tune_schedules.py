@@ -102,7 +102,7 @@ def coloured():
 def slot(task, best):
     """The dictionary and the key under which a task's schedule is kept."""
     if task == "jpeg":
-        return vars(jpeg_term), "JPEG"
+        return vars(jpeg_term), "THOROUGH_JPEG" if best else "JPEG"
     if task == "coloured":
         return vars(noise_term), "COLOURED"
     return THOROUGH if best else SCHEDULES, "tuned deblur" if task == "deblur" else task

@@ -322,7 +322,7 @@ def dejpeg(
         jpeg = jpeg.without_blank_chroma()
     stored = np.empty_like(np.atleast_3d(decoded), checked_type(dtype, decoded.dtype))
     with serial_blas():
-        stored[:] = solver.solve(JpegTerm(jpeg, decoded), stored.dtype)
+        stored[:] = solver.solve(JpegTerm(jpeg, decoded, preset), stored.dtype)
     upright = to_upright(stored.reshape(decoded.shape), page.orientation)
     if upright.ndim == 3 and channel_axis is not None:
         upright = np.moveaxis(upright, -1, channel_axis)

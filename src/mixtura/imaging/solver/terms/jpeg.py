@@ -38,6 +38,8 @@ class JpegSchedule:
 
 #: Tuned on the crops of benchmarks/tune_schedules.py.
 JPEG = JpegSchedule(3, 1.15, 0.6, 0.65, 0.25, 0.3, 0.2, 0.3)
+#: The same, for the preset "best". The power is always `JPEG`'s.
+THOROUGH_JPEG = JpegSchedule(8, 1.15, 0.5, 0.65, 0.25, 0.3, 0.15, 0.6)
 
 
 def jpeg_level(steps: np.ndarray) -> float:
@@ -48,12 +50,14 @@ def jpeg_level(steps: np.ndarray) -> float:
 class JpegTerm(DataTerm):
     """The scene is (H, W, C), as stored. `decoded` is the usual decoding, which sets the scale."""
 
-    def __init__(self, jpeg: Jpeg, decoded: np.ndarray) -> None:
+    def __init__(self, jpeg: Jpeg, decoded: np.ndarray, preset: str) -> None:
+        self.schedule = schedule = THOROUGH_JPEG if preset == "best" else JPEG
         self.components, self.shape = jpeg.components, (*jpeg.shape, len(jpeg.components))
         level = jpeg_level(jpeg.components[0].steps)
         scale = IntensityMap.fit(sorted_sample(decoded), level).scale
-        self.intensity, self.carry = IntensityMap(0.0, scale), JPEG.carry
-        self.levels = (level / scale * np.geomspace(JPEG.first, JPEG.last, JPEG.turns)).tolist()
+        self.intensity, self.carry = IntensityMap(0.0, scale), schedule.carry
+        shares = np.geomspace(schedule.first, schedule.last, schedule.turns)
+        self.levels = (level / scale * shares).tolist()
         self.to_stored = np.eye(self.shape[2], dtype=np.float32)
         if jpeg.is_ycc:
             self.to_stored[:3, :3] = _TO_YCC
@@ -111,9 +115,10 @@ class JpegTerm(DataTerm):
         offsets = cosine_transform(blocks) / (own.steps * (down * across)) - own.levels
         likely = offsets
         if not bare:
-            reach = np.where(own.levels == 0, np.float32(JPEG.zero_reach), np.float32(JPEG.reach))
+            zero, other = np.float32(self.schedule.zero_reach), np.float32(self.schedule.reach)
+            reach = np.where(own.levels == 0, zero, other)
             likely = offsets.clip(-reach, reach)
-            likely += JPEG.slack * (offsets - likely)
+            likely += self.schedule.slack * (offsets - likely)
         return (likely.clip(-0.49, 0.49) - offsets) * own.steps
 
     def _plane(self, coefficients: np.ndarray, own: Component, smooth: bool) -> np.ndarray:
