@@ -33,8 +33,6 @@ reproduce-deep:
 	$(BIN)/python benchmarks/deep_patches.py fit $(RUNS)/large.mixtura --plan large
 
 reproduce-gates:
-	$(BIN)/python benchmarks/gates.py quality --every 4
-	$(BIN)/python benchmarks/gates.py time
 	$(BIN)/python benchmarks/karklin_lewicki.py $(RUNS)/covariance.mixtura
 
 reproduce-attention:
