@@ -19,7 +19,14 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import mixtura as mx
 from mixtura._files import atomic_write
-from mixtura._parallel import limited_threads, map_reduce, ordered_map, serial_blas, thread_count
+from mixtura._parallel import (
+    limited_threads,
+    map_reduce,
+    ordered_map,
+    serial_blas,
+    split_range,
+    thread_count,
+)
 
 resource = pytest.importorskip("resource", reason="these faults are staged with POSIX calls")
 
@@ -228,6 +235,15 @@ def test_a_fault_stops_a_map_and_the_pool_lives_on(fault):
         list(ordered_map(task, range(10**9), n_jobs=2))
     assert len(started) < 10
     assert map_reduce(str, range(10), n_jobs=2) == "0123456789"
+
+
+@pytest.mark.parametrize("count", [0, 1, 7, 1000])
+@pytest.mark.parametrize(("threads", "turns"), [(1, 4), (2, 1), (3, 4)])
+def test_a_split_range_meets_each_index_once(count, threads, turns):
+    met = []
+    with limited_threads(threads):
+        split_range(lambda start, stop: met.extend(range(start, stop)), count, grain=3, turns=turns)
+    assert sorted(met) == list(range(count))
 
 
 def test_nested_work_stays_on_its_thread():

@@ -22,10 +22,11 @@ KINDS = {
 
 @pytest.mark.parametrize("options", KINDS.values(), ids=KINDS)
 @pytest.mark.parametrize(("quality", "gain"), [(10, 0.5), (95, 0)])
-def test_there_is_a_gain_at_low_quality_and_no_loss_at_high(options, quality, gain):
+@pytest.mark.parametrize("preset", ["balanced", "best"])
+def test_there_is_a_gain_at_low_quality_and_no_loss_at_high(options, quality, gain, preset):
     data = as_jpeg(CLEAN, quality=quality, **options)
     clean = np.asarray(Image.fromarray(to_bytes(CLEAN)).convert(options.get("mode")))
-    result = mx.dejpeg(data)
+    result = mx.dejpeg(data, preset=preset)
     assert (result.shape, result.dtype) == (clean.shape, np.uint8)
     assert psnr(result, clean, 255) > psnr(Image.open(io.BytesIO(data)), clean, 255) + gain
 
@@ -52,11 +53,12 @@ def test_the_result_is_upright_and_a_path_serves_as_well(tmp_path):
     assert mx.dejpeg(str(path), channel_axis=0).shape == (3, 93, 75)
 
 
-def test_tiles_leave_no_seams(monkeypatch):
+@pytest.mark.parametrize("preset", ["balanced", "best"])
+def test_tiles_leave_no_seams(monkeypatch, preset):
     data = as_jpeg(photograph(40, 320, colour=True), quality=10)
-    whole = mx.dejpeg(data)
+    whole = mx.dejpeg(data, preset=preset)
     monkeypatch.setattr(tiling, "TILE_SIDE", 160)
-    assert abs(mx.dejpeg(data).astype(int) - whole).max() <= 1
+    assert abs(mx.dejpeg(data, preset=preset).astype(int) - whole).max() <= 1
 
 
 def test_what_is_not_a_jpeg_file_is_refused(tmp_path):

@@ -87,12 +87,13 @@ class PatchDenoiser:
                 sigma = np.pad(sigma, growth, "symmetric")
             grown = self.denoise(np.pad(planes, ((0, 0), *growth), "symmetric"), sigma, turn)
             return grown[:, :height, :width].copy()
-        if turn is not None and not self.tuned:
-            once = replace(self, passes=[replace(self.passes[0], noise=1.0, blend=0.0)])
-            return once._run(planes, sigma, turn)
-        total = self._run(planes, sigma, turn or 0)
+        if turn is not None:
+            # The turns shift the grid by themselves, so more views would only take time.
+            passes = self.passes if self.tuned else [replace(self.passes[0], noise=1.0, blend=0.0)]
+            return replace(self, passes=passes)._run(planes, sigma, turn)
+        total = self._run(planes, sigma, 0)
         for view in range(1, self.views):
-            later = (turn or 0) + _TURNS_APART * view
+            later = _TURNS_APART * view
             # Transposing, unlike flipping, leaves the grid where a tile's neighbours have it.
             if view % 2:
                 across = sigma.T if isinstance(sigma, np.ndarray) else sigma

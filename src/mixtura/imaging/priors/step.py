@@ -1,8 +1,6 @@
 """A prior's patch step, for frames of any size and any number of channels."""
 
-import copy
 import os
-from dataclasses import replace
 
 import numpy as np
 
@@ -73,9 +71,7 @@ class PriorStep:
             small = tiles(frame.shape, margin, period, _SPARSE_TILE_SIDE)
             small = [tile for tile in small if needed[tile.kept].any()]
             chosen = min(chosen, small, key=lambda some: sum(frame[one.read].size for one in some))
-        # The iterations shift the grid by themselves, so more views would only take time.
-        single, result = copy.copy(self), frame.copy()
-        single.denoiser = replace(self.denoiser, views=1)
+        result = frame.copy()
         for tile in chosen:
-            result[tile.kept] = single.whole(frame[tile.read], sigma, turn)[tile.inner]
+            result[tile.kept] = self.whole(frame[tile.read], sigma, turn)[tile.inner]
         return result
