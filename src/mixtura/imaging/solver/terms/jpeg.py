@@ -2,7 +2,7 @@
 
 import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class JpegSchedule:
 #: Tuned on the crops of benchmarks/tune_schedules.py.
 JPEG = JpegSchedule(3, 1.15, 0.6, 0.65, 0.25, 0.3, 0.2, 0.3)
 #: The same, for the preset "best". The power is always `JPEG`'s.
-THOROUGH_JPEG = JpegSchedule(8, 1.15, 0.5, 0.65, 0.25, 0.3, 0.15, 0.6)
+THOROUGH_JPEG = replace(JPEG, turns=8, last=0.5, slack=0.15, carry=0.6)
 
 
 def jpeg_level(steps: np.ndarray) -> float:
