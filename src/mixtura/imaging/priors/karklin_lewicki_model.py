@@ -20,8 +20,8 @@ _MAX_ITERATIONS = 100
 # MAP inference leaves a patch once this many steps have gained less than this many nats.
 _WINDOW, _TOLERANCE = 5, 0.01
 _LARGEST_EXPONENT = 60
-# The filter stops when its error, in deviations of the noise, is about this in each coefficient.
-_FILTER_ERROR = 0.06
+#: The filter stops when its error, in deviations of the noise, is about this in each coefficient.
+FILTER_ERROR = 0.06
 # A polynomial of degree k is within 2% of exp(t / 2) where |t| is below item k.
 _RADII = np.array([0, 0.5, 1.35, 2.4, 3.6, 4.85, 6.2, 7.55, 8.9, 10.3, 12.5], np.float32)
 _PROBE = np.where(np.arange(AREA) ** 2 * 0.618 % 1 < 0.5, 1, -1).astype(np.float32)
@@ -130,7 +130,7 @@ class CovarianceModel:
         codes: np.ndarray,
         sigmas: np.ndarray,
         scales: np.ndarray,
-        error: float = _FILTER_ERROR,
+        error: float = FILTER_ERROR,
     ) -> None:
         """Filter float32 rows (n, 64) in place. They are in units of their noise.
 
