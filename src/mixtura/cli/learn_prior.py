@@ -27,6 +27,8 @@ def learn_prior(
     gate_steps: CountFromZero | None = None,
     tune_steps: CountFromZero | None = None,
     presets: Annotated[list[Literal["fast", "balanced", "best"]] | None, _MANY] = None,
+    task_steps: CountFromZero | None = None,
+    tasks: Annotated[list[Literal["deblur", "inpaint", "demosaic", "jpeg"]] | None, _MANY] = None,
     batch_size: Count | None = None,
     start: str | None = None,
     device: str | None = None,
@@ -58,6 +60,10 @@ def learn_prior(
         Training steps for each preset's context gates (0).
     presets
         The presets to tune (all three).
+    task_steps
+        Training steps for each task's own gate, which needs the preset fast to be tuned (0).
+    tasks
+        The tasks to train gates for (all that suit the channels).
     batch_size
         Tiles of 128x128 pixels in a step (4).
     start
@@ -84,7 +90,7 @@ def learn_prior(
         raise UsageError(f"a prior has at most {_MAX_COMPONENTS} components: lower --components")
     if scales is not None and not all(0 < scale <= 1 for scale in scales):
         raise UsageError("--scales must be above 0 and at most 1")
-    if noisy and (layers or scales or gate_steps or tune_steps or checkpoint):
+    if noisy and (layers or scales or gate_steps or tune_steps or task_steps or checkpoint):
         raise UsageError("--noisy takes no --layers, --scales, --checkpoint or training steps")
     if start is not None and (components or layers) and not noisy:
         raise UsageError("--start fixes --components and --layers: leave them out")

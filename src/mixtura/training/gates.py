@@ -8,6 +8,7 @@ from mixtura.imaging.priors.patch_prior import PatchPrior
 from mixtura.training.checkpoint import Checkpoint
 from mixtura.training.distil import train_iterated_gate, train_noise_aware_gate
 from mixtura.training.optimise import Effort, open_device, seeded
+from mixtura.training.task_gates import train_task_gate
 from mixtura.training.teacher import Teacher
 from mixtura.training.tiles import TileBank
 from mixtura.training.tune import can_inherit, design_of, tune
@@ -25,6 +26,7 @@ def train_gates(
     prior: PatchPrior,
     bank: TileBank,
     presets: Sequence[str],
+    tasks: Sequence[str],
     device: str,
     seed: int,
     progress: Progress,
@@ -32,11 +34,14 @@ def train_gates(
     *,
     gate_steps: int,
     tune_steps: int,
+    task_steps: int,
     batch_size: int,
 ) -> PatchPrior:
     """A prior with the same mixture, and with gates that are new or trained further."""
     teacher = Teacher(bank.tiles, prior._components, open_device(device))
     networks, tunings = dict(prior._networks), dict(prior._tunings)
+    # Old gates for tasks would not suit a changed mixture, and would hide what the presets learn.
+    task_gates = {} if tune_steps else dict(prior._task_gates)
     with seeded(seed, teacher.device):
         effort = Effort(gate_steps, batch_size, progress, checkpoint=checkpoint)
         if gate_steps:
@@ -46,13 +51,22 @@ def train_gates(
             if preset not in presets:
                 continue
             design, start = design_of(preset, prior.channels), tunings.get(preset)
-            rate = effort.rate * min(1, batch_size / _FULL_RATE_BATCH) ** 0.5
-            rate *= min(1, _FULL_RATE_STEPS / tune_steps) ** (1 / 3)
+            tuning = _tuning(effort, tune_steps, resumed=start is not None)
             if start is not None:
-                design, rate = start.design, rate * _RESUMED_RATE
+                design = start.design
             elif (middle := tunings.get("balanced")) and can_inherit(design, middle.design):
                 start = middle
-            tuning = replace(effort, steps=tune_steps, rate=rate, decay=_DECAY)
             tunings[preset] = tune(teacher, design, start, tuning, f"tuning {preset}")
+        for task in tasks if task_steps else ():
+            start = tunings["fast"].with_gate(task_gates.get(task, {}))
+            tuning = _tuning(effort, task_steps, resumed=task in task_gates)
+            task_gates[task] = train_task_gate(teacher, start, task, tuning)
     trained = PatchPrior._assemble(prior._components, networks, tunings, prior._history)
+    trained = trained._with_task_gates(task_gates)
     return trained._with_own(prior._own) if prior._own else trained
+
+
+def _tuning(effort: Effort, steps: int, *, resumed: bool) -> Effort:
+    rate = effort.rate * min(1, effort.batch_size / _FULL_RATE_BATCH) ** 0.5
+    rate *= min(1, _FULL_RATE_STEPS / steps) ** (1 / 3)
+    return replace(effort, steps=steps, rate=rate * (_RESUMED_RATE if resumed else 1), decay=_DECAY)

@@ -16,7 +16,7 @@ from mixtura._progress import Progress, silent
 from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.priors.filters import Components
 from mixtura.imaging.priors.patch_prior import PatchPrior
-from mixtura.imaging.priors.presets import PRESETS, check_preset
+from mixtura.imaging.priors.presets import PRESETS, TASKS, check_preset
 from mixtura.imaging.priors.step import open_prior
 from mixtura.training.checkpoint import Checkpoint
 from mixtura.training.patch_mixture import fit_deep, fit_flat
@@ -39,6 +39,8 @@ def learn_prior(
     gate_steps: int = 1000,
     tune_steps: int = 0,
     presets: Sequence[str] = PRESETS,
+    task_steps: int = 0,
+    tasks: Sequence[str] | None = None,
     batch_size: int = 4,
     start: PatchPrior | PathLike | None = None,
     device: str = "cpu",
@@ -49,8 +51,8 @@ def learn_prior(
     """Learn a prior from clean images, or from noisy ones.
 
     EM fits a mixture to their patches; two gates are then taught its posterior; and, if asked, each
-    preset's context gates are tuned for restoration error. The gates need PyTorch. Without it the
-    prior has only the exact gate, and a warning says so.
+    preset's context gates are tuned for restoration error, and then a gate for each task. The gates
+    need PyTorch. Without it the prior has only the exact gate, and a warning says so.
 
     Parameters
     ----------
@@ -60,7 +62,7 @@ def learn_prior(
     noise : "auto", float or Noise, optional
         The noise on the images, or "auto" to estimate each one's. The result is then the bundled
         prior, or `start`, with a mixture of the images' own that denoising blends in. That takes
-        seconds and no PyTorch, and none of `layers`, `scales`, `tune_steps` and `checkpoint`.
+        seconds and no PyTorch, and no `layers`, `scales`, tuning or `checkpoint`.
     channels : {1, 3}, optional
         Grey or colour. By default, that of the first image.
     n_components : int, optional
@@ -76,6 +78,11 @@ def learn_prior(
     tune_steps : int
         Training steps for the context gates of each of the `presets`; 0 leaves them out.
     presets : sequence of {"fast", "balanced", "best"}
+    task_steps : int
+        Training steps for a gate of each of the `tasks`; 0 leaves them out. They need the preset
+        "fast" to be tuned. Tuning any preset drops those that `start` has.
+    tasks : sequence of {"deblur", "inpaint", "demosaic", "jpeg"}, optional
+        By default, all that suit the channels.
     batch_size : int
         Tiles of 128x128 pixels in a step.
     start : PatchPrior, path, "grey" or "colour", optional
@@ -99,6 +106,7 @@ def learn_prior(
     presets = [presets] if isinstance(presets, str) else list(presets)
     check_count(gate_steps, "gate_steps", least=0)
     check_count(tune_steps, "tune_steps", least=0)
+    check_count(task_steps, "task_steps", least=0)
     check_count(n_patches, "n_patches")
     check_count(batch_size, "batch_size")
     _check_shape(channels, n_components, layers, scales)
@@ -108,8 +116,10 @@ def learn_prior(
     if not isinstance(prior, PatchPrior | None):
         raise ValueError(f"{start} holds a {type(prior).__name__}, not a patch prior")
     if noise is not None:
-        if layers or tune_steps or checkpoint or tuple(scales) != (1,):
-            raise ValueError("with noise, leave out layers, scales, tune_steps and checkpoint")
+        if layers or tune_steps or task_steps or checkpoint or tuple(scales) != (1,):
+            raise ValueError(
+                "with noise, leave out layers, scales, tune_steps, task_steps and checkpoint"
+            )
         from mixtura.training.noisy import learn_from_noisy
 
         options = prior, channels, n_components, n_patches, generator(random_state), progress
@@ -122,9 +132,12 @@ def learn_prior(
         channels = prior.channels
         if "noise-aware" in prior.gates:
             gate_steps = 0
-        if not gate_steps and not tune_steps:
+        if not (gate_steps or tune_steps or task_steps):
             raise ValueError("with start, give tune_steps: nothing else is left to learn")
-    if tune_steps:
+    has_fast = (tune_steps and "fast" in presets) or (prior and "fast" in prior._tunings)
+    if task_steps and not has_fast:
+        raise ValueError("a task's gate starts from that of the preset 'fast': tune that first")
+    if tune_steps or task_steps:
         require("torch", extra="torch", purpose="tuning a prior")
     elif gate_steps and not installed("torch"):
         warnings.warn(
@@ -133,18 +146,22 @@ def learn_prior(
             stacklevel=2,
         )
         gate_steps = 0
-    if gate_steps or tune_steps:
+    has_gates = gate_steps or tune_steps or task_steps
+    if has_gates:
         from mixtura.training.optimise import open_device
 
         open_device(device)  # Before the slow part.
 
     rng = generator(random_state)
     bank = TileBank.collect(images, channels, rng, scales, progress)
+    tasks = _checked_tasks(tasks, bank.tiles.shape[1])
     settings: dict[str, object] = {"scales": list(scales), "random_state": random_state}
     steps = {"gate_steps": gate_steps, "tune_steps": tune_steps, "batch_size": batch_size}
+    # Left out when unused, so that a checkpoint made without them still matches.
+    tasked = {"task_steps": task_steps, "tasks": tasks} if task_steps else {}
     kept = Checkpoint()
     if checkpoint is not None:
-        run = settings | steps | {"n_components": n_components, "n_patches": n_patches}
+        run = settings | steps | tasked | {"n_components": n_components, "n_patches": n_patches}
         run["layers"] = list(layers or ())
         run |= {"images": _digest([bank.tiles]), "presets": presets, "device": device}
         run["start"] = prior and _digest(prior._to_archive().arrays.values())
@@ -162,11 +179,22 @@ def learn_prior(
         settings |= {"layers": list(layers)} if layers else {}
         settings |= {"n_components": len(prior._components.weights), "n_patches": n_patches}
     kept.begin(prior)
-    if gate_steps or tune_steps:
+    if has_gates:
         from mixtura.training.gates import train_gates
 
-        prior = train_gates(prior, bank, presets, device, seed, progress, kept, **steps)
-        settings |= steps | {"presets": presets if tune_steps else [], "device": device}
+        prior = train_gates(
+            prior,
+            bank,
+            presets,
+            tasks,
+            device,
+            seed,
+            progress,
+            kept,
+            task_steps=task_steps,
+            **steps,
+        )
+        settings |= steps | {"presets": presets if tune_steps else [], "device": device} | tasked
     return prior._recording(
         data=f"{bank.n_images} images{_origin(images)}",
         settings=", ".join(f"{name}={value}" for name, value in settings.items()),
@@ -187,6 +215,14 @@ def _check_shape(
         raise ValueError(f"a prior has at most {_MAX_COMPONENTS} components: lower n_components")
     if not len(scales) or not all(0 < scale <= 1 for scale in scales):
         raise ValueError(f"scales must be above 0 and at most 1, not {scales!r}")
+
+
+def _checked_tasks(tasks: Sequence[str] | None, channels: int) -> list[str]:
+    possible = [task for task in TASKS if channels == 3 or task != "demosaic"]
+    wanted = possible if tasks is None else [tasks] if isinstance(tasks, str) else tasks
+    if unknown := [task for task in wanted if task not in possible]:
+        raise ValueError(f"this prior's tasks are {', '.join(possible)}, not {unknown[0]!r}")
+    return [task for task in possible if task in wanted]
 
 
 def _digest(arrays: Iterable[np.ndarray]) -> str:

@@ -24,7 +24,7 @@ _PASSES = {"fast": 1, "balanced": 3, "best": 6}
 # Averaging shifted grids gains a little, for a multiple of the time.
 _COLOUR_VIEWS = {"best": 3}
 
-_MATRICES = "filters", "embed", "expand", "reduce", "head", "signed", "means"
+MATRICES = "filters", "embed", "expand", "reduce", "head", "signed", "means"
 _POOLED = "spectra", "modes"
 _REPEATED = "filters", "pools", "head", "head_bias", "log_boost", "signed", "signed_taps"
 # The posterior guides the choice of components at first, when only the chosen get a gradient.
@@ -68,6 +68,11 @@ def _guidance(teacher: Teacher, stage: Stage, clean: Tensor) -> Tensor:
     patches = Grid(stage.grid.rows[some], stage.grid.columns[some]).cut(clean).flatten(3)
     posterior = teacher.posterior(patches.flatten(0, 2), stage.sigmas, clean=True)
     return cross_entropy(stage.logits[:, some, some].flatten(0, 2), posterior)
+
+
+def scaled_error(errors: Tensor, sigmas: Tensor) -> Tensor:
+    """The loss of crops with these mean squared errors and noise levels: about their PSNR."""
+    return (errors / sigmas.square() + _ERROR_FLOOR).log().mean()
 
 
 def design_of(preset: str, channels: int) -> Design:
@@ -130,12 +135,12 @@ def tune(
         every = {"axes": teacher.axes} | combined()
         stages = list(unroll(design, every, teacher.centres, noisy, sigmas, shift))
         errors = (stages[-1].estimate - clean).square().mean((1, 2, 3))
-        total = (errors / sigmas.square() + _ERROR_FLOOR).log().mean()
+        total = scaled_error(errors, sigmas)
         if start is None and is_early:
             guidance = sum(_guidance(teacher, stage, clean) for stage in stages) / len(stages)
             total = total + _GUIDANCE * guidance
         return total
 
-    matrices = [name for name in _MATRICES if name in trained]
+    matrices = [name for name in MATRICES if name in trained]
     minimise(loss, trained, matrices, effort, stage, ["axes"] if design.components else [])
     return Tuning(design, to_arrays(combined()))

@@ -31,6 +31,7 @@ class _Saved(Protocol):
     arguments: tuple[np.ndarray, ...]
     modes: np.ndarray
     choices: tuple[int, ...]
+    turning: bool
 
 
 class _Compiled(torch.autograd.Function):
@@ -42,18 +43,20 @@ class _Compiled(torch.autograd.Function):
         sigmas, centres, patches, shares, codes, axes, spectra, modes, boost = arrays
         bank = replace(FilterBank.packed(axes, centres, spectra, modes), boost=boost)
         ctx.arguments = bank.arguments(patches, sigmas, chosen.int().numpy(), shares, codes)
-        ctx.modes, ctx.choices = modes, shares.shape
+        ctx.modes, ctx.choices, ctx.turning = modes, shares.shape, inputs[5].requires_grad
         return torch.from_numpy(bank.apply(ctx.arguments)).sum(1)
 
     @staticmethod
     def backward(ctx: _Saved, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         count, code_size, size = ctx.modes.shape
         by_choice = [torch.empty(*ctx.choices, *each) for each in ((size,), (code_size,), ())]
-        by_component = [torch.zeros(count, *each, size) for each in ((size,), (), (code_size,), ())]
+        by_component = [torch.zeros(count if ctx.turning else 0, size, size)]
+        by_component += [torch.zeros(count, *each, size) for each in ((), (code_size,), ())]
         outputs = (tuple(tensor.numpy() for tensor in group) for group in (by_choice, by_component))
         gradient = np.ascontiguousarray(upstream.numpy())
         split_range(filter_gradients, count, *ctx.arguments, ctx.modes, gradient, *outputs)
-        (patches, codes, shares), (*bank, boost) = by_choice, by_component
+        (patches, codes, shares), (axes, *spectral, boost) = by_choice, by_component
+        bank = axes if ctx.turning else None, *spectral
         return None, None, None, patches.sum(1), shares, codes.sum(1), *bank, boost.sum(0)
 
 

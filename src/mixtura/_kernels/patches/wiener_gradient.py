@@ -54,7 +54,8 @@ def filter_gradients(
     """Pull `upstream` (patches, size), the gradient of the blend, back through some components.
 
     `by_choice` is filled with the gradients of each choice's patch, code and share. Those of each
-    component's axes, spectrum, modes and boost are added to `by_component`.
+    component's axes, spectrum, modes and boost are added to `by_component`, where the axes' may
+    be empty.
     """
     d_patches, d_codes, d_shares = by_choice
     d_axes, d_spectra, d_modes, d_boost = by_component
@@ -102,8 +103,9 @@ def filter_gradients(
                         overlap = fma(d_shift, load(plain_modes, own), overlap)
                     d_codes[patch, rank, m] = total(overlap)
             _add_products(tile_codes, shifts, rows, d_modes[k], spare)
-            _add_products(tile, pulled, rows, d_axes[k], spare)
-            _add_products(above, outputs, rows, d_axes[k], spare)
+            if len(d_axes):
+                _add_products(tile, pulled, rows, d_axes[k], spare)
+                _add_products(above, outputs, rows, d_axes[k], spare)
             multiply(pulled, rows, size, inverses, k * size * size, size, tile)
             for row in range(rows):
                 copy_row(tile, row, d_patches, order[first + row], size)

@@ -75,6 +75,10 @@ class Operator(ABC):
             limit=20,
         )
 
+    def _prepared(self, shape: tuple[int, ...]) -> "Operator":
+        """The same operator, made ready for many `_solve`s of float32 scenes of `shape`."""
+        return self
+
     def _gain(self, shape: tuple[int, ...]) -> float:
         """About how much A amplifies a scene of `shape`: one, or else its spectral norm."""
         if self._keeps_constants:

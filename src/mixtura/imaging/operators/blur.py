@@ -1,5 +1,6 @@
 """Convolution with a point spread function, with nothing assumed beyond the image's borders."""
 
+import copy
 import functools
 import math
 import os
@@ -48,6 +49,7 @@ class Blur(Operator):
 
     _task = "deblur"
     _keeps_constants = True
+    _kept: "list[Canvas] | None" = None
 
     def __init__(self, psf: ArrayLike | PathLike) -> None:
         self.psf = _normalised(load_psf(psf) if isinstance(psf, str | os.PathLike) else psf)
@@ -108,12 +110,20 @@ class Blur(Operator):
     def _rough_inverse(self, observed: np.ndarray) -> np.ndarray:
         return np.pad(observed, self._borders(observed.ndim), mode="edge")
 
+    def _canvases(self, shape: tuple[int, ...], dtype: np.dtype) -> "list[Canvas]":
+        _check_channels(self.psf, shape)
+        return [Canvas(psf, shape[:2], dtype) for psf in np.moveaxis(np.atleast_3d(self.psf), 2, 0)]
+
+    def _prepared(self, shape: tuple[int, ...]) -> "Blur":
+        # A copy holds them, so that their memory goes when the solver is done.
+        other = copy.copy(self)
+        other._kept = self._canvases(shape, np.dtype(np.float32))
+        return other
+
     def _solve(
         self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
     ) -> np.ndarray:
-        _check_channels(self.psf, guess.shape)
-        psfs = np.moveaxis(np.atleast_3d(self.psf), 2, 0)
-        canvases = [Canvas(psf, guess.shape[:2], guess.dtype) for psf in psfs]
+        canvases = self._kept or self._canvases(guess.shape, guess.dtype)
 
         def solve(channel: tuple[int, ...]) -> np.ndarray:
             at: tuple[slice | int, ...] = (slice(None), slice(None), *channel)

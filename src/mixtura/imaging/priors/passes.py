@@ -62,6 +62,7 @@ class PatchDenoiser:
     tuned: bool = False
     views: int = 1
     halvings: int = 0  # How often the gates halve the grid.
+    turn_views: int = 1  # The views in each turn of an inverse problem.
 
     @property
     def period(self) -> int:
@@ -87,20 +88,19 @@ class PatchDenoiser:
                 sigma = np.pad(sigma, growth, "symmetric")
             grown = self.denoise(np.pad(planes, ((0, 0), *growth), "symmetric"), sigma, turn)
             return grown[:, :height, :width].copy()
-        if turn is not None:
-            # The turns shift the grid by themselves, so more views would only take time.
-            passes = self.passes if self.tuned else [replace(self.passes[0], noise=1.0, blend=0.0)]
-            return replace(self, passes=passes)._run(planes, sigma, turn)
-        total = self._run(planes, sigma, 0)
-        for view in range(1, self.views):
-            later = _TURNS_APART * view
+        views = self.views if turn is None else self.turn_views
+        if turn is not None and not self.tuned:
+            self = replace(self, passes=[replace(self.passes[0], noise=1.0, blend=0.0)])
+        total = self._run(planes, sigma, turn or 0)
+        for view in range(1, views):
+            later = (turn or 0) + _TURNS_APART * view
             # Transposing, unlike flipping, leaves the grid where a tile's neighbours have it.
             if view % 2:
                 across = sigma.T if isinstance(sigma, np.ndarray) else sigma
                 total += self._run(planes.mT, across, later).mT
             else:
                 total += self._run(planes, sigma, later)
-        return total if self.views == 1 else total / np.float32(self.views)
+        return total if views == 1 else total / np.float32(views)
 
     def _run(self, planes: np.ndarray, sigma: float | np.ndarray, turn: int) -> np.ndarray:
         observed = estimate = np.require(planes, np.float32, ["C", "W", "E"])

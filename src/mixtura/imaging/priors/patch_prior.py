@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib import resources
+from types import MappingProxyType
 
 import numpy as np
 
@@ -14,9 +15,18 @@ from mixtura.core.mixture import Mixture
 from mixtura.imaging.priors.filters import Components, FilterBank
 from mixtura.imaging.priors.gates import ExactGate, Gate, IteratedGate, NoiseAwareGate, Weights
 from mixtura.imaging.priors.passes import PatchDenoiser
-from mixtura.imaging.priors.presets import Design, Tuning, check_preset, splitting
+from mixtura.imaging.priors.presets import (
+    SHARED_WEIGHTS,
+    TASKS,
+    Design,
+    Tuning,
+    check_preset,
+    splitting,
+)
 
 BUNDLED = "grey", "colour"
+# The grids that a task's gate sees in each turn.
+_TASK_VIEWS = {"fast": 1, "balanced": 1, "best": 4}
 
 #: A note of each run of learning.
 History = list[dict[str, str]]
@@ -48,6 +58,8 @@ class PatchPrior:
     _FORMAT_VERSION = 2
     #: What noisy images taught it: a mixture over their patches' 64 pixels.
     _own: Mixture | None = None
+    #: By task, the gates that were trained inside the solver.
+    _task_gates: Mapping[str, Weights] = MappingProxyType({})
 
     def __init__(self, mixture: Mixture) -> None:
         dimension = mixture.means.shape[1]
@@ -78,6 +90,9 @@ class PatchPrior:
 
     def _with_own(self, mixture: Mixture) -> "PatchPrior":
         return self._changed(_own=mixture)
+
+    def _with_task_gates(self, gates: Mapping[str, Weights]) -> "PatchPrior":
+        return self._changed(_task_gates=gates, _denoisers={})
 
     def _changed(self, **attributes: object) -> "PatchPrior":
         """A copy, which shares the weights that are already laid out."""
@@ -156,6 +171,17 @@ class PatchPrior:
             )
         return self._denoisers[gate, preset]
 
+    def _task_denoiser(self, task: str, preset: str) -> PatchDenoiser | None:
+        if self.gate != "context" or task not in self._task_gates:
+            return None
+        # Behind a blur a gate only saves turns. The deepest denoiser, given time, does better.
+        if (task, preset) == ("deblur", "best") and preset in self._tunings:
+            return None
+        if (self.gate, task) not in self._denoisers:
+            tuning = self._tunings["fast"].with_gate(self._task_gates[task])
+            self._denoisers[self.gate, task] = tuning.denoiser(self._components)
+        return replace(self._denoisers[self.gate, task], turn_views=_TASK_VIEWS[preset])
+
     def _summary(self) -> dict[str, object]:
         summary: dict[str, object] = {
             "channels": self.channels,
@@ -164,6 +190,7 @@ class PatchPrior:
             "gates": ", ".join(self.gates),
             "tuned presets": ", ".join(self._tunings) or "none",
         }
+        summary |= {"tuned tasks": ", ".join(self._task_gates)} if self._task_gates else {}
         summary |= {"components from noisy images": self._own.n_components} if self._own else {}
         for number, run in enumerate(self._history, 1):
             prefix = f"run {number} " if len(self._history) > 1 else ""
@@ -175,7 +202,7 @@ class PatchPrior:
         self._to_archive().write(path)
 
     def _to_archive(self) -> Archive:
-        groups = {"components": vars(self._components), **self._networks}
+        groups = {"components": vars(self._components), **self._networks, **self._task_gates}
         groups |= {preset: tuning.weights for preset, tuning in self._tunings.items()}
         arrays = {f"{group}/{name}": a for group in groups for name, a in groups[group].items()}
         if own := self._own:
@@ -226,6 +253,10 @@ class PatchPrior:
             tunings[preset] = Tuning(design, group(preset, design.shapes(count, size)))
         history = [dict(run) for run in archive.meta["history"]]
         prior = cls._assemble(components, networks, tunings, history)
+        if tasks := [task for task in TASKS if f"{task}/head" in arrays]:
+            shapes = tunings["fast"].design.shapes(count, size)
+            shapes = {name: shape for name, shape in shapes.items() if name not in SHARED_WEIGHTS}
+            prior = prior._with_task_gates({task: group(task, shapes) for task in tasks})
         if "own/weights" in arrays:
             own = len(arrays["own/weights"]), AREA
             shapes = {"weights": own[:1], "means": own, "covariances": (*own, AREA)}

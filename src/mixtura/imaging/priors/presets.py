@@ -20,6 +20,8 @@ SPLITTING = {
     "best": (1, (1, 4, 8, 16, 32)),
 }
 PRESETS = tuple(SPLITTING)
+#: The tasks that may have a gate of their own, for the mixture of the tuned preset "fast".
+TASKS = "deblur", "inpaint", "demosaic", "jpeg"
 
 #: The weights that all passes of a tuned schedule use.
 SHARED_WEIGHTS = "axes", "spectra", "modes"
@@ -103,12 +105,21 @@ class Tuning:
     design: Design
     weights: Weights
 
+    def axes_and_centres(self, components: Components) -> tuple[np.ndarray, np.ndarray]:
+        """Those of its own mixture, or else of the prior's `components`."""
+        if not self.design.components:
+            return components.axes, components.centres
+        # They were stored in half precision.
+        return orthonormalised(self.weights["axes"].astype("f")), 0 * self.weights["spectra"]
+
+    def with_gate(self, weights: Weights) -> "Tuning":
+        """The same mixture behind another gate."""
+        return replace(self, weights={**self.weights, **weights})
+
     def denoiser(self, components: Components) -> PatchDenoiser:
         """Lay the weights out for the kernels. `components` are the prior's."""
         design, passes, spectra = self.design, [], self.weights["spectra"]
-        axes, centres = components.axes, components.centres
-        if design.components:  # They were stored in half precision.
-            axes, centres = orthonormalised(self.weights["axes"].astype("f")), 0 * spectra
+        axes, centres = self.axes_and_centres(components)
         bank = FilterBank.packed(axes, centres, spectra, self.weights["modes"])
         for index in range(design.passes):
             own = {name: self.weights[name][index] for name in self.weights.keys() - SHARED_WEIGHTS}

@@ -8,6 +8,7 @@ from mixtura._files import PathLike
 from mixtura.imaging.intensity import WILDEST
 from mixtura.imaging.priors.passes import Prior
 from mixtura.imaging.priors.patch_prior import BUNDLED, PatchPrior
+from mixtura.imaging.priors.presets import check_preset
 from mixtura.imaging.tiling import tiles
 
 # Small tiles let the step skip most of an image that has a few holes.
@@ -33,7 +34,12 @@ def open_prior(prior: Prior | PathLike | None) -> Prior | None:
 class PriorStep:
     """A denoiser that takes (H, W) or (H, W, C) on the priors' scale, `channels` at a time."""
 
-    def __init__(self, prior: Prior | None, preset: str, shape: tuple[int, ...]) -> None:
+    #: Whether the prior has a gate for the task.
+    knows_task = False
+
+    def __init__(
+        self, prior: Prior | None, preset: str, shape: tuple[int, ...], task: str = ""
+    ) -> None:
         """The step for frames of `shape`: by default, the colour prior's for three channels."""
         channels = shape[2] if len(shape) == 3 else 1
         if prior is None:
@@ -42,7 +48,10 @@ class PriorStep:
             raise ValueError(
                 f"the prior is for {prior.channels} channels; the image has {channels}"
             )
-        self.denoiser, self.channels = prior._denoiser(preset), prior.channels
+        check_preset(preset)
+        own = prior._task_denoiser(task, preset) if isinstance(prior, PatchPrior) else None
+        self.knows_task = own is not None
+        self.denoiser, self.channels = own or prior._denoiser(preset), prior.channels
 
     def whole(
         self, frame: np.ndarray, sigma: float | np.ndarray, turn: int | None = None

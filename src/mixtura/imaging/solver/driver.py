@@ -35,7 +35,8 @@ class Solver:
         A term that can be cut up is solved tile by tile, in the memory of one. Any other sees the
         whole frame, and only the prior's step is tiled.
         """
-        step = step or PriorStep(self.prior, self.preset, term.shape)
+        step = step or PriorStep(self.prior, self.preset, term.shape, term.task)
+        term = term.gated() if step.knows_task else term
         sketch = PriorStep(self.prior, "fast", term.shape) if term.sketches else step
         tiling = term.tiling(step.denoiser.margin, step.denoiser.period)
         pieces = tiles(term.shape, *((*tiling, self.side) if tiling else (0, 1, max(term.shape))))
@@ -53,13 +54,13 @@ class Solver:
 
         result = np.empty(term.shape, dtype)
         for tile in pieces:
-            scene = _alternate(term.within(tile.read), denoise)[tile.inner]
+            scene = alternate(term.within(tile.read), denoise)[tile.inner]
             result[tile.kept] = cast(term.to_own_units(scene, tile.kept), dtype)
             del scene  # Or the next tile would be solved with this one still in memory.
         return result
 
 
-def _alternate(
+def alternate(
     term: DataTerm, denoise: Callable[[DataTerm, np.ndarray, int], np.ndarray]
 ) -> np.ndarray:
     """Half-quadratic splitting, with one turn at each of the term's levels."""

@@ -23,6 +23,8 @@ class DataTerm(ABC):
     momentum = 0.0
     #: So many of the first turns only set the later ones up, and need no more than a fast prior.
     sketches = 0
+    #: The kind of problem, for which a prior may have a gate.
+    task = ""
     #: Whether each turn is a whole denoising, and not one step of an inverse problem.
     denoises = False
     #: Where the scene is in doubt, if the data settle the rest.
@@ -35,6 +37,10 @@ class DataTerm(ABC):
     @abstractmethod
     def fit(self, guess: np.ndarray, level: float) -> np.ndarray:
         """The scene that best fits both the data and a `guess` whose error is about `level`."""
+
+    def gated(self) -> "DataTerm":
+        """The same term, with the schedule that its task's gates are trained for."""
+        raise NotImplementedError
 
     def sigma(self, level: float) -> float | np.ndarray:
         """The noise that the prior is told of at this level: a map, where it is uneven."""

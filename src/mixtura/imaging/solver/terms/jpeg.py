@@ -40,6 +40,8 @@ class JpegSchedule:
 JPEG = JpegSchedule(3, 1.15, 0.6, 0.65, 0.25, 0.3, 0.2, 0.3)
 #: The same, for the preset "best". The power is always `JPEG`'s.
 THOROUGH_JPEG = replace(JPEG, turns=8, last=0.5, slack=0.15, carry=0.6)
+#: For a prior's gate of this task, which is trained with it.
+GATED_JPEG = replace(JPEG, turns=5, last=0.5, reach=0.35, zero_reach=0.35, slack=0.3, carry=0.45)
 
 
 def jpeg_level(steps: np.ndarray) -> float:
@@ -50,14 +52,14 @@ def jpeg_level(steps: np.ndarray) -> float:
 class JpegTerm(DataTerm):
     """The scene is (H, W, C), as stored. `decoded` is the usual decoding, which sets the scale."""
 
+    task = "jpeg"
+
     def __init__(self, jpeg: Jpeg, decoded: np.ndarray, preset: str) -> None:
-        self.schedule = schedule = THOROUGH_JPEG if preset == "best" else JPEG
         self.components, self.shape = jpeg.components, (*jpeg.shape, len(jpeg.components))
         level = jpeg_level(jpeg.components[0].steps)
         scale = IntensityMap.fit(sorted_sample(decoded), level).scale
-        self.intensity, self.carry = IntensityMap(0.0, scale), schedule.carry
-        shares = np.geomspace(schedule.first, schedule.last, schedule.turns)
-        self.levels = (level / scale * shares).tolist()
+        self.intensity, self.level = IntensityMap(0.0, scale), level / scale
+        self._follow(THOROUGH_JPEG if preset == "best" else JPEG)
         self.to_stored = np.eye(self.shape[2], dtype=np.float32)
         if jpeg.is_ycc:
             self.to_stored[:3, :3] = _TO_YCC
@@ -67,6 +69,15 @@ class JpegTerm(DataTerm):
         self.signs = np.ones(self.shape[2], np.float32)
         if len(self.signs) == 4:
             self.signs[3 if jpeg.is_ycc else 0 :] = -1
+
+    def _follow(self, schedule: JpegSchedule) -> "JpegTerm":
+        self.schedule, self.carry = schedule, schedule.carry
+        shares = np.geomspace(schedule.first, schedule.last, schedule.turns)
+        self.levels = (self.level * shares).tolist()
+        return self
+
+    def gated(self) -> "JpegTerm":
+        return copy.copy(self)._follow(GATED_JPEG)
 
     def tiling(self, margin: int, period: int) -> tuple[int, int]:
         # A tile starts on a whole block of every component.

@@ -1,5 +1,6 @@
 """The data term of a frame that an operator has degraded. It knows nothing of tiles."""
 
+import copy
 import math
 from dataclasses import dataclass
 
@@ -68,6 +69,12 @@ THOROUGH = {
     "general": Schedule(20, 0.1, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
     "deconvolve": Schedule(14, 0.02, 0.02, 1.7, 0.13, 0.5, 0.5, least_sigma=0.002),
 }
+#: The same, for a prior's gate of the task. Gates are trained with these, and saved ones need them.
+GATED = {
+    "deblur": Schedule(5, 0.025, 0.026, 4.3, 0.45, 0.5, 0.65, least_sigma=0.002),
+    "inpaint": Schedule(12, 0.15, 0.025, 1.0, 0.5, 0.7, 0.3),
+    "demosaic": Schedule(6, 0.09, 0.011, 0.7, 0.35, 0.55, 0.5),
+}
 
 
 class OperatorTerm(DataTerm):
@@ -101,17 +108,24 @@ class OperatorTerm(DataTerm):
         scale = like[0] / self.intensity.scale if like else scale
         self.intensity = IntensityMap(self.intensity.offset, self.intensity.scale * scale)
         self.observed, self.start, self.shape = filled / scale, start / scale, start.shape
+        self.operator = operator._prepared(self.shape)
 
         direct = isinstance(operator, Identity)
         holed = missing is not None and not direct and missing.mean() > _FEW_MISSING
         schedules = THOROUGH if preset == "best" else SCHEDULES
-        task = "general" if holed else operator._task
-        self.schedule = schedules.get(f"tuned {task}" if tuned else task, schedules[task])
-        self.typical_sigma = max(sigma / scale, self.schedule.least_sigma)
-        self.levels = self.schedule.levels(self.typical_sigma)
-        self.carry, self.momentum = self.schedule.carry, self.schedule.momentum
-        self.sketches = self.schedule.sketches
+        self.task = task = "general" if holed else operator._task
+        self.typical_sigma = sigma / scale
+        self._follow(schedules.get(f"tuned {task}" if tuned else task, schedules[task]))
         self.unknown = missing if direct and self.typical_sigma == 0 else None
+
+    def _follow(self, schedule: Schedule) -> "OperatorTerm":
+        self.schedule, self.carry, self.momentum = schedule, schedule.carry, schedule.momentum
+        self.typical_sigma = max(self.typical_sigma, schedule.least_sigma)
+        self.levels, self.sketches = schedule.levels(self.typical_sigma), schedule.sketches
+        return self
+
+    def gated(self) -> "OperatorTerm":
+        return copy.copy(self)._follow(GATED[self.task])
 
     def first_guess(self) -> np.ndarray:
         return self.fit(self.start, self.levels[0])

@@ -1,0 +1,124 @@
+import dataclasses
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from oracle_patches import blocks, psnr
+from photographs import photograph
+from PIL import Image
+
+import mixtura as mx
+from mixtura._progress import silent
+from mixtura.imaging.priors.presets import TASKS
+from mixtura.imaging.solver.driver import Solver
+from mixtura.training import checkpoint
+from mixtura.training.problems import DAMAGES
+from mixtura.training.task_gates import Batch, DataSteps, tensors_of
+
+CPU = torch.device("cpu")
+IMAGES = [blocks((128, 128), seed) for seed in range(1, 5)]
+CLEAN = blocks((64, 64))
+HOLES = np.random.default_rng(0).random(CLEAN.shape) < 0.5
+learn = partial(mx.learn_prior, IMAGES, gate_steps=0, batch_size=1)
+
+
+def problem(task, seed):
+    scene = np.rot90(photograph(48, 48, colour=True), seed) - 0.5
+    return DAMAGES[task].make(scene, np.random.default_rng(seed))
+
+
+@pytest.fixture(scope="module")
+def tuned():
+    return learn(n_components=6, n_patches=6000, tune_steps=30, presets="fast")
+
+
+@pytest.fixture(scope="module")
+def gated(tuned):
+    return learn(start=tuned, task_steps=12, tasks="inpaint")
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("task", TASKS)
+def test_a_data_steps_gradient_matches_its_differences(task, seed):
+    made, rng = problem(task, seed), np.random.default_rng(seed)
+    level = made.term.levels[-1]
+    step = partial(made.term.fit, level=level)
+    guess, upstream = np.float32(level * rng.normal(size=(2, *made.scene.shape)))
+    guess += made.scene
+    inputs = torch.tensor(guess[None], requires_grad=True)
+    DataSteps.apply(inputs, [step], [made]).backward(torch.tensor(upstream[None]))
+    slope = inputs.grad[0].numpy()
+    for way in (slope, upstream * np.float32([1, 0, 0]), upstream * np.float32([0, 1, 2])):
+        way = way * np.float32(0.1 * level / way.std())
+        change = (step(guess + way) - step(guess - way)) / 2
+        assert np.vdot(slope, way) == pytest.approx(np.vdot(upstream, change), rel=0.15)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_training_sees_what_the_solver_does(task):
+    prior, made = mx.PatchPrior.bundled("colour"), problem(task, 5)
+    tuning = prior._tunings["fast"].with_gate(prior._task_gates[task])
+    twin = Batch([made], CPU).solved(tuning.design, tensors_of(tuning, prior._components, CPU))
+    twin = made.term.to_own_units(twin[0].numpy(), np.s_[:, :])
+    solved = Solver(prior, "balanced", silent).solve(made.term, np.dtype(float))
+    error = solved - made.term.to_own_units(made.scene, np.s_[:, :])
+    assert np.abs(twin - solved).mean() < 0.05 * np.abs(error).mean()
+
+
+def test_a_gate_betters_its_task_and_changes_no_other(tuned, gated):
+    before, after = (mx.inpaint(CLEAN, HOLES, prior=p, preset="fast") for p in (tuned, gated))
+    barely = mx.inpaint(CLEAN, HOLES, prior=learn(start=tuned, task_steps=1, tasks="inpaint"))
+    assert psnr(after, CLEAN) > max(psnr(before, CLEAN), psnr(barely, CLEAN)) + 0.1
+    for run in (partial(mx.denoise, CLEAN, 0.1), partial(mx.deblur, CLEAN, "disc:2", 0.01)):
+        np.testing.assert_array_equal(*(run(prior=p, preset="fast") for p in (tuned, gated)))
+    np.testing.assert_array_equal(
+        *(mx.inpaint(CLEAN, HOLES, prior=p.with_gate("exact")) for p in (tuned, gated))
+    )
+
+
+def test_gates_are_saved_and_checked(gated, tmp_path):
+    gated.save(tmp_path / "p")
+    opened = mx.load(tmp_path / "p")
+    np.testing.assert_array_equal(*(mx.inpaint(CLEAN, HOLES, prior=p) for p in (gated, opened)))
+    archive = gated._to_archive()
+    arrays = {**archive.arrays, "inpaint/embed": archive.arrays["inpaint/embed"][:, 1:]}
+    dataclasses.replace(archive, arrays=arrays).write(tmp_path / "p")
+    with pytest.raises(ValueError, match="inpaint/embed has the wrong shape"):
+        mx.load(tmp_path / "p")
+
+
+def test_tuning_a_preset_drops_them_and_another_task_keeps_them(gated):
+    assert not learn(start=gated, tune_steps=1, presets="fast")._task_gates
+    more = learn(start=gated, task_steps=1, tasks=["jpeg"])
+    assert more._summary()["tuned tasks"] == "inpaint, jpeg"
+    np.testing.assert_equal(more._task_gates["inpaint"], gated._task_gates["inpaint"])
+
+
+def test_a_stopped_run_carries_on_to_the_same_gate(tuned, tmp_path, monkeypatch):
+    def stop(stage, done, total):
+        if (stage, done) == ("tuning jpeg", 2):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(checkpoint, "_SECONDS_APART", 0)
+    run = partial(learn, start=tuned, task_steps=4, tasks="jpeg")
+    with pytest.raises(KeyboardInterrupt):
+        run(checkpoint=tmp_path / "kept", progress=stop)
+    np.testing.assert_equal(run(checkpoint=tmp_path / "kept")._task_gates, run()._task_gates)
+
+
+def test_what_cannot_be_trained_is_refused(tuned):
+    with pytest.raises(ValueError, match="preset 'fast'"):
+        learn(task_steps=1, tune_steps=1, presets="best")
+    with pytest.raises(ValueError, match="deblur, inpaint, jpeg, not 'demosaic'"):
+        learn(start=tuned, task_steps=1, tasks=["demosaic"])
+    with pytest.raises(ValueError, match="task_steps"):
+        learn(noise=0.1, task_steps=1)
+
+
+def test_the_command_trains_every_task_that_suits(tuned, cli, tmp_path):
+    tuned.save(tmp_path / "start")
+    Image.fromarray(np.uint8(255 * IMAGES[0])).save(tmp_path / "a.png")
+    flags = "--start", tmp_path / "start", "--gate-steps", 0, "--task-steps", 1, "--batch-size", 1
+    assert cli("learn-prior", tmp_path / "a.png", "-o", tmp_path / "p", *flags).status == 0
+    assert "tuned tasks: deblur, inpaint, jpeg" in cli("info", tmp_path / "p").out
