@@ -90,8 +90,8 @@ def upscale(path, index, rng):
     return score, partial(mx.upscale, small, 2), {"bicubic": partial(damage.resized, small, 2)}
 
 
-def jpeg(quality, path, index, rng):
-    clean = damage.load(path, "L")
+def jpeg(quality, path, index, rng, mode="L"):
+    clean = damage.load(path, mode)
     data = damage.compressed(clean, quality)
     plain = {"plain decoding": lambda: np.asarray(Image.open(io.BytesIO(data))) / 255}
     return partial(damage.psnr, clean), lambda **options: mx.dejpeg(data, **options) / 255, plain
@@ -134,6 +134,7 @@ TASKS = {
     "upscale": ("set5", upscale),
     "jpeg10": ("classic5", partial(jpeg, 10)),
     "jpeg30": ("classic5", partial(jpeg, 30)),
+    "colour-jpeg30": ("set5", partial(jpeg, 30, mode="RGB")),
     "demosaic": ("cbsd68", demosaic),
     "poisson": ("bsd68", poisson),
 }
