@@ -292,8 +292,12 @@ def test_a_subclass_of_a_built_in_operator_has_its_solve_called(kind, argument, 
             return super().solve(observed, guess, tie)
 
     observed = with_noise(kind(argument).apply(clean), 0.01)
-    own, plain = (mx.restore(observed, k(argument), 0.01, preset="fast") for k in (Watched, kind))
-    assert len(ties) >= 6
+    turns = []
+    plain = mx.restore(
+        observed, kind(argument), 0.01, preset="fast", progress=lambda *said: turns.append(said[2])
+    )
+    own = mx.restore(observed, Watched(argument), 0.01, preset="fast")
+    assert len(ties) >= turns[-1] > 1
     np.testing.assert_array_equal(own, plain)
 
 

@@ -58,6 +58,7 @@ def test_a_data_steps_gradient_matches_its_differences(task, seed):
 @pytest.mark.parametrize("task", TASKS)
 def test_training_sees_what_the_solver_does(task):
     prior, made = mx.PatchPrior.bundled("colour"), problem(task, 5)
+    prior = prior._with_task_gates({task: prior._task_gates.get(task, {})})
     tuning = prior._tunings["fast"].with_gate(prior._task_gates[task])
     twin = Batch([made], CPU).solved(tuning.design, tensors_of(tuning, prior._components, CPU))
     twin = made.term.to_own_units(twin[0].numpy(), np.s_[:, :])

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mixtura._parallel import ordered_map
+from mixtura._progress import silent
 from mixtura.core.mixture import Mixture
 from mixtura.imaging.cells import pooled
 from mixtura.imaging.channels import Redundancy
@@ -73,6 +74,11 @@ class Plane:
         return IntensityMap.fit(sorted_sample(self.of(denoised)), 1.0)
 
 
+def sketched(frame: Frame, noisy: np.ndarray) -> np.ndarray:
+    """The result that sets a plane's range. Learning and denoising must find it in one way."""
+    return frame.denoised(noisy, 1.0, Solver(None, "fast", silent))
+
+
 def sample_patches(prior: BoxPrior, block: Block, count: int) -> np.ndarray:
     """Up to `count` whitened patches, without the probe and with it."""
     places = np.subtract(block.values.shape[1:], DESIGN.side - 1)
@@ -122,7 +128,7 @@ def denoise_adapted(frame: Frame, mixture: Mixture | None, solver: Solver) -> np
             count = int(np.clip(block.values.size // _PIXELS_A_PATCH, *_PATCHES))
             prior = prior.learn(sample_patches(prior, block, count))
         else:
-            intensity = plane.intensity(result)
+            intensity = plane.intensity(sketch)
             offset, block = intensity.offset, plane.block(noisy, probe, intensity.offset)
             whitener = np.eye(DESIGN.side**2) if prior.whitener is None else prior.whitener
             scales = intensity.scale, intensity.scale / math.hypot(1, PROBE)
@@ -131,13 +137,12 @@ def denoise_adapted(frame: Frame, mixture: Mixture | None, solver: Solver) -> np
         found = Estimate.of(own + np.float64(offset), probed + np.float64(offset), block.probe[0])
         return found.learned_from(count / own.size)
 
-    result = np.empty(shape)
+    result, sketch = np.empty(shape), noisy if mixture is None else sketched(frame, noisy)
     jobs: list[Callable[[], list[Estimate]]] = [
         under_the_prior,
         lambda: [*map(under_its_own, planes)],
     ]
-    # A mixture of its own needs no result, so the two can run side by side.
-    runs = (ordered_map if mixture is None else map)(lambda job: job(), jobs)
+    runs = ordered_map(lambda job: job(), jobs)
     for done, (plane, first, second) in enumerate(zip(planes, *runs, strict=True), 1):
         variance = plane.noise._white_variance(first.values) / plane.unit**2
         variance = np.maximum(pooled(variance), 1e-6) if variance.ndim else variance

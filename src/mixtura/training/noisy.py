@@ -6,7 +6,7 @@ import numpy as np
 
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
-from mixtura.imaging.adaptation import DESIGN, Plane, fit_mixture, sample_patches
+from mixtura.imaging.adaptation import DESIGN, Plane, fit_mixture, sample_patches, sketched
 from mixtura.imaging.layout import Layout, checked_image
 from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.priors.patch_prior import PatchPrior
@@ -71,7 +71,7 @@ def _patches(
     solver = Solver(None, "fast", silent)
     frame = Frame.of(Stack(1, pixels.shape, lambda _: pixels, lambda _: noise), 0, solver)
     noisy, found = frame.stabilised(frame.pixels), []
-    result = frame.denoised(noisy, 1.0, solver)
+    result = sketched(frame, noisy)
     for plane in Plane.all_of(frame):
         prior, intensity = plane.prior(noisy.shape), plane.intensity(result)
         block = plane.block(noisy, 0 * noisy, intensity.offset)

@@ -17,6 +17,8 @@ from mixtura.imaging.operators.conjugate import conjugate_gradients
 
 MAX_SIDE = 1025
 _SUBPIXELS = 8
+# Noise is bounded from this share of the frequencies of a square, with a margin for chance.
+_BOUND_SIDE, _BOUND_SHARE, _BOUND_MARGIN = 256, 0.03, 1.2
 _TABLES = ".npy", ".txt", ".csv"
 _NAMES = "gaussian:SIGMA, disc:RADIUS or motion:LENGTH[,ANGLE]"
 
@@ -109,6 +111,21 @@ class Blur(Operator):
 
     def _rough_inverse(self, observed: np.ndarray) -> np.ndarray:
         return np.pad(observed, self._borders(observed.ndim), mode="edge")
+
+    def _most_noise(self, observed: np.ndarray) -> float:
+        """A bound on the sigma of white noise: the power where this blur lets least through."""
+        middle = (slice(max(0, (side - _BOUND_SIDE) // 2), None) for side in observed.shape[:2])
+        part = np.atleast_3d(observed)[*middle][:_BOUND_SIDE, :_BOUND_SIDE].astype(np.float64)
+        if np.greater(self.psf.shape[:2], part.shape[:2]).any():
+            return math.inf
+        window = np.outer(*(np.hanning(side + 2)[1:-1] for side in part.shape[:2]))[..., None]
+        part = (part - part.mean((0, 1))) * window / np.linalg.norm(window)
+        powers, passed = (
+            abs(scipy.fft.rfft2(each, part.shape[:2], (0, 1))).max(2).ravel() ** 2
+            for each in (part, np.atleast_3d(self.psf))
+        )
+        weakest = np.argsort(passed)[: max(64, round(_BOUND_SHARE * len(passed)))]
+        return _BOUND_MARGIN * math.sqrt(powers[weakest].mean())
 
     def _canvases(self, shape: tuple[int, ...], dtype: np.dtype) -> "list[Canvas]":
         _check_channels(self.psf, shape)

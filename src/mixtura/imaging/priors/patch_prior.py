@@ -174,8 +174,8 @@ class PatchPrior:
     def _task_denoiser(self, task: str, preset: str) -> PatchDenoiser | None:
         if self.gate != "context" or task not in self._task_gates:
             return None
-        # Behind a blur a gate only saves turns. The deepest denoiser, given time, does better.
-        if (task, preset) == ("deblur", "best") and preset in self._tunings:
+        # In holes a gate only saves time: given many turns, the deepest denoiser does better.
+        if (task, preset) == ("inpaint", "best") and preset in self._tunings:
             return None
         if (self.gate, task) not in self._denoisers:
             tuning = self._tunings["fast"].with_gate(self._task_gates[task])

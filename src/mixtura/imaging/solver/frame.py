@@ -1,5 +1,6 @@
 """Restoring one frame: which data terms its operator, its noise and its holes call for."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -23,6 +24,8 @@ from mixtura.io.images.gaps import mirrored
 # While the known pixels lack up to this share of their neighbours, it is better to fill the holes
 # first and then denoise. How large the holes are does not matter.
 _FEW_MISSING = 0.25
+# A filled pixel lacks about this share of the variance of its neighbours' noise.
+_FILLING_SMOOTHS = 0.5
 # Holes are filled from this many pixels around them, so a small one in a large image is cheap.
 _CONTEXT = 128
 
@@ -99,7 +102,8 @@ def _restore_together(
     # A gate would take a wide, smooth filling as a sign that its neighbours are smooth too.
     rest = rest if noiseless else mirrored(rest)
     frame = _filled(rest.data, np.ma.getmaskarray(rest), solver)
-    scene = _denoise(frame, impulses, noise._built_in(frame), solver, dtype)
+    left = 1.0 if noiseless else math.sqrt(1 - _FILLING_SMOOTHS * _lost_neighbours(missing))
+    scene = _denoise(frame, impulses, noise._built_in(frame), solver, dtype, left)
     return scene if np.array_equal(rest.mask, missing) else _filled(scene, missing, solver)
 
 
@@ -131,11 +135,18 @@ def _takes_planes(operator: Operator, noise: Noise, solver: Solver) -> bool:
 
 
 def _denoise(
-    frame: np.ndarray, impulses: np.ndarray | None, noise: Noise, solver: Solver, dtype: np.dtype
+    frame: np.ndarray,
+    impulses: np.ndarray | None,
+    noise: Noise,
+    solver: Solver,
+    dtype: np.dtype,
+    left: float = 1.0,
 ) -> np.ndarray:
+    """`left` is the share of the noise's sigma that the frame still has."""
     if PriorStep(solver.prior, solver.preset, frame.shape).channels > 1 or frame.ndim == 2:
         term = NoiseTerm(frame, noise) if impulses is None else ImpulseTerm(frame, noise, impulses)
         if not term.is_negligible:
+            term.levels = [left * level for level in term.levels]
             return solver.solve(term, dtype)
         return frame.copy() if frame.dtype == dtype else cast(frame, dtype)
     # Unrelated channels may differ a hundredfold in range, so each gets its own scale.
@@ -143,5 +154,6 @@ def _denoise(
     for channel in range(frame.shape[2]):
         index = np.s_[:, :, channel]
         own = None if impulses is None else impulses[index]
-        result[index] = _denoise(frame[index], own, noise._part(frame.shape, index), solver, dtype)
+        part = noise._part(frame.shape, index)
+        result[index] = _denoise(frame[index], own, part, solver, dtype, left)
     return result

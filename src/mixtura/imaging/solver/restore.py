@@ -226,7 +226,12 @@ def _unnamed_noise(
         known = frame if missing is None else np.where(missing, np.nan, frame)
         mosaic = isinstance(operator._factors()[0], Bayer) and min(frame.shape) > 1
         parts = [known[i::2, j::2] for i, j in np.ndindex(2, 2)] if mosaic else [known]
-        return estimate_frames(parts, _distinguishable(operator))
+        found = estimate_frames(parts, _distinguishable(operator))
+        is_plain = type(found) is GaussianNoise and not np.ndim(found.sigma) and missing is None
+        if is_plain and isinstance(operator, Blur):
+            # Texture that survives the blur may have passed for noise.
+            return GaussianNoise(min(float(found.sigma), operator._most_noise(frame)))
+        return found
     gaussian = GaussianNoise(noise)
     gaussian._aligned(frame.shape)
     largest = float(np.max(gaussian.sigma))

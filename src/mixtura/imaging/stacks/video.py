@@ -21,7 +21,7 @@ from mixtura.imaging.stacks.frames import Frame, Stack
 
 # A neighbour counts for half where it differs by this much more than the noise explains, as a part
 # of the noise's variance. That is judged on halved frames, over a window of so many cells.
-_TOLERANCE, _WINDOW = 0.38, 1.6
+_TOLERANCE, _WINDOW = 0.36, 1.6
 # Frames that differ by less than this part of what their noise explains must share some of it.
 _INDEPENDENT = 0.9
 # That is judged on squares of this side, in halved frames.

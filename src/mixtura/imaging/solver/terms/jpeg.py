@@ -52,10 +52,10 @@ def jpeg_level(steps: np.ndarray) -> float:
 class JpegTerm(DataTerm):
     """The scene is (H, W, C), as stored. `decoded` is the usual decoding, which sets the scale."""
 
-    task = "jpeg"
-
     def __init__(self, jpeg: Jpeg, decoded: np.ndarray, preset: str) -> None:
         self.components, self.shape = jpeg.components, (*jpeg.shape, len(jpeg.components))
+        # Gates are trained on grey and YCbCr files. Other channels have errors of other shapes.
+        self.task = "jpeg" if self.shape[2] == (3 if jpeg.is_ycc else 1) else ""
         level = jpeg_level(jpeg.components[0].steps)
         scale = IntensityMap.fit(sorted_sample(decoded), level).scale
         self.intensity, self.level = IntensityMap(0.0, scale), level / scale

@@ -8,7 +8,7 @@ import numpy as np
 
 from mixtura.imaging.intensity import IntensityMap, sorted_sample
 from mixtura.imaging.interpolation import fill_holes, smooth
-from mixtura.imaging.noise.kinds import Noise
+from mixtura.imaging.noise.kinds import CorrelatedNoise, Noise
 from mixtura.imaging.operators.base import Identity, Operator
 from mixtura.imaging.solver.terms.base import DataTerm
 
@@ -57,6 +57,7 @@ SCHEDULES = {
     "upscale": Schedule(6, 0.08, 0.03, 1.5, 0.2, 0.5, 0.55),
     "demosaic": Schedule(6, 0.07, 0.011, 0.51, 0.35, 0.55, 0.5),
     "general": Schedule(10, 0.04, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
+    "tuned general": Schedule(10, 0.04, 0.025, 4.2, 0.37, 0.5, 0.5, least_sigma=0.002),
     "deconvolve": Schedule(8, 0.02, 0.02, 1.7, 0.13, 0.5, 0.5, least_sigma=0.002),
 }
 #: The same, for the preset "best".
@@ -67,6 +68,7 @@ THOROUGH = {
     "upscale": Schedule(20, 0.11, 0.01, 2.9, 0.2, 0.5, 0.7),
     "demosaic": Schedule(12, 0.07, 0.011, 0.51, 0.35, 0.55, 0.5),
     "general": Schedule(20, 0.1, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
+    "tuned general": Schedule(20, 0.1, 0.023, 3.9, 0.37, 0.5, 0.5, least_sigma=0.002),
     "deconvolve": Schedule(14, 0.02, 0.02, 1.7, 0.13, 0.5, 0.5, least_sigma=0.002),
 }
 #: The same, for a prior's gate of the task. Gates are trained with these, and saved ones need them.
@@ -113,7 +115,10 @@ class OperatorTerm(DataTerm):
         direct = isinstance(operator, Identity)
         holed = missing is not None and not direct and missing.mean() > _FEW_MISSING
         schedules = THOROUGH if preset == "best" else SCHEDULES
-        self.task = task = "general" if holed else operator._task
+        task = "general" if holed else operator._task
+        # Gates know only white noise. Around noisy holes, the deeper denoisers do better anyway.
+        is_white = not isinstance(noise._unclipped(), CorrelatedNoise)
+        self.task = task if is_white and not (direct and sigma) else ""
         self.typical_sigma = sigma / scale
         self._follow(schedules.get(f"tuned {task}" if tuned else task, schedules[task]))
         self.unknown = missing if direct and self.typical_sigma == 0 else None
@@ -125,7 +130,7 @@ class OperatorTerm(DataTerm):
         return self
 
     def gated(self) -> "OperatorTerm":
-        return copy.copy(self)._follow(GATED[self.task])
+        return copy.copy(self)._follow(GATED[self.operator._task])
 
     def first_guess(self) -> np.ndarray:
         return self.fit(self.start, self.levels[0])
