@@ -105,10 +105,7 @@ def slot(task, best):
         return vars(jpeg_term), "THOROUGH_JPEG" if best else "JPEG"
     if task == "coloured":
         return vars(noise_term), "COLOURED"
-    return (
-        THOROUGH if best else SCHEDULES,
-        f"tuned {task}" if f"tuned {task}" in SCHEDULES else task,
-    )
+    return THOROUGH if best else SCHEDULES, "tuned deblur" if task == "deblur" else task
 
 
 def tune(task, cases, sweeps, turns, preset):

@@ -57,7 +57,7 @@ SCHEDULES = {
     "upscale": Schedule(6, 0.08, 0.03, 1.5, 0.2, 0.5, 0.55),
     "demosaic": Schedule(6, 0.07, 0.011, 0.51, 0.35, 0.55, 0.5),
     "general": Schedule(10, 0.04, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
-    "tuned general": Schedule(10, 0.04, 0.025, 4.2, 0.37, 0.5, 0.5, least_sigma=0.002),
+    "tuned holed deblur": Schedule(10, 0.04, 0.025, 4.2, 0.37, 0.5, 0.5, least_sigma=0.002),
     "deconvolve": Schedule(8, 0.02, 0.02, 1.7, 0.13, 0.5, 0.5, least_sigma=0.002),
 }
 #: The same, for the preset "best".
@@ -68,7 +68,7 @@ THOROUGH = {
     "upscale": Schedule(20, 0.11, 0.01, 2.9, 0.2, 0.5, 0.7),
     "demosaic": Schedule(12, 0.07, 0.011, 0.51, 0.35, 0.55, 0.5),
     "general": Schedule(20, 0.1, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
-    "tuned general": Schedule(20, 0.1, 0.023, 3.9, 0.37, 0.5, 0.5, least_sigma=0.002),
+    "tuned holed deblur": Schedule(20, 0.1, 0.023, 3.9, 0.37, 0.5, 0.5, least_sigma=0.002),
     "deconvolve": Schedule(14, 0.02, 0.02, 1.7, 0.13, 0.5, 0.5, least_sigma=0.002),
 }
 #: The same, for a prior's gate of the task. Gates are trained with these, and saved ones need them.
@@ -120,7 +120,8 @@ class OperatorTerm(DataTerm):
         is_white = not isinstance(noise._unclipped(), CorrelatedNoise)
         self.task = task if is_white and not (direct and sigma) else ""
         self.typical_sigma = sigma / scale
-        self._follow(schedules.get(f"tuned {task}" if tuned else task, schedules[task]))
+        special = f"tuned {'holed ' * bool(holed)}{operator._task}"
+        self._follow(schedules.get(special if tuned else task, schedules[task]))
         self.unknown = missing if direct and self.typical_sigma == 0 else None
 
     def _follow(self, schedule: Schedule) -> "OperatorTerm":
