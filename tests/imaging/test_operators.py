@@ -166,3 +166,10 @@ def test_a_blur_bounds_the_noise_behind_it(seed):
     observed = blur.apply(0.1 * rng.normal(size=rng.integers(100, 400, 2)))
     observed += rng.normal(7, sigma, observed.shape)
     assert sigma < blur._most_noise(observed) < 1.5 * sigma
+
+
+@pytest.mark.parametrize("blank", [np.s_[200:500, 200:500], np.s_[:300], np.s_[:, 400:]])
+def test_a_blank_part_does_not_hide_the_noise_behind_a_blur(blank):
+    observed = np.random.default_rng(0).normal(0.5, 0.02, (700, 700))
+    observed[blank] = 0.5
+    assert 0.02 < mx.Blur.disc(2)._most_noise(observed) < 0.03

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import math
 import os
 from pathlib import Path
@@ -114,8 +115,18 @@ class Blur(Operator):
 
     def _most_noise(self, observed: np.ndarray) -> float:
         """A bound on the sigma of white noise: the power where this blur lets least through."""
-        middle = (slice(max(0, (side - _BOUND_SIDE) // 2), None) for side in observed.shape[:2])
-        part = np.atleast_3d(observed)[*middle][:_BOUND_SIDE, :_BOUND_SIDE].astype(np.float64)
+        # A blank square has no noise, so the noisiest of several speaks for the picture.
+        starts = (
+            set(np.linspace(0, max(0, side - _BOUND_SIDE), 3, dtype=int))
+            for side in observed.shape[:2]
+        )
+        return max(
+            self._noise_in(observed[top : top + _BOUND_SIDE, left : left + _BOUND_SIDE])
+            for top, left in itertools.product(*starts)
+        )
+
+    def _noise_in(self, square: np.ndarray) -> float:
+        part = np.atleast_3d(square).astype(np.float64)
         if np.greater(self.psf.shape[:2], part.shape[:2]).any():
             return math.inf
         window = np.outer(*(np.hanning(side + 2)[1:-1] for side in part.shape[:2]))[..., None]
