@@ -18,8 +18,8 @@ from mixtura.imaging.solver.terms import noise as noise_term
 from mixtura.imaging.solver.terms.operator import SCHEDULES, THOROUGH
 
 # These fields are shares, and move by steps; the others move by factors.
-SHARES = {"carry": 0.15, "momentum": 0.15, "slack": 0.15, "power": 0.1}
-FIXED = ("turns", "least_sigma", "sketches")
+SHARES = {"carry": 0.15, "momentum": 0.15, "slack": 0.15}
+FIXED = ("turns", "least_sigma", "sketches", "closing")
 
 
 def crops(count, side, mode):

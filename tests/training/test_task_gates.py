@@ -10,7 +10,8 @@ from PIL import Image
 
 import mixtura as mx
 from mixtura._progress import silent
-from mixtura.imaging.priors.presets import TASKS
+from mixtura.imaging.priors.presets import TASKS, plain_task
+from mixtura.imaging.priors.step import PriorStep
 from mixtura.imaging.solver.driver import Solver
 from mixtura.training import checkpoint
 from mixtura.training.problems import DAMAGES
@@ -42,6 +43,7 @@ def gated(tuned):
 @pytest.mark.parametrize("task", TASKS)
 def test_a_data_steps_gradient_matches_its_differences(task, seed):
     made, rng = problem(task, seed), np.random.default_rng(seed)
+    made = dataclasses.replace(made, term=made.term.gated(task))
     level = made.term.levels[-1]
     step = partial(made.term.fit, level=level)
     guess, upstream = np.float32(level * rng.normal(size=(2, *made.scene.shape)))
@@ -58,11 +60,12 @@ def test_a_data_steps_gradient_matches_its_differences(task, seed):
 @pytest.mark.parametrize("task", TASKS)
 def test_training_sees_what_the_solver_does(task):
     prior, made = mx.PatchPrior.bundled("colour"), problem(task, 5)
-    prior = prior._with_task_gates({task: prior._task_gates.get(task, {})})
-    tuning = prior._tunings["fast"].with_gate(prior._task_gates[task])
-    twin = Batch([made], CPU).solved(tuning.design, tensors_of(tuning, prior._components, CPU))
+    prior = prior._with_task_gates({plain_task(task): {}, task: {}, **prior._task_gates})
+    tuning, sketch = prior._task_tuning(task), PriorStep(prior, "fast", (48, 48, 3), made.term.task)
+    weights = tensors_of(tuning, prior._components, CPU)
+    twin = Batch([made], task, CPU).solved(tuning.design, weights, sketch)
     twin = made.term.to_own_units(twin[0].numpy(), np.s_[:, :])
-    solved = Solver(prior, "balanced", silent).solve(made.term, np.dtype(float))
+    solved = Solver(prior, TASKS[task], silent).solve(made.term, np.dtype(float))
     error = solved - made.term.to_own_units(made.scene, np.s_[:, :])
     assert np.abs(twin - solved).mean() < 0.05 * np.abs(error).mean()
 
@@ -96,6 +99,17 @@ def test_tuning_a_preset_drops_them_and_another_task_keeps_them(gated):
     np.testing.assert_equal(more._task_gates["inpaint"], gated._task_gates["inpaint"])
 
 
+def test_a_gate_for_best_serves_it_alone_and_lasts_with_what_it_rests_on(tuned, tmp_path):
+    plain = learn(start=tuned, tune_steps=1, presets="best", task_steps=1, tasks="deblur")
+    learn(start=plain, task_steps=1, tasks="deblur-best").save(tmp_path / "p")
+    both, deblur = mx.load(tmp_path / "p"), partial(mx.deblur, CLEAN, "disc:2", 0.01)
+    np.testing.assert_array_equal(deblur(prior=plain), deblur(prior=both))
+    assert not np.array_equal(*(deblur(prior=p, preset="best") for p in (plain, both)))
+    for preset, left in {"balanced": both, "best": plain, "fast": tuned}.items():
+        retuned = learn(start=both, tune_steps=1, presets=preset)
+        assert retuned._task_gates.keys() == left._task_gates.keys()
+
+
 def test_a_stopped_run_carries_on_to_the_same_gate(tuned, tmp_path, monkeypatch):
     def stop(stage, done, total):
         if (stage, done) == ("tuning jpeg", 2):
@@ -111,8 +125,12 @@ def test_a_stopped_run_carries_on_to_the_same_gate(tuned, tmp_path, monkeypatch)
 def test_what_cannot_be_trained_is_refused(tuned):
     with pytest.raises(ValueError, match="preset 'fast'"):
         learn(task_steps=1, tune_steps=1, presets="best")
-    with pytest.raises(ValueError, match="deblur, inpaint, jpeg, not 'demosaic'"):
+    with pytest.raises(ValueError, match="deblur, inpaint, jpeg, deblur-best, not 'demosaic'"):
         learn(start=tuned, task_steps=1, tasks=["demosaic"])
+    with pytest.raises(ValueError, match="preset 'best'"):
+        learn(start=tuned, task_steps=1, tasks=["deblur", "deblur-best"])
+    with pytest.raises(ValueError, match="carries on from the gate for deblur"):
+        learn(start=tuned, task_steps=1, tasks="deblur-best", tune_steps=1, presets="best")
     with pytest.raises(ValueError, match="task_steps"):
         learn(noise=0.1, task_steps=1)
 

@@ -14,6 +14,7 @@ from mixtura.cli._flags import Count, CountFromZero, Seed
 from mixtura.cli._output import check_output
 
 _MANY = Parameter(consume_multiple=True)
+_Task = Literal["deblur", "inpaint", "demosaic", "jpeg", "deblur-best"]
 
 
 def learn_prior(
@@ -28,7 +29,7 @@ def learn_prior(
     tune_steps: CountFromZero | None = None,
     presets: Annotated[list[Literal["fast", "balanced", "best"]] | None, _MANY] = None,
     task_steps: CountFromZero | None = None,
-    tasks: Annotated[list[Literal["deblur", "inpaint", "demosaic", "jpeg"]] | None, _MANY] = None,
+    tasks: Annotated[list[_Task] | None, _MANY] = None,
     batch_size: Count | None = None,
     start: str | None = None,
     device: str | None = None,
@@ -63,7 +64,8 @@ def learn_prior(
     task_steps
         Training steps for each task's own gate, which needs the preset fast to be tuned (0).
     tasks
-        The tasks to train gates for (all that suit the channels).
+        The tasks to train gates for (all that suit the prior). deblur-best follows deblur for
+        the preset best, which it needs.
     batch_size
         Tiles of 128x128 pixels in a step (4).
     start

@@ -9,6 +9,7 @@ from mixtura.training.checkpoint import Checkpoint
 from mixtura.training.distil import train_iterated_gate, train_noise_aware_gate
 from mixtura.training.optimise import Effort, open_device, seeded
 from mixtura.training.task_gates import train_task_gate
+from mixtura.training.tasks import lasting_gates
 from mixtura.training.teacher import Teacher
 from mixtura.training.tiles import TileBank
 from mixtura.training.tune import can_inherit, design_of, tune
@@ -40,8 +41,6 @@ def train_gates(
     """A prior with the same mixture, and with gates that are new or trained further."""
     teacher = Teacher(bank.tiles, prior._components, open_device(device))
     networks, tunings = dict(prior._networks), dict(prior._tunings)
-    # Old gates for tasks would not suit a changed mixture, and would hide what the presets learn.
-    task_gates = {} if tune_steps else dict(prior._task_gates)
     with seeded(seed, teacher.device):
         effort = Effort(gate_steps, batch_size, progress, checkpoint=checkpoint)
         if gate_steps:
@@ -57,12 +56,12 @@ def train_gates(
             elif (middle := tunings.get("balanced")) and can_inherit(design, middle.design):
                 start = middle
             tunings[preset] = tune(teacher, design, start, tuning, f"tuning {preset}")
+        trained = PatchPrior._assemble(prior._components, networks, tunings, prior._history)
+        trained = trained._with_task_gates(lasting_gates(prior, presets if tune_steps else ()))
         for task in tasks if task_steps else ():
-            start = tunings["fast"].with_gate(task_gates.get(task, {}))
-            tuning = _tuning(effort, task_steps, resumed=task in task_gates)
-            task_gates[task] = train_task_gate(teacher, start, task, tuning)
-    trained = PatchPrior._assemble(prior._components, networks, tunings, prior._history)
-    trained = trained._with_task_gates(task_gates)
+            tuning = _tuning(effort, task_steps, resumed=task in trained._task_gates)
+            gate = train_task_gate(teacher, trained, task, tuning)
+            trained = trained._with_task_gates({**trained._task_gates, task: gate})
     return trained._with_own(prior._own) if prior._own else trained
 
 

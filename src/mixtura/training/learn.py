@@ -16,10 +16,11 @@ from mixtura._progress import Progress, silent
 from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.priors.filters import Components
 from mixtura.imaging.priors.patch_prior import PatchPrior
-from mixtura.imaging.priors.presets import PRESETS, TASKS, check_preset
+from mixtura.imaging.priors.presets import PRESETS, check_preset
 from mixtura.imaging.priors.step import open_prior
 from mixtura.training.checkpoint import Checkpoint
 from mixtura.training.patch_mixture import fit_deep, fit_flat
+from mixtura.training.tasks import checked_tasks
 from mixtura.training.tiles import Images, TileBank
 
 # By channels.
@@ -80,9 +81,10 @@ def learn_prior(
     presets : sequence of {"fast", "balanced", "best"}
     task_steps : int
         Training steps for a gate of each of the `tasks`; 0 leaves them out. They need the preset
-        "fast" to be tuned. Tuning any preset drops those that `start` has.
-    tasks : sequence of {"deblur", "inpaint", "demosaic", "jpeg"}, optional
-        By default, all that suit the channels.
+        "fast" to be tuned. Tuning it drops those that `start` has.
+    tasks : sequence of {"deblur", "inpaint", "demosaic", "jpeg", "deblur-best"}, optional
+        By default, all that suit the prior. "deblur-best" follows "deblur" for the preset "best",
+        which it needs; tuning that preset drops it.
     batch_size : int
         Tiles of 128x128 pixels in a step.
     start : PatchPrior, path, "grey" or "colour", optional
@@ -134,9 +136,9 @@ def learn_prior(
             gate_steps = 0
         if not (gate_steps or tune_steps or task_steps):
             raise ValueError("with start, give tune_steps: nothing else is left to learn")
-    has_fast = (tune_steps and "fast" in presets) or (prior and "fast" in prior._tunings)
-    if task_steps and not has_fast:
-        raise ValueError("a task's gate starts from that of the preset 'fast': tune that first")
+    retuned = presets if tune_steps else []
+    if task_steps:  # Before the images are read, though their channels may not be known yet.
+        checked_tasks(tasks, channels or 3, prior, retuned)
     if tune_steps or task_steps:
         require("torch", extra="torch", purpose="tuning a prior")
     elif gate_steps and not installed("torch"):
@@ -154,7 +156,7 @@ def learn_prior(
 
     rng = generator(random_state)
     bank = TileBank.collect(images, channels, rng, scales, progress)
-    tasks = _checked_tasks(tasks, bank.tiles.shape[1])
+    tasks = checked_tasks(tasks, bank.tiles.shape[1], prior, retuned) if task_steps else []
     settings: dict[str, object] = {"scales": list(scales), "random_state": random_state}
     steps = {"gate_steps": gate_steps, "tune_steps": tune_steps, "batch_size": batch_size}
     # Left out when unused, so that a checkpoint made without them still matches.
@@ -194,7 +196,7 @@ def learn_prior(
             task_steps=task_steps,
             **steps,
         )
-        settings |= steps | {"presets": presets if tune_steps else [], "device": device} | tasked
+        settings |= steps | {"presets": retuned, "device": device} | tasked
     return prior._recording(
         data=f"{bank.n_images} images{_origin(images)}",
         settings=", ".join(f"{name}={value}" for name, value in settings.items()),
@@ -215,14 +217,6 @@ def _check_shape(
         raise ValueError(f"a prior has at most {_MAX_COMPONENTS} components: lower n_components")
     if not len(scales) or not all(0 < scale <= 1 for scale in scales):
         raise ValueError(f"scales must be above 0 and at most 1, not {scales!r}")
-
-
-def _checked_tasks(tasks: Sequence[str] | None, channels: int) -> list[str]:
-    possible = [task for task in TASKS if channels == 3 or task != "demosaic"]
-    wanted = possible if tasks is None else [tasks] if isinstance(tasks, str) else tasks
-    if unknown := [task for task in wanted if task not in possible]:
-        raise ValueError(f"this prior's tasks are {', '.join(possible)}, not {unknown[0]!r}")
-    return [task for task in possible if task in wanted]
 
 
 def _digest(arrays: Iterable[np.ndarray]) -> str:

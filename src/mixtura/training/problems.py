@@ -49,7 +49,7 @@ def _observed(
     observed = noise.sample(operator.apply(scene), rng)
     # A crop keeps the scale of the picture that it came from.
     term = OperatorTerm(observed, missing, operator, noise, "balanced", like=(1.0, sigma**2))
-    return term.gated(), term.intensity.forward(scene)
+    return term, term.intensity.forward(scene)
 
 
 def shake(rng: np.random.Generator, length: float) -> np.ndarray:
@@ -108,7 +108,7 @@ def _compressed(scene: np.ndarray, rng: np.random.Generator) -> Problem:
     scale = term.intensity.scale
     clean = ((pixels - 128) / scale).astype(np.float32)
     # This step is exact, but has kinks. Differences across them would lead the training astray.
-    return Problem(term.gated(), clean, to_stored=term.to_stored / scale, nudge=0.005)
+    return Problem(term, clean, to_stored=term.to_stored / scale, nudge=0.005)
 
 
 class Damage(NamedTuple):
@@ -118,6 +118,8 @@ class Damage(NamedTuple):
     side: int
     #: How many such problems are the work of one tile.
     per_tile: float
+    #: Its share of the usual learning rate. A gate of many passes does better with small steps.
+    pace: float = 1.0
 
 
 DAMAGES = {
@@ -125,4 +127,5 @@ DAMAGES = {
     "inpaint": Damage(_holed, 64, 4),
     "demosaic": Damage(_mosaicked, 128, 4),
     "jpeg": Damage(_compressed, 64, 4),
+    "deblur-best": Damage(_blurred, 128, 1, pace=0.4),
 }

@@ -5,6 +5,7 @@ gate that has learned this gets more from the same Gaussians, in fewer turns.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
@@ -15,7 +16,9 @@ from torch import Tensor
 from mixtura.imaging.priors.filters import Components
 from mixtura.imaging.priors.gates import Weights
 from mixtura.imaging.priors.passes import grid_offset
-from mixtura.imaging.priors.presets import SHARED_WEIGHTS, Design, Tuning
+from mixtura.imaging.priors.patch_prior import PatchPrior
+from mixtura.imaging.priors.presets import SHARED_WEIGHTS, Design, Tuning, plain_task
+from mixtura.imaging.priors.step import PriorStep
 from mixtura.imaging.solver.driver import alternate
 from mixtura.training.optimise import Effort, Tensors, minimise, to_arrays
 from mixtura.training.problems import DAMAGES, Problem
@@ -63,10 +66,11 @@ class DataSteps(torch.autograd.Function):
 
 
 class Batch:
-    """Problems with one schedule, as one data term whose scenes are tensors (n, H, W, C)."""
+    """Problems on a gate's schedule, as one data term whose scenes are tensors (n, H, W, C)."""
 
-    def __init__(self, problems: Sequence[Problem], device: torch.device) -> None:
-        self.problems, self.terms = problems, [problem.term for problem in problems]
+    def __init__(self, problems: Sequence[Problem], gate: str, device: torch.device) -> None:
+        self.terms = [problem.term.gated(gate) for problem in problems]
+        self.problems = [replace(p, term=t) for p, t in zip(problems, self.terms, strict=True)]
         self.tensor = partial(torch.tensor, dtype=torch.float32, device=device)
         self.levels = list(zip(*(term.levels for term in self.terms), strict=True))
         self.carry, self.momentum = self.terms[0].carry, self.terms[0].momentum
@@ -81,10 +85,13 @@ class Batch:
     def finish(self, estimate: Tensor) -> Tensor:
         return DataSteps.apply(estimate, [term.finish for term in self.terms], self.problems)
 
-    def solved(self, design: Design, weights: Tensors) -> Tensor:
-        """The solver's result, with this schedule as its patch step."""
+    def solved(self, design: Design, weights: Tensors, sketch: PriorStep) -> Tensor:
+        """The solver's result, with this schedule as its patch step after any of `sketch`."""
 
         def denoise(batch: object, noisy: Tensor, turn: int) -> Tensor:
+            if turn < self.terms[0].sketches:
+                frames = zip(noisy.numpy(force=True), self.levels[turn], strict=True)
+                return self.tensor(np.stack([sketch.whole(*frame, turn) for frame in frames]))
             planes, sigmas = noisy.movedim(3, 1), self.tensor(self.levels[turn])
             shift = torch.tensor(grid_offset(turn, design.stride), device=noisy.device)
             *_, last = unroll(design, weights, weights["centres"], planes, sigmas, shift)
@@ -107,20 +114,22 @@ def tensors_of(tuning: Tuning, components: Components, device: torch.device) -> 
     return {name: torch.tensor(a, dtype=torch.float32).to(device) for name, a in arrays.items()}
 
 
-def train_task_gate(teacher: Teacher, start: Tuning, task: str, effort: Effort) -> Weights:
-    """A gate for `task` in place of that of `start`, whose mixture stays as it is."""
-    device, weights = teacher.device, tensors_of(start, teacher.components, teacher.device)
+def train_task_gate(teacher: Teacher, prior: PatchPrior, task: str, effort: Effort) -> Weights:
+    """A gate for `task`, from the prior's own or else its preset's. The mixture stays as it is."""
+    start, device = prior._task_tuning(task), teacher.device
+    weights = tensors_of(start, teacher.components, device)
     trained = {name: weights[name] for name in start.weights if name not in SHARED_WEIGHTS}
-    damage, side, per_tile = DAMAGES[task]
+    damage, side, per_tile, pace = DAMAGES[task]
     count = round(effort.batch_size * per_tile)
+    sketch = PriorStep(prior, "fast", (side, side, prior.channels), plain_task(task))
 
     def loss(_: bool) -> Tensor:
         # A checkpoint keeps only PyTorch's random state.
         rng = np.random.default_rng(int(torch.randint(2**62, (), device=device)))
         crops = teacher.crops(count, side).movedim(1, 3).double().numpy(force=True)
-        batch = Batch([damage(crop, rng) for crop in crops], device)
-        return batch.loss(batch.solved(start.design, weights))
+        batch = Batch([damage(crop, rng) for crop in crops], task, device)
+        return batch.loss(batch.solved(start.design, weights, sketch))
 
     matrices = [name for name in MATRICES if name in trained]
-    minimise(loss, trained, matrices, effort, f"tuning {task}")
+    minimise(loss, trained, matrices, replace(effort, rate=pace * effort.rate), f"tuning {task}")
     return to_arrays(trained)

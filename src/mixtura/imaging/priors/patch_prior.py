@@ -1,6 +1,7 @@
 """`PatchPrior`: a mixture over 8x8 patches, with the gates that were learned for it."""
 
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from importlib import resources
@@ -25,8 +26,8 @@ from mixtura.imaging.priors.presets import (
 )
 
 BUNDLED = "grey", "colour"
-# The grids that a task's gate sees in each turn.
-_TASK_VIEWS = {"fast": 1, "balanced": 1, "best": 4}
+# For "best", a task's gate sees about this many grids in each turn, over all its passes.
+_THOROUGH_GRIDS = 4
 
 #: A note of each run of learning.
 History = list[dict[str, str]]
@@ -171,16 +172,23 @@ class PatchPrior:
             )
         return self._denoisers[gate, preset]
 
-    def _task_denoiser(self, task: str, preset: str) -> PatchDenoiser | None:
-        if self.gate != "context" or task not in self._task_gates:
-            return None
+    def _task_gate(self, task: str, preset: str) -> str:
+        """The name of the gate that serves a task with this preset, or "" if none does."""
         # In holes a gate only saves time: given many turns, the deepest denoiser does better.
-        if (task, preset) == ("inpaint", "best") and preset in self._tunings:
-            return None
-        if (self.gate, task) not in self._denoisers:
-            tuning = self._tunings["fast"].with_gate(self._task_gates[task])
-            self._denoisers[self.gate, task] = tuning.denoiser(self._components)
-        return replace(self._denoisers[self.gate, task], turn_views=_TASK_VIEWS[preset])
+        is_outdone = (task, preset) == ("inpaint", "best") and preset in self._tunings
+        if self.gate != "context" or task not in self._task_gates or is_outdone:
+            return ""
+        return own if (own := f"{task}-{preset}") in self._task_gates else task
+
+    def _task_tuning(self, name: str) -> Tuning:
+        return self._tunings[TASKS[name]].with_gate(self._task_gates.get(name, {}))
+
+    def _task_denoiser(self, name: str, preset: str) -> PatchDenoiser:
+        if (self.gate, name) not in self._denoisers:
+            self._denoisers[self.gate, name] = self._task_tuning(name).denoiser(self._components)
+        denoiser = self._denoisers[self.gate, name]
+        views = math.ceil(_THOROUGH_GRIDS / len(denoiser.passes)) if preset == "best" else 1
+        return replace(denoiser, turn_views=views)
 
     def _summary(self) -> dict[str, object]:
         summary: dict[str, object] = {
@@ -253,10 +261,12 @@ class PatchPrior:
             tunings[preset] = Tuning(design, group(preset, design.shapes(count, size)))
         history = [dict(run) for run in archive.meta["history"]]
         prior = cls._assemble(components, networks, tunings, history)
-        if tasks := [task for task in TASKS if f"{task}/head" in arrays]:
-            shapes = tunings["fast"].design.shapes(count, size)
+        task_gates = {}
+        for task in (task for task in TASKS if f"{task}/head" in arrays):
+            shapes = tunings[TASKS[task]].design.shapes(count, size)
             shapes = {name: shape for name, shape in shapes.items() if name not in SHARED_WEIGHTS}
-            prior = prior._with_task_gates({task: group(task, shapes) for task in tasks})
+            task_gates[task] = group(task, shapes)
+        prior = prior._with_task_gates(task_gates)
         if "own/weights" in arrays:
             own = len(arrays["own/weights"]), AREA
             shapes = {"weights": own[:1], "means": own, "covariances": (*own, AREA)}

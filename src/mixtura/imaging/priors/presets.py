@@ -20,8 +20,15 @@ SPLITTING = {
     "best": (1, (1, 4, 8, 16, 32)),
 }
 PRESETS = tuple(SPLITTING)
-#: The tasks that may have a gate of their own, for the mixture of the tuned preset "fast".
-TASKS = "deblur", "inpaint", "demosaic", "jpeg"
+#: The gates that may be trained inside the solver, and the preset whose mixture each one drives.
+#: One that is named for a preset serves it alone, and carries on from its task's plain gate.
+TASKS = {
+    "deblur": "fast",
+    "inpaint": "fast",
+    "demosaic": "fast",
+    "jpeg": "fast",
+    "deblur-best": "best",
+}
 
 #: The weights that all passes of a tuned schedule use.
 SHARED_WEIGHTS = "axes", "spectra", "modes"
@@ -32,6 +39,11 @@ def check_preset(preset: str) -> None:
     """Raise a ValueError that lists the presets, unless this is one."""
     if preset not in PRESETS:
         raise ValueError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
+
+
+def plain_task(name: str) -> str:
+    """One of the `TASKS`, without the preset that it may be named for."""
+    return name.partition("-")[0]
 
 
 def splitting(gate: Gate, filters: Filters, preset: str) -> PatchDenoiser:

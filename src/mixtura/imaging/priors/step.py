@@ -34,8 +34,8 @@ def open_prior(prior: Prior | PathLike | None) -> Prior | None:
 class PriorStep:
     """A denoiser that takes (H, W) or (H, W, C) on the priors' scale, `channels` at a time."""
 
-    #: Whether the prior has a gate for the task.
-    knows_task = False
+    #: The name of the prior's gate for the task, if it has one.
+    task_gate = ""
 
     def __init__(
         self, prior: Prior | None, preset: str, shape: tuple[int, ...], task: str = ""
@@ -49,9 +49,11 @@ class PriorStep:
                 f"the prior is for {prior.channels} channels; the image has {channels}"
             )
         check_preset(preset)
-        own = prior._task_denoiser(task, preset) if isinstance(prior, PatchPrior) else None
-        self.knows_task = own is not None
-        self.denoiser, self.channels = own or prior._denoiser(preset), prior.channels
+        self.channels = prior.channels
+        if isinstance(prior, PatchPrior) and (name := prior._task_gate(task, preset)):
+            self.task_gate, self.denoiser = name, prior._task_denoiser(name, preset)
+        else:
+            self.denoiser = prior._denoiser(preset)
 
     def whole(
         self, frame: np.ndarray, sigma: float | np.ndarray, turn: int | None = None

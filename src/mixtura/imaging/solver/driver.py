@@ -36,8 +36,8 @@ class Solver:
         whole frame, and only the prior's step is tiled.
         """
         step = step or PriorStep(self.prior, self.preset, term.shape, term.task)
-        term = term.gated() if step.knows_task else term
-        sketch = PriorStep(self.prior, "fast", term.shape) if term.sketches else step
+        term = term.gated(step.task_gate) if step.task_gate else term
+        sketch = PriorStep(self.prior, "fast", term.shape, term.task) if term.sketches else step
         tiling = term.tiling(step.denoiser.margin, step.denoiser.period)
         pieces = tiles(term.shape, *((*tiling, self.side) if tiling else (0, 1, max(term.shape))))
         done, total = count(1), len(pieces) * len(term.levels)

@@ -84,8 +84,8 @@ def _restore_together(
     dtype = frame.dtype
     frame, impulses, noise = noise._mended(frame, missing)
     noiseless = noise._is_steady and not np.any(noise.sigma)
-    holed = missing is not None and not noiseless and _lost_neighbours(missing) > _FEW_MISSING
-    if holed or not isinstance(operator, Identity):
+    lost = 0.0 if missing is None or noiseless else _lost_neighbours(missing)
+    if lost > _FEW_MISSING or not isinstance(operator, Identity):
         if impulses is not None:
             missing = impulses if missing is None else missing | impulses
         term_of = partial(OperatorTerm, preset=solver.preset, tuned=solver.tuned)
@@ -102,7 +102,7 @@ def _restore_together(
     # A gate would take a wide, smooth filling as a sign that its neighbours are smooth too.
     rest = rest if noiseless else mirrored(rest)
     frame = _filled(rest.data, np.ma.getmaskarray(rest), solver)
-    left = 1.0 if noiseless else math.sqrt(1 - _FILLING_SMOOTHS * _lost_neighbours(missing))
+    left = math.sqrt(1 - _FILLING_SMOOTHS * lost)
     scene = _denoise(frame, impulses, noise._built_in(frame), solver, dtype, left)
     return scene if np.array_equal(rest.mask, missing) else _filled(scene, missing, solver)
 

@@ -38,8 +38,8 @@ class DataTerm(ABC):
     def fit(self, guess: np.ndarray, level: float) -> np.ndarray:
         """The scene that best fits both the data and a `guess` whose error is about `level`."""
 
-    def gated(self) -> "DataTerm":
-        """The same term, with the schedule that its task's gates are trained for."""
+    def gated(self, gate: str) -> "DataTerm":
+        """The same term, with the schedule that this gate of its task is trained for."""
         raise NotImplementedError
 
     def sigma(self, level: float) -> float | np.ndarray:

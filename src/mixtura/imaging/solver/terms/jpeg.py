@@ -20,7 +20,7 @@ _MIDDLE = 128
 
 @dataclass(frozen=True)
 class JpegSchedule:
-    """Levels fall from `first` to `last` times `jpeg_level`, which `power` shapes.
+    """Levels fall from `first` to `last` times `jpeg_level`.
 
     A true coefficient is seldom near the edge of its interval, so the data step keeps one within
     `reach` steps of the centre, or `zero_reach` if that is zero, and only `slack` of its excess.
@@ -29,7 +29,6 @@ class JpegSchedule:
     turns: int
     first: float
     last: float
-    power: float
     reach: float
     zero_reach: float
     slack: float
@@ -37,8 +36,8 @@ class JpegSchedule:
 
 
 #: Tuned on the crops of benchmarks/tune_schedules.py.
-JPEG = JpegSchedule(3, 1.15, 0.6, 0.65, 0.25, 0.3, 0.2, 0.3)
-#: The same, for the preset "best". The power is always `JPEG`'s.
+JPEG = JpegSchedule(3, 1.15, 0.6, 0.25, 0.3, 0.2, 0.3)
+#: The same, for the preset "best".
 THOROUGH_JPEG = replace(JPEG, turns=8, last=0.5, slack=0.15, carry=0.6)
 #: For a prior's gate of this task, which is trained with it.
 GATED_JPEG = replace(JPEG, turns=5, last=0.5, reach=0.35, zero_reach=0.35, slack=0.3, carry=0.45)
@@ -46,7 +45,7 @@ GATED_JPEG = replace(JPEG, turns=5, last=0.5, reach=0.35, zero_reach=0.35, slack
 
 def jpeg_level(steps: np.ndarray) -> float:
     """The sigma, of 255, of white noise that harms about as much as this quantisation table."""
-    return 10 * (float(steps[:3, :3].mean()) / 50) ** JPEG.power
+    return 10 * (float(steps[:3, :3].mean()) / 50) ** 0.65
 
 
 class JpegTerm(DataTerm):
@@ -76,7 +75,7 @@ class JpegTerm(DataTerm):
         self.levels = (self.level * shares).tolist()
         return self
 
-    def gated(self) -> "JpegTerm":
+    def gated(self, gate: str) -> "JpegTerm":
         return copy.copy(self)._follow(GATED_JPEG)
 
     def tiling(self, margin: int, period: int) -> tuple[int, int]:

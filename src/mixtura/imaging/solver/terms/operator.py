@@ -2,7 +2,7 @@
 
 import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,7 +17,9 @@ _HEAVIEST_WEIGHT = 20.0
 # The schedule for one operator alone still suits it with this share of its pixels missing.
 _FEW_MISSING = 0.02
 # A last data step gives back what was observed without noise, and little of a noisy value.
-_CLOSING_TIE = 30.0
+_FINISHING_TIE = 30.0
+# The closing turns' level, as a share of the one before them.
+_CLOSING_LEVEL = 0.85
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,8 @@ class Schedule:
     The prior's noise level falls geometrically over `turns`, from `first` to `last`, or to
     `noise_share` times the observation's sigma if that is more. The data step ties the scene to
     the prior's estimate by ``tie * (sigma / level)**2``, where sigma counts as at least
-    `least_sigma`. `carry`, `momentum` and `sketches` are those of `DataTerm`.
+    `least_sigma`. `closing` more turns follow, a little lower still. `carry`, `momentum` and
+    `sketches` are those of `DataTerm`.
     """
 
     turns: int
@@ -39,10 +42,12 @@ class Schedule:
     momentum: float = 0.0
     least_sigma: float = 0.0
     sketches: int = 0
+    closing: int = 0
 
     def levels(self, sigma: float) -> list[float]:
         last = math.hypot(self.last, self.noise_share * sigma)
-        return np.geomspace(math.hypot(self.first, last), last, self.turns).tolist()
+        falling = np.geomspace(math.hypot(self.first, last), last, self.turns).tolist()
+        return falling + [_CLOSING_LEVEL * last] * self.closing
 
 
 #: Tuned on the crops of benchmarks/tune_schedules.py, which no benchmark scores. Behind a 2-D blur,
@@ -77,6 +82,7 @@ GATED = {
     "inpaint": Schedule(12, 0.15, 0.025, 1.0, 0.5, 0.7, 0.3),
     "demosaic": Schedule(6, 0.09, 0.011, 0.7, 0.35, 0.55, 0.5),
 }
+GATED["deblur-best"] = replace(GATED["deblur"], sketches=5, closing=3)
 
 
 class OperatorTerm(DataTerm):
@@ -120,8 +126,9 @@ class OperatorTerm(DataTerm):
         is_white = not isinstance(noise._unclipped(), CorrelatedNoise)
         self.task = task if is_white and not (direct and sigma) else ""
         self.typical_sigma = sigma / scale
-        special = f"tuned {'holed ' * bool(holed)}{operator._task}"
-        self._follow(schedules.get(special if tuned else task, schedules[task]))
+        if tuned and operator._task == "deblur":
+            task = "tuned holed deblur" if holed else "tuned deblur"
+        self._follow(schedules[task])
         self.unknown = missing if direct and self.typical_sigma == 0 else None
 
     def _follow(self, schedule: Schedule) -> "OperatorTerm":
@@ -130,8 +137,8 @@ class OperatorTerm(DataTerm):
         self.levels, self.sketches = schedule.levels(self.typical_sigma), schedule.sketches
         return self
 
-    def gated(self) -> "OperatorTerm":
-        return copy.copy(self)._follow(GATED[self.operator._task])
+    def gated(self, gate: str) -> "OperatorTerm":
+        return copy.copy(self)._follow(GATED[gate])
 
     def first_guess(self) -> np.ndarray:
         return self.fit(self.start, self.levels[0])
@@ -142,7 +149,7 @@ class OperatorTerm(DataTerm):
     def finish(self, estimate: np.ndarray) -> np.ndarray:
         if self.schedule.least_sigma:  # Such an operator would amplify what the step gives back.
             return estimate
-        return self._step(estimate, _CLOSING_TIE * (self.typical_sigma / self.levels[-1]) ** 2)
+        return self._step(estimate, _FINISHING_TIE * (self.typical_sigma / self.levels[-1]) ** 2)
 
     def _step(self, guess: np.ndarray, tie: float) -> np.ndarray:
         observed, weights = self.observed, self.weights
