@@ -50,6 +50,14 @@ def deblur(path, index, rng):
     return partial(damage.psnr, clean), ours, {"scikit-image's Wiener": wiener}
 
 
+def deblur_jpeg(path, index, rng):
+    psf = damage.levin_kernel(index)
+    observed, clean = damage.blurred(damage.load(path), psf, 0.01, rng)
+    decoded = damage.load(io.BytesIO(damage.compressed(observed, 75)))
+    others = {"the noise's sigma given": partial(mx.deblur, decoded, psf, 0.01)}
+    return partial(damage.psnr, clean), partial(mx.deblur, decoded, psf), others
+
+
 def inpaint(path, index, rng):
     clean = damage.load(path)
     holes = rng.random(clean.shape) < 0.5
@@ -129,6 +137,7 @@ def poisson(path, index, rng):
 
 TASKS = {
     "deblur": ("bsd68", deblur),
+    "deblur-jpeg": ("bsd68", deblur_jpeg),
     "inpaint": ("bsd68", inpaint),
     "combined": ("bsd68", combined),
     "upscale": ("set5", upscale),

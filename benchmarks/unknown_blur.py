@@ -16,21 +16,9 @@ from common import print_table
 from scipy import fft, ndimage
 
 import mixtura as mx
+from mixtura.training.problems import shake
 
 SIGMA, BORDER, MOST_SHIFT = 0.01, 20, 10
-
-
-def shake(rng):
-    """The trace of a hand that wanders and pauses, 9 to 25 pixels across."""
-    heading = ndimage.gaussian_filter1d(rng.normal(size=(2, 4000)), rng.uniform(120, 300))
-    pace = ndimage.gaussian_filter1d(rng.normal(size=4000), 150)
-    path = np.cumsum(heading * np.exp(rng.uniform(0, 1.5) * pace / pace.std()), axis=1)
-    path -= path.mean(axis=1, keepdims=True)
-    path *= rng.uniform(9, 25) / np.ptp(path, axis=1).max()
-    reach = int(abs(path).max()) + 2
-    edges = np.arange(-reach - 0.5, reach + 1)
-    psf = ndimage.gaussian_filter(np.histogram2d(*path, [edges, edges])[0], 0.5)
-    return psf / psf.sum()
 
 
 def cases(tuning):
@@ -39,7 +27,7 @@ def cases(tuning):
         rng, scene = np.random.default_rng(index), damage.load(path, "L")
         if tuning:
             scene = damage.resized(scene, 0.75)
-        psf = shake(rng) if tuning else damage.levin_kernel(index)
+        psf = mx.Blur(shake(rng, rng.uniform(9, 25))).psf if tuning else damage.levin_kernel(index)
         yield psf, *damage.blurred(scene, psf, SIGMA, rng)
 
 

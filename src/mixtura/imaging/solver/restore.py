@@ -14,6 +14,7 @@ from mixtura.imaging.channels import as_grey
 from mixtura.imaging.intensity import clipping_limits, sample_grid, sorted_sample
 from mixtura.imaging.layout import Layout, cast, checked_image, checked_type
 from mixtura.imaging.noise.clipped import clip_if_limited, with_highlights
+from mixtura.imaging.noise.compression import compression_sigma
 from mixtura.imaging.noise.estimation import ANYTHING, Allowed, estimate_frames
 from mixtura.imaging.noise.impulses import median_of_nine
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise
@@ -215,23 +216,31 @@ def frame_noise(
     return with_highlights(found, frame if missing is None else frame[~missing])
 
 
+def _estimated_noise(frame: np.ndarray, missing: np.ndarray | None, operator: Operator) -> Noise:
+    if frame.ndim == 1:
+        raise ValueError("the noise of a vector of measurements cannot be estimated: give it")
+    known = frame if missing is None else np.where(missing, np.nan, frame)
+    mosaic = isinstance(operator._factors()[0], Bayer) and min(frame.shape) > 1
+    parts = [known[i::2, j::2] for i, j in np.ndindex(2, 2)] if mosaic else [known]
+    found = estimate_frames(parts, _distinguishable(operator))
+    is_plain = type(found) is GaussianNoise and not np.ndim(found.sigma) and missing is None
+    if is_plain and isinstance(operator, Blur):
+        # Texture that survives the blur may have passed for noise.
+        found = GaussianNoise(min(float(found.sigma), operator._most_noise(frame)))
+    is_blurred = any(isinstance(factor, Blur) for factor in operator._factors())
+    if is_blurred and (hidden := compression_sigma(known)):
+        variance = found._unclipped()._white_variance(np.nan_to_num(known[::8, ::8]))
+        return GaussianNoise(hidden) if hidden**2 > np.median(variance) else found
+    return found
+
+
 def _unnamed_noise(
     frame: np.ndarray, missing: np.ndarray | None, operator: Operator, noise: ArrayLike | None
 ) -> Noise:
     if noise is None or np.ndim(noise) == 0:
         frame, missing = as_grey(frame, missing)
     if noise is None:
-        if frame.ndim == 1:
-            raise ValueError("the noise of a vector of measurements cannot be estimated: give it")
-        known = frame if missing is None else np.where(missing, np.nan, frame)
-        mosaic = isinstance(operator._factors()[0], Bayer) and min(frame.shape) > 1
-        parts = [known[i::2, j::2] for i, j in np.ndindex(2, 2)] if mosaic else [known]
-        found = estimate_frames(parts, _distinguishable(operator))
-        is_plain = type(found) is GaussianNoise and not np.ndim(found.sigma) and missing is None
-        if is_plain and isinstance(operator, Blur):
-            # Texture that survives the blur may have passed for noise.
-            return GaussianNoise(min(float(found.sigma), operator._most_noise(frame)))
-        return found
+        return _estimated_noise(frame, missing, operator)
     gaussian = GaussianNoise(noise)
     gaussian._aligned(frame.shape)
     largest = float(np.max(gaussian.sigma))
