@@ -141,3 +141,16 @@ def test_the_command_trains_every_task_that_suits(tuned, cli, tmp_path):
     flags = "--start", tmp_path / "start", "--gate-steps", 0, "--task-steps", 1, "--batch-size", 1
     assert cli("learn-prior", tmp_path / "a.png", "-o", tmp_path / "p", *flags).status == 0
     assert "tuned tasks: deblur, inpaint, jpeg" in cli("info", tmp_path / "p").out
+
+
+def test_saved_gates_give_their_results(saved):
+    """They hold only with the schedules that they were trained for."""
+    prior, kept = saved / "PatchPrior-v2-tasks.mixtura", np.load(saved / "PatchPrior-v2-tasks.npz")
+    results = {
+        "deblur": mx.deblur(kept["blurred"], "disc:2", 0.01, prior=prior),
+        "deblur-best": mx.deblur(kept["blurred"], "disc:2", 0.01, prior=prior, preset="best"),
+        "inpaint": mx.inpaint(kept["holed"], np.isnan(kept["holed"]), prior=prior),
+        "jpeg": mx.dejpeg(kept["compressed"].tobytes(), prior=prior, dtype=float) / 255,
+    }
+    for task, result in results.items():
+        assert np.abs(result - kept[task]).mean() < 1e-4, task
