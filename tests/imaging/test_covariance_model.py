@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import linalg, optimize
 from scipy.stats import multivariate_normal
 
-from mixtura.imaging.priors.karklin_lewicki_model import CovarianceModel
+from mixtura.imaging.priors.karklin_lewicki_model import FINE, ROUGH, CovarianceModel
 
 
 def problem(d, seed=0, n=3, units=4):
@@ -73,10 +73,10 @@ def test_the_filter_is_wieners(d, seed, level):
     totals = covariances + deviations[:, None] ** 2 * np.eye(d)
     X = (np.linalg.cholesky(totals) @ rng.normal(size=(8, d, 1)))[..., 0]
     wanted = (covariances @ np.linalg.solve(totals, X[..., None]))[..., 0]
-    for options, bound in (({}, 0.15), ({"error": 1e-4}, 0.02)):
+    for accuracy, bound in ((FINE, 0.15), (FINE._replace(error=1e-4), 0.02), (ROUGH, 0.25)):
         values = np.float32(np.c_[X / deviations, np.ones((8, 64 - d))])
         for i in range(8):
-            model.wiener(values[i : i + 1], codes[[i]], np.ones(1), 1 / deviations[i], **options)
+            model.wiener(values[i : i + 1], codes[[i]], np.ones(1), 1 / deviations[i], accuracy)
         np.testing.assert_allclose(values[:, d:], 1)
         errors = values[:, :d] - wanted / deviations
         assert np.sqrt(np.square(errors).mean(axis=1)).max() < bound

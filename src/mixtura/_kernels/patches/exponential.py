@@ -11,7 +11,7 @@ from mixtura._kernels.jit import helper, kernel
 from mixtura._kernels.patches.grid import AREA
 from mixtura._kernels.vectors.elementary import exp
 from mixtura._kernels.vectors.product import multiply, pack, scratch
-from mixtura._kernels.vectors.simd import LANES, element_address, fma, load, splat, store
+from mixtura._kernels.vectors.simd import LANES, element_address, fma, load, splat, store, total
 
 #: Matrices that are formed together.
 GROUP = 12
@@ -22,6 +22,10 @@ _LARGEST_GAIN = np.float32(1e9)
 _SIDE = 8
 _BLOCKS = AREA // _SIDE
 _HALF = _BLOCKS * (_BLOCKS + 1) // 2 * _SIDE**2
+# Where each vector lies in the working memory. Views of it would be counted, atomically.
+_RESIDUAL, _DIRECTION, _EASED, _INVERSE, _GAIN, _FIRST, _SECOND, _SPARE, _PROBE, _END = range(
+    0, 10 * AREA, AREA
+)
 
 
 def packed_halves(matrices: np.ndarray) -> np.ndarray:
@@ -60,14 +64,15 @@ def _unfold(halves: np.ndarray, at: int, matrix: np.ndarray) -> None:
 
 @helper
 def _product(
-    matrix: np.ndarray, v: np.ndarray, factor: float, base: np.ndarray, out: np.ndarray
+    matrix: np.ndarray, work: np.ndarray, v: int, factor: float, base: int, out: int
 ) -> None:
-    """out = matrix v + factor base, for a symmetric matrix."""
+    """out = matrix v + factor base, for a symmetric matrix and these places in `work`."""
     zero = splat(np.float32(0))
     for at in range(0, AREA, 4 * LANES):
         a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = zero
         for k in range(0, AREA, 2):
-            row, next_row, x, y = k * AREA + at, (k + 1) * AREA + at, v[k], v[k + 1]
+            row, next_row = k * AREA + at, (k + 1) * AREA + at
+            x, y = work[np.uint64(v + k)], work[np.uint64(v + k + 1)]
             a0, b0 = fma(load(matrix, row), x, a0), fma(load(matrix, next_row), y, b0)
             row, next_row = row + LANES, next_row + LANES
             a1, b1 = fma(load(matrix, row), x, a1), fma(load(matrix, next_row), y, b1)
@@ -76,29 +81,90 @@ def _product(
             row, next_row = row + LANES, next_row + LANES
             a3, b3 = fma(load(matrix, row), x, a3), fma(load(matrix, next_row), y, b3)
         for i, sums in enumerate((a0 + b0, a1 + b1, a2 + b2, a3 + b3)):
-            store(out, at + i * LANES, fma(load(base, at + i * LANES), factor, sums))
+            place = at + i * LANES
+            store(work, out + place, fma(load(work, base + place), factor, sums))
 
 
 @helper
 def _polynomial(
-    matrix: np.ndarray, terms: np.ndarray, v: np.ndarray, out: np.ndarray, spare: np.ndarray
+    matrix: np.ndarray, polynomials: np.ndarray, degree: int, work: np.ndarray, v: int, out: int
 ) -> None:
-    """out = sum_k terms[k] matrix^k v, by Horner's rule."""
-    degree = len(terms) - 1
-    now, then = (spare, out) if degree % 2 else (out, spare)
-    for i in range(AREA):
-        now[i] = terms[degree] * v[i]
+    """out = sum_k polynomials[degree, k] matrix^k v, by Horner's rule."""
+    now, then = (_SPARE, out) if degree % 2 else (out, _SPARE)
+    for i in range(0, AREA, LANES):
+        store(work, now + i, load(work, v + i) * polynomials[degree, degree])
     for k in range(degree - 1, -1, -1):
-        _product(matrix, now, terms[k], v, then)
+        _product(matrix, work, now, polynomials[degree, k], v, then)
         now, then = then, now
 
 
 @helper
-def _dot(a: np.ndarray, b: np.ndarray) -> np.float32:
-    total = np.float32(0)
+def _dot(work: np.ndarray, a: int, b: int) -> np.float32:
+    sums = splat(np.float32(0))
+    for i in range(0, AREA, LANES):
+        sums = fma(load(work, a + i), load(work, b + i), sums)
+    return total(sums)
+
+
+@helper
+def _degree(matrix: np.ndarray, radii: np.ndarray, work: np.ndarray) -> int:
+    """The degree that the matrix needs. One that is past the last radius is scaled down to it."""
+    # The sixth root of the trace of M^6 is a little above M's largest eigenvalue.
+    for v, out in ((_PROBE, _FIRST), (_FIRST, _SECOND), (_SECOND, _FIRST)):
+        _product(matrix, work, v, np.float32(0), _PROBE, out)
+    power, degree = _dot(work, _FIRST, _FIRST), 0
+    for i in range(len(radii) - 1):
+        degree += power > radii[i] ** 6
+    if power > radii[-1] ** 6:
+        shrink = radii[-1] / power ** np.float32(1 / 6)
+        for i in range(0, AREA * AREA, LANES):
+            store(matrix, i, load(matrix, i) * shrink)
+    return degree
+
+
+@helper
+def _subtract_noise(
+    matrix: np.ndarray,
+    polynomials: np.ndarray,
+    degree: int,
+    tolerance: float,
+    work: np.ndarray,
+    values: np.ndarray,
+    at: int,
+) -> None:
+    """Conjugate gradients for the row at this offset, eased by the matrix's diagonal."""
+    one = np.float32(1)
     for i in range(AREA):
-        total += a[i] * b[i]
-    return total
+        work[_FIRST + i] = matrix[i * (AREA + 1)]
+    for i in range(0, AREA, LANES):
+        gain, value = load(work, _GAIN + i), load(values, at + i)
+        inverse = splat(one) / fma(exp(load(work, _FIRST + i)), gain * gain, one)
+        store(work, _INVERSE + i, inverse)
+        store(work, _RESIDUAL + i, value)
+        store(work, _EASED + i, value * inverse)
+        store(work, _DIRECTION + i, value * inverse)
+    energy = _dot(work, _RESIDUAL, _EASED)
+    for _ in range(_MAX_ITERATIONS):
+        # The eased residual is the error if M is nearly diagonal. `energy` shows when it is not.
+        if not max(_dot(work, _EASED, _EASED), energy / 10) > tolerance:
+            break
+        for i in range(0, AREA, LANES):
+            store(work, _SECOND + i, load(work, _GAIN + i) * load(work, _DIRECTION + i))
+        for v, out in ((_SECOND, _FIRST), (_FIRST, _SECOND)):
+            _polynomial(matrix, polynomials, degree, work, v, out)
+        for i in range(0, AREA, LANES):
+            image = fma(load(work, _GAIN + i), load(work, _SECOND + i), load(work, _DIRECTION + i))
+            store(work, _SECOND + i, image)
+        back = -energy / _dot(work, _DIRECTION, _SECOND)
+        for i in range(0, AREA, LANES):
+            store(values, at + i, fma(load(work, _DIRECTION + i), back, load(values, at + i)))
+            residual = fma(load(work, _SECOND + i), back, load(work, _RESIDUAL + i))
+            store(work, _RESIDUAL + i, residual)
+            store(work, _EASED + i, residual * load(work, _INVERSE + i))
+        before, energy = energy, _dot(work, _RESIDUAL, _EASED)
+        for i in range(0, AREA, LANES):
+            direction = fma(load(work, _DIRECTION + i), energy / before, load(work, _EASED + i))
+            store(work, _DIRECTION + i, direction)
 
 
 @kernel
@@ -122,12 +188,10 @@ def exponential_wiener(
     exp(t / 2) where |t| <= ``radii[k]``. Its square is positive whatever M is, so conjugate
     gradients converge. `probe` holds random signs.
     """
-    halves, matrix = scratch(GROUP * _HALF), scratch(AREA * AREA)
-    work = scratch(8 * AREA)[: 8 * AREA].reshape(8, AREA)
-    residual, direction, image, eased = work[0], work[1], work[2], work[3]
-    inverse, first, second, spare = work[4], work[5], work[6], work[7]
-    zero, one = np.float32(0), np.float32(1)
-    group, gain = np.zeros((GROUP, codes.shape[1]), np.float32), np.full(AREA, _LARGEST_GAIN)
+    halves, matrix, work = scratch(GROUP * _HALF), scratch(AREA * AREA), scratch(_END)
+    group = np.zeros((GROUP, codes.shape[1]), np.float32)
+    for i in range(AREA):
+        work[_PROBE + i], work[_GAIN + i] = probe[i], _LARGEST_GAIN
     for row in range(start, stop):
         place = (row - start) % GROUP
         if place == 0:
@@ -136,44 +200,7 @@ def exponential_wiener(
                     group[i, j] = codes[row + i, j]
             multiply(group, GROUP, codes.shape[1], generators, 0, _HALF, halves)
         _unfold(halves, place * _HALF, matrix)
-        value = values[row]
         for i in range(len(scales)):
-            gain[i] = min(gains[row] * scales[i], _LARGEST_GAIN)
-
-        # The sixth root of the trace of M^6 is a little above M's largest eigenvalue.
-        _product(matrix, probe, zero, probe, first)
-        _product(matrix, first, zero, probe, second)
-        _product(matrix, second, zero, probe, first)
-        radius = _dot(first, first) ** np.float32(1 / 6)
-        degree = min(np.searchsorted(radii, radius), len(radii) - 1)
-        if radius > radii[-1]:
-            matrix[: AREA * AREA] *= radii[-1] / radius
-        terms = polynomials[degree, : degree + 1]
-
-        for i in range(AREA):
-            first[i] = matrix[i * (AREA + 1)]
-        for i in range(0, AREA, LANES):
-            squares = load(gain, i) * load(gain, i)
-            store(inverse, i, splat(one) / fma(exp(load(first, i)), squares, one))
-        for i in range(AREA):
-            residual[i] = value[i]
-            direction[i] = eased[i] = value[i] * inverse[i]
-        energy = _dot(residual, eased)
-        for _ in range(_MAX_ITERATIONS):
-            # `eased` is the error if M is nearly diagonal, and `energy` shows when it is not.
-            if not max(_dot(eased, eased), energy / 10) > tolerance:
-                break
-            for i in range(AREA):
-                second[i] = gain[i] * direction[i]
-            _polynomial(matrix, terms, second, first, spare)
-            _polynomial(matrix, terms, first, second, spare)
-            for i in range(AREA):
-                image[i] = direction[i] + gain[i] * second[i]
-            length = energy / _dot(direction, image)
-            for i in range(AREA):
-                value[i] -= length * direction[i]
-                residual[i] -= length * image[i]
-                eased[i] = residual[i] * inverse[i]
-            before, energy = energy, _dot(residual, eased)
-            for i in range(AREA):
-                direction[i] = eased[i] + energy / before * direction[i]
+            work[_GAIN + i] = min(gains[row] * scales[i], _LARGEST_GAIN)
+        degree = _degree(matrix, radii, work)
+        _subtract_noise(matrix, polynomials, degree, tolerance, work, values, row * AREA)

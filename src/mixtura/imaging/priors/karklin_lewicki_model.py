@@ -6,6 +6,7 @@ Each unit of the code has a Laplace prior of scale 1.
 
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,11 +21,21 @@ _MAX_ITERATIONS = 100
 # MAP inference leaves a patch once this many steps have gained less than this many nats.
 _WINDOW, _TOLERANCE = 5, 0.01
 _LARGEST_EXPONENT = 60
-#: The filter stops when its error, in deviations of the noise, is about this in each coefficient.
-FILTER_ERROR = 0.06
-# A polynomial of degree k is within 2% of exp(t / 2) where |t| is below item k.
-_RADII = np.array([0, 0.5, 1.35, 2.4, 3.6, 4.85, 6.2, 7.55, 8.9, 10.3, 12.5], np.float32)
 _PROBE = np.where(np.arange(AREA) ** 2 * 0.618 % 1 < 0.5, 1, -1).astype(np.float32)
+
+
+class Accuracy(NamedTuple):
+    """How nearly the Wiener filter is worked out."""
+
+    #: It stops when its error, in deviations of the noise, is about this in each coefficient.
+    error: float
+    #: A polynomial of degree k stands for exp(t / 2) where |t| is below item k.
+    radii: tuple[float, ...]
+
+
+#: Their polynomials are within 2% and within 10%.
+FINE = Accuracy(0.06, (0, 0.5, 1.35, 2.4, 3.6, 4.85, 6.2, 7.55, 8.9, 10.3, 12.5))
+ROUGH = Accuracy(0.1, (0, 1.2, 2.6, 4.15, 5.8, 7.5, 9.25, 11, 12.8, 14.6, 16.4))
 
 
 @dataclass(frozen=True)
@@ -130,7 +141,7 @@ class CovarianceModel:
         codes: np.ndarray,
         sigmas: np.ndarray,
         scales: np.ndarray,
-        error: float = FILTER_ERROR,
+        accuracy: Accuracy = FINE,
     ) -> None:
         """Filter float32 rows (n, 64) in place. They are in units of their noise.
 
@@ -139,7 +150,7 @@ class CovarianceModel:
         levels, generators = self._generators
         gains = np.exp(np.vecdot(codes, levels) / 2) / sigmas
         codes, gains, scales = (frozen(a, np.float32) for a in (codes, gains, scales))
-        tables = _PROBE, _RADII, _polynomials(), len(scales) * error**2
+        tables = _PROBE, *_polynomials(accuracy.radii), len(scales) * accuracy.error**2
         arguments = codes, generators, gains, scales, *tables, values
         split_range(exponential_wiener, len(values), *arguments, grain=8 * GROUP, turns=4)
 
@@ -169,10 +180,10 @@ class CovarianceModel:
 
 
 @cache
-def _polynomials() -> np.ndarray:
-    """For each of the `_RADII`, the terms that fit exp(t / 2) with the least relative error."""
-    table, nodes = np.zeros((len(_RADII),) * 2, np.float32), np.polynomial.chebyshev.chebpts1(64)
-    for degree, radius in enumerate(_RADII):
+def _polynomials(radii: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The radii, and for each the terms that fit exp(t / 2) with the least relative error."""
+    table, nodes = np.zeros((len(radii),) * 2, np.float32), np.polynomial.chebyshev.chebpts1(64)
+    for degree, radius in enumerate(radii):
         t = radius * nodes
         table[degree, : degree + 1] = np.polyfit(t, np.exp(t / 2), degree, w=np.exp(-t / 2))[::-1]
-    return table
+    return np.array(radii, np.float32), table

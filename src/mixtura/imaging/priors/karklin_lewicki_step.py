@@ -11,7 +11,7 @@ from mixtura._kernels.patches.network import RELU
 from mixtura._parallel import ordered_map
 from mixtura.imaging.priors.filters import Choice
 from mixtura.imaging.priors.gates import energy_layers
-from mixtura.imaging.priors.karklin_lewicki_model import FILTER_ERROR, CovarianceModel
+from mixtura.imaging.priors.karklin_lewicki_model import FINE, ROUGH, Accuracy, CovarianceModel
 from mixtura.imaging.priors.network import Layer, Network, noise_levels
 from mixtura.imaging.priors.patches import Patches, mean_free_basis
 
@@ -40,7 +40,7 @@ class CovarianceStep:
 
     model: CovarianceModel
     scales: np.ndarray
-    _error: ClassVar[float] = FILTER_ERROR
+    _accuracy: ClassVar[Accuracy] = FINE
 
     def gate(self, patches: Patches, memory: np.ndarray | None) -> Choice:
         """A choice of no component, whose memory is the patches' codes."""
@@ -52,7 +52,7 @@ class CovarianceStep:
         assert choice.memory is not None
         forward, back = _transforms()
         coefficients = forward.transform(patches.values, patches.sigmas)
-        self.model.wiener(coefficients, choice.memory, patches.sigmas, self.scales, self._error)
+        self.model.wiener(coefficients, choice.memory, patches.sigmas, self.scales, self._accuracy)
         return back.transform(coefficients, patches.sigmas)[:, None]
 
     def codes(self, patches: Patches) -> np.ndarray:
@@ -91,8 +91,8 @@ class NetworkStep(CovarianceStep):
     """The step by a network that is told the noise, and so needs one look at a patch."""
 
     weights: Mapping[str, np.ndarray]
-    # Here the filter is most of the work. This saves an eighth of the time, for 0.015 dB.
-    _error = 0.1
+    # Here the filter is most of the work. On tuning crops the rough one denoises no worse.
+    _accuracy = ROUGH
 
     @staticmethod
     def shapes(units: int, filters: int, pools: int, hidden: int) -> dict[str, tuple[int, ...]]:
