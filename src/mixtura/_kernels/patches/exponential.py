@@ -173,6 +173,7 @@ def exponential_wiener(
     stop: int,
     codes: np.ndarray,
     generators: np.ndarray,
+    bases: np.ndarray,
     gains: np.ndarray,
     scales: np.ndarray,
     probe: np.ndarray,
@@ -184,23 +185,31 @@ def exponential_wiener(
     """Take from each row of `values` its noise, ``inverse(I + G expm(M) G) row``.
 
     M is the row's code times the packed `generators`. G is diagonal: the row's gain times `scales`.
-    Columns that have no scale are kept. Row k of `polynomials` has degree k, and stands for
-    exp(t / 2) where |t| <= ``radii[k]``. Its square is positive whatever M is, so conjugate
-    gradients converge. `probe` holds random signs.
+    The packed `bases` lead into the columns that M and G act on, and back. Those that have no scale
+    are kept. Row k of `polynomials` has degree k, and stands for exp(t / 2) where |t| <=
+    ``radii[k]``. Its square is positive whatever M is, so conjugate gradients converge. `probe`
+    holds random signs.
     """
     halves, matrix, work = scratch(GROUP * _HALF), scratch(AREA * AREA), scratch(_END)
+    rows, turned = scratch(GROUP * AREA), scratch(GROUP * AREA)
     group = np.zeros((GROUP, codes.shape[1]), np.float32)
     for i in range(AREA):
         work[_PROBE + i], work[_GAIN + i] = probe[i], _LARGEST_GAIN
-    for row in range(start, stop):
-        place = (row - start) % GROUP
-        if place == 0:
-            for i in range(min(GROUP, stop - row)):
-                for j in range(codes.shape[1]):
-                    group[i, j] = codes[row + i, j]
-            multiply(group, GROUP, codes.shape[1], generators, 0, _HALF, halves)
-        _unfold(halves, place * _HALF, matrix)
-        for i in range(len(scales)):
-            work[_GAIN + i] = min(gains[row] * scales[i], _LARGEST_GAIN)
-        degree = _degree(matrix, radii, work)
-        _subtract_noise(matrix, polynomials, degree, tolerance, work, values, row * AREA)
+    for first in range(start, stop, GROUP):
+        count = min(GROUP, stop - first)
+        for i in range(count):
+            for j in range(codes.shape[1]):
+                group[i, j] = codes[first + i, j]
+        for i in range(0, count * AREA, LANES):
+            store(rows, i, load(values, first * AREA + i))
+        multiply(group, GROUP, codes.shape[1], generators, 0, _HALF, halves)
+        multiply(rows, GROUP, AREA, bases, 0, AREA, turned)
+        for place in range(count):
+            _unfold(halves, place * _HALF, matrix)
+            for i in range(len(scales)):
+                work[_GAIN + i] = min(gains[first + place] * scales[i], _LARGEST_GAIN)
+            degree = _degree(matrix, radii, work)
+            _subtract_noise(matrix, polynomials, degree, tolerance, work, turned, place * AREA)
+        multiply(turned, GROUP, AREA, bases, AREA * AREA, AREA, rows)
+        for i in range(0, count * AREA, LANES):
+            store(values, first * AREA + i, load(rows, i))

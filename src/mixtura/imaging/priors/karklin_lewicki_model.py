@@ -12,6 +12,7 @@ import numpy as np
 
 from mixtura._kernels.patches.exponential import GROUP, exponential_wiener, packed_halves
 from mixtura._kernels.patches.grid import AREA
+from mixtura._kernels.vectors.product import pack
 from mixtura._parallel import split_range
 from mixtura.core.buffers import frozen
 
@@ -21,6 +22,7 @@ _MAX_ITERATIONS = 100
 # MAP inference leaves a patch once this many steps have gained less than this many nats.
 _WINDOW, _TOLERANCE = 5, 0.01
 _LARGEST_EXPONENT = 60
+_OWN_BASIS = np.eye(AREA, dtype=np.float32)
 _PROBE = np.where(np.arange(AREA) ** 2 * 0.618 % 1 < 0.5, 1, -1).astype(np.float32)
 
 
@@ -142,16 +144,26 @@ class CovarianceModel:
         sigmas: np.ndarray,
         scales: np.ndarray,
         accuracy: Accuracy = FINE,
+        basis: np.ndarray = _OWN_BASIS,
     ) -> None:
         """Filter float32 rows (n, 64) in place. They are in units of their noise.
 
-        A row's first d columns, times ``sigma / scales``, are x plus the noise. The rest are kept.
+        Along the first d rows of the orthonormal `basis`, a row times ``sigma / scales`` is x plus
+        the noise. Along the rest it is kept.
         """
         levels, generators = self._generators
         gains = np.exp(np.vecdot(codes, levels) / 2) / sigmas
         codes, gains, scales = (frozen(a, np.float32) for a in (codes, gains, scales))
         tables = _PROBE, *_polynomials(accuracy.radii), len(scales) * accuracy.error**2
-        arguments = codes, generators, gains, scales, *tables, values
+        arguments = (
+            codes,
+            generators,
+            pack(np.stack([basis.T, basis])),
+            gains,
+            scales,
+            *tables,
+            values,
+        )
         split_range(exponential_wiener, len(values), *arguments, grain=8 * GROUP, turns=4)
 
     @cached_property

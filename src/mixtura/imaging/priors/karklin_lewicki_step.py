@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -28,12 +28,6 @@ _CHUNK_PATCHES = 256
 _PATTERN = np.where(np.arange(63) ** 2 * 0.618 % 1 < 0.5, DITHER, -DITHER).astype(np.float32)
 
 
-@cache
-def _transforms() -> tuple[Network, Network]:
-    """From pixels to coefficients, with the mean last, and back. Both ignore the noise level."""
-    return Network(Layer(_WHOLE_BASIS.T)), Network(Layer(_WHOLE_BASIS))
-
-
 @dataclass(frozen=True, eq=False)
 class CovarianceStep:
     """The step by MAP inference. `scales` (63,) whiten the DCT coefficients."""
@@ -50,10 +44,9 @@ class CovarianceStep:
     def filters(self, patches: Patches, choice: Choice) -> np.ndarray:
         """The filtered patches, (n, 1, 64), in the units that they came in. Means are kept."""
         assert choice.memory is not None
-        forward, back = _transforms()
-        coefficients = forward.transform(patches.values, patches.sigmas)
-        self.model.wiener(coefficients, choice.memory, patches.sigmas, self.scales, self._accuracy)
-        return back.transform(coefficients, patches.sigmas)[:, None]
+        values, sigmas = patches.values.copy(), patches.sigmas
+        self.model.wiener(values, choice.memory, sigmas, self.scales, self._accuracy, _WHOLE_BASIS)
+        return values[:, None]
 
     def codes(self, patches: Patches) -> np.ndarray:
         """The codes, (n, units), of what the patches would be without their noise."""
