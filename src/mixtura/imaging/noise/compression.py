@@ -41,7 +41,7 @@ def compression_sigma(frame: np.ndarray) -> float:
     if not step:
         return 0.0
     most = (_MOST_STEPS * step + _MOST_LEVELS) ** 2
-    excess = [np.ptp(_by_place(each.clip(max=most))) for each in bends]
+    excess = [np.ptp(_by_place(np.ma.minimum(each, most))) for each in bends]
     return float(_SEAM_SHARE * unit * np.sqrt(np.mean(excess)))
 
 
