@@ -40,7 +40,8 @@ def fit() -> None:
 
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(5000, 3)) + 4 * rng.integers(3, size=(5000, 1))
-    for X in (rows, np.float32(rows), np.where(rng.random(rows.shape) < 0.1, np.nan, rows)):
+    gappy = np.where(rng.random(rows.shape) < 0.1, np.nan, rows)
+    for X in (rows, rows[:200], np.float32(rows), gappy):
         mx.GaussianMixture(3, random_state=0).fit(X).predict(X)
     # A fit runs this kernel only if a component collapses.
     component_densities(mx.Mixture([1.0], rows[:1], np.eye(3)[None]), rows)

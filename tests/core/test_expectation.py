@@ -1,4 +1,5 @@
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import oracle
@@ -8,11 +9,18 @@ from hypothesis import strategies as st
 from oracle import TYPES, random_mixture
 
 from mixtura import Mixture
-from mixtura.core.em.expectation import Step, expect, label_moments
+from mixtura.core.em import expectation
+from mixtura.core.em.expectation import Step, expect, expect_tilted, label_moments
 from mixtura.core.em.m_step import MStep
 from mixtura.core.moments import Moments
 
 seeds = st.integers(0, 2**32)
+
+
+@pytest.fixture(scope="module", autouse=True, params=["planned", "direct"])
+def _each_kernel(request):
+    with mock.patch.object(expectation, "_LITTLE_WORK", 1e7 if request.param == "direct" else -1):
+        yield
 
 
 def assert_moments(found, expected, tolerance):
@@ -43,6 +51,27 @@ def test_moments_equal_the_oracle(seed, k, d, kind, spread):
     expected = oracle.moments(mixture, X, weights)
     assert_moments(expect(mixture, X.astype(np.float64), weights), expected, 1e-9)
     assert_moments(expect(mixture, X, weights), expected, 2e-4)
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_tilting_is_a_change_of_the_weights(kind):
+    rng = np.random.default_rng(0)
+    mixture, factors = random_mixture(rng, 3, 4, kind), rng.uniform(0.1, 5, 3)
+    X, masses = mixture.sample(300, rng)[0], mixture.weights * factors
+    tilted = Mixture(masses / masses.sum(), mixture.means, mixture.covariances, kind)
+    *moments, likelihood = oracle.moments(tilted, X)
+    expected = *moments, likelihood + len(X) * np.log(masses.sum())
+    assert_moments(expect_tilted(mixture, np.log(factors), X), expected, 1e-9)
+
+
+def test_a_component_without_rows_and_a_row_without_weight_add_nothing():
+    mixture = Mixture([0.5, 0.5, 0], [[0, 0], [50, 0], [0, 0]], [np.eye(2)] * 3)
+    X = np.random.default_rng(0).normal(size=(100, 2))
+    found = expect(mixture, np.vstack([X, [1e200, 0]]), np.r_[np.ones(100), 0])
+    np.testing.assert_allclose(found.counts, [100, 0, 0])
+    np.testing.assert_allclose(found.scatters[0], 100 * np.cov(X.T, ddof=0))
+    assert np.isfinite(found.means).all()
+    assert not found.scatters[1:].any()
 
 
 @pytest.mark.parametrize("kind", TYPES)

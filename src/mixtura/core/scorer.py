@@ -43,12 +43,17 @@ class Scorer:
         factors = np.empty(self.whiteners.shape, dtype)
         np.multiply(self.whiteners, math.sqrt(0.5), out=factors, casting="same_kind")
         self.model = (factors, biases.astype(dtype), mixture._constants.astype(dtype), anchors, far)
-        #: Multiply-adds for a row, counting an exponential as 20.
-        self.work = count * (20 + d * (2 if mixture._diagonal else (d + 3) // 2))
+        self.work = row_work(mixture)
 
     def strips(self) -> np.ndarray:
         """The working space of `score_strip`."""
         return aligned((2 * self.mixture.n_features + 1, self.height), self.dtype)
+
+
+def row_work(mixture: Gaussians) -> int:
+    """The multiply-adds that score a row, counting an exponential as 20."""
+    count, d = mixture.means.shape
+    return count * (20 + d * (2 if mixture._diagonal else (d + 3) // 2))
 
 
 def reject_unscored(X: np.ndarray, densities: np.ndarray) -> None:

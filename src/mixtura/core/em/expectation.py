@@ -1,4 +1,4 @@
-"""The E-step: from a mixture and weighted rows to `Moments`, with no n x K array."""
+"""The E-step: from a mixture and weighted rows to `Moments`, with no large n x K array."""
 
 import functools
 import math
@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mixtura._kernels.em.accumulate import PANEL, add_assigned
+from mixtura._kernels.em.direct import direct_e_step
 from mixtura._kernels.em.e_step import e_step
 from mixtura._kernels.vectors.simd import VECTOR_BYTES
 from mixtura._memory import aligned
@@ -18,13 +19,15 @@ from mixtura.core.incomplete import Incomplete
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
 from mixtura.core.posterior import complete_rows
-from mixtura.core.scorer import Scorer, reject_unscored
+from mixtura.core.scorer import Scorer, reject_unscored, row_work
 
 _TRUNCATED = 1e-4
 # Up to this many monomials are always cheaper than queues, and past the second figure never.
 _FEW_MONOMIALS, _MAX_MONOMIALS = 48, 600
 # From this many rows, planning the step with care costs less than it saves.
 _MANY_ROWS = 4096
+# Up to this many multiply-adds, any planning costs more than it saves.
+_LITTLE_WORK = 300_000
 _PROBED_ROWS = 256
 _QUEUE_LENGTH = 64
 _CACHED_BYTES = 1 << 18
@@ -35,6 +38,34 @@ def expect(
 ) -> Moments:
     """The moments of X (n, d) under the mixture's responsibilities. NaN cells are missing."""
     X = as_rows(X, mixture.n_features)
+    return _direct(mixture, mixture._constants, X, weights) or _planned(mixture, X, weights, n_jobs)
+
+
+def _direct(
+    mixture: Mixture, constants: np.ndarray, X: np.ndarray, weights: np.ndarray | None
+) -> Moments | None:
+    """The moments of a few rows. None if they are many, or have gaps, or overflow."""
+    if len(X) * row_work(mixture) > _LITTLE_WORK:
+        return None
+    count, d = mixture.means.shape
+    whiteners = frozen(mixture._each(mixture._whiteners).reshape(count, d, -1))
+    out = counts, means, scatters = np.empty(count), mixture.means.copy(), np.empty(whiteners.shape)
+    likelihood = direct_e_step(
+        frozen(X.T, np.float64),
+        frozen(np.empty(0) if weights is None else weights, np.float64),
+        (frozen(constants), mixture.means, whiteners),
+        math.log(NEGLIGIBLE[working_type(X).itemsize]),
+        out,
+    )
+    if not (math.isfinite(likelihood) and np.isfinite(scatters).all()):
+        return None
+    scatters = scatters.reshape(count, *mixture._roots.shape[1:])
+    return Moments(counts, means, scatters, likelihood)
+
+
+def _planned(
+    mixture: Mixture, X: np.ndarray, weights: np.ndarray | None, n_jobs: int | None
+) -> Moments:
     step = Step(mixture, X)
 
     def add_block(rows: slice) -> Sums:
@@ -54,8 +85,11 @@ def expect_tilted(
     n_jobs: int | None = None,
 ) -> Moments:
     """`expect`, with each component's density multiplied by a factor, (K,)."""
+    X = as_rows(X, mixture.n_features)
+    if moments := _direct(mixture, mixture._constants + log_factors, X, weights):
+        return moments
     tilted, offset = mixture._tilted(log_factors)
-    moments = expect(tilted, X, weights, n_jobs=n_jobs)
+    moments = _planned(tilted, X, weights, n_jobs)
     return replace(moments, log_likelihood=moments.log_likelihood + offset * moments.weight)
 
 
