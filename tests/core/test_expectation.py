@@ -15,11 +15,16 @@ from mixtura.core.em.m_step import MStep
 from mixtura.core.moments import Moments
 
 seeds = st.integers(0, 2**32)
+WAYS = {
+    "direct": {"_LITTLE_WORK": 1e7},
+    "by lane": {"_LITTLE_WORK": -1},
+    "folded": {"_LITTLE_WORK": -1, "_CACHED_BYTES": 0},
+}
 
 
-@pytest.fixture(scope="module", autouse=True, params=["planned", "direct"])
-def _each_kernel(request):
-    with mock.patch.object(expectation, "_LITTLE_WORK", 1e7 if request.param == "direct" else -1):
+@pytest.fixture(scope="module", autouse=True, params=WAYS)
+def _each_way_of_summing(request):
+    with mock.patch.multiple(expectation, **WAYS[request.param]):
         yield
 
 

@@ -7,9 +7,8 @@ from scipy.cluster.hierarchy import cut_tree, ward
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
-from mixtura._kernels.em.kmeans import merge
 from mixtura.core.em.m_step import MStep
-from mixtura.core.start.kmeans import PackedRows, nearest
+from mixtura.core.start.kmeans import PackedRows, merged, nearest
 from mixtura.core.start.sample import Sample, _sorting
 
 
@@ -29,16 +28,16 @@ def test_nearest_over_many_blocks_far_from_the_origin():
     np.testing.assert_allclose(nearest(X, X[:5])[1], table.min(1), rtol=1e-5)
 
 
-@given(st.integers(0, 2**32), st.integers(2, 40), st.integers(1, 5))
+@given(st.integers(0, 2**32), st.integers(2, 80), st.integers(1, 5))
 def test_merging_equals_wards_linkage(seed, count, d):
     rng = np.random.default_rng(seed)
     centres, repeats = rng.normal(size=(count, d)), rng.integers(1, 4, count)
-    merged, masses, merges = centres.copy(), repeats.astype(float), int(rng.integers(count))
-    merge(merged, masses, merges)
+    merges = int(rng.integers(count))
+    found = merged(centres, repeats, merges)
     rows = np.repeat(centres, repeats, axis=0)
     labels = cut_tree(ward(rows), count - merges).ravel()
     expected = [rows[labels == label].mean(0) for label in np.unique(labels)]
-    np.testing.assert_allclose(np.sort(merged[masses >= 0], 0), np.sort(expected, 0), atol=1e-12)
+    np.testing.assert_allclose(np.sort(found, 0), np.sort(expected, 0), atol=1e-12)
 
 
 def test_plusplus_draws_by_weighted_squared_distance():

@@ -17,6 +17,7 @@ from mixtura._kernels.jit import helper, lean_kernel
 from mixtura._kernels.vectors.simd import (
     VECTOR_BYTES,
     add_to,
+    add_totals,
     fma,
     lanes,
     load,
@@ -138,11 +139,12 @@ def write_monomials(strips: Any, frame: Any, monomials: Any, strip: int) -> None
 
 
 @helper
-def add_monomials(shares: Any, monomials: Any, depth: int, broad: int, sums: Any) -> None:
-    """Add the products of `depth` strips of shares and of monomials to `sums`, lane by lane.
+def add_monomials(shares: Any, monomials: Any, depth: int, broad: int, out: Any) -> None:
+    """Add the products of `depth` strips of shares and of monomials to the first `broad` sums.
 
-    `shares` is (strips, C, height), `monomials` (strips, P, height) and `sums` (B, P, lanes), for
-    the first `broad` components. B and C are multiples of 4, and P of 3.
+    `shares` is (strips, C, height), `monomials` (strips, P, height), and `out` is (sums (B, P,
+    lanes), components, totals (K, P)). They go to `sums` lane by lane or, if that is empty, to the
+    components' `totals`. B and C are multiples of 4, and P of 3.
     """
     size, step = height(shares), lanes(shares)
     count, terms = shares.shape[1], monomials.shape[1]
@@ -164,18 +166,22 @@ def add_monomials(shares: Any, monomials: Any, depth: int, broad: int, sums: Any
                     c0, c1, c2 = fma(share, m0, c0), fma(share, m1, c1), fma(share, m2, c2)
                     share = load(shares, r + 3 * size)
                     e0, e1, e2 = fma(share, m0, e0), fma(share, m1, e1), fma(share, m2, e2)
-            out = (block * terms + p) * step
-            _add_three(sums, out, a0, a1, a2)
-            _add_three(sums, out + terms * step, b0, b1, b2)
-            _add_three(sums, out + 2 * terms * step, c0, c1, c2)
-            _add_three(sums, out + 3 * terms * step, e0, e1, e2)
+            _add_three(out, broad, block, p, a0, a1, a2)
+            _add_three(out, broad, block + 1, p, b0, b1, b2)
+            _add_three(out, broad, block + 2, p, c0, c1, c2)
+            _add_three(out, broad, block + 3, p, e0, e1, e2)
 
 
 @helper
-def _add_three(sums: Any, offset: int, first: Any, second: Any, third: Any) -> None:
-    add_to(sums, offset, first)
-    add_to(sums, offset + lanes(sums), second)
-    add_to(sums, offset + 2 * lanes(sums), third)
+def _add_three(out: Any, broad: int, slot: int, p: int, a: Any, b: Any, c: Any) -> None:
+    sums, components, totals = out
+    terms, step = totals.shape[1], lanes(sums)
+    if len(sums):
+        add_to(sums, (slot * terms + p) * step, a)
+        add_to(sums, (slot * terms + p + 1) * step, b)
+        add_to(sums, (slot * terms + p + 2) * step, c)
+    elif slot < broad:
+        add_totals(totals, item(components, slot) * terms + p, a, b, c)
 
 
 @helper

@@ -87,10 +87,10 @@ def e_step(
                 write_monomials(strips, frame, monomials, strip)
                 strip += 1
                 if strip == len(scores) or first + size >= stop:
-                    add_monomials(scores, monomials, strip, broad, sums)
+                    add_monomials(scores, monomials, strip, broad, (sums, components, totals))
                     strip = np.intp(0)
         likelihoods[group] = likelihood
-        if start < stop:
+        if start < stop and len(sums):
             fold_lanes(sums, components, broad, totals)
     for k in range(len(lengths)):
         if lengths[k]:

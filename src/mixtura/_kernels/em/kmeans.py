@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mixtura._kernels.jit import helper, kernel
-from mixtura._kernels.vectors.simd import fma, total, where_greater
+from mixtura._kernels.vectors.simd import fma, maximum, total, where_greater
 from mixtura._kernels.vectors.strips import filled, height, item, put, read, write
 
 
@@ -159,33 +159,46 @@ def lloyd(
 
 
 @helper
-def _find_partner(centres: Any, masses: Any, a: int, partners: Any, costs: Any) -> None:
-    costs[a] = np.inf
-    for b in range(len(masses)):
-        if b != a and masses[b] >= 0:
-            distance = 0.0
-            for j in range(centres.shape[1]):
-                distance += (centres[a, j] - centres[b, j]) ** 2
-            cost = distance * masses[a] * masses[b] / max(masses[a] + masses[b], 1e-300)
-            if cost < costs[a]:
-                partners[a], costs[a] = b, cost
+def _find_partner(
+    packed: Any, centres: Any, masses: Any, a: int, lanes: Any, partners: Any, costs: Any
+) -> None:
+    size, own, masses[a] = height(packed), masses[a], -1.0
+    least, where = filled(packed, np.inf), filled(packed, 0.0)
+    for strip in range(len(packed)):
+        mass, distance = read(masses, strip * size), _two_distances(packed, strip, centres, a, a)[0]
+        cost = distance * own * mass / maximum(mass + own, 1e-300)
+        cost = where_greater(filled(packed, 0.0), mass, np.inf, cost)
+        where = where_greater(least, cost, strip, where)
+        least = where_greater(least, cost, cost, least)
+    write(lanes, 0, least)
+    write(lanes, size, where)
+    masses[a], costs[a] = own, np.inf
+    for lane in range(size):
+        cost, b = item(lanes, lane), int(item(lanes, size + lane)) * size + lane
+        if cost < costs[a] or (cost == costs[a] < np.inf and b < partners[a]):
+            partners[a], costs[a] = b, cost
 
 
 @kernel
-def merge(centres: Any, masses: Any, merges: int) -> None:
-    """Merge the cheapest pairs, by Ward's rule. A centre that is gone gets the mass -1."""
-    partners, costs = np.zeros(len(masses), np.int64), np.empty(len(masses))
+def merge(packed: Any, centres: Any, masses: Any, merges: int) -> None:
+    """Merge the cheapest pairs of float64 `centres`, which `packed` holds too, by Ward's rule.
+
+    The padding of `masses` is -1, and so becomes the mass of a centre that is gone.
+    """
+    count, size = len(centres), height(packed)
+    partners, costs, lanes = np.zeros(count, np.int64), np.empty(count), np.empty(2 * size)
     a = b = 0
     for done in range(merges):
         # A merge never makes a cluster cheaper to join, so other pairs stay as they are.
-        for c in range(len(masses)):
+        for c in range(count):
             if masses[c] >= 0 and (done == 0 or c == a or partners[c] == a or partners[c] == b):
-                _find_partner(centres, masses, c, partners, costs)
-        for c in range(len(masses)):
+                _find_partner(packed, centres, masses, c, lanes, partners, costs)
+        for c in range(count):
             if costs[c] < costs[a]:
                 a = c
         b = partners[a]
         masses[a] += masses[b]
         for j in range(centres.shape[1]):
             centres[a, j] += (centres[b, j] - centres[a, j]) * masses[b] / max(masses[a], 1e-300)
+            packed[a // size, j, a % size] = centres[a, j]
         masses[b], costs[b] = -1.0, np.inf

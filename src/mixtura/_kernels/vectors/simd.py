@@ -190,6 +190,30 @@ def total(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def add_totals(_: Any, array: Any, offset: Any, a: Any, b: Any, c: Any) -> Any:
+    """Add three vectors' sums to float64 elements from `offset` on. They share the shuffles."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def picked(x: Any, y: Any, places: range) -> Any:
+            mask = ir.VectorType(ir.IntType(32), len(places))(list(places))
+            return builder.shuffle_vector(x, y, mask)
+
+        def paired(x: Any, y: Any, count: int) -> Any:
+            return builder.fadd(*(picked(x, y, range(first, count, 2)) for first in (0, 1)))
+
+        both = 2 * a.count
+        sums = paired(paired(args[2], args[3], both), paired(args[4], args[4], both), both)
+        while sums.type.count > 4:
+            sums = paired(sums, sums, sums.type.count)
+        three = ir.VectorType(ir.DoubleType(), 3)
+        sums = builder.fpext(picked(sums, sums, range(3)), three)
+        at = builder.bitcast(element_address(context, builder, signature, args), three.as_pointer())
+        builder.store(builder.fadd(builder.load(at, align=1), sums), at, align=1)
+
+    return types.none(array, offset, a, b, c), emit
+
+
+@intrinsic
 def largest(_: Any, vector: Any) -> Any:
     """The largest of a vector's elements."""
     return _fold(vector, emit_maximum)

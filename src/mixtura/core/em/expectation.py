@@ -10,6 +10,7 @@ from mixtura._kernels.em.accumulate import PANEL, add_assigned
 from mixtura._kernels.em.direct import direct_e_step
 from mixtura._kernels.em.e_step import e_step
 from mixtura._kernels.vectors.simd import VECTOR_BYTES
+from mixtura._kernels.vectors.strips import STRIP_BYTES
 from mixtura._memory import aligned
 from mixtura._parallel import map_reduce
 from mixtura.core.buffers import NEGLIGIBLE, frozen, round_up, row_blocks, working_type
@@ -31,6 +32,8 @@ _LITTLE_WORK = 300_000
 _PROBED_ROWS = 256
 _QUEUE_LENGTH = 64
 _CACHED_BYTES = 1 << 18
+# Of one column of a deep tile.
+_DEEP_BYTES = 2048
 
 
 def expect(
@@ -215,16 +218,16 @@ class Step:
         # The kernel holds weights in the rows' own type, whose range they may exceed.
         unit = 1.0 if weights is None else float(weights.max(initial=0)) or 1.0
         scaled = np.empty(0) if weights is None else np.divide(weights, unit, dtype=np.float64)
-        lanes = VECTOR_BYTES // dtype.itemsize
-        partial_sums = aligned((round_up(broad.max(), 4), self.terms, lanes), dtype)
-        # A deeper tile goes through sums that do not fit in the cache less often.
-        depth = 2 if partial_sums.nbytes < _CACHED_BYTES else 8
+        held, depth = round_up(broad.max(), 4), 2
+        # Sums by lane that do not fit in the cache cost more than folding those of a deeper tile.
+        if held * self.terms * VECTOR_BYTES > _CACHED_BYTES:
+            held, depth = 0, _DEEP_BYTES // STRIP_BYTES
         space = (
             scorer.strips(),
             aligned((depth, round_up(candidates.shape[1], 4), scorer.height), dtype),
             (frame.centre, frame.axes, not mixture._diagonal),
             aligned((depth, self.terms, scorer.height), dtype),
-            partial_sums,
+            aligned((held, self.terms, VECTOR_BYTES // dtype.itemsize), dtype),
         )
         queues = _queues(mixture.means, mixture._diagonal)
         totals = np.zeros((mixture.n_components, self.terms))

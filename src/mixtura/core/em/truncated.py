@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 
+from mixtura._kernels.em.candidates import first_distinct
 from mixtura._parallel import map_reduce
 from mixtura.core import covariance
 from mixtura.core.buffers import frozen, working_type
@@ -144,8 +145,4 @@ class TruncatedStep:
         random = rng.integers(count, size=(count, _RANDOM))
         # The old candidates come last, so that there are enough distinct ones.
         offers = np.hstack([ranked[:, :_KEPT], random, ranked[ranked[own, near], far], ranked])
-        # NumPy sorts integers of up to 16 bits by radix.
-        order = np.argsort(offers.astype(np.min_scalar_type(count)), kind="stable")
-        repeated = np.zeros(offers.shape, bool)
-        repeated[own, order[:, 1:]] = np.diff(offers[own, order]) == 0
-        self.candidates = offers[own, np.argsort(repeated, kind="stable")[:, :CANDIDATES]]
+        first_distinct(offers, np.full(count, -1), self.candidates)

@@ -53,9 +53,17 @@ class PackedRows:
         """
         centres, labels, _ = self.lloyd(self.X[self.plusplus(2 * k, rng, 2)], max_iter=2)
         masses = np.bincount(labels, self.weights[: len(labels)], 2 * k)
-        centres = centres.astype(np.float64)
-        kernels.merge(centres, masses, k)
-        return self.lloyd(centres[masses >= 0], tol=1e-3)[1]
+        return self.lloyd(merged(centres, masses, k), tol=1e-3)[1]
+
+
+def merged(centres: np.ndarray, masses: np.ndarray, merges: int) -> np.ndarray:
+    """The centres that remain when so many of the cheapest pairs are merged, by Ward's rule."""
+    centres = centres.astype(np.float64)
+    packed = _pack(frozen(centres), np.ones(centres.shape[1]))
+    left = np.full(packed[:, 0].size, -1.0)
+    left[: len(masses)] = masses
+    kernels.merge(packed, centres, left, merges)
+    return centres[left[: len(masses)] >= 0]
 
 
 def nearest(
