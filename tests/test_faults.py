@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import mixtura as mx
 from mixtura._files import atomic_write
 from mixtura._parallel import (
+    _submit,
     limited_threads,
     map_reduce,
     ordered_map,
@@ -238,12 +239,24 @@ def test_a_fault_stops_a_map_and_the_pool_lives_on(fault):
 
 
 @pytest.mark.parametrize("count", [0, 1, 7, 1000])
-@pytest.mark.parametrize(("threads", "turns"), [(1, 4), (2, 1), (3, 4)])
-def test_a_split_range_meets_each_index_once(count, threads, turns):
-    met = []
+@pytest.mark.parametrize("threads", [1, 2, 3, 64])
+def test_a_split_range_meets_each_index_once(count, threads):
+    spans = []
     with limited_threads(threads):
-        split_range(lambda start, stop: met.extend(range(start, stop)), count, grain=3, turns=turns)
-    assert sorted(met) == list(range(count))
+        split_range(lambda start, stop: spans.append(range(start, stop)), count, grain=3)
+    assert sorted(index for span in spans for index in span) == list(range(count))
+    assert min(map(len, spans)) >= min(count, 3)
+    assert (len(spans) > 1) == (threads > 1 and count >= 6)
+
+
+def test_a_split_range_does_not_wait_for_a_busy_pool():
+    release, met = threading.Event(), []
+    busy = [_submit(2, release.wait, 30) for _ in range(2)]
+    with limited_threads(2):
+        split_range(lambda start, stop: met.extend(range(start, stop)), 100)
+    assert not any(each.done() for each in busy)
+    release.set()
+    assert met == list(range(100))
 
 
 def test_nested_work_stays_on_its_thread():

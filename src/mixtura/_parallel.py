@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -148,17 +148,13 @@ def map_reduce(
     return functools.reduce(combine, ordered_map(function, items, n_jobs=n_jobs, client=client))
 
 
-def split_range(
-    kernel: Callable[..., None], count: int, *args: Any, grain: int = 1, turns: int = 1
-) -> None:
+def split_range(kernel: Callable[..., None], count: int, *args: Any, grain: int = 1) -> None:
     """Run ``kernel(start, stop, *args)`` on parts of ``range(count)`` of at least `grain`.
 
-    The parts follow the thread count, so the kernel must treat each index on its own. Uneven work
-    wants several `turns` for each thread.
+    The parts follow the thread count, so the kernel must treat each index on its own.
     """
     threads = thread_count()
-    parts = max(1, min(threads * turns if threads > 1 else 1, count // grain))
-    spans = deque(pairwise(count * part // parts for part in range(parts + 1)))
+    spans = deque(_shrinking_spans(count, threads, grain))
 
     def take_turns() -> None:
         while True:
@@ -168,13 +164,25 @@ def split_range(
                 return
             kernel(*span, *args)
 
-    futures = [_submit(threads, take_turns) for _ in range(min(threads, parts) - 1)]
+    futures = [_submit(threads, take_turns) for _ in range(min(threads, len(spans)) - 1)]
     try:
         run_serially(take_turns)
     finally:
+        futures = [future for future in futures if not future.cancel()]
         wait(futures)
     for future in futures:
         future.result()
+
+
+def _shrinking_spans(count: int, threads: int, grain: int) -> Iterator[tuple[int, int]]:
+    """Ever shorter parts, so that threads end together although one woke late or runs slower."""
+    start, least = 0, max(grain, count // (16 * threads), 1)
+    while threads > 1:
+        size = max(least, 2 * (count - start) // (3 * threads))
+        if start + size + least > count:
+            break
+        yield start, (start := start + size)
+    yield start, count
 
 
 def _submit(threads: int, function: Callable[..., R], *args: Any) -> Future[R]:

@@ -164,7 +164,7 @@ class CovarianceModel:
             *tables,
             values,
         )
-        split_range(exponential_wiener, len(values), *arguments, grain=8 * GROUP, turns=4)
+        split_range(exponential_wiener, len(values), *arguments, grain=8 * GROUP)
 
     @cached_property
     def fisher(self) -> np.ndarray:
