@@ -13,7 +13,7 @@ import attention_convnet
 import numpy as np
 import torch
 from attention_digits import held_out_set
-from common import median_times, print_table
+from common import median_times, print_table, unrestricted_blas
 
 import mixtura as mx
 
@@ -51,4 +51,5 @@ def main():
 
 
 if __name__ == "__main__":
+    unrestricted_blas()
     main()

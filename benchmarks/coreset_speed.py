@@ -15,7 +15,7 @@ from pathlib import Path
 import coreset_data as protocol
 import numpy as np
 import pyarrow as pa
-from common import median_times, print_table
+from common import median_times, print_table, unrestricted_blas
 from coreset_error import TABLES
 from pyarrow import parquet
 from sklearn.mixture import GaussianMixture
@@ -97,6 +97,7 @@ def stream_row(folder):
 
 
 if __name__ == "__main__":
+    unrestricted_blas()
     parts = sys.argv[1:] or ["stream", "default", "plane", "cytometry", "covertype"]
     if "stream" in parts:
         with tempfile.TemporaryDirectory() as folder:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import deep_data
 import numpy as np
-from common import median_times, print_table
+from common import median_times, print_table, unrestricted_blas
 from PIL import Image
 from scipy.stats import multivariate_normal
 
@@ -134,6 +134,7 @@ def samples(args):
 
 
 if __name__ == "__main__":
+    unrestricted_blas()
     actions = {action.__name__: action for action in (fit, score, search, samples)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter

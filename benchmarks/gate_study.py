@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from common import data_folder, median_times, print_table
+from common import data_folder, median_times, print_table, unrestricted_blas
 from denoising_data import clean_images, mean_psnr, noisy
 
 import mixtura as mx
@@ -74,6 +74,7 @@ def rows(options):
 
 
 if __name__ == "__main__":
+    unrestricted_blas()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--components", type=int, nargs="+", default=[16, 64, 256])
     parser.add_argument("--widths", type=int, nargs="+", default=[16, 64, 128])

@@ -3,7 +3,7 @@
 import argparse
 from functools import partial
 
-from common import median_times, print_table
+from common import median_times, print_table, unrestricted_blas
 from denoising_data import clean_images, mean_psnr, noisy
 
 import mixtura as mx
@@ -31,4 +31,5 @@ def main():
 
 
 if __name__ == "__main__":
+    unrestricted_blas()
     main()

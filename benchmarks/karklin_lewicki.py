@@ -13,7 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from common import median_times, print_table
+from common import median_times, print_table, unrestricted_blas
 from damage import files, load, psnr
 
 import mixtura as mx
@@ -83,6 +83,7 @@ def main(args):
 
 
 if __name__ == "__main__":
+    unrestricted_blas()
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import damage
 import numpy as np
-from common import data_folder, median_times, print_table
+from common import data_folder, median_times, print_table, unrestricted_blas
 
 import mixtura as mx
 from mixtura.cli import main
@@ -119,6 +119,7 @@ TABLES = {
 }
 
 if __name__ == "__main__":
+    unrestricted_blas()
     tables = {table.__name__: table for table in TABLES}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=tables)

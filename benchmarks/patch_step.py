@@ -8,7 +8,7 @@ from unittest import mock
 import damage
 import numpy as np
 import scipy.fft
-from common import median_times, print_table
+from common import median_times, print_table, unrestricted_blas
 from denoising_data import clean_images, noisy
 from threadpoolctl import threadpool_limits
 
@@ -79,4 +79,5 @@ def main():
 
 
 if __name__ == "__main__":
+    unrestricted_blas()
     main()

@@ -19,7 +19,7 @@ from importlib.util import find_spec
 
 import damage
 import numpy as np
-from common import median_times, print_table
+from common import median_times, print_table, unrestricted_blas
 from PIL import Image
 
 import mixtura as mx
@@ -198,6 +198,7 @@ def large():
 
 
 if __name__ == "__main__":
+    unrestricted_blas()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=("quality", "speed", "large"))
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
