@@ -144,6 +144,8 @@ def _subtract_noise(
         store(work, _EASED + i, value * inverse)
         store(work, _DIRECTION + i, value * inverse)
     energy = _dot(work, _RESIDUAL, _EASED)
+    if np.isnan(energy):  # A damaged prior must not pass for one that has nothing to remove.
+        store(values, at, splat(energy))
     for _ in range(_MAX_ITERATIONS):
         # The eased residual is the error if M is nearly diagonal. `energy` shows when it is not.
         if not max(_dot(work, _EASED, _EASED), energy / 10) > tolerance:
