@@ -69,10 +69,12 @@ def test_tilting_is_a_change_of_the_weights(kind):
     assert_moments(expect_tilted(mixture, np.log(factors), X), expected, 1e-9)
 
 
-def test_a_component_without_rows_and_a_row_without_weight_add_nothing():
+# A row that overflows is always left to the planned step.
+@pytest.mark.parametrize("unweighted", [50, 1e200])
+def test_a_component_without_rows_and_a_row_without_weight_add_nothing(unweighted):
     mixture = Mixture([0.5, 0.5, 0], [[0, 0], [50, 0], [0, 0]], [np.eye(2)] * 3)
     X = np.random.default_rng(0).normal(size=(100, 2))
-    found = expect(mixture, np.vstack([X, [1e200, 0]]), np.r_[np.ones(100), 0])
+    found = expect(mixture, np.vstack([X, [unweighted, 0]]), np.r_[np.ones(100), 0])
     np.testing.assert_allclose(found.counts, [100, 0, 0])
     np.testing.assert_allclose(found.scatters[0], 100 * np.cov(X.T, ddof=0))
     assert np.isfinite(found.means).all()
