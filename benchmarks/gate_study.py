@@ -10,7 +10,7 @@ from denoising_data import clean_images, mean_psnr, noisy
 
 import mixtura as mx
 from mixtura._progress import silent
-from mixtura.imaging.priors.patches import Patches
+from mixtura.imaging.priors.patches import Grid, Patches
 from mixtura.training.distil import train_iterated_gate, train_noise_aware_gate
 from mixtura.training.optimise import Effort, open_device, seeded
 from mixtura.training.patch_mixture import fit_flat
@@ -33,8 +33,9 @@ def agreement(prior, teacher, images):
     """How often the gate picks the most probable component, and its pick's relative posterior."""
     same, relative = [], []
     for number, image in images.items():
-        patches = Patches.cut(noisy(number, image, SIGMA)[None].astype("f"), SIGMA, 8, (0, 0))
-        chosen = prior._patch_gate(prior.gate)(patches, None).components[:, 0]
+        planes = noisy(number, image, SIGMA)[None].astype("f")
+        patches = Patches.cut(planes, Grid.over(planes, SIGMA, 8, (0, 0)))
+        chosen = prior._patch_gate(prior.gate)(patches).components[:, 0]
         inputs = (
             torch.tensor(a, device=teacher.device)
             for a in (patches.values * SIGMA, patches.sigmas[:1])

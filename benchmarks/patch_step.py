@@ -13,7 +13,7 @@ from denoising_data import clean_images, noisy
 from threadpoolctl import threadpool_limits
 
 import mixtura as mx
-from mixtura.imaging.priors.patches import Patches
+from mixtura.imaging.priors.patches import Grid, Patches
 
 SIGMA = 25 / 255
 
@@ -34,9 +34,8 @@ def stages():
     planes = noisy(0, clean_images("bsd68", 68)[0], SIGMA)[None].astype(np.float32)
     denoiser, tuning = prior._denoiser("balanced"), prior._tunings["balanced"]
     first, exact = denoiser.passes[0], prior._patch_gate("exact")
-    patches = Patches.cut(planes, SIGMA, denoiser.stride, (0, 0))
-    choice = first.gate(patches, None)
-    filtered = first.filters(patches, choice)
+    lay_grid = partial(Grid.over, planes, SIGMA, denoiser.stride, (0, 0))
+    patches = Patches.cut(planes, lay_grid())
     count, size = patches.values.shape
     layers = "filters", "pools", "embed", "head", "signed", "signed_taps", "means"
     gate = sum(tuning.weights[name][0].size for name in layers)
@@ -45,17 +44,11 @@ def stages():
     one_filter = 2 * size**2 + tuning.weights["modes"][0].size
     square = np.ones((1536, 1536), np.float32)
     return {
-        "cutting patches": (
-            lambda: Patches.cut(planes, SIGMA, denoiser.stride, (0, 0)),
-            count * size,
+        "whole pass": (
+            lambda: first(planes, lay_grid(), planes, None),
+            count * (gate + tuning.design.blended * one_filter),
         ),
-        "context gate": (lambda: first.gate(patches, None), count * gate),
-        "exact gate": (lambda: exact(patches, None), count * prior._components.axes.size),
-        "filtering": (lambda: first.filters(patches, choice), choice.shares.size * one_filter),
-        "aggregation": (
-            lambda: patches.average(filtered, choice.codes, planes, 0, choice.centred),
-            filtered.size + count * size,
-        ),
+        "exact gate": (lambda: exact(patches), count * prior._components.axes.size),
         "deblurring solve": deblurring_solve(),
         "matrix product": (lambda: square @ square, len(square) ** 3),
     }

@@ -1,9 +1,11 @@
 """Arrays that start on a cache line, so that no vector straddles two, which costs double."""
 
 import math
+import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,7 +14,8 @@ _CACHE_LINE = 64
 # Freed buffers of 256 KiB to 8 MiB, by the bits of their size. The allocator would hand them back
 # to the system, and faulting their pages in again takes a quarter of a small image's time. Larger
 # arrays get huge pages.
-_SPARE: dict[int, deque[np.ndarray]] = {bits: deque(maxlen=6) for bits in range(18, 24)}
+_SPARE: dict[int, deque[memoryview]] = {bits: deque(maxlen=6) for bits in range(18, 24)}
+_OWN = threading.local()
 
 
 def aligned(
@@ -25,20 +28,27 @@ def aligned(
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def _recycled(size: int, dtype: DTypeLike) -> np.ndarray:
-    """`size` bytes, which become spare again when their last view is gone."""
-    bits = (size - 1).bit_length()
+def empty_floats(*shape: int) -> np.ndarray:
+    """An aligned float32 array for a kernel to fill. It is spare again when its last view goes."""
+    count = math.prod(shape)
+    bits = (4 * count - 1).bit_length()
     if bits not in _SPARE:
-        return np.empty(size, dtype)
+        return aligned(shape, np.float32, np.empty)
     try:
         buffer = _SPARE[bits].pop()
     except IndexError:
-        buffer = np.empty(1 << bits, dtype)
-    lent = np.frombuffer(buffer.data, dtype)  # Views keep this alive, as their base.
+        buffer = aligned((1 << bits,), np.uint8, np.empty).data
+    lent = np.frombuffer(buffer, np.float32, count)  # Views keep this alive, as their base.
     weakref.finalize(lent, _SPARE[bits].append, buffer)
-    return lent
+    return lent.reshape(shape)
 
 
-def empty_floats(*shape: int) -> np.ndarray:
-    """An aligned float32 array for a kernel to fill."""
-    return aligned(shape, np.float32, _recycled)
+def workspace(*shapes: tuple[int, ...]) -> list[np.ndarray]:
+    """Aligned float32 arrays that last until this thread's next call, and so stay in its cache."""
+    starts = [0, *accumulate(4 * n + -4 * n % _CACHE_LINE for n in map(math.prod, shapes))]
+    if len(getattr(_OWN, "memory", ())) <= starts[-1]:
+        _OWN.memory = aligned((starts[-1] + 1,), np.uint8)
+    return [
+        np.ndarray(shape, np.float32, _OWN.memory, start)
+        for shape, start in zip(shapes, starts, strict=False)
+    ]

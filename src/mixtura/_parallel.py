@@ -10,7 +10,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import chain, islice
 from numbers import Integral
@@ -153,7 +153,9 @@ def split_range(kernel: Callable[..., None], count: int, *args: Any, grain: int 
 
     The parts follow the thread count, so the kernel must treat each index on its own.
     """
-    threads = thread_count()
+    if count < 2 * grain or (threads := thread_count()) == 1:
+        run_serially(kernel, 0, count, *args)
+        return
     spans = deque(_shrinking_spans(count, threads, grain))
 
     def take_turns() -> None:
@@ -169,7 +171,8 @@ def split_range(kernel: Callable[..., None], count: int, *args: Any, grain: int 
         run_serially(take_turns)
     finally:
         futures = [future for future in futures if not future.cancel()]
-        wait(futures)
+        for future in futures:
+            future.exception()  # It waits, at less cost than `wait`.
     for future in futures:
         future.result()
 
@@ -177,7 +180,7 @@ def split_range(kernel: Callable[..., None], count: int, *args: Any, grain: int 
 def _shrinking_spans(count: int, threads: int, grain: int) -> Iterator[tuple[int, int]]:
     """Ever shorter parts, so that threads end together although one woke late or runs slower."""
     start, least = 0, max(grain, count // (16 * threads), 1)
-    while threads > 1:
+    while True:
         size = max(least, 2 * (count - start) // (3 * threads))
         if start + size + least > count:
             break

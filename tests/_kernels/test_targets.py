@@ -22,6 +22,7 @@ TWINS = [
     "tests/test_pickles.py::test_a_deep_mixture_scores_as_it_did",
     "tests/imaging/test_denoiser.py::test_exact_gate_on_every_patch_is_classic_epll",
     "tests/imaging/test_denoiser.py::test_learned_gates_come_near_the_exact_one",
+    "tests/imaging/test_prior.py::test_every_format_still_opens",
     "tests/imaging/test_covariance_model.py::test_the_filter_is_wieners",
     "tests/imaging/test_stacks.py::test_the_gate_finds_the_likeliest_component_even_a_rare_one",
 ]

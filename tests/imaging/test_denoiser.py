@@ -1,4 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -7,8 +9,10 @@ from hypothesis import strategies as st
 from oracle_patches import blocks, epll, psnr, random_mixture
 
 import mixtura as mx
+from mixtura._memory import workspace
+from mixtura.imaging.priors import context
 from mixtura.imaging.priors.passes import grid_offset
-from mixtura.imaging.priors.patches import Patches, mean_free_basis
+from mixtura.imaging.priors.patches import Grid, Patches, mean_free_basis
 from mixtura.imaging.priors.presets import PRESETS, SPLITTING
 
 
@@ -33,9 +37,8 @@ def test_averaging_unfiltered_patches_returns_the_image(shape, stride, turns):
     rng = np.random.default_rng(0)
     planes, sigma = rng.random(shape, np.float32), rng.uniform(0.05, 0.2, shape[1:])
     offset = np.add(*(grid_offset(turn, stride) for turn in turns))
-    patches = Patches.cut(planes, sigma, stride, offset)
-    logits = rng.standard_normal((len(patches.values), 64), np.float32)
-    average = patches.average(patches.values[:, None].copy(), logits, np.zeros_like(planes), 0.25)
+    patches = Patches.cut(planes, Grid.over(planes, sigma, stride, offset))
+    average = patches.average(patches.values[:, None].copy(), np.zeros_like(planes), 0.25)
     np.testing.assert_allclose(average, 0.75 * planes, atol=1e-5)
 
 
@@ -81,6 +84,31 @@ def test_result_is_the_same_from_any_thread_and_thread_count(gate, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     for result in results:
         np.testing.assert_array_equal(result, denoiser.denoise(noisy, 0.1))
+
+
+@given(
+    name=st.sampled_from(["grey", "colour"]),
+    shape=st.tuples(st.integers(8, 90), st.integers(8, 220)),
+    height=st.integers(1, 7),
+)
+def test_result_depends_neither_on_the_bands_nor_on_what_their_memory_held(name, shape, height):
+    prior = mx.PatchPrior.bundled(name)
+    _, noisy = noisy_blocks((prior.channels, *shape))
+    sigma = np.random.default_rng(0).uniform(0.05, 0.15, shape)
+    expected = prior._denoiser("balanced").denoise(noisy, sigma)
+
+    def backwards(function, shape):
+        for band in reversed(list(pairwise([*range(0, shape[0], height), shape[0]]))):
+            function(*band)
+
+    def spoilt(*shapes):
+        arrays = workspace(*shapes)
+        for array in arrays:
+            array.fill(np.nan)
+        return arrays
+
+    with mock.patch.multiple(context, _in_bands=backwards, workspace=spoilt):
+        np.testing.assert_array_equal(prior._denoiser("balanced").denoise(noisy, sigma), expected)
 
 
 @pytest.mark.parametrize("gate", ["context", "exact"])

@@ -11,7 +11,7 @@ import mixtura as mx
 from mixtura._archive import Archive
 from mixtura.imaging.priors.karklin_lewicki_step import BASIS, CovarianceStep
 from mixtura.imaging.priors.network import noise_levels
-from mixtura.imaging.priors.patches import Patches
+from mixtura.imaging.priors.patches import Grid, Patches
 from mixtura.training.tiles import TileBank
 
 SIGMA = 20 / 255
@@ -23,7 +23,8 @@ def file(saved, request):
 
 
 def noisy_patches():
-    return Patches.cut(np.float32(with_noise(photograph(40, 40)))[None], SIGMA, 4, (0, 0))
+    planes = np.float32(with_noise(photograph(40, 40)))[None]
+    return Patches.cut(planes, Grid.over(planes, SIGMA, 4, (0, 0)))
 
 
 def test_learning_raises_the_posterior_and_the_network_follows_it():

@@ -10,7 +10,7 @@ from PIL import Image
 from scipy import ndimage
 
 import mixtura as mx
-from mixtura.imaging.priors.patches import Patches
+from mixtura.imaging.priors.patches import Grid, Patches
 from mixtura.training import checkpoint, learn, tiles
 from mixtura.training.merging import merged
 from mixtura.training.tiles import TileBank
@@ -45,8 +45,9 @@ def test_a_learned_prior_denoises_with_every_gate(prior):
     assert quality(prior) > exact - 0.5
     # So small an iterated gate lands 0.5 to 6 dB below the exact one, by the optimum that rounding
     # leads EM to. What it is taught, the choice on clean patches, is steady: 0.6 to 0.7 untrained.
-    patches = Patches.cut(np.float32(CLEAN[None]), 0.003, 2, (0, 0))
-    due, chosen = (prior._patch_gate(name)(patches, None) for name in ("exact", "iterated"))
+    planes = np.float32(CLEAN[None])
+    patches = Patches.cut(planes, Grid.over(planes, 0.003, 2, (0, 0)))
+    due, chosen = (prior._patch_gate(name)(patches) for name in ("exact", "iterated"))
     assert np.mean(due.components == chosen.components) > 0.8
     assert quality(prior.with_gate("iterated")) > psnr(NOISY, CLEAN) + 2
 

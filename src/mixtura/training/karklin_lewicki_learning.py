@@ -131,9 +131,9 @@ def _examples(exact: CovarianceStep, bank: TileBank, rng: np.random.Generator) -
     """What MAP inference is asked as it denoises a crop, and its answers, as the network's are."""
     asked = []
 
-    def gate(patches: Patches, memory: np.ndarray | None) -> Choice:
-        choice = exact.gate(patches, memory)
-        codes = choice.memory - exact.model.contrast_codes(patches.sigmas[:, None])
+    def gate(patches: Patches) -> Choice:
+        choice = exact.gate(patches)
+        codes = choice.codes - exact.model.contrast_codes(patches.sigmas[:, None])
         asked.append((patches.values @ BASIS.T, noise_levels(patches), codes))
         return choice
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from mixtura._kernels.patches.context import CODE_SIZE
 from mixtura._kernels.patches.grid import AREA, SIDE
-from mixtura.imaging.priors.context import CODE_SIZE
 from mixtura.imaging.priors.filters import Components
 from mixtura.imaging.priors.presets import Design, Tuning
 from mixtura.training.merging import merged

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, conv2d, interpolate, linear
 
-from mixtura._kernels.patches.grid import AREA, MIN_WEIGHT, SIDE
-from mixtura.imaging.priors.context import BLOCK_WEIGHTS, CODE_SIZE
+from mixtura._kernels.patches.context import CODE_SIZE, MIN_WEIGHT
+from mixtura._kernels.patches.grid import AREA, SIDE
+from mixtura.imaging.priors.context import BLOCK_WEIGHTS
 from mixtura.imaging.priors.passes import grid_offset
 from mixtura.imaging.priors.patches import base_reach, grid_size
 from mixtura.imaging.priors.presets import SHARED_WEIGHTS, Design, pass_noise

@@ -10,15 +10,15 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from mixtura._kernels.jit import kernel
-from mixtura._kernels.vectors.elementary import exp
+from mixtura._kernels.jit import helper, kernel
 from mixtura._kernels.vectors.product import scratch
-from mixtura._kernels.vectors.simd import LANES, broadcast, fma, load, maximum, splat, store
+from mixtura._kernels.vectors.simd import LANES, broadcast, fma, load, splat, store
 
 SIDE = 8
 AREA = SIDE * SIDE
-#: Keeps every pixel's total weight away from zero.
-MIN_WEIGHT = 1e-3
+
+#: (tops, lefts, sigmas, bases): where the patches lie, and what puts them in units of their noise.
+Layout = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 def _lines(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
@@ -32,7 +32,7 @@ def _lines(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
 
 
 @intrinsic
-def _add_line(_: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
+def add_line(_: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
     """target[to : to + SIDE] += source[start : start + SIDE]."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -81,36 +81,43 @@ def patch_means(
 
 
 @kernel
-def cut_patches(
-    start: int,
-    stop: int,
-    planes: np.ndarray,
-    tops: np.ndarray,
-    lefts: np.ndarray,
-    means: np.ndarray,
-    reach: int,
-    sigmas: np.ndarray,
-    bases: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Write (patch - base) / sigma, where a base averages 3x3 means, `reach` grid steps apart."""
+def patch_bases(means: np.ndarray, reach: int, out: np.ndarray) -> None:
+    """Average 3x3 `means` (rows, columns, channels), `reach` grid steps apart."""
     rows, columns, channels = means.shape
-    _, height, width = planes.shape
-    for i in range(start, stop):
-        up, down = max(i - reach, 0), min(i + reach, rows - 1)
-        for j in range(columns):
-            patch = i * columns + j
-            scale = np.float32(1) / sigmas[patch]
-            for c in range(channels):
-                base = np.float32(0)
-                for x in (max(j - reach, 0), j, min(j + reach, columns - 1)):
-                    base += means[up, x, c] + means[i, x, c] + means[down, x, c]
-                base /= np.float32(9)
-                bases[patch, c] = base
-                source = (c * height + tops[i]) * width + lefts[j]
-                target = (patch * channels + c) * AREA
-                for y in range(SIDE):
-                    _scale_line(out, target + y * SIDE, planes, source + y * width, base, scale)
+    size, step = columns * channels, reach * channels
+    lines, bases = means.reshape(rows, size), out.reshape(rows, size)
+    sums = scratch(size + 2 * step)
+    inner, later = sums[step:], sums[2 * step :]
+    for i in range(rows):
+        up, own, down = lines[max(i - reach, 0)], lines[i], lines[min(i + reach, rows - 1)]
+        for x in range(size):
+            inner[x] = up[x] + own[x] + down[x]
+        for x in range(step):
+            sums[x], inner[size + x] = inner[x % channels], inner[size - channels + x % channels]
+        for x in range(size):
+            bases[i, x] = (sums[x] + inner[x] + later[x]) / np.float32(9)
+
+
+@helper
+def cut(start: int, stop: int, planes: np.ndarray, grid: Layout, out: np.ndarray) -> None:
+    """Write (patch - base) / sigma, for patches `start` to `stop`, from the start of `out`."""
+    tops, lefts, sigmas, bases = grid
+    channels, height, width = planes.shape
+    i, j = divmod(start, lefts.size)
+    for patch in range(start, stop):
+        scale = np.float32(1) / sigmas[patch]
+        for c in range(channels):
+            source, base = (c * height + tops[i]) * width + lefts[j], bases[patch, c]
+            target = ((patch - start) * channels + c) * AREA
+            for y in range(SIDE):
+                _scale_line(out, target + y * SIDE, planes, source + y * width, base, scale)
+        i, j = (i, j + 1) if j + 1 < lefts.size else (i + 1, 0)
+
+
+@kernel
+def cut_patches(start: int, stop: int, planes: np.ndarray, grid: Layout, out: np.ndarray) -> None:
+    """Fill rows `start` to `stop` of `out`."""
+    cut(start, stop, planes, grid, out[start:])
 
 
 @kernel
@@ -118,57 +125,41 @@ def average_patches(
     start: int,
     stop: int,
     filtered: np.ndarray,
-    values: np.ndarray,
-    centred: np.ndarray,
-    tops: np.ndarray,
-    lefts: np.ndarray,
-    sigmas: np.ndarray,
-    bases: np.ndarray,
-    codes: np.ndarray,
+    grid: Layout,
     observed: np.ndarray,
     blend: np.float32,
     out: np.ndarray,
 ) -> None:
-    """Fill pixel rows `start` to `stop` with the patches' average, moved towards `observed`.
-
-    The last AREA of each patch's `codes`, if there are any, are the logits of its pixel weights.
-    If the filters saw `centred` patches in place of `values`, the difference is added back.
-    """
+    """Fill pixel rows `start` to `stop` with the patches' average, moved towards `observed`."""
+    tops, lefts, sigmas, bases = grid
     channels, _, width = out.shape
-    blended, code_size = filtered.shape[1], codes.shape[1]
-    # The last plane of the sums, and of the patch, holds the weights.
-    plane = (stop - start) * width
-    sums, patch = scratch((channels + 1) * plane), scratch((channels + 1) * AREA)
+    blended, plane = filtered.shape[1], (stop - start) * width
+    sums, patch = scratch(channels * plane), scratch(AREA)
+    down, across = scratch(stop - start), scratch(width)  # The patches over each row and column.
+    for left in lefts:
+        for x in range(left, left + SIDE):
+            across[x] += 1
     for i in range(tops.size):
         first, last = max(start - tops[i], 0), min(stop - tops[i], SIDE)
         if first >= last:
             continue
+        for y in range(first, last):
+            down[tops[i] - start + y] += 1
         for j in range(lefts.size):
             index = i * lefts.size + j
-            for at in range(0, AREA, LANES):
-                weight = splat(np.float32(1))
-                if code_size:
-                    logit = maximum(load(codes, (index + 1) * code_size - AREA + at), -30)
-                    weight = 1 / (exp(0 - logit) + 1) + MIN_WEIGHT
-                store(patch, channels * AREA + at, weight)
-                for c in range(channels):
+            for c in range(channels):
+                for at in range(0, AREA, LANES):
                     value = splat(bases[index, c])
-                    if centred.size:
-                        own = (index * channels + c) * AREA + at
-                        value = fma(load(values, own) - load(centred, own), sigmas[index], value)
                     for rank in range(index * blended, (index + 1) * blended):
                         part = load(filtered, (rank * channels + c) * AREA + at)
                         value = fma(part, sigmas[index], value)
-                    store(patch, c * AREA + at, value * weight)
-            for c in range(channels + 1):
+                    store(patch, at, value)
                 corner = c * plane + (tops[i] - start) * width + lefts[j]
                 for y in range(first, last):
-                    _add_line(sums, corner + y * width, patch, c * AREA + y * SIDE)
+                    add_line(sums, corner + y * width, patch, y * SIDE)
     for c in range(channels):
         for y in range(start, stop):
-            line, seen = out[c, y], observed[c, y]
-            totals = sums[c * plane + (y - start) * width :]
-            weights = sums[channels * plane + (y - start) * width :]
+            line, seen, totals = out[c, y], observed[c, y], sums[c * plane + (y - start) * width :]
             for x in range(width):
-                average = totals[x] / weights[x]
+                average = totals[x] / (down[y - start] * across[x])
                 line[x] = average + blend * (seen[x] - average)

@@ -100,6 +100,7 @@ def apply_filters(
     tile, projected = scratch(TILE * size), scratch(TILE * size)
     tile_codes, shifts = scratch(TILE * code_size), scratch(TILE * size)
     first, k = start, 0
+    scales, log_noises = scratch(TILE), scratch(TILE)
     sigma = scale = log_noise = np.float32(0)
     slots = shares.reshape(shares.size)
     while first < stop:
@@ -108,6 +109,10 @@ def apply_filters(
         rows = min(TILE, min(stop, ends[k]) - first)
         for row in range(rows):
             patch = _patch_of(order[first + row], blended)
+            if sigmas[patch] != sigma:
+                sigma = sigmas[patch]
+                scale, log_noise = np.float32(1) / sigma, np.float32(2) * np.log(sigma)
+            scales[row], log_noises[row] = scale, log_noise
             copy_row(patches, patch, tile, row, size)
             for j in range(0, code_size, LANES):
                 store(tile_codes, row * code_size + j, load(codes, patch * codes.shape[1] + j))
@@ -115,9 +120,6 @@ def apply_filters(
         multiply(tile_codes, rows, code_size, modes, k * code_size * size, size, shifts)
         for row in range(rows):
             slot = order[first + row]
-            if sigmas[_patch_of(slot, blended)] != sigma:
-                sigma = sigmas[_patch_of(slot, blended)]
-                scale, log_noise = np.float32(1) / sigma, np.float32(2) * np.log(sigma)
             # Sorted rows are scattered in memory, so ask early for this tile's outputs and the
             # next tile's inputs.
             later = _patch_of(order[min(first + rows + row, stop - 1)], blended)
@@ -125,9 +127,10 @@ def apply_filters(
             for j in range(0, size, LANES):
                 prefetch(out, slot * size + j)
                 prefetch(patches, later * size + j)
-                centre = load(centres, k * size + j) * scale
+                centre = load(centres, k * size + j) * scales[row]
                 c = load(projected, row * size + j) - centre
-                deficit = log_noise - load(spectra, k * size + j) - load(shifts, row * size + j)
+                signal = load(spectra, k * size + j) + load(shifts, row * size + j)
+                deficit = log_noises[row] - signal
                 ratio = fma(c * c, load(boost, j), exp(0 - maximum(deficit, -MAX_LOG_RATIO)))
                 filtered = fma(ratio / (ratio + 1), c, centre) * slots[slot]
                 store(projected, row * size + j, filtered)

@@ -76,9 +76,7 @@ class Choice:
 
     components: np.ndarray  # (n, blended)
     shares: np.ndarray  # (n, blended), summing to 1
-    codes: np.ndarray  # (n, any): changes to the spectrum, then the logits of the pixel weights
-    memory: np.ndarray | None = None  # What the gate hands on to the next pass's.
-    centred: np.ndarray | None = None  # (n, size): the patches, less the means that it expects
+    codes: np.ndarray  # (n, any): what else the filters are told
 
 
 @dataclass(frozen=True)
@@ -108,11 +106,15 @@ class FilterBank:
         boost = np.zeros(axes.shape[1], np.float32)
         return cls(pack(axes), pack(axes.mT), centres, spectra, pack(modes), boost)
 
+    @property
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        """In the kernels' order."""
+        return self.axes, self.inverses, self.centres, self.spectra, self.modes, self.boost
+
     def __call__(self, patches: Patches, choice: Choice) -> np.ndarray:
         """Each chosen filter's estimate, times its share: (n, blended, size)."""
         chosen = choice.components, choice.shares, choice.codes
-        values = patches.values if choice.centred is None else choice.centred
-        return self.apply(self.arguments(values, patches.sigmas, *chosen))
+        return self.apply(self.arguments(patches.values, patches.sigmas, *chosen))
 
     def arguments(
         self,
@@ -125,8 +127,7 @@ class FilterBank:
         """What both the filtering kernel and its gradient read."""
         ends, order = np.zeros(len(self.spectra), np.int64), np.empty(components.size, np.int64)
         sort_choices(components.ravel(), ends, order)
-        bank = self.axes, self.inverses, self.centres, self.spectra, self.modes, self.boost
-        return order, ends, values, sigmas, shares, codes, *bank
+        return order, ends, values, sigmas, shares, codes, *self.arrays
 
     def apply(self, arguments: tuple[np.ndarray, ...]) -> np.ndarray:
         """Run the filtering kernel."""

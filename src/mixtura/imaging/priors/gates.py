@@ -1,7 +1,6 @@
 """Gates: from noisy patches to the components that should filter them."""
 
-from collections.abc import Mapping
-from typing import Protocol
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -13,12 +12,7 @@ from mixtura.imaging.priors.network import Layer, Network, noise_levels
 from mixtura.imaging.priors.patches import Patches
 
 Weights = Mapping[str, np.ndarray]
-
-
-class Gate(Protocol):
-    """Chooses components. `memory` is what the previous pass's gate left in its Choice."""
-
-    def __call__(self, patches: Patches, memory: np.ndarray | None) -> Choice: ...
+Gate = Callable[[Patches], Choice]
 
 
 class ExactGate:
@@ -29,7 +23,7 @@ class ExactGate:
     def __init__(self, components: Components, bank: FilterBank) -> None:
         self._components, self._bank = components, bank
 
-    def __call__(self, patches: Patches, memory: np.ndarray | None) -> Choice:
+    def __call__(self, patches: Patches) -> Choice:
         count = len(patches.sigmas)
         best = np.zeros(count, np.int32)
         log_weights = np.log(np.maximum(self._components.weights, np.finfo(float).tiny))
@@ -72,7 +66,7 @@ class IteratedGate:
             "head_bias": (n_components,),
         }
 
-    def __call__(self, patches: Patches, memory: np.ndarray | None) -> Choice:
+    def __call__(self, patches: Patches) -> Choice:
         sigmas, levels = patches.sigmas[:, None], np.zeros_like(patches.sigmas)
         choice = self._network.choose(patches.values * sigmas, levels)
         for _ in range(self._rounds - 1):
@@ -113,5 +107,5 @@ class NoiseAwareGate:
             "head_bias": (n_components,),
         }
 
-    def __call__(self, patches: Patches, memory: np.ndarray | None) -> Choice:
+    def __call__(self, patches: Patches) -> Choice:
         return self._network.choose(patches.values, noise_levels(patches))

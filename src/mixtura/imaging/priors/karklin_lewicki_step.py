@@ -36,16 +36,15 @@ class CovarianceStep:
     scales: np.ndarray
     _accuracy: ClassVar[Accuracy] = FINE
 
-    def gate(self, patches: Patches, memory: np.ndarray | None) -> Choice:
-        """A choice of no component, whose memory is the patches' codes."""
+    def gate(self, patches: Patches) -> Choice:
+        """A choice of no component, but of each patch's code."""
         nothing = np.empty((len(patches.values), 0), np.float32)
-        return Choice(nothing, nothing, nothing, self.codes(patches))
+        return Choice(nothing, nothing, self.codes(patches))
 
     def filters(self, patches: Patches, choice: Choice) -> np.ndarray:
         """The filtered patches, (n, 1, 64), in the units that they came in. Means are kept."""
-        assert choice.memory is not None
         values, sigmas = patches.values.copy(), patches.sigmas
-        self.model.wiener(values, choice.memory, sigmas, self.scales, self._accuracy, _WHOLE_BASIS)
+        self.model.wiener(values, choice.codes, sigmas, self.scales, self._accuracy, _WHOLE_BASIS)
         return values[:, None]
 
     def codes(self, patches: Patches) -> np.ndarray:

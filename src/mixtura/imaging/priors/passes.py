@@ -7,9 +7,10 @@ from typing import Protocol
 import numpy as np
 
 from mixtura._kernels.patches.grid import SIDE
+from mixtura.imaging.priors.context import ContextPass
 from mixtura.imaging.priors.filters import Choice
 from mixtura.imaging.priors.gates import Gate
-from mixtura.imaging.priors.patches import Patches
+from mixtura.imaging.priors.patches import Grid, Patches
 
 # Patches are divided by sigma and then squared, in float32.
 _MIN_SIGMA = 1e-7
@@ -37,6 +38,15 @@ class Pass:
     noise: float
     blend: float
 
+    def __call__(
+        self, planes: np.ndarray, grid: Grid, observed: np.ndarray, memory: np.ndarray | None
+    ) -> tuple[np.ndarray, None]:
+        """The next estimate. Unlike a `ContextPass`, it hands nothing on."""
+        patches = Patches.cut(planes, grid)
+        return patches.average(
+            self.filters(patches, self.gate(patches)), observed, self.blend
+        ), None
+
 
 def grid_offset(turn: int, stride: int) -> tuple[int, int]:
     """Where the grid lies on this turn: far from where it has just been, and in time everywhere."""
@@ -56,7 +66,7 @@ class PatchDenoiser:
     results are averaged.
     """
 
-    passes: Sequence[Pass]
+    passes: Sequence[Pass | ContextPass]
     stride: int
     margin: int  # The pixels of overlap that a tile needs.
     tuned: bool = False
@@ -108,10 +118,6 @@ class PatchDenoiser:
         for index, stage in enumerate(self.passes):
             dy, dx = grid_offset(index, self.stride)
             offset = dy + shift[0], dx + shift[1]
-            patches = Patches.cut(estimate, sigma * stage.noise, self.stride, offset)
-            choice = stage.gate(patches, memory)
-            filtered, memory = stage.filters(patches, choice), choice.memory
-            estimate = patches.average(
-                filtered, choice.codes, observed, stage.blend, choice.centred
-            )
+            grid = Grid.over(estimate, sigma * stage.noise, self.stride, offset)
+            estimate, memory = stage(estimate, grid, observed, memory)
         return estimate

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mixtura._checks import is_count
+from mixtura._kernels.patches.context import CODE_SIZE
 from mixtura._kernels.patches.grid import AREA, SIDE
 from mixtura._kernels.vectors.product import PANEL
-from mixtura.imaging.priors.context import CODE_SIZE, ContextGate
+from mixtura.imaging.priors.context import ContextGate, ContextPass
 from mixtura.imaging.priors.filters import Components, FilterBank, orthonormalised
 from mixtura.imaging.priors.gates import Gate, Weights
 from mixtura.imaging.priors.passes import Filters, Pass, PatchDenoiser
@@ -137,7 +138,7 @@ class Tuning:
             own = {name: self.weights[name][index] for name in self.weights.keys() - SHARED_WEIGHTS}
             gate = ContextGate(own, len(bank.spectra), design.blended, design.halvings)
             filters = replace(bank, boost=np.exp(own["log_boost"], dtype=np.float32))
-            passes.append(Pass(gate, filters, pass_noise(index), float(own["blend"])))
+            passes.append(ContextPass(gate, filters, pass_noise(index), float(own["blend"])))
         # The gates could reach further, but what they take from beyond this is negligible.
         reach = design.stride * design.passes * design.blocks << design.halvings
         margin = min(48 + 8 * design.halvings, 2 * SIDE + reach)
