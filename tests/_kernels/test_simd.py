@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mixtura._kernels.jit import kernel
-from mixtura._kernels.vectors.elementary import exp, log
+from mixtura._kernels.vectors.elementary import exp, log, rough_exp
 from mixtura._kernels.vectors.product import TILE, multiply, pack
 from mixtura._kernels.vectors.simd import lanes, load, store
 
@@ -14,6 +14,12 @@ def exp_and_log(x, y, exps, logs):
     for at in range(0, x.size, lanes(x)):
         store(exps, at, exp(load(x, at)))
         store(logs, at, log(load(y, at)))
+
+
+@kernel
+def rough_exps(x):
+    for at in range(0, x.size, lanes(x)):
+        store(x, at, rough_exp(load(x, at)))
 
 
 @kernel
@@ -31,6 +37,14 @@ def test_exp_and_log_match_numpy(dtype):
     exp_and_log(x, y, exps, logs)
     np.testing.assert_allclose(exps, np.exp(x), rtol=8 * info.eps)
     np.testing.assert_allclose(logs, np.log(y), rtol=8 * info.eps)
+
+
+def test_the_rough_exponential_keeps_to_its_error_and_its_limits():
+    x = np.linspace(-35, 35, 65536, dtype=np.float32)
+    x[:5] = -np.inf, np.inf, -1e30, 1e30, np.nan
+    expected = np.exp(x.clip(-30, 30), dtype=np.float64)
+    rough_exps(x)
+    np.testing.assert_allclose(x, expected, rtol=4e-6)
 
 
 @given(rows=st.integers(1, TILE), depth=st.integers(1, 70), panels=st.integers(1, 3))

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,6 +10,7 @@ from scipy import ndimage, signal
 import mixtura as mx
 from mixtura._parallel import limited_threads
 from mixtura.imaging.interpolation import fill_holes
+from mixtura.imaging.operators import canvas
 from mixtura.imaging.operators.base import Identity
 
 RNG = np.random.default_rng(0)
@@ -149,6 +152,24 @@ def test_the_data_step_matches_a_dense_solution(operator, weighted):
     found = operator._solve(observed, weights, guess, tie)
     left, at_first = found.ravel() - exact, guess.ravel() - exact
     assert left @ normal @ left < 0.02 * at_first @ normal @ at_first
+
+
+@given(
+    psf_shape=st.tuples(st.integers(1, 6), st.integers(1, 6)),
+    seen=st.tuples(st.integers(1, 14), st.integers(1, 14)),
+    tie=st.sampled_from([0.003, 0.05, 2.0]),
+    dtype=st.sampled_from([np.float32, np.float64]),
+)
+def test_iterating_on_a_blurs_margin_ends_at_the_dense_solution(psf_shape, seen, tie, dtype):
+    rng = np.random.default_rng(0)
+    blur, shape = mx.Blur(rng.random(psf_shape)), tuple(np.add(seen, psf_shape) - 1)
+    matrix, guess, observed = dense(blur, shape), rng.random(shape, dtype), rng.random(seen, dtype)
+    normal = matrix.T @ matrix + tie * np.eye(guess.size)
+    exact = np.linalg.solve(normal, matrix.T @ observed.ravel() + tie * guess.ravel())
+    with mock.patch.multiple(canvas, _TOLERANCE=1e-6, _MOST_PRODUCTS=300):
+        found = blur.solve(observed, guess, tie)
+    assert found.dtype == dtype
+    np.testing.assert_allclose(found.ravel(), exact, atol=1e-3)
 
 
 @given(st.integers(1, 70), st.integers(1, 70), st.integers(0, 4899))

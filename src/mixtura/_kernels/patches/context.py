@@ -11,9 +11,9 @@ from mixtura._kernels.patches.grid import AREA, SIDE, Layout, add_line, cut
 from mixtura._kernels.patches.neighbours import mix_neighbours
 from mixtura._kernels.patches.network import Packed, forward, take_best, tile_memory
 from mixtura._kernels.patches.wiener import copy_row
-from mixtura._kernels.vectors.elementary import exp
+from mixtura._kernels.vectors.elementary import rough_exp
 from mixtura._kernels.vectors.product import TILE, multiply, scratch
-from mixtura._kernels.vectors.simd import LANES, Vector, load, maximum, store
+from mixtura._kernels.vectors.simd import LANES, Vector, load, store
 
 #: How many numbers a context gate has for adjusting a patch's spectrum.
 CODE_SIZE = 16
@@ -26,7 +26,7 @@ Prediction = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 @helper
 def _sigmoid(logits: Vector) -> Vector:
-    return 1 / (exp(0 - maximum(logits, -30)) + 1)
+    return 1 / (rough_exp(0 - logits) + 1)
 
 
 @kernel

@@ -6,12 +6,12 @@ Patches are in units of their noise level, `sigmas`; variances and centres are i
 import numpy as np
 
 from mixtura._kernels.jit import helper, kernel
-from mixtura._kernels.vectors.elementary import exp
+from mixtura._kernels.vectors.elementary import ROUGH_LIMIT, rough_exp
 from mixtura._kernels.vectors.product import TILE, multiply, scratch
-from mixtura._kernels.vectors.simd import LANES, fma, load, maximum, prefetch, splat, store, total
+from mixtura._kernels.vectors.simd import LANES, fma, load, prefetch, splat, store, total
 
 #: A log signal-to-noise ratio beyond this already gives a gain of 1.
-MAX_LOG_RATIO = 30.0
+MAX_LOG_RATIO = ROUGH_LIMIT
 
 
 @helper
@@ -130,8 +130,7 @@ def apply_filters(
                 centre = load(centres, k * size + j) * scales[row]
                 c = load(projected, row * size + j) - centre
                 signal = load(spectra, k * size + j) + load(shifts, row * size + j)
-                deficit = log_noises[row] - signal
-                ratio = fma(c * c, load(boost, j), exp(0 - maximum(deficit, -MAX_LOG_RATIO)))
+                ratio = fma(c * c, load(boost, j), rough_exp(signal - log_noises[row]))
                 filtered = fma(ratio / (ratio + 1), c, centre) * slots[slot]
                 store(projected, row * size + j, filtered)
         multiply(projected, rows, size, inverses, k * size * size, size, tile)

@@ -1,4 +1,4 @@
-"""The exponential and the logarithm of a vector, to within a few units in the last place."""
+"""The exponential and the logarithm of a vector, by default to a few units in the last place."""
 
 import math
 from typing import Any
@@ -12,6 +12,10 @@ from mixtura._kernels.vectors.simd import call_llvm, elementwise, emit_maximum, 
 _FORMATS = {32: (23, 127, 7, 5), 64: (52, 1023, 13, 11)}
 _LN2_HIGH = 0.693359375  # Few enough bits that its product with an exponent is exact.
 _LN2_LOW = -2.121944400546905827679e-4
+#: `rough_exp` holds its argument within this of zero.
+ROUGH_LIMIT = 30.0
+# The quartic whose largest relative error from 2^x is least on [-1/2, 1/2].
+_ROUGH_SERIES = [0.99999926, 0.69312181, 0.24024745, 0.05591786, 0.00957010]
 
 
 def _constant(kind: Any, value: float) -> Any:
@@ -46,6 +50,29 @@ def exp(_: Any, vector: Any) -> Any:
         power = builder.shl(builder.bitcast(shifted, whole), _constant(whole, fraction))
         value = builder.fmul(series, builder.bitcast(power, real))
         return builder.select(vanishes, _constant(real, 0.0), value)
+
+    return elementwise(emit, vector)
+
+
+@intrinsic
+def rough_exp(_: Any, vector: Any) -> Any:
+    """e^x for the float32 logit of a gain, to 4 parts in a million, in half the instructions."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        real, whole = x.type, ir.VectorType(ir.IntType(32), x.type.count)
+        x, highest = (
+            emit_maximum(builder, _constant(real, -ROUGH_LIMIT), x),
+            _constant(real, ROUGH_LIMIT),
+        )
+        x = builder.select(builder.fcmp_ordered("<", highest, x), highest, x)
+        magic, to_octaves = _constant(real, 1.5 * 2.0**23), _constant(real, 1 / math.log(2))
+        shifted = call_llvm(builder, "fmuladd", x, to_octaves, magic)
+        less = rounded(builder, builder.fsub(magic, rounded(builder, shifted)))
+        series = _polynomial(
+            builder, call_llvm(builder, "fmuladd", x, to_octaves, less), _ROUGH_SERIES
+        )
+        exponent = builder.shl(builder.bitcast(shifted, whole), _constant(whole, 23))
+        return builder.bitcast(builder.add(builder.bitcast(series, whole), exponent), real)
 
     return elementwise(emit, vector)
 

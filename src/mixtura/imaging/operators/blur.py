@@ -1,7 +1,6 @@
 """Convolution with a point spread function, with nothing assumed beyond the image's borders."""
 
 import copy
-import functools
 import itertools
 import math
 import os
@@ -12,9 +11,9 @@ import scipy
 from numpy.typing import ArrayLike
 
 from mixtura._files import PathLike
-from mixtura._parallel import ordered_map, thread_count
+from mixtura._parallel import ordered_map
 from mixtura.imaging.operators.base import Operator, real_array
-from mixtura.imaging.operators.conjugate import conjugate_gradients
+from mixtura.imaging.operators.canvas import Canvas, check_channels
 
 MAX_SIDE = 1025
 _SUBPIXELS = 8
@@ -139,7 +138,7 @@ class Blur(Operator):
         return _BOUND_MARGIN * math.sqrt(powers[weakest].mean())
 
     def _canvases(self, shape: tuple[int, ...], dtype: np.dtype) -> "list[Canvas]":
-        _check_channels(self.psf, shape)
+        check_channels(self.psf, shape)
         return [Canvas(psf, shape[:2], dtype) for psf in np.moveaxis(np.atleast_3d(self.psf), 2, 0)]
 
     def _prepared(self, shape: tuple[int, ...]) -> "Blur":
@@ -162,71 +161,6 @@ class Blur(Operator):
         # Threads gain more from a channel each than from sharing every transform.
         planes = list(ordered_map(solve, np.ndindex(guess.shape[2:])))
         return np.stack(planes, axis=-1, dtype=guess.dtype).reshape(guess.shape)
-
-
-class Canvas:
-    """A periodic canvas that holds the scene. No observed pixel sees across its seam."""
-
-    def __init__(
-        self, psf: np.ndarray, shape: tuple[int, ...], dtype: np.dtype, axes: int = 2
-    ) -> None:
-        if axes == 2:
-            _check_channels(psf, shape)
-        self.axes = tuple(range(axes))
-        self.shape = tuple(scipy.fft.next_fast_len(side, real=True) for side in shape[:axes])
-        self.scene = tuple(slice(side) for side in shape[:axes])
-        self.observed = tuple(slice(shape[axis] - psf.shape[axis] + 1) for axis in self.axes)
-        flipped = np.flip(psf, self.axes).reshape(psf.shape + (1,) * (len(shape) - psf.ndim))
-        self.transposed = self.forward(flipped.astype(dtype))
-        self.transfer = self.transposed.conj()
-
-    @functools.cached_property
-    def power(self) -> np.ndarray:
-        return abs(self.transfer) ** 2
-
-    def forward(self, image: np.ndarray) -> np.ndarray:
-        return scipy.fft.rfftn(image, self.shape, self.axes, workers=thread_count())
-
-    def inverse(self, spectrum: np.ndarray) -> np.ndarray:
-        return scipy.fft.irfftn(spectrum, self.shape, self.axes, workers=thread_count())
-
-    def blurred(self, spectrum: np.ndarray) -> np.ndarray:
-        return self.inverse(self.transfer * spectrum)[self.observed]
-
-    def dot(self, a: np.ndarray, b: np.ndarray) -> float:
-        """The inner product of two images, from their half spectra."""
-        unpaired = [0] if self.shape[-1] % 2 else [0, -1]
-        return float(2 * np.vdot(a, b).real - np.vdot(a[..., unpaired], b[..., unpaired]).real)
-
-    def solve(
-        self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
-    ) -> np.ndarray:
-        """The data step of one channel, by conjugate gradients on the spectrum.
-
-        The periodic problem is the preconditioner, so only the borders and the weights are left to
-        iterate on, at two transforms a time.
-        """
-
-        def pull_back(residual: np.ndarray) -> np.ndarray:
-            weighted = residual if weights is None else weights * residual
-            return self.transposed * self.forward(weighted)
-
-        typical = 1.0 if weights is None else float(weights.mean())
-        periodic = 1 / (typical * self.power + np.float32(tie))
-        change = conjugate_gradients(
-            lambda spectrum: pull_back(self.blurred(spectrum)) + tie * spectrum,
-            pull_back(observed - self.blurred(self.forward(guess))),
-            tolerance=0.015,
-            limit=12,
-            precondition=lambda spectrum: periodic * spectrum,
-            dot=self.dot,
-        )
-        return guess + self.inverse(change)[self.scene]
-
-
-def _check_channels(psf: np.ndarray, shape: tuple[int, ...]) -> None:
-    if psf.ndim == 3 and psf.shape[2:] != shape[2:]:
-        raise ValueError(f"the PSF has {psf.shape[2]} different channels, and the image does not")
 
 
 def _offsets(name: str, value: float, reach: float) -> np.ndarray:

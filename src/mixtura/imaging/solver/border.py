@@ -25,19 +25,23 @@ def inside_border(frame: np.ndarray, missing: np.ndarray | None, noise: Noise) -
         lines = frame.swapaxes(0, axis)[some].astype(np.float64)
         if missing is not None:
             lines[missing.swapaxes(0, axis)[some]] = np.nan
-        known = np.ma.masked_invalid(np.atleast_3d(lines))
-        spans.append(slice(_width(known, sigma), len(known) - _width(known[::-1], sigma)))
+        lines = np.atleast_3d(lines)
+        spans.append(slice(_width(lines, sigma), len(lines) - _width(lines[::-1], sigma)))
     window = spans[0], spans[1]
     if frame[window].shape == frame.shape or min(frame[window].shape[:2]) < _LINES:
         return None
     return None if missing is not None and missing[window].all() else window
 
 
-def _width(lines: np.ma.MaskedArray, sigma: float) -> int:
-    """How many of the first of (n, length, channels) lines are a border."""
+def _width(lines: np.ndarray, sigma: float) -> int:
+    """How many of the first of (n, length, channels) lines are a border. Holes are not finite."""
     if len(lines) <= _LINES:
         return 0
-    distances = abs(lines - np.ma.median(lines[0], axis=0)).mean(axis=(1, 2)).filled(math.inf)
+    firsts = (values[np.isfinite(values)] for values in lines[0].T)
+    gaps = abs(lines - [np.median(values) if values.size else np.nan for values in firsts])
+    known = np.isfinite(gaps)
+    sums, counts = np.where(known, gaps, 0).sum(axis=(1, 2)), np.count_nonzero(known, axis=(1, 2))
+    distances = np.divide(sums, counts, out=np.full(len(lines), math.inf), where=counts > 0)
     beyond = np.lib.stride_tricks.sliding_window_view(distances[1:], _LINES)
     before = np.maximum.accumulate(distances)[: len(beyond)]
     edges = (before < _SPILL * beyond[:, 0]) & (beyond[:, 0] > _ABRUPT * beyond.max(axis=1))

@@ -18,7 +18,8 @@ from mixtura._progress import silent
 from mixtura.imaging.intensity import IntensityMap, sample_grid, sorted_sample
 from mixtura.imaging.noise.compound import ChannelNoise
 from mixtura.imaging.operators.base import Operator
-from mixtura.imaging.operators.blur import MAX_SIDE, Blur, Canvas, load_psf
+from mixtura.imaging.operators.blur import MAX_SIDE, Blur, load_psf
+from mixtura.imaging.operators.canvas import Canvas
 from mixtura.imaging.operators.measured import mended_volume
 from mixtura.imaging.priors.step import PriorStep
 from mixtura.imaging.solver.driver import Solver

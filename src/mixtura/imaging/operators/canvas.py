@@ -1,0 +1,149 @@
+"""A convolution in the Fourier domain, and its data step."""
+
+import functools
+import math
+
+import numpy as np
+import scipy
+
+from mixtura._parallel import thread_count
+from mixtura.imaging.operators.conjugate import conjugate_gradients
+
+_TOLERANCE, _MOST_PRODUCTS = 0.015, 12
+# With more rows and columns than this in its margin, a canvas is quicker to transform whole.
+_WIDEST_MARGIN = 256
+# A transform of fewer is done before another thread has woken.
+_PIXELS_A_THREAD = 250_000
+
+
+class Canvas:
+    """A periodic canvas that holds the scene. No observed pixel sees across its seam."""
+
+    def __init__(
+        self, psf: np.ndarray, shape: tuple[int, ...], dtype: np.dtype, axes: int = 2
+    ) -> None:
+        if axes == 2:
+            check_channels(psf, shape)
+        self.axes = tuple(range(axes))
+        self.shape = tuple(scipy.fft.next_fast_len(side, real=True) for side in shape[:axes])
+        self.scene = tuple(slice(side) for side in shape[:axes])
+        self.observed = tuple(slice(shape[axis] - psf.shape[axis] + 1) for axis in self.axes)
+        flipped = np.flip(psf, self.axes).reshape(psf.shape + (1,) * (len(shape) - psf.ndim))
+        self.transposed = self.forward(flipped.astype(dtype))
+        self.transfer = self.transposed.conj()
+
+    @functools.cached_property
+    def power(self) -> np.ndarray:
+        return abs(self.transfer) ** 2
+
+    @functools.cached_property
+    def margin(self) -> "Margin":
+        return Margin(self.shape, self.observed, self.transfer.dtype)
+
+    @property
+    def workers(self) -> int:
+        return 1 + min(thread_count() - 1, math.prod(self.shape) // _PIXELS_A_THREAD)
+
+    def forward(self, image: np.ndarray) -> np.ndarray:
+        return scipy.fft.rfftn(image, self.shape, self.axes, workers=self.workers)
+
+    def inverse(self, spectrum: np.ndarray) -> np.ndarray:
+        return scipy.fft.irfftn(spectrum, self.shape, self.axes, workers=self.workers)
+
+    def blurred(self, spectrum: np.ndarray) -> np.ndarray:
+        return self.inverse(self.transfer * spectrum)[self.observed]
+
+    def dot(self, a: np.ndarray, b: np.ndarray) -> float:
+        """The inner product of two images, from their half spectra."""
+        unpaired = [0] if self.shape[-1] % 2 else [0, -1]
+        return float(2 * np.vdot(a, b).real - np.vdot(a[..., unpaired], b[..., unpaired]).real)
+
+    def solve(
+        self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
+    ) -> np.ndarray:
+        """The data step of one channel, by conjugate gradients on the spectrum.
+
+        The periodic problem is the preconditioner, so only the borders and the weights are left to
+        iterate on, at two transforms a time.
+        """
+        unseen = sum(self.shape) - sum(observed.shape)
+        if weights is None and len(self.axes) == 2 and unseen <= _WIDEST_MARGIN:
+            return self._solve_in_margin(observed, guess, tie)
+
+        def pull_back(residual: np.ndarray) -> np.ndarray:
+            weighted = residual if weights is None else weights * residual
+            return self.transposed * self.forward(weighted)
+
+        typical = 1.0 if weights is None else float(weights.mean())
+        periodic = 1 / (typical * self.power + np.float32(tie))
+        change = conjugate_gradients(
+            lambda spectrum: pull_back(self.blurred(spectrum)) + tie * spectrum,
+            pull_back(observed - self.blurred(self.forward(guess))),
+            tolerance=_TOLERANCE,
+            limit=_MOST_PRODUCTS,
+            precondition=lambda spectrum: periodic * spectrum,
+            dot=self.dot,
+        )
+        return guess + self.inverse(change)[self.scene]
+
+    def _solve_in_margin(self, observed: np.ndarray, guess: np.ndarray, tie: float) -> np.ndarray:
+        """The same with no weights, by iterating only on what the margin would have shown.
+
+        With the whole canvas observed, the step would be direct, and a residual r would cost
+        r' W r, where W = tie / (power + tie). The margin's part of r is the one that costs least.
+        """
+        margin, periodic = self.margin, 1 / (self.power + np.float32(tie))
+        cost = np.float32(tie) * periodic
+        residual, spare = self.forward(observed), self.forward(guess)
+        residual -= np.multiply(self.transfer, spare, spare)
+        residual -= margin.spectrum(margin.values(residual), spare)
+        target = -margin.values(np.multiply(cost, residual, spare))
+        size = self.dot(residual, np.subtract(residual, spare, spare)) / math.prod(self.shape)
+        unseen = conjugate_gradients(
+            lambda values: margin.values(np.multiply(cost, margin.spectrum(values, spare), spare)),
+            target,
+            tolerance=_TOLERANCE * math.sqrt(max(size, 0) / (float(target @ target) or 1)),
+            limit=_MOST_PRODUCTS,
+        )
+        residual += margin.spectrum(unseen, spare)
+        residual *= self.transposed
+        residual *= periodic
+        return guess + self.inverse(residual)[self.scene]
+
+
+class Margin:
+    """The part of a flat canvas that is not observed: some rows below, and some columns beside.
+
+    Across so few lines, a product with their waves is much quicker than a transform.
+    """
+
+    def __init__(
+        self, shape: tuple[int, ...], observed: tuple[slice, ...], dtype: np.dtype
+    ) -> None:
+        (height, width), (top, left) = shape, (part.stop for part in observed)
+        self.shape, self.below, self.beside = shape, (height - top, width), (top, width - left)
+        down = np.outer(scipy.fft.fftfreq(height), np.arange(top, height))
+        across = np.outer(np.arange(left, width), scipy.fft.rfftfreq(width))
+        self.down, self.across = (
+            np.exp(-2j * np.pi * turns).astype(dtype) for turns in (down, across)
+        )
+        self.down_back, self.across_back = self.down.conj().T / height, self.across.conj().T / width
+        self.across_back[1 : (width + 1) // 2] *= 2  # These stand for their mirror images too.
+
+    def spectrum(self, values: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """The half spectrum of a canvas that has these values in its margin, and else zeros."""
+        split = math.prod(self.below)
+        rows = scipy.fft.rfft(values[:split].reshape(self.below))
+        columns = scipy.fft.fft(values[split:].reshape(self.beside), self.shape[0], axis=0)
+        return np.matmul(np.hstack([self.down, columns]), np.vstack([rows, self.across]), out)
+
+    def values(self, spectrum: np.ndarray) -> np.ndarray:
+        """The margin of the canvas that has this half spectrum."""
+        below = scipy.fft.irfft(self.down_back @ spectrum, self.shape[1])
+        beside = scipy.fft.ifft(spectrum @ self.across_back, axis=0)[: self.beside[0]].real
+        return np.concatenate([below, beside], axis=None)
+
+
+def check_channels(psf: np.ndarray, shape: tuple[int, ...]) -> None:
+    if psf.ndim == 3 and psf.shape[2:] != shape[2:]:
+        raise ValueError(f"the PSF has {psf.shape[2]} different channels, and the image does not")
