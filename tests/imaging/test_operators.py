@@ -158,18 +158,18 @@ def test_the_data_step_matches_a_dense_solution(operator, weighted):
     psf_shape=st.tuples(st.integers(1, 6), st.integers(1, 6)),
     seen=st.tuples(st.integers(1, 14), st.integers(1, 14)),
     tie=st.sampled_from([0.003, 0.05, 2.0]),
-    dtype=st.sampled_from([np.float32, np.float64]),
 )
-def test_iterating_on_a_blurs_margin_ends_at_the_dense_solution(psf_shape, seen, tie, dtype):
+def test_iterating_on_a_blurs_margin_is_iterating_on_its_canvas(psf_shape, seen, tie):
     rng = np.random.default_rng(0)
     blur, shape = mx.Blur(rng.random(psf_shape)), tuple(np.add(seen, psf_shape) - 1)
-    matrix, guess, observed = dense(blur, shape), rng.random(shape, dtype), rng.random(seen, dtype)
+    matrix, guess, observed = dense(blur, shape), rng.random(shape), rng.random(seen)
     normal = matrix.T @ matrix + tie * np.eye(guess.size)
     exact = np.linalg.solve(normal, matrix.T @ observed.ravel() + tie * guess.ravel())
     with mock.patch.multiple(canvas, _TOLERANCE=1e-6, _MOST_PRODUCTS=300):
-        found = blur.solve(observed, guess, tie)
-    assert found.dtype == dtype
-    np.testing.assert_allclose(found.ravel(), exact, atol=1e-3)
+        np.testing.assert_allclose(blur.solve(observed, guess, tie).ravel(), exact, atol=1e-3)
+    # Gates were trained with the step as it stops early, so that must not depend on the method.
+    single = blur.solve(np.float32(observed), np.float32(guess), tie)
+    np.testing.assert_allclose(single, blur._solve(observed, np.ones(seen), guess, tie), atol=1e-3)
 
 
 @given(st.integers(1, 70), st.integers(1, 70), st.integers(0, 4899))

@@ -87,25 +87,41 @@ class Canvas:
         return guess + self.inverse(change)[self.scene]
 
     def _solve_in_margin(self, observed: np.ndarray, guess: np.ndarray, tie: float) -> np.ndarray:
-        """The same with no weights, by iterating only on what the margin would have shown.
+        """The very same iterates where there are no weights, with no whole transform in the loop.
 
-        With the whole canvas observed, the step would be direct, and a residual r would cost
-        r' W r, where W = tie / (power + tie). The margin's part of r is the one that costs least.
+        A product changes a residual only in the margin, so each is a multiple of the first, and
+        values there. Those numbers are a vector's first row. A direction's second row has the same
+        parts of what a periodic step would explain of it, and a residual's repeats the first.
         """
         margin, periodic = self.margin, 1 / (self.power + np.float32(tie))
-        cost = np.float32(tie) * periodic
+        left = np.float32(tie) * periodic  # What is not explained: taking it from 1 would round.
         residual, spare = self.forward(observed), self.forward(guess)
         residual -= np.multiply(self.transfer, spare, spare)
         residual -= margin.spectrum(margin.values(residual), spare)
-        target = -margin.values(np.multiply(cost, residual, spare))
+        spill = -margin.values(np.multiply(left, residual, spare))
         size = self.dot(residual, np.subtract(residual, spare, spare)) / math.prod(self.shape)
-        unseen = conjugate_gradients(
-            lambda values: margin.values(np.multiply(cost, margin.spectrum(values, spare), spare)),
-            target,
-            tolerance=_TOLERANCE * math.sqrt(max(size, 0) / (float(target @ target) or 1)),
+        first = np.zeros((2, 1 + spill.size), spill.dtype)
+        first[:, 0] = 1
+
+        def explained(vector: np.ndarray) -> np.ndarray:
+            multiple, values, result = vector[0, 0], vector[0, 1:], vector.copy()
+            result[1, 0] = multiple * size + spill @ values
+            result[1, 1:] += multiple * spill
+            if values.any():
+                spectrum = margin.spectrum(values, spare)
+                result[1, 1:] -= margin.values(np.multiply(left, spectrum, spare))
+            return result
+
+        found = conjugate_gradients(
+            lambda direction: np.tile(direction[0] - np.insert(direction[1, 1:], 0, 0), (2, 1)),
+            first,
+            tolerance=_TOLERANCE,
             limit=_MOST_PRODUCTS,
-        )
-        residual += margin.spectrum(unseen, spare)
+            precondition=explained,
+            dot=lambda a, b: float(a[1] @ b[1]),
+        )[0]
+        residual *= found[0]
+        residual += margin.spectrum(found[1:], spare)
         residual *= self.transposed
         residual *= periodic
         return guess + self.inverse(residual)[self.scene]
