@@ -37,7 +37,7 @@ class Incomplete:
     def batches(self, X: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
         """`rows` of a frozen X in batches, with those that lack the same columns together."""
         # The kernel's loops are also predictable while the number of gaps stays the same.
-        rows = rows[np.argsort(_keys(X)[rows], kind="stable")]
+        rows = rows[np.argsort(_keys(X)[rows])]
         size = max(_TILE, (1 << 19) // self.mixture.n_components)
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
@@ -52,7 +52,8 @@ class Incomplete:
         (count, d), unit = self.mixture.means.shape, weights.max()
         found = self._run(X, weights / unit, False)
         sums = np.moveaxis(found.grams, -1, 1).reshape(-1, *found.grams.shape[1:3])[:count]
-        widths = np.c_[1 / self._scales, np.ones(count)]
+        widths = np.ones((count, d + 1))
+        widths[:, :d] /= self._scales
         if self.mixture._diagonal:
             grams[:, :, : d + 1] += unit * sums[..., : d + 1] * np.stack([widths**2, widths], 1)
         else:
@@ -127,6 +128,11 @@ class Incomplete:
         biases, tolls = (anchors - mixture.means) * scales, np.log(math.sqrt(2 * np.pi) / scales)
         parts = anchors, scales, biases, tolls, whiteners, whiteners.mT @ whiteners
         return constants, *map(laid_out, parts)
+
+
+def is_whole(X: np.ndarray) -> np.ndarray:
+    """Which rows of a frozen X have no gap."""
+    return _keys(X) == 0
 
 
 def _keys(X: np.ndarray) -> np.ndarray:

@@ -21,6 +21,7 @@ from mixtura._kernels.vectors.simd import (
     fma,
     lanes,
     load,
+    prefetch,
     splat,
     store,
     total,
@@ -182,6 +183,8 @@ def _add_three(out: Any, broad: int, slot: int, p: int, a: Any, b: Any, c: Any) 
         add_to(sums, (slot * terms + p + 2) * step, c)
     elif slot < broad:
         add_totals(totals, item(components, slot) * terms + p, a, b, c)
+        # A short list's components lie far apart, so the next block's are asked for early.
+        prefetch(totals, item(components, min(slot + 4, broad - 1)) * terms + p)
 
 
 @helper

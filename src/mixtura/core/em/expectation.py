@@ -16,7 +16,7 @@ from mixtura._parallel import map_reduce
 from mixtura.core.buffers import NEGLIGIBLE, frozen, round_up, row_blocks, working_type
 from mixtura.core.columns import as_rows
 from mixtura.core.em.frame import Frame, n_monomials
-from mixtura.core.incomplete import Incomplete
+from mixtura.core.incomplete import Incomplete, is_whole
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
 from mixtura.core.posterior import complete_rows
@@ -191,11 +191,11 @@ class Step:
         if not np.isnan(X[:64]).any() and (sums := self.add_complete(X, weights)).finite:
             return sums
         weights = np.ones(len(X)) if weights is None else weights
-        plain = np.isfinite(X).all(1) & (weights > 0)
+        plain = is_whole(X) & (weights > 0)
         if not (sums := self.add_complete(frozen(X[plain]), weights[plain])).finite:
             plain[:], sums = False, self.add_complete(X[:0], None)
         for batch in self.incomplete.batches(X, np.flatnonzero(~plain & (weights > 0))):
-            densities = self.incomplete.add(rows := X[batch], weights[batch], sums.grams)
+            densities = self.incomplete.add(rows := X.take(batch, 0), weights[batch], sums.grams)
             reject_unscored(rows, densities)
             sums.likelihoods += weights[batch] @ densities
         return sums

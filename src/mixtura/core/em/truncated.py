@@ -7,6 +7,7 @@ candidates that took most of its responsibility, and tries some of their candida
 random.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -21,7 +22,8 @@ from mixtura.core.moments import Moments
 from mixtura.core.start.kmeans import nearest
 
 CANDIDATES = 80
-_KEPT, _RANDOM = 52, 4
+# Keeping more leaves too few places to try others in, and fitted held-out rows worse.
+_KEPT, _RANDOM = 30, 4
 # Draws from a component that are scored against all the others, to find its first candidates.
 _PROBES = 8
 # The share of responsibility that must fall to the candidates of the nearest mean, in so many rows.
@@ -114,7 +116,7 @@ class TruncatedStep:
         self.candidates = np.take_along_axis(self.candidates, order, 1)
         ends, n = self._sort(mixture.n_components), len(self.rows)
         tasks = 2 * -(-n // (2 * _TASK_ROWS))
-        masses = np.zeros((tasks, *self.candidates.shape))
+        masses, queued = np.zeros((tasks, *self.candidates.shape)), ~step.frame.broad
 
         def run(task: int) -> Sums:
             start, stop = n * task // tasks, n * (task + 1) // tasks
@@ -122,13 +124,16 @@ class TruncatedStep:
             X = frozen(self.X.take(rows, 0), step.scorer.dtype)
             groups = (np.clip(ends, start, stop) - start, self.candidates)
             found = (self.labels[start:stop], masses[task])
-            return step.add_complete(X, self.weights[rows], groups, found)
+            sums = step.add_complete(X, self.weights[rows], groups, found)
+            return replace(sums, grams=sums.grams[queued])  # The others' are zeros, and most.
 
         sums = map_reduce(run, range(tasks), n_jobs=self.n_jobs)
         if not sums.finite:
             return None
         self._explore(masses.sum(0))
-        moments = step.moments(sums)
+        grams = np.zeros((len(queued), *sums.grams.shape[1:]))
+        grams[queued] = sums.grams
+        moments = step.moments(replace(sums, grams=grams))
         if len(self.others):
             X, weights = self.X[self.others], self.weights[self.others]
             moments += expect(mixture, X, weights, n_jobs=self.n_jobs)
