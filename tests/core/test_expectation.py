@@ -117,6 +117,16 @@ def test_rows_with_gaps_equal_the_oracle(seed, k, d, kind, spread):
         np.testing.assert_allclose(mixture.impute(rows), completed, atol=tolerance * (1 + spread))
 
 
+@pytest.mark.parametrize(("d", "share"), [(24, 0.5), (70, 0.9), (70, 0.05)])
+def test_rows_whose_many_gaps_all_differ_and_so_fill_a_tile_early(d, share):
+    rng = np.random.default_rng(d)
+    mixture = random_mixture(rng, 9, d, "full", 0.1)
+    X, weights = mixture.sample(150, rng)[0], rng.random(150)
+    X[rng.random(X.shape) < share] = np.nan
+    assert_moments(expect(mixture, X, weights), oracle.moments(mixture, X, weights), 1e-9)
+    np.testing.assert_allclose(mixture.log_density(X), oracle.posterior(mixture, X)[0], 1e-9, 1e-9)
+
+
 @pytest.mark.parametrize("unit", [1e-20, 1, 1e20])
 @pytest.mark.parametrize("gap", [1e-2, 1e-3, 1e-6])
 def test_gaps_in_nearly_collinear_float32_columns(gap, unit):

@@ -3,6 +3,8 @@
 A stack is matrices, (K, d, d) or (1, d, d) when they are tied, or else diagonals, (K, d).
 """
 
+from contextlib import suppress
+
 import numpy as np
 
 TYPES = ("full", "tied", "diag", "spherical")
@@ -71,6 +73,9 @@ def at_least(stack: np.ndarray, least: np.ndarray) -> np.ndarray:
     """The most likely stack whose entries all exceed the diagonal `least`, which may hold zeros."""
     if stack.ndim == 2:
         return np.maximum(stack, least)
+    with suppress(ValueError):  # Most often none is too narrow, which one factorisation shows.
+        roots(stack - np.diag(least))
+        return stack
     # With the bounded columns last, the Cholesky factor ends in their spread given the others.
     order, bounded = np.argsort(least > 0, kind="stable"), np.flatnonzero(least)
     units, count = np.sqrt(least[bounded]), len(bounded)

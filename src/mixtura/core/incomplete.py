@@ -81,20 +81,19 @@ class Incomplete:
         (blocks, lanes), width = model[0].shape, round_up(d + 1, GROUP)
         matrix = 2 if self.mixture._diagonal else width, width, lanes
         inverted = 0 if self.mixture._diagonal else most
+        # Room for a whole tile with a few gaps a row, and for a group of rows with the most.
+        kept = max(16 * _TILE, width**2 if inverted else 0) + GROUP * (inverted + 1) ** 2
         space = (
             np.empty((_TILE, most + 1), np.intp),
-            np.empty(_TILE, np.intp),
-            np.empty(_TILE, np.intp),
-            np.full(blocks, -1, np.intp),
-            aligned((blocks, lanes), dtype),
-            aligned((blocks, inverted, inverted, lanes), dtype),
+            *np.empty((3, _TILE), np.intp),
+            aligned((blocks, kept, lanes), dtype, np.empty),
             aligned((inverted, lanes), dtype),
             aligned((_WAITING, width, lanes), dtype),
             aligned(matrix, dtype),
         )
         found = _Found(
             np.empty(n),
-            aligned((round_up(n, GROUP), blocks * lanes), dtype),
+            aligned((n + GROUP, blocks * lanes), dtype),
             np.where(np.isnan(X), 0, X) if complete else np.empty((0, d), dtype),
             aligned((0 if weights is None else blocks, *matrix), np.float64),
         )

@@ -10,9 +10,9 @@ blocks of components first and their lanes last. A component sees the row u = (x
 bias, in which P has a unit diagonal, and a missing column adds its toll to the score. The matrices
 are (D, D), where D is d + 1 rounded up to `GROUP`; they are empty for diagonal covariances.
 
-`space` is (gaps (T, M), counts (T,), runs (T,), held (B,), offsets (B, L), spreads (B, M, M, L),
-pulls (M, L), rows (R, D, L), sums), for a tile of T rows with up to M gaps. Block b's offset and
-spread are those of the run ``held[b]``.
+`space` is (gaps (T, M), counts (T,), spreads (T,), means (T,), kept (B, C, L), pulls (M, L), rows
+(R, D, L), sums), for a tile of at most T rows with up to M gaps. Scoring leaves in `kept` each
+run's inverse(P_mm) and each row's conditional means, at the places that `spreads` and `means` give.
 """
 
 import math
@@ -55,27 +55,39 @@ def pattern_keys(X: Any, keys: Any) -> None:
 
 
 @helper
-def _find_gaps(X: Any, first: int, size: int, space: Any) -> None:
-    """List each row's gaps, and name its run by the first row that has them."""
-    gaps, counts, runs = space[0], space[1], space[2]
-    d, most = X.shape[1], gaps.shape[1]
+def _find_gaps(X: Any, first: int, space: Any, diagonal: bool) -> int:
+    """List the gaps of as many rows as a tile can keep, and return their number."""
+    gaps, counts, spreads, means, kept = space[0], space[1], space[2], space[3], space[4]
+    d, most, used = X.shape[1], gaps.shape[1], 0
+    size = min(len(gaps), len(X) - first)
     for place in range(size):
-        row, found, same = first + place, 0, first + place > 0
+        row, found, same = first + place, 0, place > 0
         for j in range(d):
             absent = math.isnan(item(X, row * d + j))
             same &= absent == math.isnan(item(X, max(row - 1, 0) * d + j))
             put(gaps, place * most + found, j)
             found += absent
-        counts[place], runs[place] = found, runs[place - 1] if same else row
+        m = 0 if diagonal else found
+        counts[place], spreads[place] = found, spreads[place - 1] if same else used
+        means[place] = used if same else used + m * m
+        used = means[place] + m + 1  # The 1 tells runs apart that keep nothing.
+        if used > kept.shape[1]:
+            return place
+    return size
 
 
 @helper
-def _condition(model: Any, space: Any, block: int, place: int) -> None:
-    """Set the block's offset, and its spread to inverse(P_mm) by the sweep operator."""
+def _kept_at(space: Any, block: int, places: Any, place: int) -> int:
+    return (block * space[4].shape[1] + item(places, place)) * lanes(space[4])
+
+
+@helper
+def _condition(model: Any, space: Any, block: int, place: int) -> Any:
+    """Keep inverse(P_mm), by the sweep operator. Return the scores of a row at the mean."""
     constants, tolls, precisions = model[0], model[4], model[6]
-    gaps, m, spreads = space[0], item(space[1], place), space[5]
+    gaps, m, spreads = space[0], item(space[1], place), space[4]
     step, d, width = lanes(spreads), tolls.shape[1], precisions.shape[1]
-    own, at = place * gaps.shape[1], block * spreads.shape[1] ** 2 * step
+    own, at = place * gaps.shape[1], _kept_at(space, block, space[2], place)
     offset, one = load(constants, block * step), splat(spreads.dtype.type(1))
     for a in range(m):
         gap = item(gaps, own + a)
@@ -102,38 +114,57 @@ def _condition(model: Any, space: Any, block: int, place: int) -> None:
                 store(spreads, line + p * step, one - one)
                 for b in range(m):
                     add_to(spreads, line + b * step, factor * load(spreads, lead + b * step))
-    store(space[4], block * step, offset)
+    return offset
 
 
 @helper
-def _complete(X: Any, row: int, model: Any, space: Any, block: int, place: int, slot: int) -> None:
-    """Write the completed u of the tile's row `place` to ``rows[slot]``."""
-    anchors, scales, biases, precisions = model[1], model[2], model[3], model[6]
-    gaps, counts, runs, held, _, spreads, pulls, rows, _ = space
-    if item(held, block) != item(runs, place):
-        _condition(model, space, block, place)
-        put(held, block, item(runs, place))
-    d, step, width, m = X.shape[1], lanes(rows), precisions.shape[1], item(counts, place)
-    out, own, zero = slot * rows.shape[1] * step, place * gaps.shape[1], splat(X.dtype.type(0))
+def _standardise(X: Any, row: int, model: Any, rows: Any, block: int, slot: int) -> None:
+    """Write the row's u to ``rows[slot]``, with NaN in its gaps."""
+    anchors, scales, biases = model[1], model[2], model[3]
+    d, step = X.shape[1], lanes(rows)
+    out = slot * rows.shape[1] * step
     for j in range(d):
         at = (block * d + j) * step
         u = fma(item(X, row * d + j) - load(anchors, at), load(scales, at), load(biases, at))
         store(rows, out + j * step, u)
-    store(rows, out + d * step, zero)
+    store(rows, out + d * step, splat(X.dtype.type(0)))
+
+
+@helper
+def _complete(model: Any, space: Any, block: int, place: int, slot: int) -> None:
+    """Fill the gaps of ``rows[slot]``, which is the tile's row `place`, and keep their means."""
+    precisions, (gaps, counts, spreads, means, kept, pulls, rows, _) = model[6], space
+    step, width, m = lanes(rows), precisions.shape[1], item(counts, place)
+    out, own, zero = slot * rows.shape[1] * step, place * gaps.shape[1], splat(rows.dtype.type(0))
     for a in range(m):
         store(rows, out + item(gaps, own + a) * step, zero)
     for a in range(m if width else 0):
-        at, even, odd = (block * width + item(gaps, own + a)) * width * step, zero, zero
-        for pair in range((d + 1) >> 1):
-            j = 2 * pair * step
-            even = fma(load(precisions, at + j), load(rows, out + j), even)
-            odd = fma(load(precisions, at + j + step), load(rows, out + j + step), odd)
-        store(pulls, a * step, even + odd)
+        at = (block * width + item(gaps, own + a)) * width * step
+        s0 = s1 = s2 = s3 = zero
+        for group in range(width // GROUP):
+            p, u = at + group * GROUP * step, out + group * GROUP * step
+            s0 = fma(load(precisions, p), load(rows, u), s0)
+            s1 = fma(load(precisions, p + step), load(rows, u + step), s1)
+            s2 = fma(load(precisions, p + 2 * step), load(rows, u + 2 * step), s2)
+            s3 = fma(load(precisions, p + 3 * step), load(rows, u + 3 * step), s3)
+        store(pulls, a * step, (s0 + s1) + (s2 + s3))
+    spread, found = _kept_at(space, block, spreads, place), _kept_at(space, block, means, place)
     for a in range(m if width else 0):
-        at, mean = (block * spreads.shape[1] ** 2 + a * m) * step, zero
+        mean = zero
         for b in range(m):
-            mean -= load(spreads, at + b * step) * load(pulls, b * step)
+            mean -= load(kept, spread + (a * m + b) * step) * load(pulls, b * step)
         store(rows, out + item(gaps, own + a) * step, mean)
+        store(kept, found + a * step, mean)
+
+
+@helper
+def _recall(model: Any, space: Any, block: int, place: int, slot: int) -> None:
+    """Fill the same gaps again, with what `_complete` kept."""
+    gaps, counts, _, means, kept, _, rows, _ = space
+    step, found, zero = lanes(rows), _kept_at(space, block, means, place), splat(rows.dtype.type(0))
+    for a in range(item(counts, place)):
+        gap = slot * rows.shape[1] + item(gaps, place * gaps.shape[1] + a)
+        store(rows, gap * step, load(kept, found + a * step) if model[6].shape[1] else zero)
 
 
 @helper
@@ -167,14 +198,18 @@ def _distances(whiteners: Any, block: int, rows: Any, d: int) -> Any:
 
 @helper
 def _score(X: Any, first: int, size: int, model: Any, space: Any, block: int, scores: Any) -> None:
-    """Write the block's scores for a tile. `scores` has room for whole groups of rows."""
-    offsets, rows = space[4], space[7]
-    step, stride = lanes(rows), scores.shape[1]
+    """Write the block's scores for a tile. `scores` has room for a group more."""
+    spreads, rows = space[2], space[6]
+    step, stride, offset = lanes(rows), scores.shape[1], load(model[0], 0)
     for start in range(0, size, GROUP):
         at = (first + start) * stride + block * step
         for slot in range(min(GROUP, size - start)):
-            _complete(X, first + start + slot, model, space, block, start + slot, slot)
-            store(scores, at + slot * stride, load(offsets, block * step))
+            place = start + slot
+            if place == 0 or item(spreads, place) != item(spreads, place - 1):
+                offset = _condition(model, space, block, place)
+            _standardise(X, first + place, model, rows, block, slot)
+            _complete(model, space, block, place, slot)
+            store(scores, at + slot * stride, offset)
         a, b, c, e = _distances(model[5], block, rows, X.shape[1])
         add_to(scores, at, -0.5 * a)
         add_to(scores, at + stride, -0.5 * b)
@@ -239,7 +274,8 @@ def _add_products(rows: Any, count: int, d: int, sums: Any) -> None:
 @helper
 def _weigh(space: Any, block: int, place: int, slot: int, d: int, masses: Any) -> None:
     """Make ``rows[slot]`` ready for `_add_products`, and add the variances of its gaps."""
-    gaps, m, spreads, rows, sums = space[0], item(space[1], place), space[5], space[7], space[8]
+    gaps, m, kept, rows, sums = space[0], item(space[1], place), space[4], space[6], space[7]
+    at = _kept_at(space, block, space[2], place)
     width, step, own, roots = rows.shape[1], lanes(rows), place * gaps.shape[1], root(masses)
     for j in range(slot * width, slot * width + d):
         store(rows, j * step, load(rows, j * step) * roots)
@@ -250,14 +286,14 @@ def _weigh(space: Any, block: int, place: int, slot: int, d: int, masses: Any) -
             add_to(sums, gap * step, masses)
             continue
         for b in range(a + 1):
-            spread = load(spreads, (block * spreads.shape[1] ** 2 + a * m + b) * step)
+            spread = load(kept, at + (a * m + b) * step)
             add_to(sums, (gap * width + item(gaps, own + b)) * step, masses * spread)
 
 
 @helper
 def _fill(model: Any, space: Any, block: int, place: int, shares: Any, cells: Any, at: int) -> None:
     """Add the block's part of the conditional means of ``rows[0]`` to ``cells[at:]``."""
-    anchors, scales, biases, gaps, rows = model[1], model[2], model[3], space[0], space[7]
+    anchors, scales, biases, gaps, rows = model[1], model[2], model[3], space[0], space[6]
     for a in range(item(space[1], place)):
         gap = item(gaps, place * gaps.shape[1] + a)
         own = (block * anchors.shape[1] + gap) * lanes(rows)
@@ -267,18 +303,17 @@ def _fill(model: Any, space: Any, block: int, place: int, shares: Any, cells: An
 
 @lean_kernel
 def incomplete_rows(X: Any, weights: Any, model: Any, cut: float, space: Any, out: Any) -> None:
-    """Fill `out`: (densities (n,), shares (n up to whole groups, B L), completed, grams).
+    """Fill `out`: (densities (n,), shares (n + GROUP, B L), completed, grams).
 
     `completed` (n, d) starts as X with zeros in its gaps, and gets the conditional means. `grams`
     (B, ., D, L) gets the weighted expected products of (u, 1). Either or both are empty. Shares
     below `cut` add to neither.
     """
     densities, shares, completed, grams = out
-    rows, sums, tile = space[7], space[8], len(space[0])
+    rows, sums, first = space[6], space[7], np.intp(0)
     (n, d), step, blocks = X.shape, lanes(X), len(model[0])
-    for first in range(0, n, tile):
-        size = min(tile, n - first)
-        _find_gaps(X, first, size, space)
+    while first < n:
+        size = _find_gaps(X, first, space, model[6].shape[1] == 0)
         for block in range(blocks):
             _score(X, first, size, model, space, block, shares)
         for row in range(first, first + size):
@@ -290,7 +325,8 @@ def incomplete_rows(X: Any, weights: Any, model: Any, cut: float, space: Any, ou
                 if not largest(own) > cut:
                     continue
                 own = where_greater(own, cut, own, 0.0)
-                _complete(X, row, model, space, block, row - first, slot)
+                _standardise(X, row, model, rows, block, slot)
+                _recall(model, space, block, row - first, slot)
                 if len(completed):
                     _fill(model, space, block, row - first, own, completed, row * d)
                     continue
@@ -308,3 +344,4 @@ def incomplete_rows(X: Any, weights: Any, model: Any, cut: float, space: Any, ou
                         item(grams, block * sums.size + at) + item(sums, at),
                     )
                     put(sums, at, 0.0)
+        first += size
