@@ -3,11 +3,9 @@
 import math
 import os
 from functools import partial
-from unittest import mock
 
 import damage
 import numpy as np
-import scipy.fft
 from common import median_times, print_table, unrestricted_blas
 from denoising_data import clean_images, noisy
 from threadpoolctl import threadpool_limits
@@ -19,13 +17,11 @@ SIGMA = 25 / 255
 
 
 def deblurring_solve():
-    """One data step. A real transform of n pixels counts as 1.25 n log2 n multiply-adds."""
+    """One data step. Each of its three transforms of n pixels counts as 1.25 n log2 n multiply-adds."""
     blur, clean = mx.Blur(damage.levin_kernel(0)), clean_images("bsd68", 68)[0]
     observed = noisy(0, blur.apply(clean), 0.01).astype(np.float32)
     solve = partial(blur.solve, observed, blur._rough_inverse(observed), 0.05)
-    with mock.patch("scipy.fft.irfftn", wraps=scipy.fft.irfftn) as inverse:
-        solve()
-    return solve, 2 * inverse.call_count * 1.25 * clean.size * math.log2(clean.size)
+    return solve, 3 * 1.25 * clean.size * math.log2(clean.size)
 
 
 def stages():
