@@ -44,7 +44,8 @@ def test_the_rough_exponential_keeps_to_its_error_and_its_limits():
     x[:5] = -np.inf, np.inf, -1e30, 1e30, np.nan
     expected = np.exp(x.clip(-30, 30), dtype=np.float64)
     rough_exps(x)
-    np.testing.assert_allclose(x, expected, rtol=4e-6)
+    # The quartic errs by 2.6e-6, and without a fused multiply-add its argument by 1.7e-6 more.
+    np.testing.assert_allclose(x, expected, rtol=5e-6)
 
 
 @given(rows=st.integers(1, TILE), depth=st.integers(1, 70), panels=st.integers(1, 3))

@@ -56,7 +56,7 @@ def exp(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def rough_exp(_: Any, vector: Any) -> Any:
-    """e^x for the float32 logit of a gain, to 4 parts in a million, in half the instructions."""
+    """e^x for the float32 logit of a gain, to 5 parts in a million, in half the instructions."""
 
     def emit(builder: Any, x: Any) -> Any:
         real, whole = x.type, ir.VectorType(ir.IntType(32), x.type.count)
