@@ -72,6 +72,9 @@ def test_a_shuffled_frame_can_be_read_again(client):
     source = as_source(frame, client=client)
     for _ in range(2):
         np.testing.assert_array_equal(source.collect()[0], X[X[:, 0].argsort()])
+    # Files suit one machine, where they spare the memory, and not a cluster.
+    by_files = any("partd" in str(key) for key in source._shards[0].__dask_graph__())
+    assert by_files == (client is None)
 
 
 @pytest.fixture(scope="module", params=["flat", "deep"])

@@ -10,6 +10,7 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.optimization import cull
 from dask.typing import Key
+from dask.utils import get_default_shuffle_method
 
 from mixtura.io.tables.chunks import Chunk, Shard, Source, Weights, rechunk
 from mixtura.io.tables.frames import as_chunk, column_names, feature_names
@@ -28,16 +29,22 @@ _PROBES = 16
 class DaskSource(Source):
     """`weights` is the name of a frame's column, or an array or series with the same rows."""
 
-    def __init__(self, data: Collection, weights: "Weights | Collection") -> None:
+    def __init__(
+        self, data: Collection, weights: "Weights | Collection", on_cluster: bool = False
+    ) -> None:
         _check_table(data)
         self.names = feature_names(data, weights)
         self.n_features = int(data.shape[1]) - isinstance(weights, str)
         if hasattr(data, "rechunk"):
             data = data.rechunk({1: -1})
             self.n_rows = None if np.isnan(data.shape[0]) else int(data.shape[0])
-        blocks = _blocks(data)
+        # Unless the client is its default, Dask would shuffle through one machine's files, which
+        # on a cluster can lose rows without an error.
+        by_files = on_cluster and get_default_shuffle_method() == "disk"
+        with dask.config.set({"dataframe.shuffle.method": "tasks"} if by_files else {}):
+            blocks = _blocks(data)
+            pairs = zip(blocks, _weight_blocks(data, weights, len(blocks)), strict=True)
         hold = dask.delayed(partial(_hold, self.names, self.n_features))
-        pairs = zip(blocks, _weight_blocks(data, weights, len(blocks)), strict=True)
         self._shards = [hold(number, *pair) for number, pair in enumerate(pairs)]
         self._separate: dict[Client | None, list[Delayed]] = {}
 

@@ -80,7 +80,7 @@ def as_source(
     elif is_dask(data):
         from mixtura.io.tables.dask_source import DaskSource
 
-        source = DaskSource(data, sample_weight)
+        source = DaskSource(data, sample_weight, on_cluster=client is not None)
     elif is_source(data) and not is_lazy(data):
         source = IterableSource(data, sample_weight)
     else:
