@@ -17,7 +17,7 @@ SIGMA = 25 / 255
 
 
 def deblurring_solve():
-    """One data step. Each of its three transforms of n pixels counts as 1.25 n log2 n multiply-adds."""
+    """One data step. Its three transforms of n pixels each count as 1.25 n log2 n multiply-adds."""
     blur, clean = mx.Blur(damage.levin_kernel(0)), clean_images("bsd68", 68)[0]
     observed = noisy(0, blur.apply(clean), 0.01).astype(np.float32)
     solve = partial(blur.solve, observed, blur._rough_inverse(observed), 0.05)
