@@ -106,11 +106,6 @@ class FilterBank:
         boost = np.zeros(axes.shape[1], np.float32)
         return cls(pack(axes), pack(axes.mT), centres, spectra, pack(modes), boost)
 
-    @property
-    def arrays(self) -> tuple[np.ndarray, ...]:
-        """In the kernels' order."""
-        return self.axes, self.inverses, self.centres, self.spectra, self.modes, self.boost
-
     def __call__(self, patches: Patches, choice: Choice) -> np.ndarray:
         """Each chosen filter's estimate, times its share: (n, blended, size)."""
         chosen = choice.components, choice.shares, choice.codes
@@ -127,7 +122,8 @@ class FilterBank:
         """What both the filtering kernel and its gradient read."""
         ends, order = np.zeros(len(self.spectra), np.int64), np.empty(components.size, np.int64)
         sort_choices(components.ravel(), ends, order)
-        return order, ends, values, sigmas, shares, codes, *self.arrays
+        bank = self.axes, self.inverses, self.centres, self.spectra, self.modes, self.boost
+        return order, ends, values, sigmas, shares, codes, *bank
 
     def apply(self, arguments: tuple[np.ndarray, ...]) -> np.ndarray:
         """Run the filtering kernel."""

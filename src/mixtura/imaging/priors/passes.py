@@ -43,9 +43,8 @@ class Pass:
     ) -> tuple[np.ndarray, None]:
         """The next estimate. Unlike a `ContextPass`, it hands nothing on."""
         patches = Patches.cut(planes, grid)
-        return patches.average(
-            self.filters(patches, self.gate(patches)), observed, self.blend
-        ), None
+        filtered = self.filters(patches, self.gate(patches))
+        return patches.average(filtered, observed, self.blend), None
 
 
 def grid_offset(turn: int, stride: int) -> tuple[int, int]:
