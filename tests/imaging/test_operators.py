@@ -172,6 +172,24 @@ def test_iterating_on_a_blurs_margin_is_iterating_on_its_canvas(psf_shape, seen,
     np.testing.assert_allclose(single, blur._solve(observed, np.ones(seen), guess, tie), atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("psf_shape", "channels"), [((3, 4), ()), ((3, 4), (3,)), ((3, 4, 3), (3,))]
+)
+def test_a_blurs_step_never_answers_for_an_earlier_observation(psf_shape, channels):
+    rng = np.random.default_rng(0)
+    blur, guess = mx.Blur(rng.random(psf_shape)), rng.random((12, 14, *channels), np.float32)
+    one, other = rng.random((2, 10, 11, *channels), np.float32)
+    prepared = blur._prepared(guess.shape)
+    for observed in (one, one, other, one):
+        expected = blur._solve(observed, np.ones_like(observed), guess, 0.05)
+        np.testing.assert_allclose(prepared.solve(observed, guess, 0.05), expected, atol=1e-3)
+    # A user may refill an array.
+    before, after = blur.solve(other, guess, 0.05), blur.solve(one, guess, 0.05)
+    one[...] = other
+    np.testing.assert_array_equal(blur.solve(one, guess, 0.05), before)
+    assert not np.allclose(before, after)
+
+
 @given(st.integers(1, 70), st.integers(1, 70), st.integers(0, 4899))
 def test_one_known_pixel_fills_any_hole(height, width, position):
     missing = np.ones((height, width), bool)

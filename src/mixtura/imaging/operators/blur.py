@@ -52,6 +52,7 @@ class Blur(Operator):
     _task = "deblur"
     _keeps_constants = True
     _kept: "list[Canvas] | None" = None
+    _seen: tuple[np.ndarray, dict[tuple[int, ...], np.ndarray]] | None = None
 
     def __init__(self, psf: ArrayLike | PathLike) -> None:
         self.psf = _normalised(load_psf(psf) if isinstance(psf, str | os.PathLike) else psf)
@@ -147,16 +148,27 @@ class Blur(Operator):
         other._kept = self._canvases(shape, np.dtype(np.float32))
         return other
 
+    def _spectra_of(self, observed: np.ndarray) -> dict[tuple[int, ...], np.ndarray]:
+        """Its channels' spectra so far. Only the solver, which alters no array, has them kept."""
+        if not self._kept:
+            return {}
+        if self._seen is None or self._seen[0] is not observed:
+            self._seen = observed, {}
+        return self._seen[1]
+
     def _solve(
         self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
     ) -> np.ndarray:
         canvases = self._kept or self._canvases(guess.shape, guess.dtype)
+        spectra = self._spectra_of(observed) if weights is None else {}
 
         def solve(channel: tuple[int, ...]) -> np.ndarray:
             at: tuple[slice | int, ...] = (slice(None), slice(None), *channel)
             weight = None if weights is None else np.broadcast_to(weights, observed.shape)[at]
             canvas = canvases[channel[0] if self.psf.ndim == 3 else 0]
-            return canvas.solve(observed[at], weight, guess[at], tie)
+            if weights is None and channel not in spectra:
+                spectra[channel] = canvas.forward(observed[at])
+            return canvas.solve(observed[at], weight, guess[at], tie, spectra.get(channel))
 
         # Threads gain more from a channel each than from sharing every transform.
         planes = list(ordered_map(solve, np.ndindex(guess.shape[2:])))

@@ -59,16 +59,22 @@ class Canvas:
         return float(2 * np.vdot(a, b).real - np.vdot(a[..., unpaired], b[..., unpaired]).real)
 
     def solve(
-        self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
+        self,
+        observed: np.ndarray,
+        weights: np.ndarray | None,
+        guess: np.ndarray,
+        tie: float,
+        seen: np.ndarray | None = None,
     ) -> np.ndarray:
         """The data step of one channel, by conjugate gradients on the spectrum.
 
         The periodic problem is the preconditioner, so only the borders and the weights are left to
-        iterate on, at two transforms a time.
+        iterate on, at two transforms a time. A flat canvas with no weights is quicker if it is
+        given `seen`, the spectrum of `observed`.
         """
         unseen = sum(self.shape) - sum(observed.shape)
-        if weights is None and len(self.axes) == 2 and unseen <= _WIDEST_MARGIN:
-            return self._solve_in_margin(observed, guess, tie)
+        if seen is not None and unseen <= _WIDEST_MARGIN:
+            return self._solve_in_margin(seen, guess, tie)
 
         def pull_back(residual: np.ndarray) -> np.ndarray:
             weighted = residual if weights is None else weights * residual
@@ -86,7 +92,7 @@ class Canvas:
         )
         return guess + self.inverse(change)[self.scene]
 
-    def _solve_in_margin(self, observed: np.ndarray, guess: np.ndarray, tie: float) -> np.ndarray:
+    def _solve_in_margin(self, seen: np.ndarray, guess: np.ndarray, tie: float) -> np.ndarray:
         """The very same iterates where there are no weights, with no whole transform in the loop.
 
         A product changes a residual only in the margin, so each is a multiple of the first, and
@@ -95,8 +101,8 @@ class Canvas:
         """
         margin, periodic = self.margin, 1 / (self.power + np.float32(tie))
         left = np.float32(tie) * periodic  # What is not explained: taking it from 1 would round.
-        residual, spare = self.forward(observed), self.forward(guess)
-        residual -= np.multiply(self.transfer, spare, spare)
+        spare = self.forward(guess)
+        residual = seen - np.multiply(self.transfer, spare, spare)
         residual -= margin.spectrum(margin.values(residual), spare)
         spill = -margin.values(np.multiply(left, residual, spare))
         size = self.dot(residual, np.subtract(residual, spare, spare)) / math.prod(self.shape)
