@@ -25,6 +25,7 @@ from mixtura._kernels.vectors.elementary import exp, log
 from mixtura._kernels.vectors.simd import (
     add_to,
     fma,
+    keep_rolled,
     lanes,
     largest,
     load,
@@ -93,6 +94,7 @@ def _condition(model: Any, space: Any, block: int, place: int) -> Any:
         gap = item(gaps, own + a)
         offset += load(tolls, (block * d + gap) * step)
         for b in range(m if width else 0):
+            keep_rolled()
             entry = load(precisions, ((block * width + gap) * width + item(gaps, own + b)) * step)
             store(spreads, at + (a * m + b) * step, entry)
     determinant = one
@@ -106,6 +108,7 @@ def _condition(model: Any, space: Any, block: int, place: int) -> Any:
         store(spreads, lead + p * step, one)
         inverse = one / pivot
         for b in range(m):
+            keep_rolled()
             store(spreads, lead + b * step, load(spreads, lead + b * step) * inverse)
         for a in range(m):
             if a != p:
@@ -113,21 +116,26 @@ def _condition(model: Any, space: Any, block: int, place: int) -> Any:
                 factor = 0.0 - load(spreads, line + p * step)
                 store(spreads, line + p * step, one - one)
                 for b in range(m):
+                    keep_rolled()
                     add_to(spreads, line + b * step, factor * load(spreads, lead + b * step))
     return offset
 
 
 @helper
-def _standardise(X: Any, row: int, model: Any, rows: Any, block: int, slot: int) -> None:
-    """Write the row's u to ``rows[slot]``, with NaN in its gaps."""
+def _standardise(
+    X: Any, row: int, count: int, model: Any, rows: Any, block: int, slot: int
+) -> None:
+    """Write the u of `count` rows to ``rows[slot:]``, with NaN in their gaps."""
     anchors, scales, biases = model[1], model[2], model[3]
-    d, step = X.shape[1], lanes(rows)
-    out = slot * rows.shape[1] * step
+    d, step, width = X.shape[1], lanes(rows), rows.shape[1]
     for j in range(d):
         at = (block * d + j) * step
-        u = fma(item(X, row * d + j) - load(anchors, at), load(scales, at), load(biases, at))
-        store(rows, out + j * step, u)
-    store(rows, out + d * step, splat(X.dtype.type(0)))
+        anchor, scale, bias = load(anchors, at), load(scales, at), load(biases, at)
+        for i in range(count):
+            x = item(X, min(row + i, len(X) - 1) * d + j)
+            store(rows, ((slot + i) * width + j) * step, fma(x - anchor, scale, bias))
+    for i in range(count):
+        store(rows, ((slot + i) * width + d) * step, splat(X.dtype.type(0)))
 
 
 @helper
@@ -180,6 +188,7 @@ def _distances(whiteners: Any, block: int, rows: Any, d: int) -> Any:
             at = (block * width + 2 * pair) * width * step
             a0 = a1 = b0 = b1 = c0 = c1 = e0 = e1 = zero
             for column in range(2 * pair + 2):
+                keep_rolled()
                 j = column * step
                 w0, w1 = load(whiteners, at + j), load(whiteners, at + width * step + j)
                 u, v = load(rows, j), load(rows, second + j)
@@ -201,15 +210,15 @@ def _score(X: Any, first: int, size: int, model: Any, space: Any, block: int, sc
     """Write the block's scores for a tile. `scores` has room for a group more."""
     spreads, rows = space[2], space[6]
     step, stride, offset = lanes(rows), scores.shape[1], load(model[0], 0)
+    for place in range(size):
+        if place == 0 or item(spreads, place) != item(spreads, place - 1):
+            offset = _condition(model, space, block, place)
+        store(scores, (first + place) * stride + block * step, offset)
     for start in range(0, size, GROUP):
-        at = (first + start) * stride + block * step
+        _standardise(X, first + start, GROUP, model, rows, block, 0)
         for slot in range(min(GROUP, size - start)):
-            place = start + slot
-            if place == 0 or item(spreads, place) != item(spreads, place - 1):
-                offset = _condition(model, space, block, place)
-            _standardise(X, first + place, model, rows, block, slot)
-            _complete(model, space, block, place, slot)
-            store(scores, at + slot * stride, offset)
+            _complete(model, space, block, start + slot, slot)
+        at = (first + start) * stride + block * step
         a, b, c, e = _distances(model[5], block, rows, X.shape[1])
         add_to(scores, at, -0.5 * a)
         add_to(scores, at + stride, -0.5 * b)
@@ -325,7 +334,7 @@ def incomplete_rows(X: Any, weights: Any, model: Any, cut: float, space: Any, ou
                 if not largest(own) > cut:
                     continue
                 own = where_greater(own, cut, own, 0.0)
-                _standardise(X, row, model, rows, block, slot)
+                _standardise(X, row, 1, model, rows, block, slot)
                 _recall(model, space, block, row - first, slot)
                 if len(completed):
                     _fill(model, space, block, row - first, own, completed, row * d)

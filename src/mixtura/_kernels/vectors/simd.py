@@ -116,6 +116,16 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def keep_rolled(_: Any) -> Any:
+    """Stop LLVM from unrolling the loop around this. Over a few turns, that costs time."""
+
+    def emit(_: Any, builder: Any, *__: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.none(), emit
+
+
+@intrinsic
 def splat(_: Any, scalar: Any) -> Any:
     """A vector of copies of a float32 or float64."""
     vector = Vector(scalar)
