@@ -148,6 +148,13 @@ def map_reduce(
     return functools.reduce(combine, ordered_map(function, items, n_jobs=n_jobs, client=client))
 
 
+def side_by_side(one: Callable[[], T], other: Callable[[], R], n_jobs: int | None) -> tuple[T, R]:
+    """The results of two independent calls, made on a thread each."""
+    calls: tuple[Callable[[], Any], ...] = one, other
+    first, second = ordered_map(operator.call, calls, n_jobs=n_jobs)
+    return first, second
+
+
 def split_range(kernel: Callable[..., None], count: int, *args: Any, grain: int = 1) -> None:
     """Run ``kernel(start, stop, *args)`` on parts of ``range(count)`` of at least `grain`.
 

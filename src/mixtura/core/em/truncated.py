@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from mixtura._kernels.em.candidates import first_distinct
-from mixtura._parallel import map_reduce
+from mixtura._parallel import map_reduce, ordered_map, side_by_side
 from mixtura.core import covariance
 from mixtura.core.buffers import frozen, working_type
 from mixtura.core.em.expectation import Step, Sums, expect
@@ -92,16 +92,19 @@ class TruncatedStep:
         """Give these components new candidates: those that explain draws from them."""
         count = mixture.n_components
         step = max(1, (1 << 22) // (_PROBES * count))
-        for start in range(0, len(moved), step):
-            groups = moved[start : start + step]
-            roots = mixture._each(mixture._roots)[groups]
-            noise = self.rng.standard_normal((len(groups), _PROBES, mixture.n_features))
-            offsets = noise * roots[:, None] if mixture._diagonal else noise @ roots.mT
-            probes = np.vstack(mixture.means[groups, None] + offsets).astype(working_type(self.X))
-            shares = mixture.responsibilities(probes, n_jobs=self.n_jobs)
+        roots = mixture._each(mixture._roots)[moved]
+        noise = self.rng.standard_normal((len(moved), _PROBES, mixture.n_features))
+        offsets = noise * roots[:, None] if mixture._diagonal else noise @ roots.mT
+        probes = (mixture.means[moved, None] + offsets).astype(working_type(self.X))
+
+        def choose(start: int) -> None:
+            groups, rows = moved[start : start + step], np.vstack(probes[start : start + step])
+            shares = mixture.responsibilities(rows, n_jobs=self.n_jobs)
             masses = shares.reshape(len(groups), _PROBES, count).sum(1)
             masses[np.arange(len(groups)), groups] = np.inf
             self.candidates[groups] = np.argpartition(-masses, CANDIDATES)[:, :CANDIDATES]
+
+        list(ordered_map(choose, range(0, len(moved), step), n_jobs=self.n_jobs))
 
     def _sort(self, count: int) -> np.ndarray:
         """Put the rows in the order of their labels, and return where each label's rows end."""
@@ -111,10 +114,11 @@ class TruncatedStep:
 
     def _truncated(self, mixture: Mixture) -> Moments | None:
         """The step itself, or None if the rows' own type overflows."""
-        step = Step(mixture, self.X, truncated=True)
+        plan = partial(Step, mixture, self.X, truncated=True)
+        step, ends = side_by_side(plan, partial(self._sort, mixture.n_components), self.n_jobs)
         order = np.argsort(~step.frame.broad[self.candidates], kind="stable")
         self.candidates = np.take_along_axis(self.candidates, order, 1)
-        ends, n = self._sort(mixture.n_components), len(self.rows)
+        n = len(self.rows)
         tasks = 2 * -(-n // (2 * _TASK_ROWS))
         masses, queued = np.zeros((tasks, *self.candidates.shape)), ~step.frame.broad
 
@@ -130,10 +134,13 @@ class TruncatedStep:
         sums = map_reduce(run, range(tasks), n_jobs=self.n_jobs)
         if not sums.finite:
             return None
-        self._explore(masses.sum(0))
-        grams = np.zeros((len(queued), *sums.grams.shape[1:]))
-        grams[queued] = sums.grams
-        moments = step.moments(replace(sums, grams=grams))
+
+        def add_up() -> Moments:
+            grams = np.zeros((len(queued), *sums.grams.shape[1:]))
+            grams[queued] = sums.grams
+            return step.moments(replace(sums, grams=grams))
+
+        moments, _ = side_by_side(add_up, lambda: self._explore(masses.sum(0)), self.n_jobs)
         if len(self.others):
             X, weights = self.X[self.others], self.weights[self.others]
             moments += expect(mixture, X, weights, n_jobs=self.n_jobs)
