@@ -16,6 +16,9 @@ from sklearn.mixture import GaussianMixture as ScikitLearnMixture
 
 from mixtura import GaussianMixture
 
+# Seconds for one side's idle BLAS threads to stop spinning, so that they do not slow the next.
+SETTLING = 0.3
+
 
 def mixtura(X, means, iterations, kind):
     from_start(GaussianMixture, means, iterations, kind).fit(X)
@@ -94,6 +97,7 @@ def measure(fits, shape, spread, options):
     times = [[] for _ in fits]
     for _ in range(options.repeats):
         for fit, found in zip(fits, times, strict=True):
+            time.sleep(SETTLING)
             short, long = (seconds(fit, X, iterations) for iterations in (1, 1 + extra[fit]))
             found.append((long - short) / extra[fit])
     return [statistics.median(found) for found in times]

@@ -5,6 +5,7 @@ component, and d for a distance to a centre. Exponentials count as nothing. So d
 moments, unless the clusters overlap: then every row is in every sum, which doubles the work.
 """
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -59,6 +60,7 @@ def cell(work, seconds, rate):
 
 def main():
     unrestricted_blas()
+    warnings.simplefilter("ignore")  # The fits stop early on purpose.
     matrix = np.random.default_rng(0).random((SIDE, SIDE), np.float32)
     times = median_times({threads: partial(product, threads, matrix) for threads in (1, 2)}, 7)
     rates = {threads: SIDE**3 / seconds for threads, seconds in times.items()}
