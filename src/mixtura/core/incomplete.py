@@ -51,14 +51,13 @@ class Incomplete:
         """Add the rows' expected products to the `grams` of `accumulate`. Return log-densities."""
         (count, d), unit = self.mixture.means.shape, weights.max()
         found = self._run(X, weights / unit, False)
-        sums = np.moveaxis(found.grams, -1, 1).reshape(-1, *found.grams.shape[1:3])[:count]
-        widths = np.ones((count, d + 1))
+        sums = np.moveaxis(found.grams[:, : d + 1, : d + 1], -1, 1)
+        sums, widths = sums.reshape(-1, *sums.shape[2:])[:count], np.ones((count, d + 1))
         widths[:, :d] /= self._scales
         if self.mixture._diagonal:
-            grams[:, :, : d + 1] += unit * sums[..., : d + 1] * np.stack([widths**2, widths], 1)
+            grams[:, :, : d + 1] += unit * sums * np.stack([widths**2, widths], 1)
         else:
-            products = sums[:, : d + 1, : d + 1] * widths[:, None] * widths[:, :, None]
-            grams[:, : d + 1, : d + 1] += unit * products
+            grams[:, : d + 1, : d + 1] += sums * widths[:, None] * widths[:, :, None] * unit
         return found.densities
 
     def _run(self, X: np.ndarray, weights: np.ndarray | None, complete: bool) -> _Found:
@@ -121,7 +120,7 @@ class Incomplete:
         width = 0 if mixture._diagonal else round_up(d + 1, GROUP)
         whiteners = np.zeros((count, width, width))
         if width:
-            whiteners[:, :d, :d] = self.scorer.whiteners / scales[:, None]
+            whiteners[:, d % 2 : d + d % 2, :d] = self.scorer.whiteners / scales[:, None]
         anchors, constants = mixture.means.astype(dtype), laid_out(mixture._constants)
         constants.reshape(-1)[count:] = -np.inf
         biases, tolls = (anchors - mixture.means) * scales, np.log(math.sqrt(2 * np.pi) / scales)

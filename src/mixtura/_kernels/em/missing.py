@@ -9,6 +9,7 @@ A `model` is (constants, anchors, scales, biases, tolls, whiteners, precisions),
 blocks of components first and their lanes last. A component sees the row u = (x - anchor) * scale +
 bias, in which P has a unit diagonal, and a missing column adds its toll to the score. The matrices
 are (D, D), where D is d + 1 rounded up to `GROUP`; they are empty for diagonal covariances.
+A whitener's rows are taken in pairs, so if d is odd they start with one of zeros.
 
 `space` is (gaps (T, M), counts (T,), spreads (T,), means (T,), kept (B, C, L), pulls (M, L), rows
 (R, D, L), sums), for a tile of at most T rows with up to M gaps. Scoring leaves in `kept` each
@@ -187,7 +188,7 @@ def _distances(whiteners: Any, block: int, rows: Any, d: int) -> Any:
         if width:
             at = (block * width + 2 * pair) * width * step
             a0 = a1 = b0 = b1 = c0 = c1 = e0 = e1 = zero
-            for column in range(2 * pair + 2):
+            for column in range(2 * pair + 2 - (d & 1)):
                 keep_rolled()
                 j = column * step
                 w0, w1 = load(whiteners, at + j), load(whiteners, at + width * step + j)
