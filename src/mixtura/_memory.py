@@ -17,10 +17,6 @@ _CACHE_LINE = 64
 _SPARE: dict[int, deque[memoryview]] = {bits: deque(maxlen=6) for bits in range(18, 24)}
 _OWN = threading.local()
 
-# NumPy's and SciPy's own results cannot use those buffers. But glibc keeps free memory up to twice
-# the largest block yet freed (see mallopt), so freeing one that was never touched spares them too.
-np.empty(1 << max(_SPARE), np.uint8)
-
 
 def aligned(
     shape: tuple[int, ...], dtype: DTypeLike, allocate: Callable[..., np.ndarray] = np.zeros

@@ -13,6 +13,10 @@ from mixtura.imaging.priors.step import PriorStep
 from mixtura.imaging.solver.terms.base import DataTerm
 from mixtura.imaging.tiling import tiles
 
+# A turn frees and asks for the same arrays again, and faulting their pages in takes a twentieth of
+# its time. glibc keeps free memory up to twice the largest block yet freed (see mallopt).
+np.empty(1 << 23, np.uint8)
+
 
 @dataclass(frozen=True)
 class Solver:
