@@ -166,9 +166,11 @@ class Blur(Operator):
             at: tuple[slice | int, ...] = (slice(None), slice(None), *channel)
             weight = None if weights is None else np.broadcast_to(weights, observed.shape)[at]
             canvas = canvases[channel[0] if self.psf.ndim == 3 else 0]
-            if weights is None and channel not in spectra:
+            if weights is not None or not canvas.has_narrow_margin:
+                return canvas.solve(observed[at], weight, guess[at], tie)
+            if channel not in spectra:
                 spectra[channel] = canvas.forward(observed[at])
-            return canvas.solve(observed[at], weight, guess[at], tie, spectra.get(channel))
+            return canvas.solve_in_margin(spectra[channel], guess[at], tie)
 
         # Threads gain more from a channel each than from sharing every transform.
         planes = list(ordered_map(solve, np.ndindex(guess.shape[2:])))

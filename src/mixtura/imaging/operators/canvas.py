@@ -41,6 +41,10 @@ class Canvas:
         return Margin(self.shape, self.observed, self.transfer.dtype)
 
     @property
+    def has_narrow_margin(self) -> bool:
+        return sum(self.shape) - sum(part.stop for part in self.observed) <= _WIDEST_MARGIN
+
+    @property
     def workers(self) -> int:
         return 1 + min(thread_count() - 1, math.prod(self.shape) // _PIXELS_A_THREAD)
 
@@ -59,22 +63,13 @@ class Canvas:
         return float(2 * np.vdot(a, b).real - np.vdot(a[..., unpaired], b[..., unpaired]).real)
 
     def solve(
-        self,
-        observed: np.ndarray,
-        weights: np.ndarray | None,
-        guess: np.ndarray,
-        tie: float,
-        seen: np.ndarray | None = None,
+        self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
     ) -> np.ndarray:
         """The data step of one channel, by conjugate gradients on the spectrum.
 
         The periodic problem is the preconditioner, so only the borders and the weights are left to
-        iterate on, at two transforms a time. A flat canvas with no weights is quicker if it is
-        given `seen`, the spectrum of `observed`.
+        iterate on, at two transforms a time.
         """
-        unseen = sum(self.shape) - sum(observed.shape)
-        if seen is not None and unseen <= _WIDEST_MARGIN:
-            return self._solve_in_margin(seen, guess, tie)
 
         def pull_back(residual: np.ndarray) -> np.ndarray:
             weighted = residual if weights is None else weights * residual
@@ -92,12 +87,13 @@ class Canvas:
         )
         return guess + self.inverse(change)[self.scene]
 
-    def _solve_in_margin(self, seen: np.ndarray, guess: np.ndarray, tie: float) -> np.ndarray:
-        """The very same iterates where there are no weights, with no whole transform in the loop.
+    def solve_in_margin(self, seen: np.ndarray, guess: np.ndarray, tie: float) -> np.ndarray:
+        """The iterates of `solve` with no weights, from the observation's spectrum `seen`.
 
-        A product changes a residual only in the margin, so each is a multiple of the first, and
-        values there. Those numbers are a vector's first row. A direction's second row has the same
-        parts of what a periodic step would explain of it, and a residual's repeats the first.
+        It is for a flat canvas, and has no whole transform in its loop. A product changes a
+        residual only in the margin, so each is a multiple of the first, and values there. Those
+        numbers are a vector's first row. A direction's second row has the same parts of what a
+        periodic step would explain of it, and a residual's repeats the first.
         """
         margin, periodic = self.margin, 1 / (self.power + np.float32(tie))
         left = np.float32(tie) * periodic  # What is not explained: taking it from 1 would round.
