@@ -13,6 +13,12 @@ from typing import BinaryIO
 PathLike = str | os.PathLike[str]
 
 
+def shareable(path: PathLike) -> str:
+    """A path as a saved file may record it: one that leaves the working folder is only a name."""
+    given = Path(path)
+    return given.name if given.anchor or ".." in given.parts else os.fspath(path)
+
+
 class _WithoutDescriptor(io.FileIO):
     """A file that libraries must write through Python.
 

@@ -251,3 +251,15 @@ def test_merging_keeps_the_moments_and_joins_the_components_that_are_alike(seed)
         np.tensordot(small.weights, small.covariances, 1), np.tensordot(large.weights, moments, 1)
     )
     assert merged(large, 50).n_components == 12
+
+
+def test_a_saved_prior_names_its_files_without_their_folders(cli, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    small = "-k", 2, "--patches", 500, "--gate-steps", 0
+    files = "-o", folder / "a.mixtura", "--checkpoint", folder / "kept"
+    assert cli("learn-prior", folder, *small, *files).status == 0
+    above = f"../../{folder.parent.name}/{folder.name}"
+    mx.learn_prior(above, n_components=2, n_patches=500, gate_steps=0).save("b.mixtura")
+    for name in ("a.mixtura", "b.mixtura"):
+        assert folder.parent.name.encode() not in (folder / name).read_bytes()
+        assert f"images from {folder.name}" in cli("info", name).out

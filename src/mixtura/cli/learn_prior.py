@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+from mixtura._files import shareable
 from mixtura.cli._console import UsageError, compile_notice, note, progress_bar
 from mixtura.cli._counts import parse_counts
 from mixtura.cli._flags import Count, CountFromZero, Seed
@@ -121,8 +122,9 @@ def learn_prior(
 
 
 def _command(images: tuple[str, ...], flags: dict[str, object]) -> str:
-    words = ["mixtura", "learn-prior", *images]
+    words = ["mixtura", "learn-prior", *map(shareable, images)]
     for name, value in flags.items():
         values = value if isinstance(value, list) else [] if value is True else [value]
-        words += [f"--{name.replace('_', '-')}", *map(str, values)]
+        spelled = shareable if name in ("output", "start", "checkpoint") else str
+        words += [f"--{name.replace('_', '-')}", *(spelled(str(each)) for each in values)]
     return shlex.join(words)

@@ -1,7 +1,6 @@
 """Between a user's array and the frames, with channels last, that the solver takes."""
 
 import sys
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -10,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from mixtura._checks import is_count
 
-_MANY_CHANNELS = 32
+_MOST_COLOURS, _MANY_CHANNELS = 4, 32
 
 
 def is_lazy(image: object) -> bool:
@@ -68,11 +67,16 @@ class Layout:
             return cls(shape, None)
         if not is_count(channel_axis, -len(shape), len(shape) - 1):
             raise ValueError(f"channel_axis={channel_axis} is not an axis of the shape {shape}")
-        if channel_axis == -1 and len(shape) == 3 and shape[2] > max(_MANY_CHANNELS, 2 * shape[0]):
-            warnings.warn(
-                f"reading the shape {shape} as {shape[2]} channels: pass channel_axis=None for a "
-                "stack, or 0 for channels first",
-                stacklevel=4,
+        if channel_axis != -1:
+            return cls(shape, channel_axis)
+        # The default has to serve arrays from PyTorch and rasterio too, which put channels first.
+        first, middle, last = shape[-3:]
+        if first <= _MOST_COLOURS < min(middle, last):
+            return cls(shape, len(shape) - 3)
+        if len(shape) == 3 and last > max(_MANY_CHANNELS, 2 * first):
+            raise ValueError(
+                f"the shape {shape} may be a stack or a picture of {last} channels: pass "
+                "channel_axis=None for a stack, 0 for channels first, or 2 for channels last"
             )
         return cls(shape, channel_axis)
 

@@ -178,7 +178,7 @@ class Recipe:
         observed = gaps.observed(page)
         if self.mask:
             observed = np.ma.masked_where(self.mask._spread(observed.shape), observed)
-        psf = estimate_blur(observed, progress=progress)
+        psf = estimate_blur(observed, channel_axis=2, progress=progress)
         if self.psf_file:
             write_psf(self.psf_file, psf)
         if psf.size == 1:
@@ -222,7 +222,7 @@ class Recipe:
         operator = self.mask @ self._operator() if self.mask else self._operator()
         prior, observed = self._prior_for(page), gaps.observed(page)
         observed = gaps.mirrored(observed) if isinstance(operator, Identity) else observed
-        options = self.preset, prior, -1, None, progress, self.adapt
+        options = self.preset, prior, 2, None, progress, self.adapt
         pixels = restore_array(observed, None, operator, noise, *options)
         return self._with_pixels(page, self.blur.crop(pixels) if self.blur else pixels)
 

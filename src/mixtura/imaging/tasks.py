@@ -1,5 +1,6 @@
 """The six everyday tasks. Each describes its damage to the one solver."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -126,7 +127,7 @@ def deblur(
         return _deblur_blindly(image, sigma, channel_axis, options)
     blur = psf if isinstance(psf, Blur) else mended(Blur(psf))
     scene = restore_array(image, None, blur, sigma, preset, prior, channel_axis, dtype, progress)
-    layout = Layout(scene.shape, channel_axis if scene.ndim > 2 else None)
+    layout = replace(Layout.of(np.shape(image), channel_axis), shape=scene.shape)
     frames = layout.split(scene)
     return layout.join(map(blur.crop, frames), len(frames))
 
@@ -141,10 +142,10 @@ def _deblur_blindly(
     frames = layout.split(np.asanyarray(image))
 
     def restored(frame: np.ndarray, noise: NoiseLike) -> np.ndarray:
-        psf = estimate_blur(frame, progress=options["progress"])
+        psf = estimate_blur(frame, channel_axis=2, progress=options["progress"])
         if psf.size == 1:
-            return denoise(frame, 0 if noise is None else noise, **options)
-        return deblur(frame, Blur(psf), noise, **options)
+            return denoise(frame, 0 if noise is None else noise, channel_axis=2, **options)
+        return deblur(frame, Blur(psf), noise, channel_axis=2, **options)
 
     return layout.join(map(restored, frames, frame_noises(layout, sigma)), len(frames))
 

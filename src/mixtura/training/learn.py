@@ -11,7 +11,7 @@ import numpy as np
 
 from mixtura._checks import check_count, generator
 from mixtura._extras import installed, require
-from mixtura._files import PathLike
+from mixtura._files import PathLike, shareable
 from mixtura._progress import Progress, silent
 from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.priors.filters import Components
@@ -228,5 +228,5 @@ def _digest(arrays: Iterable[np.ndarray]) -> str:
 
 def _origin(images: Images) -> str:
     items = images if isinstance(images, list | tuple) else [images]
-    names = [os.fspath(item) for item in items if isinstance(item, str | os.PathLike)]
+    names = [shareable(item) for item in items if isinstance(item, str | os.PathLike)]
     return f" from {', '.join(names[:3])}{', ...' * (len(names) > 3)}" if names else ""

@@ -63,7 +63,8 @@ def restore(
         By default the bundled colour prior for three channels, and otherwise the grey one, which
         takes the channels one at a time.
     channel_axis : int or None
-        The axis of the channels. None reads (N, H, W) as a stack. A 2-D array ignores it.
+        The axis of the channels. None reads (N, H, W) as a stack. A 2-D array ignores it. The
+        default, -1, also knows (C, H, W) and (N, C, H, W) with up to four channels.
     dtype : data-type, optional
         The result's type, by default that of `observed`. The units stay the same. A float keeps
         what rounding would take from a picture of few levels, such as low photon counts.
