@@ -66,3 +66,14 @@ def test_an_entry_that_holds_another_signature_is_not_used(kernels):
     first, second = sorted(kernels.glob("__pycache__/*.nbc"))
     shutil.copy(first, second)
     assert outcome(kernels, 0.5) == "1.5 0"
+
+
+@pytest.mark.parametrize("pattern", ["*.nbc", "*.nbi"])
+def test_a_damaged_file_is_compiled_again_and_mended(kernels, pattern):
+    outcome(kernels)
+    [file] = kernels.glob(f"__pycache__/{pattern}")
+    whole = file.read_bytes()
+    for damaged in (b"", whole[: len(whole) // 2], bytes(len(whole))):
+        file.write_bytes(damaged)
+        assert outcome(kernels) == "1 0"
+    assert outcome(kernels) == "1 1"

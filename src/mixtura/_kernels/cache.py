@@ -1,6 +1,7 @@
 """Compiled kernels on disk: those that came with the wheel, and those of earlier runs."""
 
 import hashlib
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -43,7 +44,8 @@ class KernelCache(caching.FunctionCache):
         rtsys.initialize(target_context)
         key = self._index_key(sig, target_context.codegen())
         for files in (self._shipped, self._cache_file):
-            with suppress(OSError):
+            # A power cut or a full disk leaves files that fail to unpickle in every possible way.
+            with suppress(Exception):
                 if (entry := files.load(key)) is not None:
                     found = self._impl.rebuild(target_context, entry)
                     # Two processes that save at once can give two signatures one file.
@@ -53,4 +55,8 @@ class KernelCache(caching.FunctionCache):
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):
-            super().save_overload(sig, data)
+            try:
+                super().save_overload(sig, data)
+            except (EOFError, ValueError, pickle.UnpicklingError):  # The index is damaged.
+                self.flush()
+                super().save_overload(sig, data)
