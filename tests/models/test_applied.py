@@ -109,7 +109,9 @@ def test_a_failed_refit_keeps_the_earlier_fit(fitted):
     np.testing.assert_array_equal(results(model), results(fitted))
 
 
-def test_a_stream_is_refused_only_where_it_would_be_read_again():
+def test_a_stream_is_refused_only_if_it_must_be_read_again_and_is_too_large(monkeypatch):
+    assert mx.MixtureClassifier(1).fit(iter([X]), Y).score(X, Y) > 0.95
+    monkeypatch.setattr("mixtura.io.tables.chunks._COLLECT_BYTES", 100)
     assert mx.MixtureImputer(3).fit(iter([X])).mixture_.n_components == 3
     for use in (
         mx.MixtureImputer().fit_transform,

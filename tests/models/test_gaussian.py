@@ -37,7 +37,7 @@ def test_partial_fit_waits_for_a_value_in_every_column():
 
 
 def test_a_stream_goes_on_from_a_saved_file(tmp_path):
-    GaussianMixture(3, random_state=0).partial_fit(X[:900]).save(tmp_path / "m")
+    GaussianMixture(3, random_state=0).partial_fit(X[:900]).save(tmp_path / "m", keep_rows=True)
     model = mixtura.load(tmp_path / "m").partial_fit(X[900:])
     np.testing.assert_allclose(model.weights_, 1 / 3, atol=0.002)
 

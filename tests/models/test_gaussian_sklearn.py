@@ -114,8 +114,7 @@ def test_frames_keep_their_column_names():
     frame = pd.DataFrame(blobs()[0], columns=["a", "b"])
     model = GaussianMixture(3, random_state=0).fit(frame)
     assert model.feature_names_in_.tolist() == ["a", "b"]
-    with pytest.raises(ValueError, match="feature names"):
-        model.predict(frame[["b", "a"]])
+    np.testing.assert_array_equal(model.predict(frame[["b", "a"]]), model.predict(frame))
 
 
 def test_a_few_rows_are_scored_and_checked_as_many_are():

@@ -369,7 +369,7 @@ def test_frozen_weights_find_their_own_clusters(weights):
         ({}, {"errors": X}, "errors of row 0"),
         ({}, {"errors": np.ones((1500, 3))}, "2 variances"),
         ({}, {"errors": np.tile([[1, 2], [2, 1]], (1500, 1, 1))}, "positive semi-definite"),
-        ({}, {"errors": ["a", "b"]}, "no numeric column 'a'"),
+        ({}, {"errors": ["a", "b"]}, "no column 'a'"),
     ],
 )
 def test_what_cannot_be_done_is_named(options, arguments, cause):

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from mixtura.cli._console import UsageError, compile_notice, progress_bar
+from mixtura.core.schema import distinct_names
 from mixtura.io.tables.chunks import cut
 from mixtura.io.tables.file_source import Table
-from mixtura.io.tables.reader import chunk_rows, distinct_names
+from mixtura.io.tables.reader import chunk_rows
 from mixtura.io.tables.writer import Cells, write_table
 
 

@@ -42,7 +42,7 @@ def coreset(
     jobs
         The threads, or local workers; by default one for each core.
     """
-    from mixtura.io.tables.reader import distinct_names
+    from mixtura.core.schema import distinct_names
     from mixtura.io.tables.writer import check_format, names_a_table, suggests_a_table, write_table
     from mixtura.models.coresets import build_coreset
 

@@ -40,7 +40,8 @@ def sample(
 
     from mixtura._checks import generator
     from mixtura.cli._models import TableModel
-    from mixtura.io.tables.reader import chunk_rows, distinct_names
+    from mixtura.core.schema import distinct_names
+    from mixtura.io.tables.reader import chunk_rows
     from mixtura.io.tables.writer import write_table
 
     check_output(output, [model])

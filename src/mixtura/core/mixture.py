@@ -1,7 +1,7 @@
 """A Gaussian mixture as an immutable value."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,8 +11,10 @@ from mixtura._checks import Seed, finite_array, generator, is_count
 from mixtura._files import PathLike
 from mixtura.core import covariance
 from mixtura.core.columns import as_rows
+from mixtura.core.frames import as_frame
 from mixtura.core.gaussians import Gaussians
 from mixtura.core.regression import Regression
+from mixtura.core.schema import Roles, Schema
 
 _MOST_SHARES = 1 << 22
 
@@ -21,7 +23,8 @@ class Mixture(Gaussians):
     """The density ``p(x) = sum_k weights[k] N(x; means[k], covariances[k])``.
 
     The parameters are copied as float64 and are read-only. In rows passed to a method, a NaN or
-    masked cell is a missing value, and is integrated out.
+    masked cell is a missing value, and is integrated out. If the mixture has `feature_names`, as
+    that of an estimator fitted on named columns does, a frame's columns are matched by name.
 
     Parameters
     ----------
@@ -32,6 +35,7 @@ class Mixture(Gaussians):
         (K, d, d) if full, (d, d) if tied, (K, d) if diagonal and (K,) if spherical.
     covariance_type : {"full", "tied", "diag", "spherical"}, optional
         Needed only where the shape does not tell, which is for a square matrix when K = d.
+    feature_names : list of str, optional
 
     Examples
     --------
@@ -43,7 +47,8 @@ class Mixture(Gaussians):
     array([0., 1.])
     """
 
-    _FORMAT_VERSION = 1
+    _FORMAT_VERSION = 3
+    _schema: Schema | None = None
 
     def __init__(
         self,
@@ -51,6 +56,8 @@ class Mixture(Gaussians):
         means: ArrayLike,
         covariances: ArrayLike,
         covariance_type: str | None = None,
+        *,
+        feature_names: Sequence[str] | None = None,
     ) -> None:
         weights, means, covariances = (
             finite_array(weights, "weights"),
@@ -71,22 +78,34 @@ class Mixture(Gaussians):
         kind = covariance.check(covariances, covariance_type, *means.shape)
         roots = covariance.roots(covariance.stacked(covariances, kind, means.shape[1]))
         self._set(weights, means, covariances, kind, roots)
+        if feature_names is not None:
+            self._schema = Schema.of(feature_names, means.shape[1])
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        """The columns' names, if they have any."""
+        return self._columns.names
 
     def log_density(self, X: ArrayLike, *, n_jobs: int | None = None) -> np.ndarray:
         """log p(x) for each row of X (n, d), as (n,)."""
-        return self._infer(X, "densities", n_jobs)
+        return self._infer(_matched(X, self._columns)[0], "densities", n_jobs)
 
     def responsibilities(self, X: ArrayLike, *, n_jobs: int | None = None) -> np.ndarray:
         """Each component's posterior probability for each row of X (n, d), as (n, K)."""
-        return self._infer(X, "shares", n_jobs)
+        return self._infer(_matched(X, self._columns)[0], "shares", n_jobs)
 
     def predict(self, X: ArrayLike, *, n_jobs: int | None = None) -> np.ndarray:
         """The most probable component for each row of X (n, d), as (n,)."""
-        return self._infer(X, "labels", n_jobs)
+        return self._infer(_matched(X, self._columns)[0], "labels", n_jobs)
 
     def impute(self, X: ArrayLike, *, n_jobs: int | None = None) -> np.ndarray:
-        """A copy of X (n, d) with each missing cell replaced by its mean given the row's others."""
-        return self._infer(X, "completed", n_jobs)
+        """A copy of X (n, d) with each missing cell replaced by its mean given the row's others.
+
+        Of a frame it is the mixture's columns, in the frame's order.
+        """
+        rows, positions = _matched(X, self._columns)
+        completed = self._infer(rows, "completed", n_jobs)
+        return completed if positions is None else completed[:, np.argsort(positions)]
 
     def sample(self, n: int = 1, random_state: Seed = None) -> tuple[np.ndarray, np.ndarray]:
         """Draw n independent rows. Return them, (n, d), and their components, (n,).
@@ -105,16 +124,18 @@ class Mixture(Gaussians):
             X[rows] = self._means[k] + spread
         return X, labels
 
-    def marginal(self, columns: Sequence[int]) -> "Mixture":
-        """The mixture of the given columns alone, in the given order."""
+    def marginal(self, columns: Sequence[int | str]) -> "Mixture":
+        """The mixture of the given columns alone, by position or by name, in the given order."""
         kept = self._positions(columns)
         stack = self._stack[:, kept] if self._diagonal else self._stack[:, kept[:, None], kept]
-        return self._like(self._weights, self._means[:, kept], stack)
+        return self._like(self._weights, self._means[:, kept], stack)._part_of(self, kept)
 
-    def condition(self, columns: Sequence[int], values: ArrayLike) -> "Mixture":
+    def condition(self, columns: Sequence[int | str], values: ArrayLike) -> "Mixture":
         """The mixture of the other columns, given that `columns` take `values`."""
         given = self._positions(columns)
         rest = np.setdiff1d(np.arange(self.n_features), given)
+        if hasattr(values, "keys") and self.feature_names:  # A row of a frame, or a dict.
+            values = _by_key(values, self._columns.at(given))
         point = np.atleast_1d(finite_array(values, "values"))
         if point.shape != given.shape:
             raise ValueError(f"values must have the shape {given.shape}, not {point.shape}")
@@ -132,21 +153,22 @@ class Mixture(Gaussians):
         scores = self._log_weights - np.log(covariance.diagonals(roots)[:, :m]).sum(1)
         scores -= 0.5 * (z * z).sum(1)
         weights = np.exp(scores - scores.max())
-        return self._like(weights / weights.sum(), means, stack)
+        return self._like(weights / weights.sum(), means, stack)._part_of(self, rest)
 
     def regress(
-        self, X: ArrayLike, given: Sequence[int], *, n_jobs: int | None = None
+        self, X: ArrayLike, given: Sequence[int | str], *, n_jobs: int | None = None
     ) -> Regression:
         """`condition` for many rows: X (n, len(given)) holds the values of the `given` columns.
 
         The result has the other columns' `mean`, `variance` and `covariance`, and can `sample`.
         """
         positions = self._positions(given)
-        return Regression(self, as_rows(X, len(positions)), positions, n_jobs)
+        rows = _matched(X, self._columns.at(positions))[0]
+        return Regression(self, as_rows(rows, len(positions)), positions, n_jobs)
 
     def save(self, path: PathLike) -> None:
         """Write a file that `mixtura.load` opens."""
-        meta = {"covariance_type": self._kind}
+        meta = {"covariance_type": self._kind, **self._columns.state()}
         Archive("Mixture", self._FORMAT_VERSION, meta, self._arrays()).write(path)
 
     def __repr__(self) -> str:
@@ -154,7 +176,23 @@ class Mixture(Gaussians):
         return f"<Mixture of {count} components in {d} dimensions, {self._kind} covariances>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Mixture, (self._weights, self._means, self._covariances, self._kind)
+        arguments = self._weights, self._means, self._covariances, self._kind
+        return Mixture, arguments, self._schema and {"_schema": self._schema}
+
+    @property
+    def _columns(self) -> Schema:
+        return self._schema or Schema.of(None, self.n_features)
+
+    def _named(self, schema: Schema) -> Self:
+        """The same density over the features of `schema`."""
+        if schema.features == self._columns:
+            return self
+        named = object.__new__(type(self))
+        vars(named).update(vars(self), _schema=schema.features)
+        return named
+
+    def _part_of(self, whole: "Mixture", positions: np.ndarray) -> Self:
+        return self._named(whole._schema.at(positions)) if whole._schema else self
 
     def _uncertainty(self, X: np.ndarray, *, n_jobs: int | None = None) -> np.ndarray:
         """One less each row's largest responsibility, (n,)."""
@@ -181,8 +219,10 @@ class Mixture(Gaussians):
 
         return infer(self, as_rows(X, self.n_features), what, n_jobs)
 
-    def _positions(self, columns: Sequence[int]) -> np.ndarray:
+    def _positions(self, columns: Sequence[int | str]) -> np.ndarray:
         positions, d = np.atleast_1d(columns), self.n_features
+        if self.feature_names and all(isinstance(name, str) for name in positions):
+            positions = np.array(self._columns.find(positions.tolist()))
         if positions.ndim != 1 or positions.size == 0 or positions.dtype.kind not in "iu":
             raise ValueError(f"columns must be one or more integer positions, not {columns!r}")
         if positions.min() < -d or positions.max() >= d:
@@ -206,7 +246,8 @@ class Mixture(Gaussians):
 
     @classmethod
     def _from_archive(cls, archive: Archive) -> "Mixture":
-        return cls._from_arrays(archive.arrays, archive.meta["covariance_type"])
+        mixture = cls._from_arrays(archive.arrays, archive.meta["covariance_type"])
+        return mixture._named(Schema.from_state(archive.meta, mixture.n_features))
 
     def _summary(self) -> dict[str, object]:
         return {
@@ -214,4 +255,20 @@ class Mixture(Gaussians):
             "features": self.n_features,
             "covariance type": self._kind,
             "parameters": self.n_parameters,
-        }
+        } | ({"columns": ", ".join(self.feature_names)} if self.feature_names else {})
+
+
+def _matched(X: ArrayLike, schema: Schema) -> tuple[ArrayLike, list[int] | None]:
+    """The columns of `schema` in a frame, and where they were. Anything else is left as it is."""
+    frame = as_frame(X)
+    if frame is None:
+        return X, None
+    positions = frame.schema.assign(Roles(schema)).cells
+    return frame.rows(positions), positions
+
+
+def _by_key(values: Any, schema: Schema) -> list[float]:
+    keys = list(values.keys())
+    given = Schema.of(list(map(str, keys)), len(keys))
+    named = any(isinstance(key, str) for key in keys)
+    return [values[keys[j]] for j in (given.match(schema) if named else range(len(keys)))]

@@ -1,6 +1,5 @@
 """What the classifier, the outlier detector and the imputer share: fitting, and model files."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -11,14 +10,17 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from mixtura._archive import Archive
-from mixtura._checks import Seed, check_count, check_names, saved_seed
+from mixtura._checks import Seed, check_count, saved_seed
 from mixtura._files import PathLike
 from mixtura._progress import Progress
 from mixtura.core.coreset.value import Coreset
+from mixtura.core.mixture import Mixture
+from mixtura.core.schema import Schema
 from mixtura.io.tables.chunks import Data, Weights
 from mixtura.io.tables.sources import as_source, is_source
+from mixtura.models.diagnosis import smoothed
 from mixtura.models.gaussian.estimator import GaussianMixture
-from mixtura.models.intake.rows import checked_rows, chunks_for, set_features
+from mixtura.models.intake.rows import checked_rows, chunks_for, schema_of, set_schema
 from mixtura.models.selection import select_mixture
 
 SIZES = (1, 2, 4, 8, 16)
@@ -28,7 +30,7 @@ _PASSED_ON = ("reg_covar", "max_iter", "n_init", "coreset_size", "random_state",
 class AppliedMixture(BaseEstimator):
     """An estimator that fits `GaussianMixture`s, and keeps only their densities."""
 
-    _FORMAT_VERSION = 1
+    _FORMAT_VERSION = 3
     _KIND: ClassVar[str]
 
     n_components: int | Sequence[int]
@@ -44,7 +46,7 @@ class AppliedMixture(BaseEstimator):
         parameters = {name: np.asarray(value) for name, value in self.get_params().items()}
         meta |= {
             "parameters": parameters | {"random_state": saved_seed(self.random_state)},
-            "feature_names": getattr(self, "feature_names_in_", None),
+            **schema_of(self).state(),
             "n_iter": self.n_iter_,
         }
         Archive(self._KIND, self._FORMAT_VERSION, meta, arrays).write(path)
@@ -70,9 +72,7 @@ class AppliedMixture(BaseEstimator):
         if is_source(X) and not isinstance(X, Coreset):
             X, sample_weight = as_source(X, sample_weight), None
         sizes = self._sizes(X, sample_weight)
-        with warnings.catch_warnings():
-            if hasattr(self, "smoothing"):  # Which gives a flat component its width.
-                warnings.filterwarnings("ignore", ".*(reg_covar|collapse)")
+        with smoothed(hasattr(self, "smoothing")):
             if len(sizes) == 1 and isinstance(kind := self.covariance_type, str):
                 model = GaussianMixture(sizes[0], covariance_type=kind, **options)
                 return model.fit(X, sample_weight=sample_weight, progress=progress)
@@ -108,18 +108,15 @@ class AppliedMixture(BaseEstimator):
                     return sizes
         return [sizes[0], *(size for size in sizes[1:] if size * least <= len(distinct))]
 
-    def _take_columns(self, model: GaussianMixture) -> None:
-        set_features(self, model.n_features_in_, getattr(model, "feature_names_in_", None))
+    def _take_schema(self, schema: Schema) -> None:
+        """Record the columns, here and in the fitted densities."""
+        set_schema(self, schema)
+        if hasattr(self, "mixture_"):
+            self.mixture_: Mixture = self.mixture_._named(schema)
 
     def _per_row(self, function: Callable[[np.ndarray], np.ndarray], X: Data) -> np.ndarray:
         check_is_fitted(self)
-        parts = []
-        for rows, _ in chunks_for(self, X):
-            if rows.shape[1] != self.n_features_in_:
-                raise ValueError(
-                    f"X has {rows.shape[1]} columns, and the model {self.n_features_in_}"
-                )
-            parts.append(function(rows))
+        parts = [function(rows) for rows, _ in chunks_for(self, X)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     @classmethod
@@ -127,7 +124,7 @@ class AppliedMixture(BaseEstimator):
         meta, given = archive.meta, archive.meta["parameters"]
         model = cls(**{name: tuple(v) if isinstance(v, list) else v for name, v in given.items()})
         width = model._restore(meta, archive.arrays)
-        set_features(model, width, check_names(meta["feature_names"], width))
+        model._take_schema(Schema.from_state(meta, width))
         model.n_iter_ = np.array(meta["n_iter"], int)[()]
         return model
 
@@ -140,15 +137,3 @@ def check_share(value: object, name: str, most: float) -> None:
     """Raise unless the parameter `name` is a number from 0 to `most`."""
     if not (isinstance(value, Real) and 0 <= float(value) <= most):
         raise ValueError(f"{name} must be a number from 0 to {most}, not {value!r}")
-
-
-def rereadable(X: Data, sample_weight: Weights) -> tuple[Data, Weights]:
-    """The data and weights of a fit that reads them more than once."""
-    if not is_source(X) or isinstance(X, Coreset):
-        return X, sample_weight
-    source = as_source(X, sample_weight)
-    if not source.rereadable:
-        raise ValueError(
-            "this fit reads the rows again, which an iterator or a pipe does not allow"
-        )
-    return source, None

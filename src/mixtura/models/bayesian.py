@@ -69,7 +69,7 @@ class BayesianGaussianMixture(FlatMixture):
     array([0. , 0. , 0. , 0.5, 0.5])
     """
 
-    _FORMAT_VERSION = 1
+    _FORMAT_VERSION = 3
     _KINDS = (Posterior,)
 
     def __init__(

@@ -1,5 +1,6 @@
 """Classifying rows with a mixture for each class."""
 
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -9,21 +10,24 @@ from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils import assert_all_finite
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from mixtura._checks import Seed, finite_array
 from mixtura._progress import Progress, silent
 from mixtura.core.columns import column_moments
 from mixtura.core.mixture import Mixture
+from mixtura.core.schema import Roles, Schema
 from mixtura.io.tables.chunks import Chunk, Data, Source, Weights
-from mixtura.io.tables.labels import split_labels
-from mixtura.io.tables.sources import as_source, is_source
-from mixtura.models.applied import SIZES, AppliedMixture, check_share, rereadable
+from mixtura.io.tables.labels import labelled
+from mixtura.io.tables.sources import ArraySource, is_source
+from mixtura.models.applied import SIZES, AppliedMixture, check_share
 from mixtura.models.base import unchanged_on_failure
 from mixtura.models.intake.lazy import lazy_on_dask
-from mixtura.models.intake.rows import checked_rows, set_features
+from mixtura.models.intake.rows import checked_rows, schema_of
 
 _LEAST_SMOOTHING = 1e-9
+# scikit-learn's checks swap the warning filters, and two at once may not put them back.
+_CHECKING = threading.Lock()
 
 
 class MixtureClassifier(ClassifierMixin, AppliedMixture):
@@ -92,22 +96,37 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
         *,
         progress: Progress | None = None,
     ) -> Self:
-        """Fit to whatever `GaussianMixture.fit` takes, if it gives its rows again in one order.
+        """Fit to whatever `GaussianMixture.fit` takes. Chunks must come again in one order.
 
         `y` holds a label for each row or, for frames and files, names their column.
         """
         check_share(self.smoothing, "smoothing", 1)
         if y is None:
             raise ValueError("MixtureClassifier requires y to be passed, but the target y is None")
-        X, y, sample_weight = split_labels(X, y, sample_weight)
         with unchanged_on_failure(self):
-            if is_source(X):
-                source = as_source(*rereadable(X, sample_weight))
-                set_features(self, source.n_features, source.names)
-            else:
-                source = as_source(*checked_rows(self, X, sample_weight, reset=True))
-            self._fit(source, _checked_labels(y), progress or silent)
+            if not (is_source(X) or isinstance(y, str)):
+                rows = checked_rows(self, X, sample_weight, reset=True)
+                X, sample_weight = ArraySource(*rows, schema=schema_of(self)), None
+            source, classes = labelled(X, y, sample_weight, Roles(), _checked_labels)
+            self._fit(source, classes, progress or silent)
+            self._take_schema(source.schema)
         return self
+
+    def score(self, X: Data, y: ArrayLike | str, sample_weight: Weights = None) -> float:
+        """The weighted share of the rows whose class is predicted. `y` is as for `fit`."""
+        if not (is_source(X) or isinstance(y, str) or isinstance(sample_weight, str)):
+            return super().score(X, y, sample_weight)
+        check_is_fitted(self)
+        source, classes = labelled(X, y, sample_weight, Roles(schema_of(self)), _checked_labels)
+        right = total = 0.0
+        for rows, weights in source.chunks():
+            weights = np.ones(len(rows)) if weights is None else weights
+            found = self.classes_[self._log_posterior(rows[:, :-1]).argmax(1)]
+            right += weights @ (found == classes[rows[:, -1].astype(int)])
+            total += weights.sum()
+        if total == 0:
+            raise ValueError("sample_weight is all zero: at least one weight must be positive")
+        return float(right / total)
 
     @lazy_on_dask
     def predict_log_proba(self, X: Data) -> np.ndarray:
@@ -124,19 +143,22 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
         """Each row's most probable class, (n,)."""
         return self._per_row(lambda rows: self.classes_[self._log_posterior(rows).argmax(1)], X)
 
-    def _fit(self, source: Source, y: np.ndarray, progress: Progress) -> None:
-        classes, codes = np.unique(y, return_inverse=True)
-        totals, variances = _survey(source, codes)
+    def _take_schema(self, schema: Schema) -> None:
+        super()._take_schema(schema)
+        self.mixtures_: list[Mixture] = [mixture._named(schema) for mixture in self.mixtures_]
+
+    def _fit(self, source: Source, classes: np.ndarray, progress: Progress) -> None:
+        counts, totals, variances = _survey(source, len(classes))
         present, self._varying = np.flatnonzero(totals), variances > 0
         # The floor follows the whole table, since a class may be constant in a column.
         least = variances[self._varying].min() if self._varying.any() else 1.0
         floor = max(self.smoothing, _LEAST_SMOOTHING) * np.maximum(variances, least)
         models = []
-        for done, code in enumerate(present):
+        for done, code in enumerate(present.tolist()):
             progress("Classes", done, len(present))
             try:
                 models.append(
-                    self._select(_Part(source, codes == code), None, None, reg_covar=floor)
+                    self._select(_Part(source, code, counts[code]), None, None, reg_covar=floor)
                 )
             except ValueError as error:
                 raise ValueError(f"class {classes.tolist()[code]!r}: {error}") from error
@@ -191,43 +213,41 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
 
 
 class _Part(Source):
-    """The rows of a source that a mask marks."""
+    """The features of one class, from a source whose last column numbers the classes."""
 
-    def __init__(self, source: Source, mask: np.ndarray) -> None:
-        self._source, self._mask = source, mask
-        self.names, self.n_features, self.n_rows = source.names, source.n_features, int(mask.sum())
+    def __init__(self, source: Source, code: int, n_rows: int) -> None:
+        self._source, self._code = source, code
+        self.schema, self.n_rows = source.schema.features, int(n_rows)
 
     def _read(self) -> Iterator[Chunk]:
-        start = 0
         for rows, weights in self._source.chunks():
-            own, start = self._mask[start : start + len(rows)], start + len(rows)
-            yield rows[own], None if weights is None else weights[own]
+            own = rows[:, -1] == self._code
+            yield np.ascontiguousarray(rows[own, :-1]), None if weights is None else weights[own]
 
 
 def _checked_labels(y: ArrayLike) -> np.ndarray:
-    labels = column_or_1d(y, warn=True)
-    if labels.dtype == object and len(set(map(type, labels))) > 1:
-        raise ValueError("the labels mix types, or some are missing")
-    assert_all_finite(labels, input_name="y")
-    check_classification_targets(labels)
+    with _CHECKING:
+        labels = column_or_1d(y, warn=True)
+        if labels.dtype == object and len(set(map(type, labels))) > 1:
+            raise ValueError("the labels mix types, or some are missing")
+        assert_all_finite(labels, input_name="y")
+        check_classification_targets(labels)
     return labels
 
 
-def _survey(source: Source, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each class's weight, and each column's variance over all the rows."""
-    totals, count, parts = np.zeros(codes.max(initial=0) + 1), 0, []
-    for rows, weights in source.chunks():
-        own, count = codes[count : count + len(rows)], count + len(rows)
-        if count <= len(codes):
-            totals += np.bincount(own, weights, len(totals))
+def _survey(source: Source, n_classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each class's rows and weight, and each column's variance over all the rows."""
+    counts, totals, parts = np.zeros(n_classes, int), np.zeros(n_classes), []
+    for cells, weights in source.chunks():
+        rows, codes = cells[:, :-1], cells[:, -1].astype(int)
+        counts += np.bincount(codes, minlength=n_classes)
+        totals += np.bincount(codes, weights, n_classes)
         seen = (np.ones(len(rows)) if weights is None else weights) @ ~np.isnan(rows)
         parts.append([seen, *column_moments(rows, weights)])
-    if count != len(codes):
-        raise ValueError(f"there are {count:,} rows but {len(codes):,} labels")
     if not totals.any():
         raise ValueError("sample_weight is all zero: at least one weight must be positive")
     seen, means, variances = np.swapaxes(parts, 0, 1)
     # From the least mean, so that a constant column's variance is exactly 0.
     offsets, shares = means - np.fmin.reduce(means), seen / np.maximum(seen.sum(0), 1e-300)
     offsets -= np.nansum(shares * offsets, 0)
-    return totals, np.nansum(shares * (variances + offsets**2), 0)
+    return counts, totals, np.nansum(shares * (variances + offsets**2), 0)

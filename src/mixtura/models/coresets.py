@@ -11,6 +11,7 @@ from mixtura._parallel import limited_threads, ordered_map
 from mixtura._progress import Progress, silent
 from mixtura.core.coreset.merge_tree import MergeTree, Plan
 from mixtura.core.coreset.value import Coreset
+from mixtura.core.schema import Schema
 from mixtura.io.tables.chunks import Chunk, Data, Shard, Source, Weights, read_here, rechunk
 from mixtura.io.tables.sources import as_source
 
@@ -71,8 +72,8 @@ def build_coreset(
     source = as_source(X, sample_weight, client=client)
     with limited_threads(n_jobs):
         if isinstance(X, Coreset):  # Its points keep their rows in the first table.
-            return finish(plan, [X], source.names)
-        return finish(plan, _reduce(plan, source, progress or silent), source.names)
+            return finish(plan, [X], source.schema)
+        return finish(plan, _reduce(plan, source, progress or silent), source.schema)
 
 
 def default_size(n_components: int, n_features: int) -> int:
@@ -87,14 +88,14 @@ def make_plan(size: int, n_components: int, random_state: Seed) -> Plan:
     return Plan(check_count(size, "size"), check_count(n_components, "n_components"), seed)
 
 
-def finish(plan: Plan, pieces: Sequence[Coreset], names: tuple[str, ...] | None) -> Coreset:
+def finish(plan: Plan, pieces: Sequence[Coreset], schema: Schema) -> Coreset:
     """The final coreset of consecutive pieces."""
     if not pieces:
         raise ValueError("the table has no rows")
     union = sum(pieces[1:], pieces[0])
     if not len(union):
         raise ValueError("the weights are all zero: at least one must be positive")
-    return plan.finish(union)._named(names)
+    return plan.finish(union)._named(schema)
 
 
 def _reduce(plan: Plan, source: Source, progress: Progress) -> list[Coreset]:

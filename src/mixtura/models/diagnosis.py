@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -16,6 +18,18 @@ from mixtura.models.intake.table import Table
 # The variance left in a standardised column that others explain. float32 rounding leaves 1e-14.
 _COLLINEAR = 1e-10
 _IDENTICAL_SHARE = 0.2
+# Unlike a warning filter, this belongs to one thread.
+_SMOOTHED = ContextVar("smoothed", default=False)
+
+
+@contextmanager
+def smoothed(is_smoothed: bool) -> Iterator[None]:
+    """Within the block, flat components are no cause to warn if the caller gives them a width."""
+    token = _SMOOTHED.set(is_smoothed)
+    try:
+        yield
+    finally:
+        _SMOOTHED.reset(token)
 
 
 def warn_about(fit: Fit, m_step: MStep, table: Table) -> None:
@@ -28,7 +42,7 @@ def warn_about(fit: Fit, m_step: MStep, table: Table) -> None:
             "another start."
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    if fit.recovered:
+    if fit.recovered and not _SMOOTHED.get():
         message = f"{fit.recovered} of the components collapsed during EM, and were re-seeded"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     for message in _causes(fit, fit.moments, table, m_step):
@@ -49,6 +63,8 @@ def _causes(fit: Fit, moments: Moments, table: Table, m_step: MStep) -> Iterator
             f"there are fewer distinct rows ({len(repeats)}) than components ({count}), so some "
             "components coincide"
         )
+        return
+    if _SMOOTHED.get():
         return
     if constant.any():
         yield f"the values are constant in {table.name(constant)}: only reg_covar gives a width"

@@ -12,9 +12,10 @@ from mixtura._checks import Seed
 from mixtura._progress import Progress
 from mixtura.core.mixture import Mixture
 from mixtura.io.tables.chunks import Data, Weights
-from mixtura.io.tables.sources import is_dask
-from mixtura.models.applied import SIZES, AppliedMixture, rereadable
+from mixtura.io.tables.sources import twice
+from mixtura.models.applied import SIZES, AppliedMixture
 from mixtura.models.intake.lazy import lazy_on_dask
+from mixtura.models.intake.rows import schema_of
 
 
 class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, AppliedMixture):
@@ -78,20 +79,24 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, AppliedMixture):
         """Fit to whatever `GaussianMixture.fit` takes. `y` is ignored."""
         model = self._select(X, sample_weight, progress)
         self.mixture_, self.n_iter_ = model.mixture_, model.n_iter_
-        self._take_columns(model)
+        self._take_schema(schema_of(model))
         return self
 
-    def fit_transform(self, X: Data, y: object = None, sample_weight: Weights = None) -> Any:
+    def fit_transform(
+        self,
+        X: Data,
+        y: object = None,
+        sample_weight: Weights = None,
+        *,
+        progress: Progress | None = None,
+    ) -> Any:
         """`fit`, and then `transform`. A column of weights is left out of the result."""
-        data, weights = rereadable(X, sample_weight)
-        self.fit(data, y, weights)
-        if isinstance(weights, str):
-            return self.transform(X[list(self.feature_names_in_)])
-        return self.transform(X if is_dask(X) else data)
+        X, sample_weight = twice(X, sample_weight)
+        return self.fit(X, y, sample_weight, progress=progress).transform(X)
 
     @lazy_on_dask
     def transform(self, X: Data) -> np.ndarray:
-        """A copy of X, (n, d), with no cell missing and the others as they were."""
+        """The model's columns of X, (n, d), with no cell missing and the others as they were."""
         return self._per_row(lambda rows: self.mixture_.impute(rows, n_jobs=self.n_jobs), X)
 
     def __sklearn_tags__(self) -> Tags:

@@ -13,10 +13,11 @@ from mixtura._progress import Progress
 from mixtura.core.mixture import Mixture
 from mixtura.core.regression import by_pattern
 from mixtura.io.tables.chunks import Data, Weights
-from mixtura.models.applied import SIZES, AppliedMixture, check_share, rereadable
+from mixtura.io.tables.sources import twice
+from mixtura.models.applied import SIZES, AppliedMixture, check_share
 from mixtura.models.base import unchanged_on_failure
 from mixtura.models.intake.lazy import lazy_on_dask
-from mixtura.models.intake.rows import chunks_for
+from mixtura.models.intake.rows import chunks_for, schema_of
 
 # Among many clusters of one size, each has few rows near it, and yet none is unusual.
 _BELOW_MEDIAN = 1 / 3
@@ -100,11 +101,11 @@ class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
         *,
         progress: Progress | None = None,
     ) -> Self:
-        """Fit to whatever `GaussianMixture.fit` takes, if it can be read twice. `y` is ignored."""
+        """Fit to whatever `GaussianMixture.fit` takes. `y` is ignored."""
         check_share(self.contamination, "contamination", 0.5)
         check_share(self.min_support, "min_support", 1)
         check_share(self.smoothing, "smoothing", 1)
-        X, sample_weight = rereadable(X, sample_weight)
+        X, sample_weight = twice(X, sample_weight)
         model = self._select(X, sample_weight, progress)
         whole = _smoothed(model.mixture_, self.smoothing * np.diag(_covariance(model.mixture_)))
         kept, kind = ~_rare(whole, self.min_support), whole.covariance_type
@@ -113,16 +114,22 @@ class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
         with unchanged_on_failure(self):
             self.mixture_ = Mixture(weights / weights.sum(), whole.means[kept], covariances, kind)
             self.set_aside_, self.n_iter_ = float(whole.weights[~kept].sum()), model.n_iter_
-            self._take_columns(model)
+            self._take_schema(schema_of(model))
             self.offset_ = self._threshold(X, sample_weight)
         return self
 
-    def fit_predict(self, X: Data, y: object = None, sample_weight: Weights = None) -> np.ndarray:
+    def fit_predict(
+        self,
+        X: Data,
+        y: object = None,
+        sample_weight: Weights = None,
+        *,
+        progress: Progress | None = None,
+    ) -> np.ndarray:
         """`fit`, and then `predict`."""
-        X, sample_weight = rereadable(X, sample_weight)
-        self.fit(X, y, sample_weight)
-        named = isinstance(sample_weight, str)
-        return self.predict(X[list(self.feature_names_in_)] if named else X)
+        X, sample_weight = twice(X, sample_weight)
+        self.fit(X, y, sample_weight, progress=progress)
+        return np.where(self._per_row(self._scores, X) < self.offset_, -1, 1)
 
     @lazy_on_dask
     def score_samples(self, X: Data) -> np.ndarray:

@@ -18,13 +18,14 @@ from mixtura.core.em.blurred import Blurred
 from mixtura.core.em.fit import Fit
 from mixtura.core.em.m_step import MStep
 from mixtura.core.mixture import Mixture
+from mixtura.core.schema import Schema
 from mixtura.io.tables.chunks import Data, Weights
 from mixtura.models.diagnosis import warn_about
 from mixtura.models.gaussian.estimator import GaussianMixture
 from mixtura.models.gaussian.fitting import Fitting
 from mixtura.models.gaussian.saving import CRITERIA, SCORES
 from mixtura.models.intake.reading import read_table
-from mixtura.models.intake.rows import set_features
+from mixtura.models.intake.rows import set_schema
 from mixtura.models.intake.table import Table
 
 _FOLDS = 5
@@ -167,7 +168,7 @@ def _select(
         name: [kind(row[name]) for row in rows] for name, kind in SCORES.items() if name in rows[0]
     }
     best = int(np.argmin(scores[criterion]))
-    set_features(models[best], table.rows.shape[1], table.names)
+    set_schema(models[best], table.schema or Schema.of(None, table.rows.shape[1]))
     models[best]._adopt(outcomes[best][0], table.weight, (criterion, scores))
     warn_about(*outcomes[best], table)
     return MixtureSelection(models[best], best, scores)

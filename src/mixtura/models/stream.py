@@ -7,13 +7,14 @@ from typing import Any, Self
 import numpy as np
 
 from mixtura._archive import Archive
-from mixtura._checks import Seed, check_count, check_names
+from mixtura._checks import Seed, check_count
 from mixtura._files import PathLike
 from mixtura._parallel import ordered_map
 from mixtura.core.coreset.merge_tree import MergeTree, Plan
 from mixtura.core.coreset.value import Coreset
+from mixtura.core.schema import Roles, Schema
 from mixtura.io.tables.chunks import Chunk, Data, Weights, copy_of, join, rechunk
-from mixtura.io.tables.frames import as_chunk, feature_names
+from mixtura.io.tables.frames import as_chunk
 from mixtura.models.coresets import default_size, finish, make_plan
 
 
@@ -41,15 +42,14 @@ class CoresetStream:
     <Coreset of 300 points in 2 dimensions, for 20,000 rows>
     """
 
-    _FORMAT_VERSION = 1
+    _FORMAT_VERSION = 3
 
     def __init__(
         self, size: int | None = None, *, n_components: int = 10, random_state: Seed = None
     ) -> None:
         self._sized = size is not None
         self._tree = MergeTree(make_plan(1 if size is None else size, n_components, random_state))
-        self._names: tuple[str, ...] | None = None
-        self._width: int | None = None
+        self._schema: Schema | None = None
         # The rows that do not fill a block yet.
         self._waiting: list[Chunk] = []
 
@@ -67,8 +67,7 @@ class CoresetStream:
 
         `sample_weight` is an array (n,), or the name of a frame's column.
         """
-        names = feature_names(X, sample_weight) if self._width is None else self._names
-        chunk = as_chunk(X, sample_weight, names, self._width)
+        schema, chunk = as_chunk(X, sample_weight, Roles(self._schema))
         tree, width, count = self._tree, chunk[0].shape[1], len(chunk[0])
         if not self._sized:
             k, seed = tree.plan.n_components, tree.plan.seed
@@ -84,7 +83,7 @@ class CoresetStream:
                 return plan.leaf(plan.whole(*numbered[1]), 0, numbered[0])
 
             tree = tree.extended(ordered_map(leaf, enumerate(blocks, tree.count)))
-        vars(self).update(_tree=tree, _waiting=waiting, _names=names, _width=width, _sized=True)
+        vars(self).update(_tree=tree, _waiting=waiting, _schema=self._schema or schema, _sized=True)
         return self
 
     def coreset(self) -> Coreset:
@@ -92,7 +91,7 @@ class CoresetStream:
         plan, pieces = self._tree.plan, list(self._tree.nodes)
         if self._waiting:
             pieces.append(plan.whole(*join(self._waiting)))
-        return finish(plan, pieces, self._names)
+        return finish(plan, pieces, self._schema or Schema(()))
 
     def save(self, path: PathLike) -> None:
         """Write a file from which `mixtura.load` gives a stream that goes on from here."""
@@ -101,12 +100,22 @@ class CoresetStream:
     def __repr__(self) -> str:
         return f"<CoresetStream of {self.n_rows:,} rows>"
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_schema" not in state:  # A pickle of an earlier release.
+            names, width = state.pop("_names"), state.pop("_width")
+            state["_schema"] = width and Schema.of(names, width)
+        vars(self).update(state)
+
+    @property
+    def _width(self) -> int | None:
+        return None if self._schema is None else len(self._schema.features)
+
     def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         states = [node._state(f"{i}/") for i, node in enumerate(self._tree.nodes)]
         meta = asdict(self._tree.plan) | {
             "size": self._tree.plan.size if self._sized else None,
             "n_features": self._width,
-            "feature_names": self._names,
+            **(self._schema.state() if self._schema else {}),
             "leaves": self._tree.count,
             "nodes": [node for node, _ in states],
         }
@@ -125,10 +134,9 @@ class CoresetStream:
         count = check_count(meta["leaves"], "leaves", least=0)
         self._tree = MergeTree(plan, 0, count, tuple(nodes))
         if "rows" in arrays:
-            self._waiting = [copy_of(as_chunk(arrays["rows"], arrays.get("weights"), None, None))]
+            self._waiting = [copy_of(as_chunk(arrays["rows"], arrays.get("weights"), Roles())[1])]
         if meta["n_features"] is not None:
-            self._width = check_count(meta["n_features"], "n_features")
-            self._names = check_names(meta["feature_names"], self._width)
+            self._schema = Schema.from_state(meta, check_count(meta["n_features"], "n_features"))
         held = [node.points for node in nodes] + [rows for rows, _ in self._waiting]
         if any(rows.shape[1] != self._width for rows in held) or len(nodes) != count.bit_count():
             raise ValueError("its parts do not match")
@@ -148,7 +156,8 @@ class CoresetStream:
             "coreset size": self._tree.plan.size if self._sized else "automatic",
             "built for components": self._tree.plan.n_components,
         }
-        return summary | ({"columns": list(self._names)} if self._names else {})
+        names = self._schema and self._schema.names
+        return summary | ({"columns": list(names)} if names else {})
 
 
 def _compacted(chunks: list[Chunk]) -> list[Chunk]:

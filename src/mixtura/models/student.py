@@ -52,7 +52,7 @@ class StudentMixture(FlatMixture):
     array([3.])
     """
 
-    _FORMAT_VERSION = 1
+    _FORMAT_VERSION = 3
     _KINDS = (Students,)
 
     def __init__(

@@ -121,3 +121,47 @@ def test_mistakes_are_raised_before_any_work(model):
         model.predict(da.ones((5, 3)))
     with pytest.raises(ValueError, match="not fitted"):
         mx.GaussianMixture().predict(da.ones((5, 2)))
+
+
+def shuffled(how):
+    """Class 0 lies about 0 and weighs 1; class 1 lies about 10 and weighs 9."""
+    z = np.arange(len(X)) // 7 % 2
+    frame = pd.DataFrame({"a": X[:, 0] / 9 + 10 * z, "b": X[:, 1], "w": 1.0 + 8 * z, "z": z})
+    frame = frame.assign(id=np.arange(len(X)), name=np.array(["no", "yes"])[z])
+    data = dd.from_pandas(frame, npartitions=6)
+    other = dd.from_pandas(frame[["id"]].assign(q=1), npartitions=4)
+    return (data.merge(other, on="id") if how == "merge" else data.shuffle("id")), frame
+
+
+@pytest.mark.parametrize("how", ["merge", "shuffle"])
+def test_labels_and_weights_stay_with_their_rows(how):
+    data, frame = shuffled(how)
+    rows, means = data[["a", "b"]], frame.groupby("z")["a"].mean()
+    for given in (data[["a", "b", "name", "w"]], "name", "w"), (rows, data["z"], data["w"]):
+        model = mx.MixtureClassifier(1).fit(*given)
+        np.testing.assert_allclose([each.means[0, 0] for each in model.mixtures_], means)
+        np.testing.assert_allclose(model.priors_[1], frame["w"] @ frame["z"] / frame["w"].sum())
+        assert model.score(*given) == 1
+    model = mx.GaussianMixture(2, semi_supervised=True).fit(rows, data["z"], data["w"])
+    np.testing.assert_allclose(model.means_[:, 0], means)
+    found = data.assign(found=model.predict(data), p=model.predict_proba(data)[1])
+    found = found[["z", "found", "p"]].compute()
+    np.testing.assert_array_equal(found["found"], found["z"])
+    np.testing.assert_allclose(found["p"], found["z"], atol=1e-6)
+
+
+def test_values_that_cannot_follow_a_shuffle_are_refused():
+    data, frame = shuffled("merge")
+    rows = data[["a", "b"]]
+    for given in (rows, frame["w"].to_numpy()), (rows.values, data["w"].values):
+        with pytest.raises(ValueError, match="name their column"):
+            mx.GaussianMixture().fit(given[0], sample_weight=given[1])
+
+
+def test_predictions_join_parquet_with_unused_columns(model, tmp_path):
+    frame = pd.DataFrame(X, columns=["a", "b"]).assign(**dict.fromkeys("cdefg", 1.0))
+    dd.from_pandas(frame, npartitions=6).to_parquet(tmp_path)
+    data = dd.read_parquet(tmp_path)
+    found = data.assign(label=model.predict(data))
+    for part in found.compute(), found[["c", "label"]].compute():
+        np.testing.assert_array_equal(part["label"], model.predict(frame))

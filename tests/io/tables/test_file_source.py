@@ -14,7 +14,7 @@ import pytest
 from small_tables import CLEAN, GERMAN, ROWS, read
 
 from mixtura import open_table
-from mixtura.io.tables import choice
+from mixtura.core import schema
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
@@ -79,7 +79,7 @@ def test_matching_columns_takes_linear_time(write, monkeypatch):
     names = [f"c{j}" for j in range(2000)]
     row = "\n" + ",".join(map(str, range(len(names))))
     paths = [write(",".join(names) + row), write(",".join(names[::-1]).upper() + row, "other.csv")]
-    monkeypatch.setattr(choice, "tidy_name", tidy := mock.Mock(wraps=choice.tidy_name))
+    monkeypatch.setattr(schema, "tidy_name", tidy := mock.Mock(wraps=schema.tidy_name))
     rows = read(paths)[1]
     np.testing.assert_array_equal(rows, [range(len(names)), range(len(names))[::-1]])
     assert tidy.call_count < 20 * len(names)

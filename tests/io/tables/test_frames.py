@@ -8,7 +8,8 @@ import pytest
 from oracle import blobs
 
 import mixtura as mx
-from mixtura.io.tables.frames import as_rows, with_cells
+from mixtura.core.schema import Roles
+from mixtura.io.tables.frames import arrange, with_cells
 
 BIG = [2**60 + 1, 2, 3]
 TABLE = pa.table(
@@ -28,6 +29,10 @@ KINDS = {
 }
 
 
+def as_rows(data):
+    return arrange(data, None, Roles())[1]
+
+
 def halves(data):
     return np.nan_to_num(as_rows(data), nan=0.5)
 
@@ -35,7 +40,7 @@ def halves(data):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_completed_frame_has_its_own_type(kind):
     frame = KINDS[kind]()
-    done = with_cells(frame, halves)
+    done = with_cells(frame, None, halves)
     assert type(done) is type(frame)
     table = pa.table(done.collect() if kind == "lazy polars" else done)
     assert table.to_pydict() == FILLED
@@ -45,8 +50,8 @@ def test_a_completed_frame_has_its_own_type(kind):
 
 def test_a_pandas_frame_keeps_its_labels_and_an_array_stays_one():
     frame = pd.DataFrame([[1, np.nan], [np.nan, 2]], index=["a", "a"], columns=[7, 7])
-    pd.testing.assert_frame_equal(with_cells(frame, halves), frame.fillna(0.5))
-    assert with_cells(frame.to_numpy(), halves).tolist() == [[1, 0.5], [0.5, 2]]
+    pd.testing.assert_frame_equal(with_cells(frame, None, halves), frame.fillna(0.5))
+    assert with_cells(frame.to_numpy(), None, halves).tolist() == [[1, 0.5], [0.5, 2]]
 
 
 @pytest.mark.filterwarnings("error")

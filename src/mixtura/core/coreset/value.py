@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mixtura._archive import Archive
-from mixtura._checks import Seed, check_count, check_names, generator
+from mixtura._checks import Seed, check_count, generator
 from mixtura._files import PathLike
 from mixtura.core.buffers import frozen, working_type
+from mixtura.core.schema import Roles, Schema
 
 
 class Coreset:
@@ -37,7 +38,7 @@ class Coreset:
     <Coreset of 500 points in 3 dimensions, for 10,000 rows>
     """
 
-    _FORMAT_VERSION = 1
+    _FORMAT_VERSION = 3
 
     def __init__(
         self,
@@ -59,9 +60,9 @@ class Coreset:
             raise ValueError(f"weights must have the shape {points.shape[:1]}, not {weights.shape}")
         if not ((weights > 0) & (weights < np.inf)).all():
             raise ValueError("weights must be positive and finite")
-        names = check_names(feature_names, points.shape[1])
+        self._schema = Schema.of(feature_names, points.shape[1])
         self._set(np.array(points, working_type(points)), weights, np.arange(len(points)))
-        self._n_rows, self._names = len(points), names
+        self._n_rows = len(points)
         self._n_components = check_count(n_components, "n_components")
 
     def _set(self, points: np.ndarray, weights: np.ndarray, indices: np.ndarray) -> None:
@@ -75,11 +76,13 @@ class Coreset:
         indices: np.ndarray,
         n_rows: int,
         n_components: int,
-        names: tuple[str, ...] | None,
+        schema: Schema | tuple[str, ...] | None,
     ) -> "Coreset":
+        """Pickles call this, and those of earlier releases give names for a schema."""
         self = cls.__new__(cls)
         self._set(points, weights, indices)
-        self._n_rows, self._n_components, self._names = n_rows, n_components, names
+        self._n_rows, self._n_components = n_rows, n_components
+        self._schema = schema if isinstance(schema, Schema) else Schema.of(schema, points.shape[1])
         return self
 
     @property
@@ -110,7 +113,7 @@ class Coreset:
     @property
     def feature_names(self) -> tuple[str, ...] | None:
         """The columns' names, if the table had them."""
-        return self._names
+        return self._schema.names
 
     def compress(
         self, size: int, *, n_components: int | None = None, random_state: Seed = None
@@ -137,11 +140,17 @@ class Coreset:
         if len(self) > size:
             kept, weights = draw(self._points, self._weights, size, k, rng)
         points, indices = self._points[kept], self._indices[kept]
-        return Coreset._unchecked(points, weights, indices, self._n_rows, k, self._names)
+        return Coreset._unchecked(points, weights, indices, self._n_rows, k, self._schema)
 
-    def _named(self, names: tuple[str, ...] | None) -> "Coreset":
-        arrays = self._points, self._weights, self._indices
-        return Coreset._unchecked(*arrays, self._n_rows, self._n_components, names)
+    def _named(self, schema: Schema, positions: list[int] | None = None) -> "Coreset":
+        """With this schema, which describes the columns at `positions`, or all of them."""
+        points = self._points if positions is None else self._points.take(positions, axis=1)
+        arrays = points, self._weights, self._indices
+        return Coreset._unchecked(*arrays, self._n_rows, self._n_components, schema)
+
+    def _assigned(self, roles: Roles) -> "Coreset":
+        """With the columns that `roles` asks for."""
+        return self._named(*self._schema.reassigned(roles)) if roles != Roles() else self
 
     def save(self, path: PathLike) -> None:
         """Write a file that `mixtura.load` opens."""
@@ -154,17 +163,19 @@ class Coreset:
         if widths[0] != widths[1]:
             raise ValueError("one coreset has {} columns, and the other {}".format(*widths))
         points = other._points
-        if self._names and other._names and self._names != other._names:
-            if sorted(self._names) != sorted(other._names):
-                raise ValueError(f"the coresets' columns differ: {self._names} and {other._names}")
-            points = points[:, [other._names.index(name) for name in self._names]]
+        if self._schema != other._schema:
+            try:
+                points = points[:, other._schema.cells.match(self._schema.cells)]
+            except ValueError:
+                names = self.feature_names, other.feature_names
+                raise ValueError("the coresets' columns differ: {} and {}".format(*names)) from None
         return Coreset._unchecked(
             np.concatenate([self._points, points]),
             np.concatenate([self._weights, other._weights]),
             np.concatenate([self._indices, self._n_rows + other._indices]),
             self._n_rows + other._n_rows,
             max(self._n_components, other._n_components),
-            self._names or other._names,
+            other._schema if other._schema.named > self._schema.named else self._schema,
         )
 
     def __radd__(self, other: object) -> "Coreset":
@@ -179,13 +190,13 @@ class Coreset:
 
     def __reduce__(self) -> tuple[Any, ...]:
         arrays = self._points, self._weights, self._indices
-        return Coreset._unchecked, (*arrays, self._n_rows, self._n_components, self._names)
+        return Coreset._unchecked, (*arrays, self._n_rows, self._n_components, self._schema)
 
     def _state(self, prefix: str = "") -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         meta = {
             "n_rows": self._n_rows,
             "n_components": self._n_components,
-            "feature_names": self._names,
+            **self._schema.state(),
         }
         arrays = {"points": self._points, "weights": self._weights, "indices": self._indices}
         return meta, {prefix + name: array for name, array in arrays.items()}
@@ -198,8 +209,8 @@ class Coreset:
             arrays[f"{prefix}points"],
             arrays[f"{prefix}weights"],
             n_components=meta["n_components"],
-            feature_names=meta["feature_names"],
         )
+        self._schema = Schema.from_state(meta, self._points.shape[1])
         n_rows = check_count(meta["n_rows"], "n_rows", least=len(self))
         indices = arrays[f"{prefix}indices"].astype(np.int64, casting="safe")
         if indices.shape != (len(self),) or not ((indices >= 0) & (indices < n_rows)).all():
@@ -219,4 +230,4 @@ class Coreset:
             "total weight": float(self._weights.sum()),
             "built for components": self._n_components,
         }
-        return summary | ({"columns": list(self._names)} if self._names else {})
+        return summary | ({"columns": list(self.feature_names)} if self.feature_names else {})

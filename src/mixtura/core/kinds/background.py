@@ -37,7 +37,7 @@ class OnBackground(Extended):
         X[noise] = rng.uniform(low, high, X[noise].shape)
         return X, np.where(noise, -1, labels)
 
-    def marginal(self, columns: Sequence[int]) -> Mixture:
+    def marginal(self, columns: Sequence[int | str]) -> Mixture:
         bounds = {"background_bounds": self.parts["background_bounds"][:, self._positions(columns)]}
         return self._joined(self.gaussians.marginal(columns), self.parts | bounds)
 

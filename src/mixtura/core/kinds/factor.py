@@ -59,7 +59,7 @@ class Factors(Extended):
             X[rows] += rng.standard_normal((len(rows), loadings.shape[1])) @ loadings.T
         return X, labels
 
-    def marginal(self, columns: Sequence[int]) -> Mixture:
+    def marginal(self, columns: Sequence[int | str]) -> Mixture:
         loadings = self.parts["loadings"][:, self._positions(columns)]
         return self._joined(self.gaussians.marginal(columns), {"loadings": loadings}).expanded
 

@@ -58,7 +58,7 @@ class Posterior(Extended):
             logs = logs[0] + np.append(0, logs[1, :-1].cumsum())
         return logs + self._doubts
 
-    def marginal(self, columns: Sequence[int]) -> Mixture:
+    def marginal(self, columns: Sequence[int | str]) -> Mixture:
         return self.gaussians.marginal(columns)
 
     def log_normaliser(self) -> float:

@@ -9,31 +9,33 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from mixtura.io.tables.reader import (
-    Batch,
-    Column,
-    TableFile,
-    check_width,
-    chunk_rows,
-    distinct_names,
-)
+from mixtura.core.schema import Column, distinct_names
+from mixtura.io.tables.reader import Batch, TableFile, check_width, chunk_rows
 
 #: A file is cut into pieces of about this many cells, so that a cluster can share one file.
 SPAN_CELLS = 1 << 24
+_NUMPY_TYPES = {"b": "boolean", "i": "integer", "u": "integer", "f": "real", "U": "text"}
 
 
-def arrow_holds(kind: pa.DataType) -> str | None:
-    """What a column of an Arrow type holds, or None for numbers."""
+def arrow_column(name: str, kind: pa.DataType, role: str = "feature") -> Column:
+    """The column of an Arrow type."""
     if pa.types.is_dictionary(kind):
-        kind = kind.value_type
-    numeric = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
-    if any(test(kind) for test in numeric):
-        return None
-    if pa.types.is_null(kind):
-        return "no values"
-    if pa.types.is_temporal(kind):
-        return "dates or times"
-    return "text" if "string" in str(kind) else f"values of type {kind}"
+        column = arrow_column(name, kind.value_type, role)
+        return column if column.holds else Column(name, "category", role)
+    tests = {
+        "integer": pa.types.is_integer(kind),
+        "real": pa.types.is_floating(kind) or pa.types.is_decimal(kind),
+        "boolean": pa.types.is_boolean(kind),
+        "empty": pa.types.is_null(kind),
+        "time": pa.types.is_temporal(kind),
+        "text": str(kind) in ("string", "large_string", "string_view"),
+    }
+    found = next((found for found, holds in tests.items() if holds), None)
+    return (
+        Column(name, found, role)
+        if found
+        else Column(name, "other", role, f"values of type {kind}")
+    )
 
 
 def arrow_rows(table: pa.Table | pa.RecordBatch) -> np.ndarray:
@@ -56,7 +58,7 @@ class ParquetFile(TableFile):
         self._names = schema.names
         self._types, index = schema.types, _index_names(schema)
         self.columns = [
-            Column(name, arrow_holds(field.type), field.name in index)
+            arrow_column(name, field.type, "kept" if field.name in index else "feature")
             for name, field in zip(distinct_names(schema.names), schema, strict=True)
         ]
         self.n_rows = self._file.metadata.num_rows
@@ -83,7 +85,7 @@ class ParquetFile(TableFile):
         self, positions: Sequence[int], span: range | None, keep: Sequence[int] = ()
     ) -> Iterator[Batch]:
         for column in (self.columns[i] for i in positions):
-            if column.holds not in (None, "no values"):
+            if column.holds and column.type != "empty":
                 raise ValueError(f"column {column.name!r} holds {column.holds}, not numbers")
         names, kept = [self._names[i] for i in positions], [self._names[i] for i in keep]
         wanted, counts = list(dict.fromkeys(names + kept)), Counter(self._names)
@@ -122,7 +124,7 @@ class NumpyFile(TableFile):
         kinds = [array.dtype[name] for name in fields] if fields else [array.dtype]
         kinds *= 1 if fields else self._array.shape[1]
         self.columns = [
-            Column(name, None if kind.kind in "biuf" else f"values of type {kind}")
+            Column(name, _NUMPY_TYPES.get(kind.kind, "other"), detail=f"values of type {kind}")
             for name, kind in zip(distinct_names(fields or [""] * len(kinds)), kinds, strict=True)
         ]
         self.n_rows = len(array)

@@ -3,8 +3,8 @@
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 
-from mixtura.io.tables.layout import tidy_name
-from mixtura.io.tables.reader import TableFile, describe, listed, require_numbers
+from mixtura.core.schema import Roles, describe, require_numbers
+from mixtura.io.tables.reader import TableFile
 
 EVERY = "*"
 #: Picks from a file the positions of the features, and of the weights if any.
@@ -13,35 +13,25 @@ Chooser = Callable[[TableFile], tuple[list[int], int | None]]
 
 def find_columns(file: TableFile, names: Iterable[str], *, by_position: bool = True) -> list[int]:
     """Columns' positions, each by its name, its name in any case, or its number from 1."""
-    exact = {column.name: i for i, column in enumerate(file.columns)}
-    loose: dict[str, list[int]] = {}
-    for own, i in exact.items():
-        loose.setdefault(_folded(own), []).append(i)
-
-    def find(name: str) -> int:
-        if name in exact:
-            return exact[name]
-        if len(alike := loose.get(_folded(name), [])) == 1:
-            return alike[0]
-        if by_position and name.isdecimal() and 1 <= int(name) <= file.width:
-            return int(name) - 1
-        own = f"its columns are {listed(map(repr, exact))}" if file.named else "it has no header"
-        raise ValueError(f"it has no column {name!r}: {own}")
-
-    return list(map(find, names))
+    return file.schema.find(names, by_position=by_position)
 
 
 def find_kept(file: TableFile, names: Sequence[str]) -> list[int]:
     """The positions of the columns to carry into an output, once each. `EVERY` is all of them."""
     if EVERY in names:
         # Spreadsheets pad rows with empty columns.
-        padding = {i for i, c in enumerate(file.columns) if c.incidental and c.holds == "no values"}
+        padding = {i for i, c in enumerate(file.columns) if (c.role, c.type) == ("kept", "empty")}
         return [i for i in range(len(file.columns)) if i not in padding]
     return list(dict.fromkeys(find_columns(file, names)))
 
 
-def _folded(name: str) -> str:
-    return tidy_name(name).casefold()
+def choose_for(
+    roles: Roles, exclude: Sequence[str], file: TableFile
+) -> tuple[list[int], int | None]:
+    """A Chooser of the features, labels and errors that `roles` asks for."""
+    if roles.features and roles.features.named and file.named:
+        return file.schema.assign(roles)[1:]
+    return choose_columns(None, exclude, roles.weight, False, file)
 
 
 def choose_columns(
@@ -57,7 +47,7 @@ def choose_columns(
     if columns is not None:
         chosen = [i for i in find_columns(file, columns) if i not in unwanted]
     else:
-        chosen = [i for i, c in enumerate(file.columns) if i not in unwanted and not c.incidental]
+        chosen = [i for i, c in enumerate(file.columns) if i not in unwanted and c.role != "kept"]
         others = [file.columns[i] for i in chosen if file.columns[i].holds]
         if others and len(others) == len(chosen):
             raise ValueError(f"it has no numeric column: {describe(others)}")

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from mixtura._parallel import ordered_map
 from mixtura._progress import Progress, silent
+from mixtura.core.schema import Schema
 
 if TYPE_CHECKING:
     from dask.delayed import Delayed
@@ -38,15 +39,24 @@ class Shard:
 
 
 class Source(ABC):
-    """A table that is read a chunk at a time."""
+    """A table that is read a chunk at a time. A row holds the `cells` of its schema."""
 
-    names: tuple[str, ...] | None
-    n_features: int
+    schema: Schema
     n_rows: int | None = None
     rereadable = True
     client: "Client | None" = None
     _unread: Iterator[Chunk] | None = None
     _spent = False
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """The features' names, if they have any."""
+        return self.schema.names
+
+    @property
+    def n_features(self) -> int:
+        """The length of a row, with any labels or errors."""
+        return len(self.schema.cells)
 
     @abstractmethod
     def _read(self) -> Iterable[Chunk]:
@@ -163,14 +173,14 @@ def copy_of(chunk: Chunk) -> Chunk:
 
 
 def checked(
-    rows: np.ndarray, weights: ArrayLike | None, labels: Sequence[str] | None, before: int = 0
+    rows: np.ndarray, weights: ArrayLike | None, schema: Schema | None, before: int = 0
 ) -> Chunk:
     """A Chunk of these rows, which come after `before` others, or an error that names the row."""
     single = rows.dtype.kind == "f" and rows.dtype.itemsize <= 4
     rows = np.ascontiguousarray(rows, np.float32 if single else np.float64)
     if np.isinf(rows).any():
         row, column = np.argwhere(np.isinf(rows))[0]
-        label = repr(labels[column]) if labels else column + 1
+        label = repr(schema.columns[column].name) if schema and schema.named else column + 1
         raise ValueError(f"row {before + row + 1}, column {label} is infinite")
     if weights is None:
         return rows, None

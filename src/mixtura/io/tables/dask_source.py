@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -12,8 +13,9 @@ from dask.optimization import cull
 from dask.typing import Key
 from dask.utils import get_default_shuffle_method
 
+from mixtura.core.schema import Column, Roles, Schema
 from mixtura.io.tables.chunks import Chunk, Shard, Source, Weights, rechunk
-from mixtura.io.tables.frames import as_chunk, column_names, feature_names
+from mixtura.io.tables.frames import arrange, as_chunk, side_cells, weighted
 from mixtura.io.tables.reader import chunk_rows
 
 if TYPE_CHECKING:
@@ -24,28 +26,41 @@ if TYPE_CHECKING:
 Collection: TypeAlias = "Array | DataFrame | Series"
 
 _PROBES = 16
+# The tasks that mark a shuffle through files or between workers. Both give another order each run.
+_SHUFFLES = ("zpartd-", "shuffle-barrier-")
 
 
 class DaskSource(Source):
-    """`weights` is the name of a frame's column, or an array or series with the same rows."""
+    """`weights` is the name of a frame's column. It may also be values for the same rows, as
+    the labels or errors in `side` are.
+    """
 
     def __init__(
-        self, data: Collection, weights: "Weights | Collection", on_cluster: bool = False
+        self,
+        data: Collection,
+        weights: "Weights | Collection",
+        roles: Roles,
+        side: Any = None,
+        on_cluster: bool = False,
     ) -> None:
-        _check_table(data)
-        self.names = feature_names(data, weights)
-        self.n_features = int(data.shape[1]) - isinstance(weights, str)
-        if hasattr(data, "rechunk"):
-            data = data.rechunk({1: -1})
+        data, roles = _as_table(data), weighted(roles, weights)
+        self.schema = arrange(_sample(data), None, roles)[0]
+        roles = replace(roles, features=self.schema)
+        if _is_array(data):
             self.n_rows = None if np.isnan(data.shape[0]) else int(data.shape[0])
+        else:
+            data = _needed(data, self.schema)
+        if side is not None:
+            width = side_cells(_sample(side), 0, roles.side_role, self.schema.features).shape[1]
+            self.schema = self.schema.plus([Column("", role=roles.side_role)] * width)
+        others = {"weight": None if isinstance(weights, str) else weights, roles.side_role: side}
         # Unless the client is its default, Dask would shuffle through one machine's files, which
         # on a cluster can lose rows without an error.
         by_files = on_cluster and get_default_shuffle_method() == "disk"
         with dask.config.set({"dataframe.shuffle.method": "tasks"} if by_files else {}):
-            blocks = _blocks(data)
-            pairs = zip(blocks, _weight_blocks(data, weights, len(blocks)), strict=True)
-        hold = dask.delayed(partial(_hold, self.names, self.n_features))
-        self._shards = [hold(number, *pair) for number, pair in enumerate(pairs)]
+            blocks = _together(data, others)
+        hold = dask.delayed(partial(_hold, roles))
+        self._shards = [hold(number, block) for number, block in enumerate(blocks)]
         self._separate: dict[Client | None, list[Delayed]] = {}
 
     def shards(self) -> Sequence[Delayed]:
@@ -59,36 +74,81 @@ class DaskSource(Source):
 
 
 def map_rows(
-    function: Callable[[np.ndarray], np.ndarray], data: Collection, names: Sequence[str]
-) -> "Array":
-    """`function` of each block's rows, lazily. Of a frame, it gets the columns in `names`."""
-    _check_table(data)
-    if names and (own := column_names(data)):
-        if absent := [name for name in names if name not in own]:
-            raise ValueError(f"the data lacks the columns {absent}, which the model was fitted on")
-        data = data[list(names)]
-    is_array = hasattr(data, "rechunk")
-    empty = np.empty((0, data.shape[1]), data.dtype) if is_array else data._meta
-    rows = as_chunk(empty, None, None, None)[0]
+    function: Callable[[np.ndarray], np.ndarray],
+    data: Collection,
+    schema: Schema,
+    names: Sequence[str] | None = None,
+) -> Collection:
+    """`function` of the features of `schema` in each block, lazily.
+
+    A frame gives a series, or a frame whose columns have these `names`. An array would be a graph
+    of its own, and so would not follow the frame's rows through a shuffle or a projection.
+    """
+    data, roles = _as_table(data), Roles(schema)
+    found, (rows, _) = as_chunk(_sample(data), None, roles)
     # A trial on one row gives the result's type and shape, and raises what every block would.
     meta = function(np.zeros((1, rows.shape[1]), rows.dtype))[:0]
-    task = partial(_map_block, function, meta)
-    if not is_array:
-        return data.map_partitions(task, meta=meta, enforce_metadata=False)
-    chunks, dropped = (data.chunks[0], *meta.shape[1:]), [1] * (meta.ndim == 1)
-    return data.rechunk({1: -1}).map_blocks(task, chunks=chunks, drop_axis=dropped, meta=meta)
+    task = partial(_map_block, function, roles, meta)
+    if _is_array(data):
+        chunks, dropped = (data.chunks[0], *meta.shape[1:]), [1] * (meta.ndim == 1)
+        return data.map_blocks(task, chunks=chunks, drop_axis=dropped, meta=meta)
+    data = _needed(data, found)
+    empty = _indexed(lambda _: meta, names, data._meta)
+    return data.map_partitions(partial(_indexed, task, names), meta=empty, enforce_metadata=False)
+
+
+def map_values(function: Callable[[np.ndarray], np.ndarray], values: Collection) -> Collection:
+    """`function`, which gives an integer for each value, of a column."""
+    if _is_array(values):
+        return values.map_blocks(function, meta=np.empty((0,) * values.ndim, int))
+    task = partial(_indexed, partial(_on_values, function), None)
+    return values.map_partitions(task, meta=(None, int))
+
+
+def _on_values(function: Callable[[np.ndarray], np.ndarray], block: object) -> np.ndarray:
+    return function(np.asarray(block).ravel())
 
 
 def _map_block(
-    function: Callable[[np.ndarray], np.ndarray], meta: np.ndarray, block: object
+    function: Callable[[np.ndarray], np.ndarray], roles: Roles, meta: np.ndarray, block: object
 ) -> np.ndarray:
-    parts = [function(rows) for rows, _ in _pieces(*as_chunk(block, None, None, None))]
+    parts = [function(rows) for rows, _ in _pieces(*as_chunk(block, None, roles)[1])]
     return np.concatenate([meta, *parts], dtype=meta.dtype)
 
 
-def _check_table(data: Collection) -> None:
+def _indexed(task: Callable[[Any], np.ndarray], names: Sequence[str] | None, block: Any) -> Any:
+    import pandas as pd
+
+    values = task(block)
+    if values.ndim == 1:
+        return pd.Series(values, block.index)
+    return pd.DataFrame(values, block.index, names)
+
+
+def _is_array(data: object) -> bool:
+    return hasattr(data, "rechunk")
+
+
+def _as_table(data: Collection) -> Collection:
+    """A frame, or an array whose blocks hold whole rows."""
+    if not _is_array(data):
+        data = data.to_frame() if getattr(data, "ndim", None) == 1 else data
     if getattr(data, "ndim", None) != 2:
         raise ValueError("a Dask collection must be a 2-D array or a DataFrame")
+    return data.rechunk({1: -1}) if _is_array(data) else data
+
+
+def _sample(data: Any) -> Any:
+    """The same columns with no rows."""
+    if _is_array(data):
+        return np.empty((0, *data.shape[1:]), data.dtype)
+    return data._meta if dask.is_dask_collection(data) else np.asarray(data)[:0]
+
+
+def _needed(frame: "DataFrame", schema: Schema) -> "DataFrame":
+    """Without the columns that are not used, so that Dask need not read them."""
+    unused = {column.name for column in schema.having("kept").columns}
+    return frame[[name for name in frame.columns if name not in unused]] if unused else frame
 
 
 def _separated(shards: list[Delayed], client: "Client | None") -> list[Delayed]:
@@ -119,28 +179,78 @@ def _blocks(collection: Collection) -> list[Delayed]:
     return blocks.ravel().tolist() if isinstance(blocks, np.ndarray) else blocks
 
 
-def _weight_blocks(data: Collection, weights: Any, count: int) -> list[Delayed | str | None]:
-    if isinstance(weights, str | None):
-        return [weights] * count
-    if hasattr(data, "rechunk") and not np.isnan(data.shape[0]):
+def _together(data: Collection, others: dict[str, Any]) -> list[Delayed]:
+    """For each block, its rows and then their values in each of the `others`, or None.
+
+    They come from one graph, in which a shuffle that they share is run once.
+    """
+    parts = [data, *(_partitioned(data, values, role) for role, values in others.items())]
+    lazy = [part for part in parts if part is not None]
+    if any(map(_is_array, lazy)):
+        absent = [None] * data.npartitions
+        columns = [absent if part is None else _blocks(part) for part in parts]
+        blocks = [dask.delayed(_group)(*group) for group in zip(*columns, strict=True)]
+    else:
+        # One expression, or Dask would optimise each part into a shuffle of its own.
+        options = {"enforce_metadata": False, "align_dataframes": False}
+        blocks = _blocks(data.map_partitions(_group, *parts[1:], meta=data._meta, **options))
+    if len(lazy) > 1 and len({_n_shuffles(each) for each in [blocks, *map(_blocks, lazy)]}) > 1:
+        role = next(role for role, values in others.items() if values is not None)
+        raise ValueError(
+            f"after a shuffle, Dask may give the rows and the {role}s in different orders: "
+            "keep them in one frame, and name their column"
+        )
+    return blocks
+
+
+def _group(*parts: object) -> tuple[object, ...]:
+    return parts
+
+
+def _n_shuffles(blocks: list[Delayed]) -> int:
+    keys = dask.delayed(blocks).__dask_graph__()
+    return sum(str(key[0] if isinstance(key, tuple) else key).startswith(_SHUFFLES) for key in keys)
+
+
+def _partitioned(data: Collection, values: Any, role: str) -> "Collection | None":
+    """Values for the rows of `data`, as a collection with the same blocks."""
+    if values is None:
+        return None
+    lazy = dask.is_dask_collection(values)
+    if not lazy or (_is_array(data) and not np.isnan(data.shape[0])):
         from dask import array
 
-        weights = array.asarray(weights)
-        if weights.shape != data.shape[:1]:
+        lengths = _lengths(data)
+        if lazy and not _is_array(values):
+            values = values.to_dask_array(lengths=True)
+        values = array.asarray(values if lazy else np.asarray(values))
+        if values.shape[:1] != (sum(lengths),):
             raise ValueError(
-                f"there are {data.shape[0]} rows, but the weights have shape {weights.shape}"
+                f"there are {sum(lengths)} rows, but the {role}s have shape {values.shape}"
             )
-        weights = weights.rechunk(data.chunks[:1])
-    if not hasattr(weights, "to_delayed") or weights.npartitions != count:
-        raise ValueError("sample_weight must name a column, or have the same partitions as X")
-    return _blocks(weights)
+        values = values.rechunk({0: lengths})
+    if _is_array(values) and values.ndim > 1:
+        values = values.rechunk(dict.fromkeys(range(1, values.ndim), -1))
+    if values.npartitions != data.npartitions:
+        raise ValueError(f"the {role}s must be a named column, or have the same partitions as X")
+    return values
 
 
-def _hold(
-    names: Sequence[str] | None, width: int, number: int, block: object, weights: Weights
-) -> Shard:
+def _lengths(data: Collection) -> tuple[int, ...]:
+    if not _is_array(data):
+        return tuple(data.map_partitions(len).compute())
+    return (data.copy().compute_chunk_sizes() if np.isnan(data.shape[0]) else data).chunks[0]
+
+
+def _hold(roles: Roles, number: int, block: tuple[Any, Any, Any]) -> Shard:
+    data, weights, side = block
     try:
-        rows, weights = as_chunk(block, weights, names, width)
+        schema, (rows, weights) = as_chunk(data, weights, roles)
+        if side is not None:
+            beside = side_cells(side, len(rows), roles.side_role, schema.features)
+            # Labels are small integers, so they need not widen float32 rows.
+            labels = roles.side_role == "label"
+            rows = np.hstack([rows, beside.astype(rows.dtype) if labels else beside])
     except ValueError as error:
         raise ValueError(f"partition {number}: {error}") from error
     return Shard(number, partial(_pieces, rows, weights))

@@ -11,12 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from mixtura._files import PathLike
-from mixtura.io.tables.choice import Chooser, choose_columns, find_columns, find_kept
-from mixtura.io.tables.chunks import Chunk, Shard, Source, checked
+from mixtura.core.schema import Column, Roles, Schema, listed
+from mixtura.io.tables.choice import Chooser, choose_columns, choose_for, find_columns, find_kept
+from mixtura.io.tables.chunks import Chunk, Shard, Source, Weights, checked
 from mixtura.io.tables.formats import blamed_on, find_tables, is_stream, open_file, shown_name
 from mixtura.io.tables.layout import TextOptions
 from mixtura.io.tables.numbers import MISSING, parse_number
-from mixtura.io.tables.reader import TableFile, listed
+from mixtura.io.tables.reader import TableFile
 
 #: A chunk, and its rows' cells in the kept columns.
 KeptChunk = tuple[Chunk, list[pa.Array]]
@@ -72,6 +73,18 @@ def open_table(
     return Table(paths, options, partial(choose_columns, names, _strings(exclude), weights, False))
 
 
+def open_paths(
+    paths: PathLike | Iterable[PathLike],
+    weights: Weights,
+    roles: Roles,
+    exclude: Sequence[str] = (),
+) -> "Table":
+    """Bare paths as a table with the columns that `roles` asks for."""
+    if not isinstance(weights, str | None):
+        raise ValueError("with files, sample_weight must be the name of a column")
+    return Table(paths, TextOptions(), partial(choose_for, replace(roles, weight=weights), exclude))
+
+
 def _strings(values: Iterable[str]) -> list[str]:
     values = [values] if isinstance(values, str) else list(values)
     if not all(isinstance(value, str) for value in values):
@@ -83,6 +96,7 @@ def _strings(values: Iterable[str]) -> list[str]:
 class _Selection:
     """The columns chosen from the first file. The weights, if any, come last."""
 
+    schema: Schema
     missing: frozenset[str]
     labels: list[str]
     positions: list[int]
@@ -105,7 +119,7 @@ class _Selection:
         markers = [parse_number(cell, ".") for cell in self.missing - MISSING]
         sentinels = [marker for marker in markers if marker is not None]
         with blamed_on(name):
-            before = file.rows_before(span)
+            before, labels = file.rows_before(span), Schema.of(self.labels, len(self.labels))
             for rows, kept in file.read(self.locate(file), span, self.locate_kept(file)):
                 if sentinels:
                     like = np.array(sentinels, rows.dtype if rows.dtype.kind == "f" else None)
@@ -113,7 +127,7 @@ class _Selection:
                 if self.weighted and np.isnan(rows[:, -1]).any():
                     rows[np.isnan(rows).all(1), -1] = 0  # An empty row counts for nothing.
                 values, weights = (rows[:, :-1], rows[:, -1]) if self.weighted else (rows, None)
-                yield checked(values, weights, self.labels, before), kept
+                yield checked(values, weights, labels, before), kept
                 before += len(rows)
 
     def read_path(
@@ -152,10 +166,9 @@ class Table(Source):
             undo.pop_all()
         if self._selection is None:
             raise ValueError(f"{listed(map(shown_name, self.paths))}: there are no rows of data")
-        self.n_features = len(self._selection.labels) - self._selection.weighted
+        self.schema = self._selection.schema
         self.labels: tuple[str, ...] = tuple(self._selection.labels[: self.n_features])
         self.kept: list[str] = self._selection.kept
-        self.names = self.labels if self._selection.named else None
 
     def _add(
         self, path: str, options: TextOptions, select: Callable[[TableFile], _Selection]
@@ -245,6 +258,13 @@ def _select(
     positions = features if weight is None else [*features, weight]
     labels = [file.columns[i].name for i in positions]
     kept = [file.columns[i].name for i in find_kept(file, keep)]
+    # A column that holds text here is refused when it is read, with its line and cell.
+    types = (
+        replace(c, type="real") if i in positions and c.holds else c
+        for i, c in enumerate(file.columns)
+    )
+    columns = (c if file.named else Column("", c.type) for c in types)
+    schema = Schema(tuple(columns), file.named).assigned(features, weight).schema
     return _Selection(
-        options.missing, labels, positions, weight is not None, file.named, file.width, kept
+        schema, options.missing, labels, positions, weight is not None, file.named, file.width, kept
     )

@@ -1,13 +1,17 @@
-"""Arrays and data frames in memory, as chunks."""
+"""Arrays, tensors and data frames in memory, as chunks."""
 
+import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from mixtura.core.columns import unmasked
+from mixtura.core.frames import as_frame
+from mixtura.core.schema import Roles, Schema, require_numbers
 from mixtura.io.tables.chunks import Chunk, Weights, checked
-from mixtura.io.tables.reader import Column, require_numbers
 
 
 def is_lazy(data: object) -> bool:
@@ -29,45 +33,11 @@ def _off_device(data: Any) -> Any:
     return (data.float() if narrow else data).numpy(force=True)
 
 
-def column_names(data: Any) -> tuple[str, ...] | None:
-    """A frame's column names, if they are all strings."""
-    if is_lazy(data):
-        return tuple(data.collect_schema().names())
-    names = data.column_names if _is_arrow(data) else getattr(data, "columns", None)
-    if names is None or not all(isinstance(name, str) for name in names):
-        return None
-    return tuple(names)
-
-
-def _is_arrow(data: object) -> bool:
-    return hasattr(type(data), "column_names")
-
-
-def feature_names(data: Any, weights: Weights) -> tuple[str, ...] | None:
-    """The names of a frame's columns, less the one that `weights` may name."""
-    names = column_names(data)
-    if not isinstance(weights, str):
-        return names
-    if names is None or weights not in names:
-        raise ValueError(f"there is no column {weights!r} to take the weights from")
-    return tuple(name for name in names if name != weights)
-
-
-def as_rows(data: Any) -> np.ndarray:
-    """A 2-D array of numbers, with NaN for masked and null cells. It is a view where it can be."""
-    data = data.collect() if is_lazy(data) else _off_device(data)
-    if hasattr(data, "iloc") and data.ndim == 2:
-        require_numbers(
-            Column(str(name), None if kind.kind in "biuf" else f"values of type {kind}")
-            for name, kind in data.dtypes.items()
-        )
-        single = all(kind == np.float32 for kind in data.dtypes)
-        return data.to_numpy(np.float32 if single else np.float64, na_value=np.nan)
-    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
-        return _from_arrow(data)
+def _as_array(data: Any) -> np.ndarray:
+    """A 2-D array of numbers, with NaN for masked cells. It is a view where it can be."""
     if hasattr(data, "toarray"):
         raise ValueError("sparse matrices are not supported: pass dense chunks of rows")
-    rows = np.asarray(data)
+    rows = np.asarray(_off_device(data))
     if rows.ndim != 2 or not rows.shape[1]:
         raise ValueError(f"expected a 2-D array of (rows, columns), not the shape {rows.shape}")
     if rows.dtype.kind == "O":
@@ -80,67 +50,74 @@ def as_rows(data: Any) -> np.ndarray:
     return np.where(data.mask, np.nan, rows) if np.ma.is_masked(data) else rows
 
 
-def _from_arrow(data: Any) -> np.ndarray:
-    import pyarrow as pa
-
-    from mixtura.io.tables.binary import arrow_holds, arrow_rows
-
-    table = pa.table(data)
-    require_numbers(Column(field.name, arrow_holds(field.type)) for field in table.schema)
-    return arrow_rows(table)
+def weighted(roles: Roles, weights: Weights) -> Roles:
+    """`roles`, with the column that `weights` may name."""
+    return replace(roles, weight=weights) if isinstance(weights, str) else roles
 
 
-def with_cells(data: Any, complete: Callable[[Any], np.ndarray]) -> Any:
-    """``complete(data)``, which fills in the missing cells, in the type of frame that `data` has.
+def arrange(data: Any, weights: Weights, roles: Roles) -> tuple[Schema, np.ndarray, Weights]:
+    """The schema of an array or a frame under `roles`, its cells, and its weights, unchecked."""
+    roles, frame = weighted(roles, weights), as_frame(data)
+    if frame is None:
+        rows = _as_array(data)
+        schema = Schema.of(None, rows.shape[1])
+        schema.assign(roles)  # An array has nothing to arrange, but may lack what is asked.
+        return schema, rows, _off_device(weights)
+    schema, cells, weight = frame.schema.assign(roles)
+    if not schema.features:
+        raise ValueError("no column is left to use")
+    return schema, frame.rows(cells), weights if weight is None else frame.rows([weight])[:, 0]
 
-    Columns with nothing missing are left as they are. Anything but a frame gives the array.
+
+def is_blank(data: Any) -> bool:
+    """Whether this is an empty list or array, which does not even tell its columns."""
+    return isinstance(data, list | tuple | np.ndarray) and np.shape(data) == (0,)
+
+
+def as_chunk(data: Any, weights: Weights, roles: Roles) -> tuple[Schema, Chunk]:
+    """The schema of an array or a frame under `roles`, and its checked chunk."""
+    if roles.features is not None and is_blank(data):
+        return roles.features, (np.empty((0, len(roles.features.cells))), None)
+    schema, rows, weights = arrange(data, weights, roles)
+    return schema, checked(rows, weights, schema)
+
+
+def side_cells(side: Any, n: int, role: str, features: Schema, in_order: bool = True) -> np.ndarray:
+    """The labels or errors of n rows, as (n, s). A frame of errors is matched to the `features`.
+
+    Errors that cannot be matched need features that the table had `in_order`.
     """
-    if is_lazy(data):
-        # A query is run once, since a second run may give the rows in another order.
-        return with_cells(data.collect(), complete).lazy()
-    rows = complete(data)
-    in_pandas = hasattr(data, "isetitem")
-    if not (in_pandas or hasattr(data, "replace_column") or hasattr(data, "set_column")):
-        return rows
-    frame = data.copy() if in_pandas else data if _is_arrow(data) else data.clone()
-    for j in np.flatnonzero(np.isnan(as_rows(data)).any(0)).tolist():
-        if in_pandas:
-            kind = data.dtypes.iloc[j]
-            frame.isetitem(j, rows[:, j])
-            if kind.kind == "f":
-                frame.isetitem(j, frame.iloc[:, j].astype(kind))
-        elif _is_arrow(data):
-            import pyarrow as pa
-
-            kind = data.field(j).type
-            cells = pa.array(rows[:, j]).cast(kind if pa.types.is_floating(kind) else pa.float64())
-            frame = frame.set_column(j, data.column_names[j], cells)
+    frame, order = as_frame(side), None
+    if frame is not None and role == "error":
+        order = frame.schema.paired_with(features)
+    if role == "error" and order is None and not in_order:
+        raise ValueError(
+            "the columns are in another order than the model's, so name the errors after them"
+        )
+    try:
+        if frame is None:
+            cells = np.asarray(unmasked(_off_device(side)))
         else:
-            old = data.to_series(j)
-            new = type(old)(old.name, rows[:, j])
-            frame.replace_column(j, new.cast(old.dtype) if old.dtype.is_float() else new)
-    return frame
+            order = order or list(range(len(frame.schema)))
+            require_numbers(c for c in frame.schema.at(order).columns if c.type != "empty")
+            cells = frame.rows(order)
+        cells = cells.astype(np.float32 if cells.dtype == np.float32 else np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"the {role}s must be numbers ({error})") from error
+    if cells.ndim == 0 or len(cells) != n:
+        raise ValueError(f"there are {n} rows, but the {role}s have the shape {cells.shape}")
+    return cells.reshape(n, math.prod(cells.shape[1:]))
 
 
-def arrange(data: Any, weights: Weights, names: Sequence[str] | None) -> tuple[np.ndarray, Weights]:
-    """Rows with their columns in the order of `names`, and their weights, neither yet checked."""
-    rows, own = as_rows(data), feature_names(data, weights)
-    if names is not None and own is not None and sorted(own) != sorted(names):
-        raise ValueError(f"its columns are {list(own)}, but they were {list(names)} at first")
-    given, wanted = column_names(data), own if names is None else tuple(names)
-    if given is None or wanted is None or given == wanted:
-        return rows, weights
-    if isinstance(weights, str):
-        weights = rows[:, given.index(weights)]
-    position = {name: j for j, name in enumerate(given)}
-    return rows[:, [position[name] for name in wanted]], weights
+def with_cells(data: Any, schema: Schema | None, complete: Callable[[Any], np.ndarray]) -> Any:
+    """A frame with the gaps in the columns of `schema` filled in, and all else as it was.
 
-
-def as_chunk(data: Any, weights: Weights, names: Sequence[str] | None, width: int | None) -> Chunk:
-    """A checked chunk of a source that has these `names` and this `width`, where known."""
-    if width is not None and np.shape(data) == (0,):
-        return np.empty((0, width)), None
-    rows, weights = arrange(data, weights, names)
-    if width is not None and rows.shape[1] != width:
-        raise ValueError(f"it has {rows.shape[1]} columns, but there were {width} at first")
-    return checked(rows, _off_device(weights), names)
+    `complete` gives those columns of a table without gaps. Anything but a frame gives its result.
+    """
+    frame = as_frame(data)
+    if frame is None:
+        return complete(data)
+    positions = frame.schema.assign(Roles(schema)).cells
+    # A query has been run by now. A second run might give the rows in another order.
+    after = complete(frame.table.to_native() if frame.schema.named else data)
+    return frame.filled(positions, frame.rows(positions), after)

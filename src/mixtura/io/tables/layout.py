@@ -3,12 +3,12 @@
 import codecs
 import csv
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from mixtura.core.schema import tidy_name
 from mixtura.io.tables.numbers import MISSING, decimal_mark, is_number, parse_number
 
 #: The delimiter of a table with one column: a character that text does not hold.
@@ -304,9 +304,3 @@ class _Trial:
         return Layout(
             self.delimiter, decimal, self.skip, self.width, header, text, empty, self.notes
         )
-
-
-def tidy_name(name: str) -> str:
-    """A column name without stray blanks, or the apostrophe that guards it in a spreadsheet."""
-    name = " ".join(unicodedata.normalize("NFC", name).lstrip("\ufeff").split())
-    return re.sub(r"^'(?=[=+\-@])", "", name)

@@ -9,8 +9,9 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
+from mixtura.core.schema import Column
 from mixtura.io.tables.numbers import parse_number
-from mixtura.io.tables.reader import Batch, Column, TableFile
+from mixtura.io.tables.reader import Batch, TableFile
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -28,7 +29,7 @@ def with_partitions(file: TableFile, path: str) -> TableFile:
 class _Partitioned(TableFile):
     def __init__(self, file: TableFile, values: dict[str, str | None]) -> None:
         self._file, self._values = file, dict(enumerate(values.values(), len(file.columns)))
-        self.columns = [*file.columns, *(Column(name, incidental=True) for name in values)]
+        self.columns = [*file.columns, *(Column(name, role="kept") for name in values)]
         self.named, self.n_rows, self.empty = file.named, file.n_rows, file.empty
         self.valueless = file.valueless
 

@@ -1,11 +1,13 @@
 """What every format's reader offers."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+from mixtura.core.schema import Column, Schema
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -18,17 +20,12 @@ CHUNK_CELLS = 1 << 20
 Batch = tuple[np.ndarray, list["pa.Array"]]
 
 
-class Column(NamedTuple):
-    """A column of a file. `holds` says what is in it, if that is not numbers."""
-
-    name: str
-    holds: str | None = None
-    #: An index, a folder's name or a stray delimiter made it, so it is left out unless asked for.
-    incidental: bool = False
-
-
 class TableFile(ABC):
-    """An open file. Without names (`named` is False), its columns are called 1, 2, 3..."""
+    """An open file. Without names (`named` is False), its columns are called 1, 2, 3...
+
+    A column that an index, a folder's name or a stray delimiter made has the role "kept", so it is
+    left out unless it is asked for.
+    """
 
     columns: list[Column]
     named = True
@@ -36,6 +33,11 @@ class TableFile(ABC):
     empty = False
     #: Every cell is missing, so the file cannot show which columns are numeric.
     valueless = False
+
+    @cached_property
+    def schema(self) -> Schema:
+        """All its columns."""
+        return Schema(tuple(self.columns), self.named)
 
     @property
     def width(self) -> int:
@@ -70,34 +72,3 @@ def check_width(width: int) -> None:
 def chunk_rows(width: int) -> int:
     """The rows in a chunk with this many columns."""
     return max(1, CHUNK_CELLS // max(1, width))
-
-
-def distinct_names(names: Sequence[str]) -> list[str]:
-    """Call a nameless column by its position, and the repeats of "x" "x.1", "x.2"..."""
-    taken: dict[str, None] = {}
-    repeats: Counter[str] = Counter()
-    for position, name in enumerate(names, 1):
-        stem = name = name or str(position)
-        while name in taken:
-            repeats[stem] += 1
-            name = f"{stem}.{repeats[stem]}"
-        taken[name] = None
-    return list(taken)
-
-
-def listed(items: Iterable[str], limit: int = 8) -> str:
-    """The first few items, for a message."""
-    items = list(items)
-    rest = f" and {len(items) - limit} more" if len(items) > limit else ""
-    return ", ".join(items[:limit]) + rest
-
-
-def describe(columns: Iterable[Column]) -> str:
-    """Columns that are not numeric, and what they hold."""
-    return listed(f"{column.name!r} ({column.holds})" for column in columns)
-
-
-def require_numbers(columns: Iterable[Column]) -> None:
-    """Raise a ValueError that names the columns which are not numeric."""
-    if others := [column for column in columns if column.holds]:
-        raise ValueError(f"these columns are not numeric, so leave them out: {describe(others)}")

@@ -4,19 +4,26 @@ import copy
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mixtura.core.coreset.value import Coreset
-from mixtura.io.tables.chunks import Chunk, Source, Weights, checked, copy_of, cut
-from mixtura.io.tables.frames import arrange, as_chunk, feature_names, is_lazy, is_tensor
+from mixtura.core.schema import Roles, Schema
+from mixtura.io.tables.chunks import Chunk, Shard, Source, Weights, checked, copy_of, cut
+from mixtura.io.tables.frames import arrange, as_chunk, is_blank, is_lazy, is_tensor
 from mixtura.io.tables.reader import chunk_rows
 
 if TYPE_CHECKING:
+    from dask.delayed import Delayed
     from distributed import Client, Future
+
+_ANY = Roles()
 
 
 def is_source(data: object) -> bool:
@@ -57,49 +64,111 @@ def _is_batch(item: object) -> bool:
 
 
 def as_source(
-    data: Any, sample_weight: Weights = None, *, client: "Client | None" = None
+    data: Any,
+    sample_weight: Weights = None,
+    *,
+    client: "Client | None" = None,
+    roles: Roles = _ANY,
+    side: Any = None,
 ) -> Source:
-    """A Source of an array, a frame, paths, chunks, a Dask collection or a coreset."""
+    """A Source of an array, a frame, paths, chunks, a Dask collection or a coreset.
+
+    Its rows hold the columns that `roles` asks for. Those of a Dask collection may end with the
+    labels or errors in `side`.
+    """
     if isinstance(data, Iterator):  # Such as Path.glob's.
         head = list(islice(data, 1))
         data = [*head, *data] if is_paths(head) else chain(head, data)
     source: Source
     if isinstance(data, Source | Coreset) and sample_weight is not None:
         raise ValueError("a coreset or an opened table brings its own weights: drop sample_weight")
+    if side is not None and not is_dask(data):
+        raise ValueError(
+            f"with files, chunks or lazy frames, name the columns that hold the {roles.side_role}s"
+        )
     if isinstance(data, Source):
         source = data
     elif isinstance(data, Coreset):
-        source = ArraySource(data.points, data.weights)
-        source.names = data.feature_names
+        data = data._assigned(roles)
+        source = ArraySource(data.points, data.weights, schema=data._schema)
     elif is_paths(data):
-        from mixtura.io.tables.file_source import open_table
+        from mixtura.io.tables.file_source import open_paths
 
-        if not isinstance(sample_weight, str | None):
-            raise ValueError("with files, sample_weight must be the name of a column")
-        source = open_table(data, weights=sample_weight)
+        source = open_paths(data, sample_weight, roles)
     elif is_dask(data):
         from mixtura.io.tables.dask_source import DaskSource
 
-        source = DaskSource(data, sample_weight, on_cluster=client is not None)
+        source = DaskSource(data, sample_weight, roles, side, on_cluster=client is not None)
     elif is_source(data) and not is_lazy(data):
-        source = IterableSource(data, sample_weight)
+        source = IterableSource(data, sample_weight, roles)
     else:
-        source = ArraySource(data, sample_weight)
+        source = ArraySource(data, sample_weight, roles)
     if client is not None:
         if not hasattr(client, "submit"):
             raise ValueError(f"client must be a dask.distributed.Client, not {client!r}")
         source = copy.copy(source) if source.rereadable else source
         source.client = client
-    return source
+    opened = isinstance(data, Source) or is_paths(data)
+    return _Assigned(source, roles) if opened and (roles.features or roles.side) else source
+
+
+def rereadable(source: Source) -> Source:
+    """A source that can be read again: itself, or else its rows in memory."""
+    if source.rereadable:
+        return source
+    if (chunk := source.collect()) is None:
+        raise ValueError(
+            "the rows must be read again, which an iterator or a pipe of over 1 GiB does not allow"
+        )
+    return ArraySource(*chunk, schema=source.schema)
+
+
+def twice(data: Any, weights: Weights) -> tuple[Any, Weights]:
+    """Data that is to be read more than once, and its weights. A stream is held in memory."""
+    paths = [data] if isinstance(data, str | os.PathLike) else data if is_paths(data) else []
+    piped = any(path == "-" or Path(path).is_fifo() for path in paths)
+    if piped or isinstance(data, Iterator) or not getattr(data, "rereadable", True):
+        return rereadable(as_source(data, weights)), None
+    # A second run of a query might give the rows in another order.
+    return data.collect() if is_lazy(data) else data, weights
+
+
+class _Assigned(Source):
+    """An open source with its columns in other roles, or in another order."""
+
+    def __init__(self, source: Source, roles: Roles) -> None:
+        self.schema, positions = source.schema.reassigned(roles)
+        same = positions == list(range(source.n_features))
+        self._source, self._positions = source, None if same else positions
+        self.n_rows, self.rereadable, self.client = source.n_rows, source.rereadable, source.client
+
+    def _read(self) -> Iterator[Chunk]:
+        return _columns(self._positions, self._source.chunks)
+
+    def shards(self) -> "Sequence[Shard | Delayed] | None":
+        shards = self._source.shards()
+        if shards is None or self._positions is None:
+            return shards
+        # Only files give shards whose columns are still to be arranged.
+        return [Shard(s.number, partial(_columns, self._positions, s.read)) for s in shards]
+
+
+def _columns(positions: list[int] | None, read: Callable[[], Iterable[Chunk]]) -> Iterator[Chunk]:
+    for rows, weights in read():
+        yield rows if positions is None else rows.take(positions, axis=1), weights
 
 
 class ArraySource(Source):
-    """One array or frame. A memory map is converted and checked a chunk at a time."""
+    """One array or frame. A memory map is converted and checked a chunk at a time.
 
-    def __init__(self, data: Any, weights: Weights) -> None:
-        self.names = feature_names(data, weights)
-        rows, weights = arrange(data, weights, None)
-        self.n_rows, self.n_features = rows.shape
+    `schema` describes an array whose columns are known already.
+    """
+
+    def __init__(
+        self, data: Any, weights: Weights, roles: Roles = _ANY, schema: Schema | None = None
+    ) -> None:
+        own, rows, weights = arrange(data, weights, roles)
+        self.schema, self.n_rows = schema or own, len(rows)
         if weights is not None and np.shape(weights) != (len(rows),):
             raise ValueError(
                 f"there are {len(rows)} rows, but the weights have shape {np.shape(weights)}"
@@ -110,7 +179,7 @@ class ArraySource(Source):
     def _read(self) -> Iterator[Chunk]:
         step = chunk_rows(self.n_features)
         for start in range(0, len(self._data[0]), step):
-            yield checked(*cut(self._data, start, start + step), self.names, start)
+            yield checked(*cut(self._data, start, start + step), self.schema, start)
 
     def _portable_chunks(self) -> "Iterable[Chunk | Future]":
         if self.client is None:
@@ -124,13 +193,13 @@ class ArraySource(Source):
 class IterableSource(Source):
     """Arrays, frames, batches or ``(rows, weights)`` pairs. An iterator can be read only once."""
 
-    def __init__(self, items: Iterable[object], weights: Weights) -> None:
+    def __init__(self, items: Iterable[object], weights: Weights, roles: Roles) -> None:
         if not isinstance(weights, str | None):
             raise ValueError(
                 "with chunks, sample_weight must be the name of a column; "
                 "or give each chunk as a pair, (rows, weights)"
             )
-        self._items, self._weights = items, weights
+        self._items, self._weights, self._roles = items, weights, roles
         loading = sys.modules.get("torch.utils.data")
         self._loader = loading is not None and isinstance(items, loading.DataLoader)
         self.rereadable = not isinstance(items, Iterator)
@@ -138,7 +207,7 @@ class IterableSource(Source):
         rest, head = iter(items), []
         for item in rest:
             head.append(item)
-            if np.shape(data := self._split(item)[0]) != (0,):
+            if not is_blank(self._split(item)[0]):
                 break
         else:
             raise ValueError("there are no chunks of rows")
@@ -146,8 +215,8 @@ class IterableSource(Source):
         if is_tensor(second) and not second.is_floating_point():
             message = "a tuple is (rows, weights): if its integers are labels, yield the rows alone"
             warnings.warn(message, stacklevel=1)
-        self.names = feature_names(data, second)
-        self.n_features = self._convert(item, len(head), None)[0].shape[1]
+        self.schema = self._convert(item, len(head))[0]
+        self._roles = replace(roles, features=self.schema)
         self._begun: Iterable[object] | None = chain(head, rest)
         self._first_count: int | None = None
 
@@ -159,19 +228,19 @@ class IterableSource(Source):
             return item[0], self._weights
         return item if _is_pair(item) else (item, self._weights)
 
-    def _convert(self, item: object, number: int, width: int | None) -> Chunk:
+    def _convert(self, item: object, number: int) -> tuple[Schema, Chunk]:
         try:
-            chunk = as_chunk(*self._split(item), self.names, width)
+            schema, chunk = as_chunk(*self._split(item), self._roles)
         except ValueError as error:
             raise ValueError(f"chunk {number}: {error}") from error
         # A generator may fill one buffer again and again.
-        return chunk if isinstance(self._items, Sequence) else copy_of(chunk)
+        return schema, chunk if isinstance(self._items, Sequence) else copy_of(chunk)
 
     def _read(self) -> Iterator[Chunk]:
         items, self._begun = self._begun or self._items, None
         count = 0
         for number, item in enumerate(items, 1):
-            chunk = self._convert(item, number, self.n_features)
+            chunk = self._convert(item, number)[1]
             count += len(chunk[0])
             yield chunk
         if self._first_count not in (None, count):

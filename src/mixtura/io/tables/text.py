@@ -18,6 +18,7 @@ import pyarrow as pa
 from pyarrow import compute
 from pyarrow import csv as arrow_csv
 
+from mixtura.core.schema import Column, distinct_names, tidy_name
 from mixtura.io.tables.binary import arrow_rows
 from mixtura.io.tables.layout import (
     Record,
@@ -26,16 +27,13 @@ from mixtura.io.tables.layout import (
     looks_like_comment,
     sniff,
     split_records,
-    tidy_name,
 )
 from mixtura.io.tables.numbers import decimal_mark, is_number, parse_number
 from mixtura.io.tables.reader import (
     Batch,
-    Column,
     TableFile,
     check_width,
     chunk_rows,
-    distinct_names,
 )
 
 MAX_LINE = 1 << 20
@@ -73,11 +71,12 @@ class TextFile(TableFile):
         )
         self.columns = []
         for i, label in enumerate(distinct_names(given)):
-            holds = None if layout.text[i] is None else f"text such as {_shown(layout.text[i])}"
-            if whole and layout.empty[i]:
-                holds = "no values"
+            kind = "real" if layout.text[i] is None else "text"
+            kind = "empty" if whole and layout.empty[i] else kind
+            detail = f"text such as {_shown(layout.text[i])}" if kind == "text" else ""
             row_labels = self.named and i == 0 and not given[0] and layout.width > 1
-            self.columns.append(Column(label, holds, row_labels or i >= self._least_width))
+            role = "kept" if row_labels or i >= self._least_width else "feature"
+            self.columns.append(Column(label, kind, role, detail))
         for note in layout.notes:
             self._warn(note)
         if any(_UNDECODED in label for label in given):

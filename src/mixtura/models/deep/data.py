@@ -17,7 +17,7 @@ from mixtura.io.tables.sources import as_source, is_source
 from mixtura.models.coresets import build_coreset
 from mixtura.models.deep import options
 from mixtura.models.diagnosis import collinear_columns
-from mixtura.models.intake.rows import checked_rows, chunks_for, set_features
+from mixtura.models.intake.rows import checked_rows, chunks_for, roles_for, schema_of, set_schema
 from mixtura.models.intake.table import Table
 
 if TYPE_CHECKING:
@@ -63,13 +63,15 @@ def read(
 ) -> Data:
     """The data for `model`, whose `n_features_in_` and `feature_names_in_` are set."""
     if is_source(X):
-        source = as_source(X, sample_weight, client=model.client)
-        set_features(model, source.n_features, source.names)
+        source = as_source(
+            X, sample_weight, client=model.client, roles=roles_for(model, reset=True)
+        )
+        set_schema(model, source.schema)
         data = _stream(model, source) if model.m_step == "stochastic" else None
         data = data or Data(*_collect(model, source, rng, progress))
     else:
         data = Data(*positive(*checked_rows(model, X, sample_weight, reset=True, min_rows=2)))
-    table = Table(data.rows, data.weights, tuple(getattr(model, "feature_names_in_", ())) or None)
+    table = Table(data.rows, data.weights, schema_of(model))
     table.check()
     if X_val is not None:
         held_out = list(_usable(chunks_for(model, X_val)))

@@ -10,18 +10,19 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from mixtura._archive import Archive
-from mixtura._checks import Seed, check_count, check_names, generator
+from mixtura._checks import Seed, check_count, generator
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
 from mixtura.core.deep.search import Search
 from mixtura.core.mixture import Mixture
+from mixtura.core.schema import Schema
 from mixtura.io.tables.chunks import Data, Weights
 from mixtura.models.base import MixtureEstimator, unchanged_on_failure
 from mixtura.models.deep import options, saving
 from mixtura.models.deep.data import positive, read, require_complete
 from mixtura.models.deep.fitting import Fitting, State
 from mixtura.models.intake.lazy import lazy_on_dask
-from mixtura.models.intake.rows import chunks_for, set_features
+from mixtura.models.intake.rows import chunks_for, schema_of, set_schema
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -261,7 +262,8 @@ class DeepGaussianMixture(MixtureEstimator):
                 f"{min(count, self.n_paths_):,} paths are too many to fold: keep the heaviest, "
                 f"with to_mixture(n_components) of at most {most:,}"
             )
-        return self._whitening.flatten(self._model, min(count, self.n_paths_))
+        flat = self._whitening.flatten(self._model, min(count, self.n_paths_))
+        return flat._named(schema_of(self))
 
     @property
     def mixture_(self) -> Mixture:
@@ -323,8 +325,6 @@ class DeepGaussianMixture(MixtureEstimator):
         return np.concatenate([self._on_rows(function, rows) for rows, _ in chunks_for(self, X)])
 
     def _on_rows(self, function: Callable[[np.ndarray], np.ndarray], X: np.ndarray) -> np.ndarray:
-        if X.shape[1] != self.n_features_in_:
-            raise ValueError(f"X has {X.shape[1]} columns, and the model {self.n_features_in_}")
         require_complete(X)
         step, whiten = max(1, _SCORED_CELLS // (X.shape[1] + 16)), self._whitening.rows
         blocks = (whiten(X[i : i + step], self._model.dtype) for i in range(0, len(X), step))
@@ -337,9 +337,7 @@ class DeepGaussianMixture(MixtureEstimator):
         self.symmetries = archive.arrays.get("symmetries")
         options.check_parameters(self)
         options.symmetries(self, state.model.n_features)
-        set_features(
-            self, state.model.n_features, check_names(meta["feature_names"], state.model.n_features)
-        )
+        set_schema(self, Schema.from_state(meta, state.model.n_features))
         self._adopt(state, bool(meta["converged"]), str(meta["m_step"]))
         return self
 

@@ -13,11 +13,12 @@ from mixtura.core.deep.mixture import DeepMixture
 from mixtura.core.deep.whitening import Whitening
 from mixtura.models.deep import options
 from mixtura.models.deep.fitting import State
+from mixtura.models.intake.rows import schema_of
 
 if TYPE_CHECKING:
     from mixtura.models.deep.estimator import DeepGaussianMixture
 
-VERSION = 2
+VERSION = 3
 # These may differ between a checkpoint and the fit that resumes it.
 _FREE = ("max_iter", "tol", "n_iter_no_change", "random_state", "warm_start", "n_jobs", "verbose")
 
@@ -33,7 +34,7 @@ def to_archive(
     meta: dict[str, Any] = {
         "parameters": _parameters(estimator),
         "layers": len(state.model.maps),
-        "feature_names": getattr(estimator, "feature_names_in_", None),
+        **schema_of(estimator).state(),
         "converged": converged,
         "m_step": m_step,
     }

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from copy import copy
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -16,15 +16,14 @@ from mixtura._checks import Seed, check_count, generator
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
 from mixtura.core import covariance
-from mixtura.core.columns import as_rows
 from mixtura.core.em import families
 from mixtura.core.em.fit import Fit
 from mixtura.core.em.m_step import MStep
 from mixtura.core.kinds.extended import Extended, extended
 from mixtura.core.mixture import Mixture
 from mixtura.io.tables.chunks import Data, Weights
-from mixtura.io.tables.frames import with_cells
-from mixtura.io.tables.sources import is_source
+from mixtura.io.tables.frames import is_lazy, with_cells
+from mixtura.io.tables.sources import is_source, twice
 from mixtura.models.base import MixtureEstimator, unchanged_on_failure
 from mixtura.models.diagnosis import warn_about
 from mixtura.models.gaussian.bootstrap import StandardErrors, bootstrap
@@ -33,8 +32,8 @@ from mixtura.models.gaussian.options import check_parameters
 from mixtura.models.gaussian.saving import Saved, Selection
 from mixtura.models.intake.lazy import lazy_on_dask
 from mixtura.models.intake.reading import read_table
-from mixtura.models.intake.rows import checked_rows, chunks_for, set_features
-from mixtura.models.intake.sides import Side, split_frame
+from mixtura.models.intake.rows import checked_rows, chunks_for, schema_of, set_schema
+from mixtura.models.intake.sides import Side
 from mixtura.models.intake.table import Table
 from mixtura.models.intake.weights import Tally
 
@@ -45,7 +44,7 @@ if TYPE_CHECKING:
 class FlatMixture(MixtureEstimator):
     """A mixture that EM fits with the step that `_m_step` gives."""
 
-    _FORMAT_VERSION: ClassVar[int] = 1
+    _FORMAT_VERSION: ClassVar[int] = 3
     _TYPES: ClassVar[tuple[str, ...]] = covariance.TYPES
     #: The densities that it may have, besides plain Gaussians. Their parts are attributes.
     _KINDS: ClassVar[tuple[type[Extended], ...]] = ()
@@ -97,20 +96,25 @@ class FlatMixture(MixtureEstimator):
         """
         self._check()
         rng, progress = generator(self.random_state), progress or silent
-        side, what = self._side(y, errors)
+        side, role = self._side(y, errors)
         with unchanged_on_failure(self):
-            table = read_table(self, X, sample_weight, rng, progress, side=side, what=what)
+            table = read_table(self, X, sample_weight, rng, progress, side=side, role=role)
             warn_about(*self._fit_table(table, rng, progress), table)
         return self
 
-    def fit_predict(self, X: Data, y: Side = None, sample_weight: Weights = None) -> np.ndarray:
-        """Fit, and return each row's most probable component, (n,)."""
-        if isinstance(X, Iterator):
-            raise ValueError("fit_predict reads X twice, which an iterator does not allow")
-        self.fit(X, y, sample_weight)
-        if self._side(y, None)[0] is not None and not is_source(X):
-            X = split_frame(X, y, "the labels")[0]
-        return self._per_row("predict", X, sample_weight)
+    def fit_predict(
+        self,
+        X: Data,
+        y: Side = None,
+        sample_weight: Weights = None,
+        *,
+        errors: Side = None,
+        progress: Progress | None = None,
+    ) -> np.ndarray:
+        """`fit`, and return each row's most probable component, (n,)."""
+        X, sample_weight = twice(X, sample_weight)
+        self.fit(X, y, sample_weight, errors=errors, progress=progress)
+        return self._per_row("predict", X)
 
     def partial_fit(self, X: Data, y: object = None, sample_weight: Weights = None) -> Self:
         """Add a chunk of rows (n, d), and refit on a summary of all the chunks so far.
@@ -135,7 +139,7 @@ class FlatMixture(MixtureEstimator):
                 if fitted and hasattr(self, "_weight"):
                     stream.update(*stand_ins(self._density, self._weight, rng))
             summary = stream.update(*chunk).coreset()
-            table = Table(summary.points, summary.weights)
+            table = Table(summary.points, summary.weights, schema_of(self))
             if not np.isnan(table.columns[0]).any():
                 table.check()
                 earlier = self._density if fitted else None
@@ -167,9 +171,13 @@ class FlatMixture(MixtureEstimator):
     def impute(self, X: Data) -> Any:
         """A copy of X with each missing cell replaced by its mean given the rest of its row.
 
-        A data frame comes back as one of its own kind, and anything else as an array (n, d).
+        A data frame comes back as one of its own kind, with all its columns. Anything else gives
+        an array (n, d).
         """
-        return with_cells(X, lambda data: self._per_row("impute", data))
+        check_is_fitted(self)
+        if is_source(X) and not is_lazy(X):
+            return self._per_row("impute", X)
+        return with_cells(X, schema_of(self), lambda data: self._per_row("impute", data))
 
     def score(self, X: Data, y: object = None, sample_weight: Weights = None) -> float:
         """The weighted mean log-density of the rows."""
@@ -200,8 +208,8 @@ class FlatMixture(MixtureEstimator):
         """
         density, rng = self._density, generator(self.random_state)
         check_count(n_resamples, "n_resamples", least=2)
-        side, what = self._side(y, errors)
-        table = read_table(self, X, sample_weight, rng, silent, reset=False, side=side, what=what)
+        side, role = self._side(y, errors)
+        table = read_table(self, X, sample_weight, rng, silent, reset=False, side=side, role=role)
         step = Fitting(self, table, rng, silent, density).m_step
         return bootstrap(step, density, table, self.weight_type, n_resamples, rng, self.n_jobs)
 
@@ -211,11 +219,15 @@ class FlatMixture(MixtureEstimator):
         check_count(n_samples, "n_samples")
         return density.sample(n_samples, generator(self.random_state))
 
-    def save(self, path: PathLike) -> None:
-        """Write a file that `mixtura.load` opens. `partial_fit` can go on from it."""
+    def save(self, path: PathLike, *, keep_rows: bool = False) -> None:
+        """Write a file that `mixtura.load` opens, and from which `partial_fit` can go on.
+
+        The file holds no rows of data. With `keep_rows` it holds those by which `partial_fit`
+        summarises its chunks, and so goes on exactly as this model would.
+        """
         fit = Fit(self._density, self.lower_bounds_, self.converged_, self.n_recovered_)
-        names = getattr(self, "feature_names_in_", None)
-        saved = Saved(self.get_params(), fit, names, self._weight, self._scores(), self._stream)
+        stream = self._stream if keep_rows else None
+        saved = Saved(self.get_params(), fit, schema_of(self), self._weight, self._scores(), stream)
         kind = next(cls for cls in type(self).__mro__ if "_FORMAT_VERSION" in vars(cls))
         saved.archive(kind.__name__, self._FORMAT_VERSION).write(path)
 
@@ -242,7 +254,7 @@ class FlatMixture(MixtureEstimator):
         return plain
 
     def _side(self, y: Side, errors: Side) -> tuple[Side, str]:
-        """What goes with the rows, and what to call it."""
+        """What goes with the rows, and its role."""
         if errors is not None:
             raise ValueError(f"errors cannot be combined with {type(self).__name__}")
         return None, ""
@@ -265,7 +277,8 @@ class FlatMixture(MixtureEstimator):
 
     def _gaussians(self) -> Mixture:
         density = self._density
-        return density.gaussians if isinstance(density, Extended) else density
+        gaussians = density.gaussians if isinstance(density, Extended) else density
+        return gaussians._named(schema_of(self))
 
     def _n_parameters(self) -> int:
         """The number of free parameters."""
@@ -286,7 +299,7 @@ class FlatMixture(MixtureEstimator):
     def _estimate_log_prob(self, X: ArrayLike) -> np.ndarray:
         """Each component's own log-density at each row, (n, K), as in scikit-learn."""
         density = self._density
-        rows = as_rows(X, density.n_features)
+        rows = checked_rows(self, X, None, reset=False)[0]
         if not np.isfinite(rows).all():
             raise ValueError("X must be finite, with no missing values")
         return density._component_densities(rows).T
@@ -325,11 +338,9 @@ class FlatMixture(MixtureEstimator):
         """The criterion and the table by which this model was chosen, if it was."""
         return None if self._selection is None else (self._criterion, self._selection)
 
-    def _per_row(self, method: str, X: Data, sample_weight: Weights = None) -> np.ndarray:
+    def _per_row(self, method: str, X: Data) -> np.ndarray:
         compute: Callable[..., np.ndarray] = getattr(self._density, method)
-        parts = [
-            compute(rows, n_jobs=self.n_jobs) for rows, _ in chunks_for(self, X, sample_weight)
-        ]
+        parts = [compute(rows, n_jobs=self.n_jobs) for rows, _ in chunks_for(self, X)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _likelihood(self, X: Data, sample_weight: Weights) -> tuple[float, float]:
@@ -351,7 +362,7 @@ class FlatMixture(MixtureEstimator):
         saved = Saved.of(archive, cls._KINDS)
         model = cls(**saved.parameters)
         model._check()
-        set_features(model, saved.fit.mixture.n_features, saved.names)
+        set_schema(model, saved.schema)
         model._adopt(saved.fit, saved.weight, saved.selection)
         model._stream = saved.stream
         return model

@@ -19,8 +19,8 @@ from mixtura.io.tables.sources import is_source
 from mixtura.models.gaussian import freezing
 from mixtura.models.gaussian.base import FlatMixture, precisions_of
 from mixtura.models.gaussian.options import GivenStart, require_valid
-from mixtura.models.intake.rows import checked_rows
-from mixtura.models.intake.sides import Side, side_cells, split_frame
+from mixtura.models.intake.rows import checked_rows, schema_of
+from mixtura.models.intake.sides import Side
 from mixtura.models.intake.table import Table
 
 if TYPE_CHECKING:
@@ -133,7 +133,7 @@ class GaussianMixture(FlatMixture):
     [0.25, 0.75]
     """
 
-    _FORMAT_VERSION = 2
+    _FORMAT_VERSION = 3
     _TYPES = (*families.NAMES, *families.ALIASES, "factor")
     _KINDS = (OnBackground, factor.Factors)
     if not TYPE_CHECKING:
@@ -196,7 +196,9 @@ class GaussianMixture(FlatMixture):
     def mixture_(self) -> Mixture:
         """The fitted density. It follows any edit of `weights_`, `means_` or `covariances_`."""
         density = self._density
-        return density.expanded if isinstance(density, factor.Factors) else self._gaussians()
+        if isinstance(density, factor.Factors):
+            return density.expanded._named(schema_of(self))
+        return self._gaussians()
 
     def deconvolve(self, X: Data, errors: Side) -> Deconvolved:
         """The posterior `mean` (n, d) and `covariance` (n, d, d) of each row's true value.
@@ -206,10 +208,9 @@ class GaussianMixture(FlatMixture):
         _at_most_one(["deconvolve", *["background"] * bool(self.background)])
         if is_source(X):
             raise ValueError("deconvolve takes an array or a frame: call it for each chunk")
-        mixture, (X, errors) = self.mixture_, split_frame(X, errors, "the errors")
-        rows = checked_rows(self, X, None, reset=False)[0]
-        cells = np.hstack([rows, side_cells(errors, len(rows), "the errors")])
-        check_errors(cells, rows.shape[1])
+        mixture = self.mixture_
+        cells = checked_rows(self, X, None, reset=False, side=errors, role="error")[0]
+        check_errors(cells, mixture.n_features)
         return deconvolve(mixture, cells, self.n_jobs)
 
     def _check(self) -> None:
@@ -249,10 +250,10 @@ class GaussianMixture(FlatMixture):
             freezing.require_values(self._held(), self)
         if errors is not None:
             _at_most_one(["errors", *self._own_e_steps()])
-            return errors, "the errors"
+            return errors, "error"
         if self.semi_supervised and y is None:
             raise ValueError("semi_supervised requires y to be passed, but the target y is None")
-        return (y if self.semi_supervised else None), "the labels"
+        return (y if self.semi_supervised else None), "label"
 
     def _m_step(self, plain: MStep, table: Table, earlier: Mixture | None) -> MStep:
         d, beside = table.rows.shape[1], table.cells.shape[1] - table.rows.shape[1]

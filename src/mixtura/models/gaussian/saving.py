@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from mixtura._archive import Archive
-from mixtura._checks import check_names, finite_array, saved_seed
+from mixtura._checks import finite_array, saved_seed
 from mixtura.core.em.fit import Fit
 from mixtura.core.kinds.extended import Extended, extended
 from mixtura.core.mixture import Mixture
+from mixtura.core.schema import Schema
 from mixtura.models.gaussian.freezing import masks
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class Saved:
 
     parameters: dict[str, Any]
     fit: Fit
-    names: tuple[str, ...] | None
+    schema: Schema
     weight: float
     selection: Selection | None
     stream: "CoresetStream | None"
@@ -61,7 +62,7 @@ class Saved:
         meta = {
             "parameters": {name: np.asarray(value).tolist() for name, value in parameters.items()},
             "covariance_type": fit.mixture.covariance_type,
-            "feature_names": self.names,
+            **self.schema.state(),
             "converged": fit.converged,
             "n_recovered": fit.recovered,
             "weight": self.weight,
@@ -86,7 +87,7 @@ class Saved:
         return cls(
             meta["parameters"] | starts,
             Fit(mixture, bounds, bool(meta["converged"]), int(meta["n_recovered"])),
-            check_names(meta["feature_names"], mixture.n_features),
+            Schema.from_state(meta, mixture.n_features),
             weight,
             _selection(**meta["selection"]) if "selection" in meta else None,
             _stream(meta["stream"], arrays) if "stream" in meta else None,

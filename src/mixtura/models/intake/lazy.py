@@ -10,12 +10,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from mixtura.io.tables.sources import is_dask
+from mixtura.models.intake.rows import schema_of
 
 Model = TypeVar("Model", bound=BaseEstimator)
 
 
 def lazy_on_dask(method: Callable[[Model, Any], np.ndarray]) -> Callable[[Model, Any], Any]:
-    """Make a method with a result for each row return a Dask array for a Dask collection."""
+    """Make a method with a result for each row return a Dask collection for a Dask collection."""
 
     @functools.wraps(method)
     def per_row(self: Model, X: Any) -> Any:
@@ -27,9 +28,10 @@ def lazy_on_dask(method: Callable[[Model, Any], np.ndarray]) -> Callable[[Model,
         model = deepcopy(self)  # The result must not follow a later fit.
         if X.npartitions > 1:
             model.n_jobs = 1  # Dask runs the blocks side by side.
-        names = list(getattr(self, "feature_names_in_", ()))
+        schema = schema_of(self)
+        names = schema.names if method.__name__ == "transform" else None
         # A task is pickled with `per_row`, which is what the method's name leads to.
-        return map_rows(functools.partial(_on_rows, per_row, model), X, names)
+        return map_rows(functools.partial(_on_rows, per_row, model), X, schema, names)
 
     return per_row
 

@@ -12,8 +12,8 @@ from mixtura.core.coreset.value import Coreset
 from mixtura.io.tables.chunks import Data, Weights
 from mixtura.io.tables.sources import as_source, is_source
 from mixtura.models.coresets import build_coreset, default_size
-from mixtura.models.intake.rows import checked_rows, column_order, set_features
-from mixtura.models.intake.sides import Side, side_cells, split_frame, split_source
+from mixtura.models.intake.rows import checked_rows, roles_for, schema_of, set_schema
+from mixtura.models.intake.sides import Side
 from mixtura.models.intake.table import Table
 
 if TYPE_CHECKING:
@@ -31,11 +31,11 @@ def read_table(
     *,
     reset: bool = True,
     side: Side = None,
-    what: str = "",
+    role: str = "",
 ) -> Table:
     """The table to fit `model` on. Its columns become the model's, or must match them.
 
-    `side` is the values, or the names of the columns, that hold `what`: labels or errors.
+    `side` is the values, or the names of the columns, that have the `role` "label" or "error".
     """
     summarise = partial(
         _summarise,
@@ -46,31 +46,21 @@ def read_table(
         client=model.client,
         progress=progress,
     )
-    if not is_source(X):
-        X, side = split_frame(X, side, what)
-        rows, weights = checked_rows(model, X, sample_weight, reset=reset, min_rows=2)
-        cells = rows if side is None else np.hstack([rows, side_cells(side, len(rows), what)])
-        whole = model.coreset_size is None and model.client is None
-        table = Table(cells, weights) if whole else summarise(cells, weights)
-        names = tuple(getattr(model, "feature_names_in_", ())) or None
-        return _divided(table, list(range(cells.shape[1])), rows.shape[1], names)
-    source, own, others = split_source(X, sample_weight, side, what, model.client)
-    table = summarise(X if isinstance(X, Coreset) else source, None)
-    names = tuple(source.names[j] for j in own) if source.names else None
-    if reset:
-        set_features(model, len(own), names)
+    if is_source(X):
+        roles = roles_for(model, reset=reset, side=side, role=role)
+        values = None if roles.side else side
+        source = as_source(X, sample_weight, client=model.client, roles=roles, side=values)
+        table = summarise(X._assigned(roles) if isinstance(X, Coreset) else source, None)
+        if reset:
+            set_schema(model, source.schema)
     else:
-        own, names = np.array(own)[column_order(model, names)].tolist(), None
-    return _divided(table, own + others, len(own), names)
-
-
-def _divided(table: Table, order: list[int], d: int, names: tuple[str, ...] | None) -> Table:
-    """With the columns in this order, of which the first d are the features."""
-    if order != list(range(table.rows.shape[1])):
-        table = replace(table, rows=np.ascontiguousarray(table.rows[:, order]), order=order)
-    if len(order) > d:
+        rows = checked_rows(model, X, sample_weight, reset=reset, min_rows=2, side=side, role=role)
+        whole = model.coreset_size is None and model.client is None
+        table = Table(*rows) if whole else summarise(*rows)
+    schema = schema_of(model)
+    if (d := len(schema.features)) < table.rows.shape[1]:
         table = replace(table, rows=np.ascontiguousarray(table.rows[:, :d]), extended=table.rows)
-    return replace(table, names=names)
+    return replace(table, schema=schema)
 
 
 def _summarise(
@@ -93,12 +83,12 @@ def _summarise(
     if coreset_size is None and client is None and (data := source.collect(progress)) is not None:
         if data[1] is not None and not data[1].any():
             raise ValueError("the weights are all zero: at least one must be positive")
-        return Table(*data, source.names)
+        return Table(*data)
     size = coreset_size or default_size(n_components, source.n_features)
     coreset = build_coreset(
         source, size, n_components=n_components, random_state=rng, n_jobs=n_jobs, progress=progress
     )
-    table = replace(_table(coreset), names=source.names)
+    table = _table(coreset)
     if table.stands_for is None:
         return table
     if source.rereadable:
@@ -114,4 +104,4 @@ def _summarise(
 
 def _table(coreset: Coreset) -> Table:
     stands_for = None if len(coreset) == coreset.n_rows else coreset.n_rows
-    return Table(coreset.points, coreset.weights, coreset.feature_names, stands_for)
+    return Table(coreset.points, coreset.weights, stands_for=stands_for)

@@ -1,82 +1,137 @@
 """From what a user passes to an estimator to checked rows and weights."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeGuard
+import warnings
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils.validation import check_array
 
 from mixtura.core.columns import check_weights, unmasked
-from mixtura.io.tables import frames
+from mixtura.core.frames import as_frame
+from mixtura.core.schema import Column, Roles, Schema
 from mixtura.io.tables.chunks import Data, Weights
+from mixtura.io.tables.frames import side_cells, weighted
 from mixtura.io.tables.sources import as_source, is_source
+from mixtura.models.intake.sides import Side, side_names
 
-_FLOATS: dict[str, Any] = {"dtype": [np.float64, np.float32], "ensure_all_finite": "allow-nan"}
-_FEW_CELLS = 1 << 16
+
+def set_schema(model: BaseEstimator, schema: Schema) -> None:
+    """Record the columns that a model was fitted on, also under scikit-learn's names."""
+    model._schema, model.n_features_in_ = schema, len(schema.features)
+    vars(model).pop("feature_names_in_", None)
+    if schema.names is not None:
+        model.feature_names_in_ = np.array(schema.names, dtype=object)
+
+
+def schema_of(model: BaseEstimator) -> Schema:
+    """The columns of a fitted model.
+
+    They follow `feature_names_in_`, which users may set, and which is all that old pickles have.
+    """
+    schema, names = getattr(model, "_schema", None), getattr(model, "feature_names_in_", None)
+    names = None if names is None else tuple(names)
+    if schema is not None and schema.names == names:
+        return schema
+    width = model.n_features_in_ if hasattr(model, "n_features_in_") else np.shape(model.means_)[1]
+    return Schema.of(names, width)
+
+
+def roles_for(model: BaseEstimator, *, reset: bool, side: Side = None, role: str = "") -> Roles:
+    """What `model` asks of a table. Unless it is `reset`, that is the columns that it has."""
+    # A warm start goes on from parameters that belong to named columns.
+    warm = getattr(model, "warm_start", False) and hasattr(model, "feature_names_in_")
+    features = schema_of(model) if warm or not reset else None
+    return Roles(features, None, side_names(side), role or "label")
 
 
 def checked_rows(
-    model: BaseEstimator, X: Data, sample_weight: Weights, *, reset: bool, min_rows: int = 1
+    model: BaseEstimator,
+    X: Data,
+    sample_weight: Weights,
+    *,
+    reset: bool,
+    min_rows: int = 1,
+    side: Side = None,
+    role: str = "",
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """An in-memory table as floats, and its weights, which may be named as one of its columns."""
-    if isinstance(sample_weight, str):
-        names = frames.feature_names(X, sample_weight) or ()
-        X, sample_weight = X[list(names)], X[sample_weight]
-    if hasattr(X, "columns"):
-        rows = frames.as_rows(X)  # This names any column of text or dates.
-        validate_data(model, X, reset=reset, skip_check_array=True)
-        rows = check_array(rows, ensure_min_samples=min_rows, **_FLOATS)
-    elif not reset and _is_ready(model, X) and len(X) >= min_rows:
-        rows = X
+    """A table in memory as floats, and its weights. With `reset`, its columns become the model's.
+
+    Each row ends with its labels or errors, as `role` says: the values or the columns in `side`.
+    """
+    roles = weighted(roles_for(model, reset=reset, side=side, role=role), sample_weight)
+    frame, in_order = as_frame(X), True
+    if frame is None:
+        rows = _as_floats(model, unmasked(X), min_rows)
+        schema = Schema.of(None, rows.shape[1])
+        if roles.weight or roles.side:
+            schema.assign(roles)  # Which says that there is no such column.
     else:
-        rows = validate_data(
-            model, unmasked(X), reset=reset, ensure_min_samples=min_rows, **_FLOATS
-        )
+        schema, cells, weight = frame.schema.assign(roles)
+        rows = _as_floats(model, frame.rows(cells), min_rows)
+        sample_weight = sample_weight if weight is None else frame.rows([weight])[:, 0]
+        in_order = cells == sorted(cells)
+    if side is not None and not roles.side:
+        beside = side_cells(side, len(rows), role, schema.features, in_order)
+        schema = schema.plus([Column("", role=role)] * beside.shape[1])
+        rows = np.hstack([rows, beside])
+    if reset:
+        set_schema(model, schema)
+    elif roles.features is not None:
+        _compare(type(model).__name__, roles.features, schema)
     return rows, check_weights(sample_weight, len(rows))
 
 
-def _is_ready(model: BaseEstimator, X: Any) -> TypeGuard[np.ndarray]:
-    """Whether X is a few rows that scikit-learn's checks, which take longer than scoring, pass."""
-    return (
-        type(X) is np.ndarray
-        and X.dtype in _FLOATS["dtype"]
-        and X.shape[1:] == (getattr(model, "n_features_in_", None),)
-        and 0 < X.size <= _FEW_CELLS
-        and not (hasattr(model, "feature_names_in_") or np.isinf(X).any())
+def _as_floats(model: BaseEstimator, X: Any, min_rows: int) -> np.ndarray:
+    """X as scikit-learn's `check_array` gives it, which is left to word what is wrong.
+
+    That function takes longer than scoring a few rows, and edits every thread's warning filters.
+    """
+    rows = np.asarray(X) if isinstance(X, np.ndarray | list | tuple) else np.empty(0)
+    if rows.ndim == 2 and rows.dtype.kind in "biuf" and len(rows) >= min_rows and rows.shape[1]:
+        rows = rows if rows.dtype == np.float32 else rows.astype(np.float64, copy=False)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if np.isfinite(rows.sum()) or not np.isinf(rows).any():
+                return rows
+    return check_array(
+        X,
+        dtype=[np.float64, np.float32],
+        ensure_all_finite="allow-nan",
+        ensure_min_samples=min_rows,
+        estimator=model,
+        input_name="X",
     )
 
 
-def set_features(model: BaseEstimator, d: int, names: Sequence[str] | None) -> None:
-    """Record the columns that a model was fitted on."""
-    model.n_features_in_ = d
-    vars(model).pop("feature_names_in_", None)
-    if names is not None:
-        model.feature_names_in_ = np.array(names, dtype=object)
+def _compare(kind: str, fitted: Schema, given: Schema) -> None:
+    """Say, in scikit-learn's words, where columns could only be matched by position."""
+    if given.named and not fitted.named:
+        warnings.warn(
+            f"X has feature names, but {kind} was fitted without feature names", stacklevel=2
+        )
+    if fitted.named and not given.named:
+        warnings.warn(
+            f"X does not have valid feature names, but {kind} was fitted with feature names",
+            stacklevel=2,
+        )
+    if len(given.features) != len(fitted.features):
+        raise ValueError(
+            f"X has {len(given.features)} features, but {kind} is expecting "
+            f"{len(fitted.features)} features as input."
+        )
 
 
 def chunks_for(
     model: BaseEstimator, X: Data, sample_weight: Weights = None
 ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
-    """Rows for a fitted model, and their weights. A source's columns are matched by name."""
+    """Rows with the columns of a fitted model, and their weights."""
     if not is_source(X):
         yield checked_rows(model, X, sample_weight, reset=False)
         return
-    source = as_source(X, sample_weight)
-    order, empty = column_order(model, source.names), True
-    for rows, weights in source.chunks():
+    empty = True
+    for chunk in as_source(X, sample_weight, roles=Roles(schema_of(model))).chunks():
         empty = False
-        yield rows[:, order], weights
+        yield chunk
     if empty:
         raise ValueError("the data has no rows")
-
-
-def column_order(model: BaseEstimator, names: Sequence[str] | None) -> list[int] | slice:
-    """Where a fitted model's columns are among those with these names."""
-    wanted = list(getattr(model, "feature_names_in_", ()))
-    if not (wanted and names):
-        return slice(None)
-    places = {name: j for j, name in enumerate(names)}
-    if absent := [name for name in wanted if name not in places]:
-        raise ValueError(f"the data lacks the columns {absent}, which the model was fitted on")
-    return [places[name] for name in wanted]

@@ -1,7 +1,6 @@
 """The rows in memory that a fit works on."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,6 +9,7 @@ from mixtura.core.columns import column_moments, default_floor, probe, rounding_
 from mixtura.core.em.m_step import MStep
 from mixtura.core.mixture import Mixture
 from mixtura.core.moments import Moments
+from mixtura.core.schema import Schema, listed
 from mixtura.io.tables.chunks import Source
 from mixtura.models.intake.weights import Tally
 
@@ -27,13 +27,11 @@ class Table:
 
     rows: np.ndarray
     weights: np.ndarray | None
-    names: tuple[str, ...] | None = None
+    schema: Schema | None = None
     stands_for: int | None = None
     source: Source | None = None
     #: The rows with their labels or errors after them, if they have any.
     extended: np.ndarray | None = None
-    #: Where the columns of `cells` are in the source.
-    order: Sequence[int] | slice = field(default_factory=lambda: slice(None))
 
     @property
     def cells(self) -> np.ndarray:
@@ -92,13 +90,13 @@ class Table:
         step = partial(m_step.expect, mixture, n_jobs=n_jobs)
         if self.source is None:
             return step(self.cells, self.weights)
-        return self.source.total(partial(_in_order, step, self.order), n_jobs=n_jobs)
+        return self.source.total(step, n_jobs=n_jobs)
 
     def name(self, columns: np.ndarray) -> str:
         """The columns that a mask (d,) marks, for a message."""
-        found = [repr(self.names[j]) if self.names else str(j) for j in np.flatnonzero(columns)]
-        listed = ", ".join(found[:8]) + (f" and {len(found) - 8} more" if len(found) > 8 else "")
-        return f"column{'s' * (len(found) > 1)} {listed}"
+        names = self.schema and self.schema.names
+        found = [repr(names[j]) if names else str(j) for j in np.flatnonzero(columns)]
+        return f"column{'s' * (len(found) > 1)} {listed(found)}"
 
     def check(self, n_components: int = 1) -> None:
         """Raise unless there are enough rows, and each column has values that can be squared."""
@@ -114,12 +112,3 @@ class Table:
         huge = ~(np.abs(means) + np.sqrt(variances) < _MAX_WIDTH)
         if huge.any():
             raise ValueError(f"values in {self.name(huge)} exceed {_MAX_WIDTH:g}: rescale them")
-
-
-def _in_order(
-    step: Callable[..., Moments],
-    order: Sequence[int] | slice,
-    rows: np.ndarray,
-    weights: np.ndarray | None,
-) -> Moments:
-    return step(rows[:, order], weights)

@@ -1,0 +1,175 @@
+"""Data frames of any library, through narwhals: their schema, their numbers, and their gaps."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mixtura.core.schema import Column, Schema, distinct_names
+
+if TYPE_CHECKING:
+    import narwhals.stable.v2 as nw
+
+#: float64 holds every integer up to this.
+EXACT_INTEGERS = 2**53
+
+
+def as_frame(data: Any) -> "Frame | None":
+    """A frame, a series or an array of records as a `Frame`. Anything else gives None."""
+    fields = getattr(getattr(data, "dtype", None), "names", None)
+    if not fields and isinstance(data, np.ndarray | list | tuple):
+        return None
+    import narwhals.stable.v2 as nw
+
+    native = _from_records(data, fields) if fields else data
+    if nw.dependencies.is_pandas_like_series(native):
+        native = native.to_frame()
+    elif type(native).__module__.startswith("pyarrow") and hasattr(native, "schema"):
+        import pyarrow as pa
+
+        native = pa.table(native)
+    labels = None
+    # narwhals wants distinct strings, which pandas and Arrow do not promise.
+    if nw.dependencies.is_pandas_like_dataframe(native):
+        labels = native.columns.tolist()
+        if (names := distinct_names(list(map(str, labels)))) != labels:
+            native = native.set_axis(names, axis=1)
+    elif nw.dependencies.is_pyarrow_table(native):
+        native = native.rename_columns(distinct_names(native.column_names))
+    table = nw.from_native(native, pass_through=True, allow_series=True)
+    if isinstance(table, nw.Series):
+        return Frame(table.rename(table.name or "0").to_frame(), [table.name or 0], data)
+    if isinstance(table, nw.LazyFrame):
+        table = table.collect()
+    return Frame(table, labels or table.columns, data) if isinstance(table, nw.DataFrame) else None
+
+
+def _from_records(data: Any, fields: Sequence[str]) -> Any:
+    """NumPy's records, or an astropy table, as an Arrow table."""
+    import pyarrow as pa
+
+    columns = {}
+    for name in fields:
+        values = np.asarray(data[name])
+        values = values.astype(values.dtype.newbyteorder("="), copy=False)
+        if values.ndim == 1 and values.dtype.kind in "biufUS":
+            columns[name] = pa.array(values, mask=np.ma.getmaskarray(data[name]))
+        else:
+            columns[name] = pa.array(map(str, values), pa.string())
+    return pa.table(columns)
+
+
+class Frame:
+    """A table in memory. `labels` are what `original` calls its columns."""
+
+    def __init__(self, table: "nw.DataFrame[Any]", labels: Sequence[object], original: Any) -> None:
+        self.table, self._original = table, original
+        self._dtypes = list(table.schema.values())
+        names = table.columns
+        # As in scikit-learn, numbers are not names. Those that pandas makes up mean nothing at all.
+        named = any(isinstance(label, str) for label in labels)
+        made_up = not named and list(labels) == list(range(len(labels)))
+        columns = []
+        for name, dtype in zip(names, self._dtypes, strict=True):
+            kind = self._type(name, dtype)
+            detail = f"values of type {dtype}" if kind == "other" else ""
+            columns.append(Column("" if made_up else name, kind, detail=detail))
+        self.schema = Schema(tuple(columns), named)
+
+    def rows(self, positions: Sequence[int]) -> np.ndarray:
+        """These numeric columns, with NaN for nulls: float32 if they all are, else float64."""
+        import narwhals.stable.v2 as nw
+
+        dtypes = [self._dtypes[j] for j in positions]
+        single = all(dtype == nw.Float32 for dtype in dtypes)
+        if dtypes and (single or all(dtype == nw.Float64 for dtype in dtypes)):
+            every = list(positions) == list(range(len(self._dtypes)))
+            rows = (self.table if every else self.table[:, list(positions)]).to_numpy()
+            if rows.dtype.kind == "f":  # Often a view.
+                return rows
+        columns = np.empty((len(dtypes), len(self.table)), np.float32 if single else np.float64)
+        for column, j in zip(columns, positions, strict=True):
+            series = self.table[:, j]
+            values = series.to_numpy()
+            if values.dtype.kind not in "biuf" or series.null_count():
+                values = np.where(series.is_null().to_numpy(), np.nan, values.astype(object))
+            column[:] = values
+        return columns.T
+
+    def filled(self, positions: Sequence[int], before: np.ndarray, after: np.ndarray) -> Any:
+        """A frame like the original, with the cells that `before` lacks taken from `after`.
+
+        Both are the columns at `positions`. Arrays of records give `after` itself.
+        """
+        import narwhals.stable.v2 as nw
+
+        original, missing = self._original, np.isnan(before)
+        if getattr(getattr(original, "dtype", None), "names", None):
+            return after
+        columns = [
+            _filled(self.table[:, positions[j]], np.flatnonzero(missing[:, j]), after[:, j])
+            for j in np.flatnonzero(missing.any(0)).tolist()
+        ]
+        table = self.table.clone()
+        native = (table.with_columns(*columns) if columns else table).to_native()
+        if nw.dependencies.is_into_series(original):
+            series = nw.from_native(native, eager_only=True)[:, 0]
+            return series.rename(getattr(original, "name", "")).to_native()
+        if nw.dependencies.is_pandas_like_dataframe(original):
+            return native.set_axis(original.columns, axis=1)
+        if nw.dependencies.is_pyarrow_table(native) and hasattr(original, "column_names"):
+            whole = nw.dependencies.is_pyarrow_table(original)
+            arrays = [column if whole else column.combine_chunks() for column in native.columns]
+            metadata = original.schema.metadata
+            return type(original).from_arrays(arrays, original.column_names, metadata=metadata)
+        return native.lazy() if nw.dependencies.is_polars_lazyframe(original) else native
+
+    def _type(self, name: str, dtype: "nw.dtypes.DType") -> str:
+        import narwhals.stable.v2 as nw
+
+        if dtype.is_numeric():
+            return "integer" if dtype.is_integer() else "real"
+        if dtype == nw.Boolean:
+            return "boolean"
+        series = self.table[name]
+        if 0 < series.null_count() == len(series):
+            return "empty"
+        if dtype.is_temporal():
+            return "time"
+        if dtype in (nw.String, nw.Enum) and not _is_pandas_category(series):
+            return "text"
+        if dtype in (nw.Categorical, nw.Enum):
+            return "text" if _type_of(series.cat.get_categories()) == "text" else "category"
+        return _type_of(series.drop_nulls()) if dtype in (nw.Object, nw.Unknown) else "other"
+
+
+def _is_pandas_category(series: "nw.Series[Any]") -> bool:
+    return str(getattr(series.to_native(), "dtype", "")) == "category"
+
+
+def _type_of(series: "nw.Series[Any]") -> str:
+    """The type of values that only they themselves can tell."""
+    values = series.to_numpy()
+    if values.dtype.kind in "biuf":
+        return "real"
+    numeric = all(issubclass(kind, Real | Decimal | np.bool_) for kind in set(map(type, values)))
+    return "real" if numeric and values.dtype.kind == "O" else "text"
+
+
+def _filled(series: "nw.Series[Any]", gaps: np.ndarray, values: np.ndarray) -> "nw.Series[Any]":
+    """A column with `values` in its gaps. It becomes float64 only if no other cell changes."""
+    import narwhals.stable.v2 as nw
+
+    dtype, places = series.dtype, gaps.tolist()
+    fills: Any = values[gaps]
+    if dtype.is_float():
+        return series.scatter(places, fills.astype(np.float32) if dtype == nw.Float32 else fills)
+    if isinstance(dtype, nw.Decimal):
+        fills = [Decimal(f"{fill:.{dtype.scale}f}") for fill in fills]
+    elif dtype.is_integer() and np.abs(values).max() >= EXACT_INTEGERS:
+        fills = list(map(round, fills.tolist()))
+    elif dtype != nw.Object:
+        return nw.new_series(series.name, values, nw.Float64, backend=series.implementation)
+    return series.scatter(places, fills)
