@@ -16,6 +16,8 @@ from mixtura.io.tables.frames import side_cells, weighted
 from mixtura.io.tables.sources import as_source, is_source
 from mixtura.models.intake.sides import Side, side_names
 
+_CHECKED_ROWS = 1 << 14
+
 
 def set_schema(model: BaseEstimator, schema: Schema) -> None:
     """Record the columns that a model was fitted on, also under scikit-learn's names."""
@@ -60,6 +62,8 @@ def checked_rows(
 
     Each row ends with its labels or errors, as `role` says: the values or the columns in `side`.
     """
+    if not reset and side is None and sample_weight is None and _is_ready(model, X):
+        return _as_floats(model, X, min_rows), None
     roles = weighted(roles_for(model, reset=reset, side=side, role=role), sample_weight)
     frame, in_order = as_frame(X), True
     if frame is None:
@@ -83,6 +87,13 @@ def checked_rows(
     return rows, check_weights(sample_weight, len(rows))
 
 
+def _is_ready(model: BaseEstimator, X: Data) -> bool:
+    """Whether X is an array with nothing to match. Matching takes as long as scoring few rows."""
+    width = getattr(model, "n_features_in_", None)
+    plain = type(X) is np.ndarray and X.shape[1:] == (width,)
+    return plain and not hasattr(model, "feature_names_in_")
+
+
 def _as_floats(model: BaseEstimator, X: Any, min_rows: int) -> np.ndarray:
     """X as scikit-learn's `check_array` gives it, which is left to word what is wrong.
 
@@ -91,9 +102,9 @@ def _as_floats(model: BaseEstimator, X: Any, min_rows: int) -> np.ndarray:
     rows = np.asarray(X) if isinstance(X, np.ndarray | list | tuple) else np.empty(0)
     if rows.ndim == 2 and rows.dtype.kind in "biuf" and len(rows) >= min_rows and rows.shape[1]:
         rows = rows if rows.dtype == np.float32 else rows.astype(np.float64, copy=False)
-        with np.errstate(over="ignore", invalid="ignore"):
-            if np.isfinite(rows.sum()) or not np.isinf(rows).any():
-                return rows
+        blocks = range(0, len(rows), _CHECKED_ROWS)
+        if not any(np.isinf(rows[start : start + _CHECKED_ROWS]).any() for start in blocks):
+            return rows
     return check_array(
         X,
         dtype=[np.float64, np.float32],
