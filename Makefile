@@ -7,7 +7,7 @@ PAPERS := reproduce-coresets reproduce-deep reproduce-gates reproduce-attention
 .PHONY: demo test lint reproduce $(PAPERS)
 
 demo: $(VENV)/.installed
-	$(BIN)/mixtura demo
+	$(BIN)/mixtura demo --overwrite
 
 test: lint
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile

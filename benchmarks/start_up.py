@@ -15,7 +15,7 @@ from common import data_folder, median_times, print_table
 from denoising_data import clean_images, noisy
 from PIL import Image
 
-RESTORE = "-m", "mixtura", "restore", "in.png", "out.png"
+RESTORE = "-m", "mixtura", "restore", "in.png", "out.png", "--overwrite"
 FIT = "-m", "mixtura", "fit", "in.csv", "-k", "2", "-o", "out.mixtura"
 
 

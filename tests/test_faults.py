@@ -88,11 +88,11 @@ def room_for(size):
 
 
 COMMANDS = {
-    "restore in.png {} --sigma 0": "png jpg tif bmp gif webp ppm",
-    "restore deep.tif {} --sigma 0": "png tif ppm",
+    "restore in.png {} --sigma 0 --overwrite": "png jpg tif bmp gif webp ppm",
+    "restore deep.tif {} --sigma 0 --overwrite": "png tif ppm",
     "sample model -n 5000 --seed 0 -o {}": "csv csv.gz parquet npy",
     "coreset table.npy --seed 0 -o {}": "mixtura",
-    "plot model -o {}": "png svg pdf",
+    "plot model -o {} --overwrite": "png svg pdf",
 }
 
 

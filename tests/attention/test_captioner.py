@@ -1,3 +1,4 @@
+import json
 import math
 import pickle
 import shutil
@@ -132,6 +133,35 @@ def test_caption_files_as_people_save_them(tmp_path, data):
     (tmp_path / "captions").write_bytes(data)
     found = read_captions(tmp_path / "captions")["a.jpg"]
     assert list(map(words_of, found)) == [["a", "café", "open"], ["two", "dogs"]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'a.jpg,"One dog\nb.jpg,Two cats\nc.jpg,"Three, mice"\n',
+        'a.jpg,"One\ndog"\nb.jpg,Two" cats\nc.jpg,"Three\n\nmice\n',
+        'caption,file\n"One dog,a.jpg\n"Two\ncats",b.jpg\nThree mice,c.jpg\n',
+    ],
+)
+def test_an_unclosed_quote_takes_no_other_images_caption(tmp_path, text):
+    (tmp_path / "captions").write_text(text)
+    found = read_captions(tmp_path / "captions")
+    words = [" ".join(words_of(*found[f"{name}.jpg"])) for name in "abc"]
+    assert words == ["one dog", "two cats", "three mice"]
+
+
+def test_captions_in_another_code_page_are_refused(tmp_path):
+    (tmp_path / "captions").write_bytes("a.jpg,犬が公園で走っています\n".encode("shift_jis"))
+    with pytest.raises(ValueError, match="save it as UTF-8"):
+        read_captions(tmp_path / "captions")
+
+
+@pytest.mark.parametrize("change", [{"depths": [2, 1]}, {"hidden_sizes": [8, 16]}], ids=str)
+def test_a_backbone_whose_weights_do_not_match_is_refused(tmp_path, backbone, change):
+    config = shutil.copytree(backbone, tmp_path / "other") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | change))
+    with pytest.raises(ValueError, match="do not match"):
+        small(config.parent).fit(X, Y)
 
 
 def test_other_columns_are_not_taken_for_the_caption(tmp_path):

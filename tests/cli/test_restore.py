@@ -70,7 +70,7 @@ def test_each_kind_of_damage_has_its_option(cli):
         ("--bayer", "GRBG"): mx.demosaic(NOISY, "GRBG"),
     }
     for options, image in expected.items():
-        assert cli("restore", "in.png", "out.png", *options).status == 0
+        assert cli("restore", "in.png", "out.png", "--overwrite", *options).status == 0
         same(pixels("out.png"), image)
 
 
@@ -87,9 +87,9 @@ def test_a_jpeg_is_treated_for_the_worse_of_its_faults(cli):
     Path("noisy.jpg").write_bytes(as_jpeg(with_noise(COLOUR), quality=90))
     assert "JPEG artefacts" in cli("restore", "blocky.jpg", "out.png").err
     same(pixels("out.png"), mx.dejpeg("blocky.jpg"))
-    assert "estimated" in cli("restore", "noisy.jpg", "out.png").err
+    assert "estimated" in cli("restore", "noisy.jpg", "out.png", "--overwrite").err
     assert psnr(pixels("out.png") / 255, COLOUR) > psnr(pixels("noisy.jpg") / 255, COLOUR) + 1
-    assert "JPEG artefacts" in cli("restore", "noisy.jpg", "out.png", "--dejpeg").err
+    assert "JPEG artefacts" in cli("restore", "noisy.jpg", "out.png", "--overwrite", "--dejpeg").err
 
 
 def test_sixteen_bit_colour_keeps_its_depth_and_alpha(cli):
@@ -154,8 +154,8 @@ def test_one_bad_file_is_reported_and_the_rest_go_on(cli):
     save("shots/deeper/c.tif", NOISY)
     Path("shots/b.png").write_bytes(Path("in.png").read_bytes()[:900])
     Path("shots/notes.txt").touch()
-    for _ in range(2):
-        result = cli("restore", "shots", "absent.png", "shots/done", "--sheet", "sheet.png")
+    for again in ([], ["--overwrite"]):
+        result = cli("restore", "shots", "absent.png", "shots/done", "--sheet", "sheet.png", *again)
         assert result.status == 1
         assert "error: cannot read shots/b.png" in result.err
         assert "restored 2 of 4" in result.err
@@ -299,7 +299,7 @@ def test_a_fault_while_writing_leaves_the_old_file(cli, monkeypatch, fault, mess
 
     Path("out.png").write_text("old")
     monkeypatch.setattr(png, "write_with_metadata", write_half)
-    result = cli("restore", "in.png", "out.png", "--sigma", 20)
+    result = cli("restore", "in.png", "out.png", "--sigma", 20, "--overwrite")
     assert result.status != 0
     assert message in result.err
     assert sorted(os.listdir()) == ["in.png", "out.png"]

@@ -113,5 +113,5 @@ def test_bad_input(cli):
     tifffile.imwrite("plain.tif", NOISY[:5])
     assert "see --stack" in cli("restore", "plain.tif", "out.tif").err
     tifffile.imwrite("one.tif", NOISY[0])
-    assert cli("restore", "one.tif", "out.tif", "--stack", "volume").status == 0
+    assert cli("restore", "one.tif", "out.tif", "--overwrite", "--stack", "volume").status == 0
     same(tifffile.imread("out.tif"), mx.denoise(NOISY[0]))

@@ -146,7 +146,7 @@ def test_the_commands(cli, tmp_path, monkeypatch):
         (["--adapt"], {"adapt": True}),
         (["--prior", "own.mixtura"], {"prior": "own.mixtura"}),
     ):
-        assert cli("restore", "in.png", "out.png", *flags).status == 0
+        assert cli("restore", "in.png", "out.png", "--overwrite", *flags).status == 0
         with Image.open("out.png") as result:
             np.testing.assert_array_equal(result, mx.denoise(pixels, **options))
     assert cli("restore", "in.png", "out.png", "--adapt", "--scale", 2).status == 2

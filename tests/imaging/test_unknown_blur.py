@@ -138,7 +138,7 @@ def test_the_command_leaves_a_sharp_picture_alone_and_refuses_what_it_cannot_do(
         ("--save-psf p.npy", "needs --blur auto"),
         ("--blur auto --scale 2", "cannot be combined"),
         ("--blur auto --save-psf p.jpg", ".npy, .png or .tif"),
-        ("--blur auto --save-psf in.tif", "is an input"),
+        ("--blur auto --save-psf in.tif", "in.tif exists"),
         ("--blur auto --save-psf new.tif", "both a result"),
         ("--blur auto --save-psf p.npy", "2 pages"),
     ]:

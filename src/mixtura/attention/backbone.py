@@ -119,9 +119,21 @@ def _open(name: str) -> tuple["PreTrainedModel", dict[str, Any]]:
         raise FileNotFoundError(f"the backbone folder {name} does not exist")
     try:
         with _hushed():
-            network = AutoModel.from_pretrained(name, trust_remote_code=False)
+            network, found = AutoModel.from_pretrained(
+                name,
+                trust_remote_code=False,
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,
+            )
     except (OSError, ValueError) as error:
         raise OSError(f"cannot load the backbone {name}: {error}") from error
+    # transformers draws at random whatever it does not find. A count of batches is never read.
+    lacking = [key for key in found["missing_keys"] if not key.endswith("num_batches_tracked")]
+    if count := len(lacking) + len(found["mismatched_keys"]):
+        raise ValueError(
+            f"the weights of the backbone {name} do not match its config.json: "
+            f"{count} of them are missing or have another shape"
+        )
     # transformers' image processors need torchvision, and only two numbers a channel are wanted.
     try:
         settings = json.loads(Path(cached_file(name, "preprocessor_config.json")).read_bytes())

@@ -1,7 +1,7 @@
 """Captions as text: their files, their words, and their score."""
 
-import codecs
 import csv
+import io
 import os
 import re
 import unicodedata
@@ -11,9 +11,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
 
+import charset_normalizer
+
 from mixtura._extras import require
 from mixtura._files import PathLike
 from mixtura.attention.pictures import Images, Item, image_items, is_path
+from mixtura.io.images.reader import FORMATS
 
 #: A caption, or several, for each image; or a file of them.
 Captions: TypeAlias = Iterable[str | Iterable[str]] | PathLike
@@ -22,9 +25,9 @@ Captions: TypeAlias = Iterable[str | Iterable[str]] | PathLike
 END, UNKNOWN = 0, 1
 MAX_WORDS = 40
 _MAX_VOCABULARY = 10_000
-_IMAGE_NAME = re.compile(
-    r'\.(jpe?g|png|webp|bmp|gif|tiff?|p[bgp]m|avif)(#\d+)?["\s]*$', re.IGNORECASE
-)
+_IMAGE_NAME = re.compile(rf'({"|".join(map(re.escape, FORMATS))})(#\d+)?["\s]*$', re.IGNORECASE)
+# Left to choose among all code pages, the library takes Western text for Central European.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _HEADINGS = ("caption", "captions", "comment", "description", "sentence", "text")
 
 
@@ -77,17 +80,13 @@ def read_captions(path: PathLike) -> dict[str, list[str]]:
     may come in any order, and among others.
     """
     data = Path(path).read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    lines = [line for line in text.splitlines(keepends=True) if line.strip()]
+    text = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
+    if text is None:
+        raise ValueError(f"cannot tell the encoding of {path}: save it as UTF-8")
+    lines = [line for line in io.StringIO(str(text), newline=None) if line.strip()]
     separator = max("\t,;", key=lambda mark: sum(mark in line for line in lines[:100]))
-    # In a file of tabs, a quotation mark is part of the caption and need not be closed.
-    quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
     try:
-        rows = list(csv.reader(lines, delimiter=separator, quoting=quoting))  # type: ignore[arg-type]
+        rows = [_cells(record, separator) for record in _records(lines, separator)]
     except csv.Error as error:
         raise ValueError(f"cannot read the captions in {path}: {error}") from error
     captions: dict[str, list[str]] = {}
@@ -99,6 +98,36 @@ def read_captions(path: PathLike) -> dict[str, list[str]]:
     if not captions:
         raise ValueError(f"{path} has no lines of an image's name, a tab or comma, and a caption")
     return captions
+
+
+def _records(lines: list[str], separator: str) -> list[str]:
+    """The lines, with a quoted caption that runs over several joined.
+
+    A record names one image, so a quotation mark that is never closed ends at the next name.
+    """
+
+    def names_an_image(text: str) -> bool:
+        return any(map(_IMAGE_NAME.search, text.split(separator)))
+
+    records: list[list[str]] = []
+    is_open = is_named = False
+    for line in lines:
+        has_name = names_an_image(line)
+        if not is_open or (is_named and has_name):
+            records.append([])
+            is_open = is_named = False
+        records[-1].append(line)
+        is_open ^= separator != "\t" and line.count('"') % 2 == 1
+        is_open &= not _IMAGE_NAME.search(line)  # A name in the last column ends the record.
+        is_named |= has_name
+    return ["".join(record).replace("\n", " ") for record in records]
+
+
+def _cells(record: str, separator: str) -> list[str]:
+    """In a file of tabs, or if it is not closed, a quotation mark is part of the caption."""
+    if separator == "\t" or record.count('"') % 2:
+        return record.split(separator)
+    return next(csv.reader([record], delimiter=separator))
 
 
 def _columns(rows: list[list[str]], path: PathLike) -> tuple[int, slice]:

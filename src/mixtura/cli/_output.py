@@ -1,10 +1,10 @@
 """Checking a command's output file before the work begins."""
 
-import errno
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from mixtura._files import check_replaceable
 from mixtura.cli._console import UsageError
 
 
@@ -20,10 +20,18 @@ def check_output(output: Path | None, inputs: Sequence[str | Path]) -> None:
     """Refuse an output that cannot be written or would replace an input."""
     if output is None:
         return
-    if output.is_dir() or not output.parent.is_dir():
-        code = errno.EISDIR if output.is_dir() else errno.ENOENT
-        raise OSError(code, os.strerror(code), str(output))
-    if not os.access(output if output.exists() else output.parent, os.W_OK):
-        raise OSError(errno.EACCES, os.strerror(errno.EACCES), str(output))
+    check_replaceable(output)
     if output.is_file() and any(os.path.isfile(path) and output.samefile(path) for path in inputs):
         raise ValueError(f"{output} is an input: choose another name for the output")
+
+
+def check_picture_output(output: Path, overwrite: bool) -> None:
+    """Refuse a picture that cannot be written, or would replace one unasked.
+
+    Unlike a model's name, a picture's is easily one that a shell's glob or a default has supplied.
+    """
+    if not overwrite and output.is_file() and output.stat().st_size:
+        raise ValueError(f"{output} exists: write elsewhere, or pass --overwrite")
+    if not output.parent.is_dir():
+        raise ValueError(f"cannot write {output}: there is no folder {output.parent}")
+    check_replaceable(output)

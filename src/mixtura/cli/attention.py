@@ -12,7 +12,7 @@ from cyclopts import App, Parameter
 
 from mixtura.cli._console import UsageError, compile_notice, note, printable, progress_bar
 from mixtura.cli._flags import Count, Positive, Seed, Share
-from mixtura.cli._output import check_output
+from mixtura.cli._output import check_output, check_picture_output
 
 attention = App(help="Classify or caption images from a few glimpses.")
 
@@ -184,6 +184,7 @@ def show(
     model: Path,
     *images: str,
     output: Annotated[Path, Parameter(alias="-o")],
+    overwrite: bool = False,
     backbone: str | None = None,
     device: str = "cpu",
 ) -> None:
@@ -197,6 +198,8 @@ def show(
         Files, folders or globs; at most 50 images.
     output
         The picture to write.
+    overwrite
+        Replace that picture if it exists.
     backbone
         Where the captioner's backbone is, if it has moved.
     device
@@ -212,6 +215,7 @@ def show(
         raise ValueError(f"a sheet shows at most {_MAX_SHOWN} images, not {len(files):,}")
     kind = format_of(output)
     check_output(output, [*files, model])
+    check_picture_output(output, overwrite)
     groups = []
     with compile_notice():
         if hasattr(estimator, "classes_"):

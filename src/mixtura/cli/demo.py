@@ -6,11 +6,14 @@ from pathlib import Path
 
 from mixtura.cli._console import compile_notice, printable
 from mixtura.cli._flags import NonNegative
+from mixtura.cli._output import check_picture_output
 
 _CREDIT = "photograph by danielbuechele, CC BY 2.0"
 
 
-def demo(output: Path = Path("mixtura-demo.png"), *, sigma: NonNegative = 25.0) -> None:
+def demo(
+    output: Path = Path("mixtura-demo.png"), *, sigma: NonNegative = 25.0, overwrite: bool = False
+) -> None:
     """Add noise to a sample photograph, restore it, and write a before/after sheet.
 
     Parameters
@@ -19,6 +22,8 @@ def demo(output: Path = Path("mixtura-demo.png"), *, sigma: NonNegative = 25.0) 
         The sheet to write.
     sigma
         The standard deviation of the noise, of 255. The solver is not told it.
+    overwrite
+        Replace the sheet if it exists.
     """
     import numpy as np
 
@@ -30,6 +35,7 @@ def demo(output: Path = Path("mixtura-demo.png"), *, sigma: NonNegative = 25.0) 
     from mixtura.io.images.writer import format_of, write_image
 
     format_of(output)
+    check_picture_output(output, overwrite)
     clean = read_image(_sample_photograph()).pixels
     noisy = cast(GaussianNoise(sigma).sample(clean, random_state=0), clean.dtype)
     with compile_notice():

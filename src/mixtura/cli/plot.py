@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mixtura._extras import require
 from mixtura.cli._console import UsageError, compile_notice, note, progress_bar
-from mixtura.cli._output import check_output
+from mixtura.cli._output import check_output, check_picture_output
 from mixtura.cli._tables import OptionalOutput, Reading, TablePath, split_names
 
 _FORMATS = ("png", "svg", "pdf")
@@ -18,6 +18,7 @@ def plot(
     *tables: TablePath,
     output: OptionalOutput = None,
     axes: list[str] | None = None,
+    overwrite: bool = False,
     reading: Reading | None = None,
 ) -> None:
     """Draw a model's components over the data, and the scores of the candidates if it had any.
@@ -32,9 +33,11 @@ def plot(
         A .png, .svg or .pdf file. The default is the model's name with .png.
     axes
         The model's columns to draw, by name or by position from 1; by default the first four.
+    overwrite
+        Replace the picture if it exists.
     """
     output = output or model.with_suffix(".png")
-    kind = check_picture(output)
+    kind = check_picture(output, overwrite)
     from mixtura._files import atomic_write
     from mixtura.cli._drawing import draw_model, uniform_sample
     from mixtura.cli._models import TableModel
@@ -51,11 +54,12 @@ def plot(
     note(f"wrote {output}")
 
 
-def check_picture(path: Path) -> str:
+def check_picture(path: Path, overwrite: bool = False) -> str:
     """The format of the plot that can be written there."""
     require("matplotlib", extra="plot", purpose="mixtura plot")
     if (kind := path.suffix.lower().lstrip(".")) not in _FORMATS:
         raise ValueError(f"cannot write {path}: a plot is a .png, .svg or .pdf file")
+    check_picture_output(path, overwrite)
     return kind
 
 

@@ -12,6 +12,7 @@ from cyclopts import Parameter
 
 from mixtura._progress import Progress
 from mixtura.cli._console import UsageError, compile_notice, describe, note, progress_bar
+from mixtura.cli._output import check_picture_output
 
 if TYPE_CHECKING:
     from mixtura.imaging.recipe import Recipe
@@ -72,7 +73,7 @@ def restore(
     floats
         Write unrounded floats, in the image's own units, to a TIFF or FITS file.
     overwrite
-        Allow an input to be replaced.
+        Replace pictures that exist, even the inputs.
     save_psf
         With --blur auto and one picture, write its PSF to this .npy, .png or .tif file.
     stack
@@ -138,8 +139,10 @@ def restore(
             raise UsageError(f"{sheet} cannot be both a result and the --sheet")
     if save_psf:
         _check_psf_file(save_psf, list(targets.values()), sheet)
-    if not overwrite:
-        _spare([*targets, mask, prior, blur], [*targets.values(), sheet, save_psf])
+    for extra in filter(None, (sheet, save_psf)):
+        # The output folder is made only with its first picture.
+        if extra.parent != output or output.exists():
+            check_picture_output(extra, overwrite)
     recipe = Recipe(
         blur=psf,
         reduction=reduction,
@@ -156,7 +159,7 @@ def restore(
         adapt=adapt,
         deep_psf=deep_psf,
     )
-    return _run(recipe, targets, errors, output, sheet)
+    return _run(recipe, targets, errors, output, sheet, overwrite)
 
 
 @contextmanager
@@ -175,21 +178,6 @@ def _check_psf_file(path: Path, results: list[Path], sheet: Path | None) -> None
         raise UsageError("--save-psf takes one picture, since each has its own PSF")
     if path.resolve() in {other.resolve() for other in (*results, sheet) if other}:
         raise UsageError(f"{path} cannot be both a result and the PSF")
-    if not path.parent.is_dir():
-        raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
-
-
-def _spare(inputs: list[Path | str | None], outputs: list[Path | None]) -> None:
-    """Refuse to write to an input, under any of its names."""
-
-    def identity(path: Path | str | None) -> tuple[int, int] | None:
-        status = os.stat(path) if path and os.path.exists(path) else None
-        return status and (status.st_dev, status.st_ino)
-
-    taken = set(map(identity, inputs)) - {None}
-    for path in outputs:
-        if identity(path) in taken:
-            raise ValueError(f"{path} is an input: write elsewhere, or pass --overwrite")
 
 
 def _run(
@@ -198,6 +186,7 @@ def _run(
     errors: list[Exception],
     output: Path,
     sheet: Path | None,
+    overwrite: bool,
 ) -> int:
     from PIL.Image import DecompressionBombWarning
 
@@ -216,7 +205,10 @@ def _run(
             drawn = rows if sheet and len(rows) < _MOST_SHEET_ROWS else None
             try:
                 with _warnings_about(source, target):
-                    _restore_file(recipe, source, target, target != output, name, drawn, progress)
+                    if target != output:
+                        target.parent.mkdir(parents=True, exist_ok=True)
+                    check_picture_output(target, overwrite)
+                    _restore_file(recipe, source, target, name, drawn, progress)
             except (ImportError, MemoryError, OSError, ValueError) as error:
                 cause = describe(error)
                 note(f"error: {cause}" if str(source) in cause else f"error: {source}: {cause}")
@@ -245,7 +237,6 @@ def _restore_file(
     recipe: "Recipe",
     source: Path,
     target: Path,
-    make_folders: bool,
     name: str,
     rows: "list[list[Panel]] | None",
     progress: Progress,
@@ -255,10 +246,6 @@ def _restore_file(
 
     image = recipe.read(source)
     check_writable(target, image)
-    if make_folders:
-        target.parent.mkdir(parents=True, exist_ok=True)
-    elif not target.parent.is_dir():
-        raise ValueError(f"cannot write {target}: there is no folder {target.parent}")
     restored = replace(recipe, scratch=target.parent).run(
         source,
         image,

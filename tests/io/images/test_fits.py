@@ -30,7 +30,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def restore(cli):
     def run(*options, source="in.fits", target="out.fits"):
-        result = cli("restore", source, target, "--preset", "fast", *options)
+        result = cli("restore", source, target, "--overwrite", "--preset", "fast", *options)
         assert result.status == 0, result.err
         return result.err
 

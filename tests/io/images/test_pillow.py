@@ -114,7 +114,8 @@ def test_the_colour_under_alpha_zero_does_not_matter(cli, options):
     for hidden in (np.uint8([255, 0, 255]), RNG.integers(0, 256, noisy.shape, np.uint8)):
         stored = np.dstack([np.where(shown, noisy, hidden), 255 * shown.astype(np.uint8)])
         Image.fromarray(stored).save("in.png")
-        assert cli("restore", "in.png", "out.png", "--preset", "fast", *options).status == 0
+        flags = "--preset", "fast", "--overwrite"
+        assert cli("restore", "in.png", "out.png", *flags, *options).status == 0
         [result] = frames_of("out.png")
         results.append(result[result[..., 3] > 0])
     same(*results)

@@ -1,3 +1,4 @@
+import gzip
 import struct
 import subprocess
 import sys
@@ -225,3 +226,20 @@ def test_an_ordinary_file_needs_only_pillow(tmp_path):
         "print(*{'tifffile', 'imagecodecs', 'numba'} & set(sys.modules), end='')"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.jpg"]) == b""
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "cause"),
+    [
+        ("a.mp4", b"\0\0\0\x18ftypmp42" + bytes(99), "video files are not read"),
+        ("a.nii", struct.pack("<i340x4s", 348, b"n+1"), "NIfTI files are not read"),
+        ("a.nii.gz", gzip.compress(struct.pack("<i340x4s", 348, b"n+1")), "NIfTI files"),
+        ("a.wav", b"RIFF\0\0\0\0WAVEfmt ", "it is not a PNG"),
+        ("a.png", b"", "it is empty"),
+    ],
+)
+def test_a_file_of_another_kind_is_not_called_damaged(tmp_path, name, data, cause):
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(ValueError, match=cause) as caught:
+        read_image(tmp_path / name)
+    assert "damaged" not in str(caught.value)

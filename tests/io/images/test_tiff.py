@@ -56,7 +56,7 @@ def copy(cli):
     """Pass a file through the command with nothing to remove, and return what it says."""
 
     def run(target="out.tif", source="in.tif"):
-        result = cli("restore", source, target, "--sigma", 0)
+        result = cli("restore", source, target, "--sigma", 0, "--overwrite")
         assert result.status == 0, result.err
         return result.err
 
@@ -383,7 +383,7 @@ def test_what_a_transparency_mask_hides_is_missing(cli):
         with tifffile.TiffWriter("in.tif") as tiff:
             tiff.write(np.where(shown, noisy, hidden), metadata=None)
             tiff.write(shown, subfiletype=4, photometric="mask", metadata=None)
-        assert cli("restore", "in.tif", "out.tif", "--sigma", 20).status == 0
+        assert cli("restore", "in.tif", "out.tif", "--sigma", 20, "--overwrite").status == 0
         same(by_libtiff("out.tif")[~shown], hidden)
         results.append(by_libtiff("out.tif")[shown])
     same(*results)

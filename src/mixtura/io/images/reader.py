@@ -5,6 +5,7 @@ import gzip
 import io
 import logging
 import os
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -34,6 +35,9 @@ _UNREAD = {
     **{f".{suffix}": "raw" for suffix in _RAW.split()},
     **dict.fromkeys((".heic", ".heif", ".hif"), "HEIC"),
     **dict.fromkeys((".jp2", ".j2k"), "JPEG 2000"),
+    **dict.fromkeys((".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mts", ".ser"), "video"),
+    **dict.fromkeys((".nii", ".nii.gz"), "NIfTI"),
+    **{f".{suffix}": suffix.upper() for suffix in ("czi", "lif", "mrc", "nd2", "nrrd", "xisf")},
     ".avif": "AVIF",
     ".dcm": "DICOM",
     ".exr": "OpenEXR",
@@ -43,13 +47,14 @@ _UNREAD = {
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _FITS_SIGNATURE, _GZIP_SIGNATURE = b"SIMPLE  =", b"\x1f\x8b"
+_OTHER_SIGNATURES = re.compile(rb"\x89PNG|\xff\xd8|GIF8|BM|P[1-6f]\s|RIFF....WEBP", re.DOTALL)
 _MOST_UNZIPPED_BYTES = 2 << 30
 
 
 def suffix_of(path: PathLike) -> str:
     """A name's suffix in lower case, which has two parts in ``a.fits.gz``."""
     both = "".join(Path(path).suffixes[-2:]).lower()
-    return both if both in FORMATS else Path(path).suffix.lower()
+    return both if both in FORMATS or both in _UNREAD else Path(path).suffix.lower()
 
 
 def find_images(paths: PathLike | Iterable[PathLike]) -> list[Path]:
@@ -82,8 +87,8 @@ def _files_below(folder: Path) -> Iterator[Path]:
 def _images_among(paths: Iterable[Path], complaint: str) -> list[Path]:
     files = sorted(path for path in paths if not path.name.startswith(".") and not path.is_dir())
     images = [path for path in files if suffix_of(path) in FORMATS]
-    if unread := [path for path in files if path.suffix.lower() in _UNREAD]:
-        kinds = " and ".join(dict.fromkeys(_UNREAD[path.suffix.lower()] for path in unread))
+    if unread := [path for path in files if suffix_of(path) in _UNREAD]:
+        kinds = " and ".join(dict.fromkeys(_UNREAD[suffix_of(path)] for path in unread))
         names = ", ".join(map(str, unread[:3])) + f" and {len(unread) - 3} more" * (len(unread) > 3)
         skipped = f"skipped {names}: {_not_read(kinds)}"
         if not images:
@@ -107,18 +112,25 @@ def read_image(source: PathLike | bytes) -> ImageFile:
         If the file is not an image, is damaged, or is too large.
     """
     with open_source(source) as file, decoding(source):
-        start = file.read(len(_FITS_SIGNATURE))
+        start = file.read(12)
         file.seek(0)
         if start.startswith(_TIFF_SIGNATURES):
             from mixtura.io.images.tiff.reader import read_tiff
 
             return read_tiff(file)
-        if start.startswith((_FITS_SIGNATURE, _GZIP_SIGNATURE)):
-            data = file.read() if start == _FITS_SIGNATURE else _unzipped_fits(file)
+        if _OTHER_SIGNATURES.match(start):
+            return read_with_pillow(file)
+        if data := _fits_bytes(file, start):
             from mixtura.io.images.fits import read_fits
 
             return read_fits(data)
-        return read_with_pillow(file)
+        # A file that does not even begin like a picture is of another kind, and not damaged.
+        if kind := _UNREAD.get(suffix_of(_name(source))):
+            raise ValueError(_not_read(kind))
+        if start.startswith(_GZIP_SIGNATURE):
+            raise ValueError("only FITS is read from a gzip file, so unpack it first")
+        kinds = "PNG, JPEG, TIFF, WebP, BMP, GIF, PNM or FITS"
+        raise ValueError(f"it is not a {kinds} image" if start else "it is empty")
 
 
 def open_image(path: Path) -> ImageFile:
@@ -135,10 +147,13 @@ def open_image(path: Path) -> ImageFile:
     return read_image(path)
 
 
-def _unzipped_fits(file: BinaryIO) -> bytes:
+def _fits_bytes(file: BinaryIO, start: bytes) -> bytes | None:
+    """All of a FITS file, unzipped if need be. None for any other file."""
+    if not start.startswith(_GZIP_SIGNATURE):
+        return file.read() if start.startswith(_FITS_SIGNATURE) else None
     with gzip.open(file) as stream, io.BytesIO() as data:
         if not stream.peek(len(_FITS_SIGNATURE)).startswith(_FITS_SIGNATURE):
-            raise ValueError("only FITS is read from a gzip file, so unpack it first")
+            return None
         while data.write(stream.read(1 << 24)):
             if data.tell() > _MOST_UNZIPPED_BYTES:
                 raise ValueError("it unpacks to over 2 GiB, so unpack it first")
@@ -156,10 +171,14 @@ def open_source(source: PathLike | bytes) -> BinaryIO:
         return io.BytesIO(file.read())
 
 
+def _name(source: PathLike | bytes) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
+
+
 @contextmanager
 def decoding(source: PathLike | bytes) -> Iterator[None]:
     """Turn whatever a decoder raises into one ValueError that names the file."""
-    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
+    name = _name(source)
     # Without a handler, the decoders' log records would be printed on top of that error.
     silencer = logging.NullHandler()
     loggers = [logging.getLogger(library) for library in ("tifffile", "imagecodecs")]
@@ -168,10 +187,7 @@ def decoding(source: PathLike | bytes) -> Iterator[None]:
     try:
         yield
     except UnidentifiedImageError as error:
-        if kind := _UNREAD.get(Path(name).suffix.lower()):
-            raise ValueError(f"cannot read {name}: {_not_read(kind)}") from error
-        kinds = "PNG, JPEG, TIFF, WebP, BMP, GIF, PNM or FITS"
-        raise ValueError(f"cannot read {name}: it is damaged, or not a {kinds} image") from error
+        raise ValueError(f"cannot read {name}: it is damaged") from error
     except Image.DecompressionBombError as error:
         raise ValueError(f"cannot read {name}: it is over {MAX_PIXELS:,} pixels") from error
     except (ImportError, MemoryError):
