@@ -133,20 +133,15 @@ def test_every_page_of_a_float_tiff_is_restored(cli):
     same(tifffile.imread("out.tif"), mx.denoise(stack, channel_axis=None), strict=True)
 
 
-def test_rounding_low_counts_gets_a_warning_and_floats_keep_them(cli):
-    clean = CLEAN / CLEAN.mean()
-    source, target = "in.tif", "out.tif"
-    tifffile.imwrite(source, counts := np.random.default_rng(0).poisson(clean).astype("u2"))
-    with pytest.warns(match="rounding to uint16 loses much") as caught:
-        mx.denoise(counts // 2, mx.PoissonGaussianNoise())
-    assert caught[0].filename == __file__
-    tifffile.imwrite("again.tif", counts)
-    said = cli("restore", source, "again.tif", "in.png", "done").err.splitlines()
-    assert [line.split()[1] for line in said if "--float" in line] == ["in.tif:", "again.tif:"]
-    assert "warning" not in cli("restore", source, target, "--float").err
-    result = tifffile.imread(target)
-    assert (result.dtype, result.mean()) == (np.float32, pytest.approx(1, rel=0.08))
-    assert np.std(result - clean) < np.std(counts - clean) / 3
+@pytest.mark.parametrize("name", ["mask.png", "mask.tif", "mask.jpg"])
+def test_a_mask_file_marks_the_holes_that_its_array_does(cli, name):
+    mask = np.zeros((64, 64), np.uint16 if name == "mask.tif" else np.uint8)
+    mask[9:13, 5:50] = 255
+    # Lossy compression leaves no way to tell a faint stroke from a ripple.
+    mask[30:33, 5:50] = 0 if name == "mask.jpg" else 1
+    save(name, mask)
+    assert cli("restore", "in.png", "out.png", "--mask", name).status == 0
+    same(pixels("out.png"), mx.inpaint(NOISY, mask))
 
 
 def test_one_bad_file_is_reported_and_the_rest_go_on(cli):

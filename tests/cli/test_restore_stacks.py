@@ -1,5 +1,7 @@
 """``mixtura restore`` on volumes and videos."""
 
+import os
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -93,6 +95,30 @@ def test_a_large_stack_is_never_in_memory(cli, monkeypatch, kind):
     assert status == 0
     assert peak < values.nbytes / 3
     same(tifffile.imread("out.tif"), values)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the open files are listed in /proc")
+def test_a_stack_is_closed_before_it_is_replaced(cli, either_way, monkeypatch):
+    def as_on_windows(source, target, replace=os.replace):
+        opened = {os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()}
+        assert not opened & {os.fspath(source), os.fspath(target)}
+        replace(source, target)
+
+    tifffile.imwrite("in.tif", NOISY[:5])
+    monkeypatch.setattr(os, "replace", as_on_windows)
+    flags = "--sigma", 20, "--overwrite", "--sheet", "sheet.png"
+    assert cli("restore", "in.tif", "in.tif", *flags).status == 0
+    same(tifffile.imread("in.tif"), along(NOISY[:5], 0, "frames"))
+
+
+@pytest.mark.parametrize("kind", ["frames", "video"])
+def test_faint_counts_make_every_page_floats(cli, either_way, kind):
+    means = np.array([0.3, 0.3, 0.3, 0.3, 900 if kind == "frames" else 0.3])
+    counts = np.random.default_rng(0).poisson(means[:, None, None], (5, 48, 48)).astype("u2")
+    tifffile.imwrite("in.tif", counts, imagej=True)
+    assert cli("restore", "in.tif", "out.tif", "--stack", kind).status == 0
+    found = tifffile.imread("out.tif")
+    assert (found.dtype, found.mean(axis=(1, 2))) == ("f4", pytest.approx(means, rel=0.2))
 
 
 def test_a_stack_that_is_cut_short_leaves_no_result(cli, either_way):

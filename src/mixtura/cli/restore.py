@@ -33,7 +33,7 @@ def restore(
     prior: Path | None = None,
     sheet: Path | None = None,
     format: str | None = None,
-    floats: Annotated[bool, Parameter(name="--float")] = False,
+    floats: Annotated[bool | None, Parameter(name="--float", negative="--no-float")] = None,
     overwrite: bool = False,
     save_psf: Path | None = None,
     stack: Literal["frames", "volume", "video"] | None = None,
@@ -55,7 +55,7 @@ def restore(
         Undo this blur: an image, .npy or text file of the PSF, or gaussian:SIGMA, disc:RADIUS or
         motion:LENGTH,ANGLE. Or auto, to estimate it. A PSF of several pages is a volume's.
     mask
-        Fill in the pixels that are white in this image.
+        Fill in the pixels that are not black in this image.
     scale
         Enlarge by this factor.
     bayer
@@ -71,7 +71,8 @@ def restore(
     format
         The suffix for the files in an output folder, such as png. By default each keeps its own.
     floats
-        Write unrounded floats, in the image's own units, to a TIFF or FITS file.
+        Write unrounded floats, in the image's own units, to a TIFF or FITS file. By default that
+        is done if the input's type would clip or round away much of the result. --no-float never.
     overwrite
         Replace pictures that exist, even the inputs.
     save_psf
@@ -82,12 +83,13 @@ def restore(
     adapt
         When denoising, also learn from each picture itself. It helps where patterns repeat.
     """
+    from mixtura.imaging.companions import is_psf_bottom_up, read_mask
     from mixtura.imaging.noise.kinds import GaussianNoise
     from mixtura.imaging.operators.blur import Blur, is_deep
     from mixtura.imaging.operators.measured import mended
     from mixtura.imaging.operators.sampling import Bayer, Downsample
     from mixtura.imaging.priors.step import open_prior
-    from mixtura.imaging.recipe import Recipe, read_mask
+    from mixtura.imaging.recipe import Recipe
     from mixtura.io.images.batch import plan_outputs
     from mixtura.io.images.reader import FORMATS
     from mixtura.io.images.writer import format_of
@@ -158,6 +160,7 @@ def restore(
         stack=stack,
         adapt=adapt,
         deep_psf=deep_psf,
+        psf_bottom_up=is_psf_bottom_up(blur) if blur and not finds_blur else None,
     )
     return _run(recipe, targets, errors, output, sheet, overwrite)
 
@@ -242,16 +245,17 @@ def _restore_file(
     progress: Progress,
 ) -> None:
     from mixtura.io.images.sheet import before_and_after
-    from mixtura.io.images.writer import check_writable, write_image
+    from mixtura.io.images.writer import check_writable, holds_floats, write_image
 
-    image = recipe.read(source)
-    check_writable(target, image)
-    restored = replace(recipe, scratch=target.parent).run(
-        source,
-        image,
-        lambda finding: note(f"{name}: {finding}"),
-        lambda stage, done, total: progress(f"{name}: {stage}", done, total),
-    )
+    with recipe.open(source) as image:
+        check_writable(target, image)
+        restored = replace(recipe, scratch=target.parent, holds_floats=holds_floats(target)).run(
+            source,
+            image,
+            lambda finding: note(f"{name}: {finding}"),
+            lambda stage, done, total: progress(f"{name}: {stage}", done, total),
+        )
+        before = image.pages[0]
     write_image(target, restored)
     if rows is not None:
-        rows.append(before_and_after(source.name, image.pages[0], restored.pages[0]))
+        rows.append(before_and_after(source.name, before, restored.pages[0]))

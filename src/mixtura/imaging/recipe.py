@@ -4,15 +4,16 @@ import functools
 import math
 import operator as ops
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from mixtura._files import atomic_write
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
+from mixtura._version import __version__
+from mixtura.imaging.companions import upside_down, write_psf
 from mixtura.imaging.layout import cast
 from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.operators.base import Identity, Operator
@@ -20,42 +21,23 @@ from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.operators.sampling import Bayer, Downsample, Mask
 from mixtura.imaging.priors.passes import Prior
 from mixtura.imaging.priors.step import open_prior
+from mixtura.imaging.results import Results
 from mixtura.imaging.solver.driver import Solver
 from mixtura.imaging.solver.restore import frame_noise, missing_values, restore_array
 from mixtura.imaging.stacks.files import Stacking, stacking
 from mixtura.imaging.tasks import dejpeg
-from mixtura.io.images import gaps
-from mixtura.io.images.lazy import LazyPages, Spool
+from mixtura.io.images import gaps, levels
+from mixtura.io.images.lazy import LazyPages
 from mixtura.io.images.page import OPPONENT, ImageFile, Page
-from mixtura.io.images.reader import open_image, read_image
-from mixtura.io.images.thumbnails import redrawn
-from mixtura.io.images.writer import write_image
+from mixtura.io.images.reader import open_image
+
+#: A page's place in its file, the page as it was read, and its new pixels.
+_Result = tuple[int, Page, np.ndarray]
 
 
-def read_mask(path: Path) -> Mask:
-    """The holes that a picture marks: its bright pixels, or the lesser of its clear and opaque."""
-    page = read_image(path).pages[0]
-    if page.alpha is not None and page.alpha.min() < page.alpha.max():
-        opaque = page.alpha > page.alpha.max() / 2
-        return Mask(opaque if opaque.mean() < 0.5 else ~opaque)
-    if page.pixels.min() == page.pixels.max():
-        return Mask(np.full(page.pixels.shape[:2], page.pixels.max() > 0))
-    brightness = page.rgb().max(axis=2)
-    return Mask(brightness > (int(brightness.min()) + int(brightness.max())) / 2)
-
-
-def write_psf(path: Path, psf: np.ndarray) -> None:
-    """As a ``.npy`` file, or as a 16-bit picture whose peak is white."""
-    if path.suffix.lower() == ".npy":
-        with atomic_write(path) as file:
-            np.save(file, psf)
-    else:
-        pixels = cast(psf * (65535 / psf.max()), np.dtype(np.uint16))
-        write_image(path, ImageFile((Page(pixels, "grey"),), "PNG"))
-
-
-def _pick(pages: Sequence[Page], group: list[int], index: int) -> Page:
-    return pages[group[index]]
+def _pick(pages: Sequence[Page], group: list[int], in_floats: bool, index: int) -> Page:
+    page = pages[group[index]]
+    return page.in_floats() if in_floats else page
 
 
 def _labelled(progress: Progress, label: str, stage: str, done: int, total: int | None) -> None:
@@ -76,8 +58,10 @@ class Recipe:
     jpeg: bool = False
     preset: str = "balanced"
     prior: Prior | None = None
-    #: Keep the result as floats, in the file's own units.
-    floats: bool = False
+    #: Keep the result as floats, in the file's own units. None does so if integers would lose it.
+    floats: bool | None = None
+    #: Whether the output can hold them.
+    holds_floats: bool = True
     #: Estimate each page's `blur`, and where to write it if there is one page.
     finds_blur: bool = False
     psf_file: Path | None = None
@@ -86,66 +70,132 @@ class Recipe:
     stack: str | None = None
     #: A volume's PSF (d, h, w), in place of `blur`.
     deep_psf: np.ndarray | None = None
+    #: The order of the rows of either PSF. None is that of the picture.
+    psf_bottom_up: bool | None = None
     #: Where a large stack's results wait to be written.
     scratch: Path | None = None
 
-    def read(self, path: Path) -> ImageFile:
-        """The file to restore, in the type that the result will have."""
-        image = open_image(path)
-        return image.in_floats() if self.floats else image
+    @contextmanager
+    def open(self, path: Path) -> Iterator[ImageFile]:
+        """The file to restore, as floats if they were asked for."""
+        with open_image(path) as image:
+            yield image.in_floats() if self.floats else image
 
     def run(
         self, path: Path, image: ImageFile, tell: Callable[[str], None], progress: Progress
     ) -> ImageFile:
         """Restore `image`, which was read from `path`, and `tell` what was found in it."""
+        recipe = self._facing(image.pages[0].bottom_up)
+        may_widen = self.floats is None
+        results = Results(image, self.scratch, recipe._with_pixels, may_widen, self.holds_floats)
+        for index, page, pixels in recipe._restored(path, image, tell, progress):
+            results.add(index, page, pixels)
+        if results.why_floats:
+            tell(f"writing the result as floats, since {results.why_floats}")
+        if image.extensions:
+            names = ", ".join(image.extensions)
+            tell(
+                f"enlarged the extensions {names} by repeating their values"
+                if self.reduction
+                else f"left the extensions {names} as they are"
+            )
+        if cover := image.cover:
+            plain = replace(recipe, floats=False)
+            cover = recipe._with_pixels(cover, plain._restore(cover, plain._noise(cover), progress))
+        return replace(results.image(), cover=cover, history=self._history())
+
+    def _history(self) -> str:
+        steps = {
+            "blur=auto": self.finds_blur,
+            "blur": self.blur or self.deep_psf is not None,
+            f"scale={self.reduction and self.reduction.factor}": self.reduction,
+            "bayer": self.mosaic,
+            "mask": self.mask,
+            f"sigma={'auto' if self.sigma is None else self.sigma}": True,
+            f"preset={self.preset}": True,
+            "own prior": self.prior or self.adapt,
+        }
+        done = ", ".join(step for step, is_taken in steps.items() if is_taken)
+        return f"Restored by Mixtura {__version__}: {done}"
+
+    def _facing(self, bottom_up: bool) -> "Recipe":
+        """The recipe with its mask and its PSF in a picture's order of rows."""
+        recipe = self
+        if self.mask and bottom_up:
+            recipe = replace(recipe, mask=Mask(self.mask.missing[::-1]))
+        if self.psf_bottom_up not in (None, bottom_up):
+            if self.blur:
+                recipe = replace(recipe, blur=Blur(upside_down(self.blur.psf, 0)))
+            if self.deep_psf is not None:
+                recipe = replace(recipe, deep_psf=upside_down(self.deep_psf, 1))
+        return recipe
+
+    def _restored(
+        self, path: Path, image: ImageFile, tell: Callable[[str], None], progress: Progress
+    ) -> Iterator[_Result]:
         if self.jpeg:
-            return replace(image, pages=(self._dejpeg(path, image.pages[0], tell, progress),))
+            return iter([(0, image.pages[0], self._dejpeg(path, image.pages[0], tell, progress))])
         if self.psf_file and len(image.pages) > 1:
             raise ValueError(f"each of its {len(image.pages)} pages has a PSF: none can be saved")
-        found = stacking(path, image, self.stack)
+        is_mosaic = image.pages[0].mosaic and not self.mosaic
+        if is_mosaic and (self._sharpens() or self.stack not in (None, "frames")):
+            raise ValueError("it is a colour mosaic: give its pattern with --bayer")
+        found = stacking(path, image, "frames" if is_mosaic else self.stack)
         if self.adapt and found.kind == "video":
             found = stacking(path, image, "frames")
         if len(image.pages) > 1 and found.finding:
             tell(found.finding)
         elif len(image.pages) > 2 and self.stack is None and self.sigma is None:
             tell("taking its pages one by one: see --stack if they are a volume or a video")
-        is_large = isinstance(image.pages, LazyPages)
-        results: Spool | dict[int, Page] = Spool(self.scratch) if is_large else {}
+        if is_mosaic:
+            tell("restoring each colour of its Bayer mosaic apart: --bayer would demosaic it")
         if found.kind == "frames" or (len(image.pages) == 1 and self.deep_psf is None):
-            restored: Iterator[tuple[int, Page]] = enumerate(
-                self._one_by_one(path, image.pages, tell, progress)
-            )
-        else:
-            restored = self._stacks(found, image.pages, tell, progress)
-        for index, page in restored:
-            results[index] = page
-        pages: Sequence[Page] = LazyPages(len(image.pages), results.__getitem__)
-        pages = pages if is_large else tuple(pages)
-        if image.extensions:
-            tell(f"left the extensions {', '.join(image.extensions)} as they are")
-        cover = image.cover and self._restore(image.cover, self._noise(image.cover), progress)
-        return replace(image, pages=pages, cover=cover, attachments=redrawn(image, pages))
+            return self._one_by_one(path, image.pages, tell, progress)
+        return self._stacks(found, image.pages, tell, progress)
 
     def _one_by_one(
         self, path: Path, pages: Sequence[Page], tell: Callable[[str], None], progress: Progress
-    ) -> Iterator[Page]:
+    ) -> Iterator[_Result]:
+        for index, page in enumerate(pages):
+            if len(pages) == 1:
+                yield index, page, self._page(path, page, "", tell, progress)
+            else:
+                progress("restoring pages", index, len(pages))
+                yield index, page, self._page(path, page, f"page {index + 1}: ", tell, silent)
+
+    def _page(
+        self, path: Path, page: Page, label: str, tell: Callable[[str], None], progress: Progress
+    ) -> np.ndarray:
+        if page.mosaic and not self.mosaic:
+            return self._by_site(path, page, label, tell, progress)
         recipe = self
-        for number, page in enumerate(pages, 1):
-            label = f"page {number}: " * (len(pages) > 1)
-            if self.finds_blur:
-                recipe = self._with_blur_of(page, progress)
-                tell(label + (f"estimated {recipe.blur!r}" if recipe.blur else "found no blur"))
-            noise = recipe._noise(page)
-            if recipe._compression_dominates(page, noise):
-                # A rare kind of JPEG can be decoded but not parsed, and is then only denoised.
-                with suppress(ValueError):
-                    yield self._dejpeg(path, page, tell, progress)
-                    continue
-            if recipe.sigma is None:
-                tell(f"{label}estimated {noise!r}")
-            if len(pages) > 1:
-                progress("restoring pages", number - 1, len(pages))
-            yield recipe._restore(page, noise, silent if len(pages) > 1 else progress)
+        if self.finds_blur:
+            recipe = self._with_blur_of(page, progress)
+            tell(label + (f"estimated {recipe.blur!r}" if recipe.blur else "found no blur"))
+        noise = recipe._noise(page)
+        if recipe._compression_dominates(page, noise):
+            # A rare kind of JPEG can be decoded but not parsed, and is then only denoised.
+            with suppress(ValueError):
+                return self._dejpeg(path, page, tell, progress)
+        if recipe.sigma is None:
+            tell(f"{label}estimated {noise!r}")
+        return recipe._restore(page, noise, progress)
+
+    def _by_site(
+        self, path: Path, page: Page, label: str, tell: Callable[[str], None], progress: Progress
+    ) -> np.ndarray:
+        """A mosaic that stays one. The pixels at each site of its pattern make a grey picture."""
+        rows, columns = np.minimum(page.mosaic or 1, page.pixels.shape).tolist()
+        pixels = page.pixels.copy()
+        for number, (row, column) in enumerate(np.ndindex(rows, columns), 1):
+            site = np.s_[row::rows, column::columns]
+            part = replace(page, pixels=page.pixels[site], mosaic=None, alpha=None, hidden=None)
+            mask = self.mask and Mask(self.mask._spread(page.pixels.shape)[site])
+            own = f"{label}site {number} of {rows * columns}: "
+            result = replace(self, mask=mask)._page(path, part, own, tell, progress)
+            pixels = pixels.astype(np.promote_types(pixels.dtype, result.dtype), copy=False)
+            pixels[site] = result
+        return pixels
 
     def _stacks(
         self,
@@ -153,12 +203,13 @@ class Recipe:
         pages: Sequence[Page],
         tell: Callable[[str], None],
         progress: Progress,
-    ) -> Iterator[tuple[int, Page]]:
+    ) -> Iterator[_Result]:
         from mixtura.imaging.stacks.running import restored_pages
 
         for number, group in enumerate(found.groups, 1):
             label = f"{found.kind} {number} of {len(found.groups)}: " * (len(found.groups) > 1)
-            own = LazyPages(len(group), functools.partial(_pick, pages, group))
+            in_floats = self._needs_floats(pages[group[len(group) // 2]])
+            own = LazyPages(len(group), functools.partial(_pick, pages, group, in_floats))
             report = functools.partial(_labelled, progress, label)
             solver = Solver(open_prior(self._prior_for(own[0])), self.preset, report)
             noise, frames = restored_pages(own, found.kind, self.deep_psf, self.sigma, solver)
@@ -166,7 +217,17 @@ class Recipe:
                 tell(f"{label}estimated {noise or self._noise(own[len(own) // 2])!r}")
             with serial_blas():
                 for index, pixels in zip(group, frames, strict=True):
-                    yield index, self._with_pixels(pages[index], pixels)
+                    yield index, pages[index], pixels
+
+    def _sharpens(self) -> bool:
+        """Whether the result may reach well beyond the picture's own values."""
+        return bool(self.blur or self.finds_blur or self.reduction or self.deep_psf is not None)
+
+    def _needs_floats(self, page: Page) -> bool:
+        """Whether to see a result unrounded first. Otherwise it takes much less memory."""
+        if self.floats is not None or not levels.has_levels(page):
+            return False
+        return self._sharpens() or levels.is_faint(page)
 
     def _prior_for(self, page: Page) -> Prior | str | None:
         """The colour prior knows only red, green and blue."""
@@ -180,7 +241,7 @@ class Recipe:
             observed = np.ma.masked_where(self.mask._spread(observed.shape), observed)
         psf = estimate_blur(observed, channel_axis=2, progress=progress)
         if self.psf_file:
-            write_psf(self.psf_file, psf)
+            write_psf(self.psf_file, psf, page.bottom_up)
         if psf.size == 1:
             return replace(self, sigma=self.sigma or 0.0)
         return replace(self, blur=Blur(psf))
@@ -212,31 +273,34 @@ class Recipe:
 
     def _dejpeg(
         self, path: Path, page: Page, tell: Callable[[str], None], progress: Progress
-    ) -> Page:
+    ) -> np.ndarray:
         dtype = page.pixels.dtype
         pixels = dejpeg(path, preset=self.preset, prior=self.prior, dtype=dtype, progress=progress)
         tell("removed JPEG artefacts")
-        return replace(page, pixels=pixels)
+        return pixels
 
-    def _restore(self, page: Page, noise: Noise, progress: Progress) -> Page:
+    def _restore(self, page: Page, noise: Noise, progress: Progress) -> np.ndarray:
         operator = self.mask @ self._operator() if self.mask else self._operator()
         prior, observed = self._prior_for(page), gaps.observed(page)
         observed = gaps.mirrored(observed) if isinstance(operator, Identity) else observed
-        options = self.preset, prior, 2, None, progress, self.adapt
+        dtype = np.promote_types(observed.dtype, np.float32) if self._needs_floats(page) else None
+        options = self.preset, prior, 2, dtype, progress, self.adapt
         pixels = restore_array(observed, None, operator, noise, *options)
-        return self._with_pixels(page, self.blur.crop(pixels) if self.blur else pixels)
+        return self.blur.crop(pixels) if self.blur else pixels
 
     def _with_pixels(self, page: Page, pixels: np.ndarray) -> Page:
         filled = self.mask._spread(page.pixels.shape) if self.mask else None
-        restored = replace(page, pixels=gaps.with_gaps(page, pixels, filled))
+        pixels = gaps.with_gaps(page, pixels, filled)
+        restored = replace(page, pixels=pixels, painted=self.mask is not None)
         if self.mosaic:
-            restored = replace(restored, colour="rgb", palette=None, icc_profile=None, tiff=None)
+            restored = replace(restored, colour="rgb", palette=None, icc_profile=None, mosaic=None)
         if self.reduction:
-            factor, alpha = self.reduction.factor, page.alpha
+            alpha = page.alpha
             if alpha is not None:
                 alpha = cast(self.reduction._rough_inverse(alpha), alpha.dtype)
-            dpi = page.dpi and (page.dpi[0] * factor, page.dpi[1] * factor)
-            restored = replace(restored, alpha=alpha, hidden=None, dpi=dpi)
+            restored = replace(
+                restored, alpha=alpha, hidden=None, enlarged_by=self.reduction.factor
+            )
         if page.premultiplied and restored.alpha is not None and pixels.dtype.kind == "u":
             # Colour may not rise above its alpha, or it would overflow where it is composited.
             ceiling = gaps.nearest(restored.alpha, pixels.shape)

@@ -67,6 +67,7 @@ def test_one_bit_stays_one_bit(tmp_path, suffix):
         same(image, BYTES[..., 0] > 127, strict=True)
 
 
+@pytest.mark.filterwarnings("ignore:.*bmp is written without the input's EXIF")
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("suffix", [".png", ".tif", ".webp", ".bmp"])
 def test_orientation_is_applied_and_kept(tmp_path, orientation, suffix):

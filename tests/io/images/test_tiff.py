@@ -40,6 +40,8 @@ OTHER_TAGS = [
     (42112, "s", 0, '<GDALMetadata><Item name="unit">m</Item></GDALMetadata>'),
     (50844, "d", 92, tuple(np.arange(92) / 7)),
     (65000, "s", 0, "private text"),
+    (65001, "d", 2, (0.5, 1e-9)),
+    (65002, 7, 20, bytes(range(20))),
 ]
 # How the pixels are cut up and compressed may change.
 STORAGE = {259, 273, 278, 279, 305, 317, 322, 323, 324, 325}
@@ -160,15 +162,10 @@ def test_a_geotiff_keeps_its_place_in_either_byte_order(copy, order):
     assert [found[tag[0]] for tag in GEO_TAGS] == [tag[3] for tag in GEO_TAGS]
 
 
-def test_tags_that_an_output_cannot_keep_are_named(cli, copy):
-    tifffile.imwrite("in.tif", BYTES[..., 0], extratags=GEO_TAGS, resolution=(100, 50))
-    assert "without the input's GeoTIFF tags" in copy("out.png")
-    assert "only at the old size" in cli("restore", "in.tif", "out.tif", "--scale", 2).err
-    [found] = tags_of("out.tif")
-    assert (found[282], found[283], 33550 in found) == (200, 100, False)
-    assert tifffile.imread("out.tif").shape == (24, 32)
-    Image.fromarray(BYTES[..., 0]).save("in.tif", tiffinfo={34853: {1: "N"}})
-    assert "without the input's GPS directory" in copy()
+def test_tags_that_an_output_cannot_keep_are_named(copy):
+    tifffile.imwrite("in.tif", BYTES[..., 0], extratags=[*GEO_TAGS, (37724, 7, 8, b"8BIMLayr")])
+    assert "Photoshop layers and GeoTIFF tags" in copy("out.png")
+    assert copy().endswith("without the input's Photoshop layers\n")
 
 
 @pytest.mark.parametrize("order", "<>")
@@ -409,3 +406,19 @@ def test_floats_keep_the_units_and_the_axes(cli, kind):
         assert kind != "ome" or 'Type="float"' in tiff.ome_metadata
         twin = mx.denoise(counts[1].astype("f4"), 1, channel_axis=None, stack="volume")
         same(tiff.asarray()[1], twin, strict=True)
+
+
+@pytest.mark.parametrize("tags", [[], [(42113, "s", 0, "-9999")]], ids=["plain", "no-data"])
+def test_what_is_not_finite_stays_unless_it_is_masked(cli, tags):
+    values = with_noise(photograph(32, 32)).astype("f4")
+    values[:9, :12], values[20, 5], values[25, 25] = np.nan, np.inf, np.nan
+    tifffile.imwrite("in.tif", values, extratags=tags)
+    gaps = ~np.isfinite(values)
+    assert cli("restore", "in.tif", "out.tif").status == 0
+    same(np.isfinite(found := tifffile.imread("out.tif")), ~gaps)
+    same(found[gaps], values[gaps])
+    assert cli("restore", "in.tif", "big.tif", "--scale", 2).status == 0
+    same(np.isnan(tifffile.imread("big.tif")), np.isnan(values).repeat(2, 0).repeat(2, 1))
+    Image.fromarray(gaps).save("mask.png")
+    assert cli("restore", "in.tif", "filled.tif", "--mask", "mask.png").status == 0
+    assert np.isfinite(tifffile.imread("filled.tif")).all()

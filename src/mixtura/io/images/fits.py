@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import math
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,8 @@ from typing import BinaryIO, TypeAlias
 import numpy as np
 
 from mixtura._extras import require
-from mixtura.io.images.gaps import avoid
+from mixtura.io.images.fits_header import rescale
+from mixtura.io.images.gaps import avoid, nearest
 from mixtura.io.images.page import ImageFile, Page, check_size
 
 require("astropy", extra="fits", purpose="A FITS file")
@@ -21,22 +23,48 @@ from astropy.utils.exceptions import AstropyWarning  # noqa: E402
 
 _Image: TypeAlias = fits.PrimaryHDU | fits.ImageHDU | fits.CompImageHDU
 _TYPES = {8: "u1", 16: "i2", 32: "i4", 64: "i8", -32: "f4", -64: "f8"}
-# The cards that tie pixels to the sky.
-_COORDINATES = re.compile(r"(CRPIX|CRVAL|CDELT|CROTA|CTYPE|CUNIT|CD|PC|PV)[12]|[AB]P?_(\d|ORDER)")
+# An extension has these names only for want of its own.
+_UNNAMED = ("", "COMPRESSED_IMAGE")
+_PREVIEW = re.compile("THUMB|PREVIEW", re.IGNORECASE)
+_MOSAIC_CARDS = ("BAYERPAT", "COLORTYP", "XBAYROFF", "YBAYROFF")
 
 
 def read_fits(data: bytes) -> ImageFile:
     """The planes of a file's first image, and of the others that have its name."""
     with _open(data) as units:
         chosen, pages, values = _chosen(units), [], 0
+        bottom_up = chosen[0].header.get("ROWORDER", units[0].header.get("ROWORDER")) != "TOP-DOWN"
         for unit in chosen:
             values += int(np.prod(unit.shape))
             check_size(unit.shape[-2], unit.shape[-1], values)
-            pixels, nodata = _physical(unit.data, unit.header)
-            planes = pixels.reshape(-1, *unit.shape[-2:])
-            pages += [Page(plane, "grey", nodata=nodata) for plane in planes]
+            header = unit.header.copy()  # Reading the data may change it.
+            pixels, nodata = _physical(unit.data, header)
+            stored, scaling = np.dtype(_TYPES[header["BITPIX"]]), None
+            if stored.kind != "f" and pixels.dtype.kind == "f":
+                scaling = stored, header.get("BSCALE", 1), header.get("BZERO", 0)
+            mosaic = _mosaic(unit, units[0].header)
+            pages += [
+                Page(
+                    plane,
+                    "grey",
+                    bottom_up=bottom_up,
+                    scaling=scaling,
+                    mosaic=mosaic,
+                    nodata=nodata,
+                )
+                for plane in pixels.reshape(-1, *unit.shape[-2:])
+            ]
         others = [unit.name or "unnamed" for unit in _images(units) if unit not in chosen]
     return ImageFile(tuple(pages), "FITS", fits=data, extensions=tuple(dict.fromkeys(others)))
+
+
+def _mosaic(unit: _Image, primary: fits.Header) -> tuple[int, int] | None:
+    """The period of a colour camera's pattern. The card often outlives demosaicking."""
+    stated = (own.get(key) for own in (unit.header, primary) for key in _MOSAIC_CARDS[:2])
+    pattern = str(next(filter(None, stated), "")).strip().upper()
+    if unit.shape[-3:-2] == (3,) or not re.fullmatch("[RGBCMYW]{4}|[RGB]{36}", pattern):
+        return None
+    return math.isqrt(len(pattern)), math.isqrt(len(pattern))
 
 
 @contextmanager
@@ -59,9 +87,11 @@ def _images(units: fits.HDUList) -> list[_Image]:
 
 
 def _chosen(units: fits.HDUList) -> list[_Image]:
-    """Images with other names are errors, weights and flags, which must not be smoothed."""
+    """Images of other names, or of none, may be errors or flags, which must not be smoothed."""
     if not (images := _images(units)):
         raise ValueError("it holds no image")
+    if images[0].name in _UNNAMED:
+        return images[:1]
     return [unit for unit in images if unit.name == images[0].name]
 
 
@@ -119,29 +149,67 @@ def write_fits(file: BinaryIO, image: ImageFile, zipped: bool) -> list[str]:
     buffer, untrue = io.BytesIO(), []
     if image.fits is None:
         cube = _cube(image.pages, (len(image.pages),) * (len(image.pages) > 1))
-        _new_image(cube, image.pages[0].nodata).writeto(buffer)
+        unit = _new_image(cube, image.pages[0].nodata)
+        if image.history:
+            unit.header.add_history(image.history)
+        unit.writeto(buffer)
     else:
         with _open(image.fits) as units:
-            pages = list(image.pages)
-            for unit in _chosen(units):
-                count = int(np.prod(unit.shape[:-2]))
-                cube, pages = _cube(pages[:count], unit.shape[:-2]), pages[count:]
-                header = unit.header.copy()
-                if image.floats:
-                    header["BITPIX"] = -8 * cube.itemsize
-                    for key in ("BSCALE", "BZERO", "BLANK"):
-                        header.remove(key, ignore_missing=True)
-                if cube.shape[-2:] != unit.shape[-2:]:
-                    for key in list(filter(_COORDINATES.match, header)):
-                        header.remove(key)
-                        untrue.append("world coordinates, which hold only at the old size")
-                if cube.ndim > len(unit.shape):
-                    header.remove("BAYERPAT", ignore_missing=True)
-                units[units.index(unit)] = _refilled(unit, header, _stored(cube, header))
+            untrue = _refill(units, image)
             units.writeto(buffer, output_verify="ignore")
     # Given the file itself, astropy would ask for its descriptor.
     file.write(gzip.compress(buffer.getbuffer(), 3, mtime=0) if zipped else buffer.getbuffer())
     return untrue
+
+
+def _refill(units: fits.HDUList, image: ImageFile) -> list[str]:
+    """Put the pages of `image` where they came from. Returns names for what became untrue."""
+    pages, chosen, untrue = list(image.pages), _chosen(units), []
+    others = [unit for unit in _images(units) if unit not in chosen]
+    first, sizes = pages[0], {page.shape_read[:2]: page for page in pages if page.is_resized}
+    for unit in chosen:
+        count = int(np.prod(unit.shape[:-2]))
+        own, pages = pages[:count], pages[count:]
+        cube, header = _cube(own, unit.shape[:-2]), unit.header.copy()
+        if image.floats:
+            header["BITPIX"] = -8 * cube.itemsize
+            for key in ("BSCALE", "BZERO", "BLANK"):
+                header.remove(key, ignore_missing=True)
+        untrue += _update(header, own[0])
+        for key, extreme in (("DATAMIN", min), ("DATAMAX", max)):
+            if key in header and (values := [value for page in own for value in _extremes(page)]):
+                header[key] = extreme(values)
+        if image.history:
+            header.add_history(image.history)
+        units[units.index(unit)] = _refilled(unit, header, _stored(cube, header))
+    if units[0].header.get("NAXIS") == 0 and (first.is_resized or first.has_gained_colour):
+        untrue += _update(units[0].header, first)  # The extensions inherit its cards.
+        if "CHECKSUM" in units[0].header:
+            units[0].add_checksum()
+    for unit in others:
+        if _PREVIEW.search(unit.name) and first.painted:
+            del units[units.index(unit)]
+            untrue.append("thumbnail")
+        elif page := sizes.get(unit.shape[-2:]):
+            # Errors and flags stay over their pixels, with no new values.
+            header, planes = unit.header.copy(), unit.data.reshape(-1, *unit.shape[-2:])
+            untrue += rescale(header, page.zoom())
+            enlarged = np.array([nearest(plane, page.pixels.shape[:2]) for plane in planes])
+            stored = enlarged.reshape(*unit.shape[:-2], *enlarged.shape[1:])
+            units[units.index(unit)] = _refilled(unit, header, stored)
+    return untrue
+
+
+def _update(header: fits.Header, page: Page) -> list[str]:
+    """Make `header` true of a page's size and colours. Returns names for what had to go."""
+    for key in _MOSAIC_CARDS * page.has_gained_colour:
+        header.remove(key, ignore_missing=True)
+    return rescale(header, page.zoom()) if page.is_resized else []
+
+
+def _extremes(page: Page) -> tuple[float, ...]:
+    known = page.pixels[~page.unmeasured()]
+    return (known.min().item(), known.max().item()) if known.size else ()
 
 
 def _cube(pages: Sequence[Page], axes: tuple[int, ...]) -> np.ndarray:
@@ -149,8 +217,8 @@ def _cube(pages: Sequence[Page], axes: tuple[int, ...]) -> np.ndarray:
     planes = []
     for page in pages:
         pixels = page.pixels
-        if pixels.dtype.kind == "f":  # The only blank that FITS has for floats is NaN.
-            pixels = np.where(page.unmeasured(), np.nan, pixels)
+        if pixels.dtype.kind == "f" and page.nodata is not None:
+            pixels = np.where(pixels == page.nodata, np.nan, pixels)  # Floats have no other blank.
         planes.append(np.moveaxis(pixels, 2, 0) if pixels.ndim == 3 else pixels)
     return np.reshape(planes, (*axes, *planes[0].shape))
 

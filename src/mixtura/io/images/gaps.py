@@ -1,4 +1,4 @@
-"""The pixels of a page that say nothing of the scene: no-data, and colour under alpha 0."""
+"""The pixels of a page that say nothing of the scene: no-data, NaN, and colour under alpha 0."""
 
 import numpy as np
 import scipy
@@ -10,7 +10,7 @@ _WIDE = 5
 
 def observed(page: Page) -> np.ma.MaskedArray:
     """The pixels, masked at the gaps."""
-    if page.nodata is None and page.alpha is None and page.hidden is None:
+    if not _may_have_no_data(page) and page.alpha is None and page.hidden is None:
         return np.ma.masked_array(page.pixels)
     missing = page.unmeasured() | _invisible(page)
     if missing.all():  # An empty tile of a map, or an empty plane of a cube.
@@ -44,14 +44,21 @@ def mirrored(pixels: np.ma.MaskedArray) -> np.ma.MaskedArray:
 
 def with_gaps(page: Page, pixels: np.ndarray, filled: np.ndarray | None = None) -> np.ndarray:
     """New `pixels` for a page, of any size, with its gaps as they were unless `filled`."""
+    kept = True if filled is None else ~filled
     if page.nodata is not None:
-        gaps = page.unmeasured() if filled is None else page.unmeasured() & ~filled
-        nodata = pixels.dtype.type(page.nodata)
-        pixels = np.where(nearest(gaps, pixels.shape), nodata, avoid(pixels, page.nodata))
+        pixels = avoid(pixels, page.nodata)
+    if _may_have_no_data(page):
+        gaps = nearest(page.unmeasured() & kept, pixels.shape)
+        pixels = np.where(gaps, nearest(page.pixels, pixels.shape), pixels)
     # An enlargement keeps the new colours, since its alpha spreads over them.
     if pixels.shape == page.pixels.shape and (clear := _invisible(page)).any():
-        pixels = np.where(clear, page.pixels, pixels)
+        pixels = np.where(clear & kept, page.pixels, pixels)
     return pixels
+
+
+def _may_have_no_data(page: Page) -> bool:
+    is_float = page.pixels.dtype.kind == "f"
+    return page.nodata is not None or (is_float and not np.isfinite(page.pixels).all())
 
 
 def avoid(values: np.ndarray, nodata: float) -> np.ndarray:
@@ -66,7 +73,8 @@ def avoid(values: np.ndarray, nodata: float) -> np.ndarray:
 def nearest(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """`values` at the size and with the channels of `shape`."""
     for axis, new in enumerate(shape[:2]):
-        values = values.take((2 * np.arange(new) + 1) * values.shape[axis] // (2 * new), axis)
+        if new != values.shape[axis]:
+            values = values.take((2 * np.arange(new) + 1) * values.shape[axis] // (2 * new), axis)
     return np.broadcast_to(np.atleast_3d(values) if len(shape) == 3 else values, shape)
 
 

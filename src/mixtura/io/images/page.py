@@ -73,39 +73,96 @@ class Page:
     colour: Colour
     alpha: np.ndarray | None = None
     orientation: int = 1
+    #: Whether the first row is the lowest, as in FITS, whose users know its arrays that way.
+    bottom_up: bool = False
     bilevel: bool = False
     #: How many bits of the type are used, if not all.
     bits: int | None = None
+    #: The value of white in a PGM or PPM file, if it is not the type's greatest.
+    maxval: int | None = None
+    #: The integer type, scale and zero in which a FITS file stores what are floats here.
+    scaling: tuple[np.dtype, float, float] | None = None
+    #: The height and width of the pattern, if the file says that this is a colour mosaic.
+    mosaic: tuple[int, int] | None = None
     #: Whether `pixels` have been multiplied by `alpha`.
     premultiplied: bool = False
     #: uint8 (256, 3): how a grey or tinted page that came with a palette is shown.
     palette: np.ndarray | None = None
-    #: The value, which may be NaN, that marks where nothing was measured.
+    #: The value that marks where nothing was measured, as NaN always does.
     nodata: float | None = None
     #: bool (H, W): what a TIFF's transparency mask hides.
     hidden: np.ndarray | None = None
     icc_profile: bytes | None = None
     exif: bytes | None = None
     xmp: bytes | None = None
+    iptc: bytes | None = None
+    #: Photoshop's image resources.
+    photoshop: bytes | None = None
+    comments: tuple[bytes, ...] = ()
     dpi: tuple[float, float] | None = None
     #: A frame's time on the screen, in milliseconds.
     duration: float = 100
     #: The quantisation table of a JPEG's first channel.
     jpeg_steps: np.ndarray | None = None
+    #: The markers and bodies of a JPEG's private segments.
+    jpeg_segments: tuple[tuple[int, bytes], ...] = ()
     png_chunks: tuple[tuple[bytes, bytes], ...] = ()
     tiff: "Details | None" = None
+    #: The shape that the metadata is true of. A copy with new `pixels` keeps it.
+    shape_read: tuple[int, ...] = ()
+    #: The factor that was asked for. Each side is rounded, so see `zoom`.
+    enlarged_by: float = 1.0
+    #: Whether something has been painted out, which nothing in the file may show any more.
+    painted: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape_read", self.shape_read or self.pixels.shape)
+
+    @property
+    def is_resized(self) -> bool:
+        return self.pixels.shape[:2] != self.shape_read[:2]
+
+    @property
+    def has_gained_colour(self) -> bool:
+        """Whether a mosaic, or indices into a palette, have become red, green and blue."""
+        return self.pixels.ndim > len(self.shape_read)
+
+    def stored_size(self) -> tuple[int, int]:
+        """The width and height in the file."""
+        height, width = to_stored(self.pixels, self.orientation).shape[:2]
+        return width, height
+
+    def zoom(self) -> tuple[float, float]:
+        """How much the stored width and height have grown since the page was read."""
+        down, across = (self.pixels.shape[axis] / self.shape_read[axis] for axis in (0, 1))
+        return (down, across) if self.orientation in range(5, 9) else (across, down)
+
+    def top(self) -> int | None:
+        """The greatest value that the file can hold, if that is less than the type's."""
+        return 2**self.bits - 1 if self.bits else self.maxval
 
     def unmeasured(self) -> np.ndarray:
-        """Where `pixels` hold the no-data value."""
-        if self.nodata is None:
-            return np.broadcast_to(False, self.pixels.shape)
-        return np.isnan(self.pixels) if np.isnan(self.nodata) else self.pixels == self.nodata
+        """Where `pixels` hold the no-data value, or are not finite."""
+        found = np.broadcast_to(False, self.pixels.shape)
+        if self.pixels.dtype.kind == "f":
+            found = ~np.isfinite(self.pixels)
+        return found if self.nodata is None else found | (self.pixels == self.nodata)
+
+    def facing(self, bottom_up: bool) -> "Page":
+        """The same picture, with its rows in that order."""
+        if bottom_up == self.bottom_up:
+            return self
+        alpha = None if self.alpha is None else self.alpha[::-1]
+        return replace(self, pixels=self.pixels[::-1], alpha=alpha, bottom_up=bottom_up)
 
     def plain(self) -> "Page":
         """The same picture as most formats hold it: straight alpha, and white at the type's top."""
         if self.pixels.dtype.kind != "u":
             return self
         pixels, alpha, dtype = self.pixels, self.alpha, self.pixels.dtype
+        # Deeper values are measurements, and keep their units.
+        if self.maxval and dtype == np.uint8:
+            return replace(self, pixels=stretch(pixels, self.maxval, dtype), maxval=None)
         top = 2 ** (self.bits or 8 * dtype.itemsize) - 1
         if self.premultiplied and alpha is not None:
             cover = alpha if pixels.ndim == 2 else alpha[..., None]
@@ -129,6 +186,8 @@ class Page:
             colour="grey" if self.colour == "tinted" else self.colour,
             bilevel=False,
             bits=None,
+            maxval=None,
+            scaling=None,
             palette=None,
         )
 
@@ -136,15 +195,17 @@ class Page:
         """The values to show as black and white: the type's, unless it has no useful ones."""
         if self.pixels.dtype == np.uint8:
             return 0.0, 255.0
-        finite = self.pixels[np.isfinite(self.pixels) & ~self.unmeasured()]
+        finite = self.pixels[~self.unmeasured()]
         low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
         return low, high if high > low else low + 1.0
 
     def rgb(self, value_range: tuple[float, float] | None = None) -> np.ndarray:
         """A rendering for the eye, as uint8 of shape (H, W, 3). It ignores alpha and profile."""
+        if self.bottom_up:
+            return self.facing(bottom_up=False).rgb(value_range)
         if self.palette is not None:
             return self.palette[self.pixels]
-        if self.premultiplied and self.pixels.dtype == np.uint8:
+        if (self.premultiplied or self.maxval) and self.pixels.dtype == np.uint8:
             return self.plain().rgb()
         shown = self.pixels.reshape(*self.pixels.shape[:2], -1)
         if shown.dtype != np.uint8:
@@ -179,6 +240,10 @@ class ImageFile:
     floats: bool = False
     #: Names for what the file holds and no output will.
     left_out: tuple[str, ...] = ()
+    #: The name of the file that it came from, by which the files of a set know each other.
+    name: str | None = None
+    #: What has been done to it, for a format that keeps a record.
+    history: str | None = None
 
     @property
     def pixels(self) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Reading PNG, JPEG, WebP, BMP, GIF and PNM, through Pillow wherever it is faithful."""
 
 import math
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,6 +11,9 @@ import PIL.ImageFile
 from PIL import ExifTags, Image
 
 from mixtura.io.images import png
+from mixtura.io.images.metadata.exif import PREFIX
+from mixtura.io.images.metadata.segments import with_segments
+from mixtura.io.images.metadata.xmp import without_pointers
 from mixtura.io.images.page import (
     GREYS,
     Colour,
@@ -19,9 +21,8 @@ from mixtura.io.images.page import (
     Page,
     check_size,
     split_channels,
-    stretch,
 )
-from mixtura.io.images.xmp import without_pointers
+from mixtura.io.images.pnm import read_pnm
 
 # Pillow reads many more, some of them by running other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP")
@@ -54,11 +55,12 @@ def read_with_pillow(file: BinaryIO) -> ImageFile:
             image.seek(index)
             pages.append(_still(image, data) if count == 1 else _page(image, _pixels(image)))
     if kind == "PNG":
-        chunks = png.kept_chunks(data)
-        pages = [replace(page, png_chunks=chunks) for page in pages]
-    cover = pages.pop(0) if has_cover else None
+        pages[0] = png.with_chunks(pages[0], data)
+    elif kind == "JPEG":
+        pages[0] = with_segments(pages[0], getattr(image, "applist", ()))
     xmp, pointed_to = without_pointers(pages[0].xmp)
     pages[0] = replace(pages[0], xmp=xmp)
+    cover = pages.pop(0) if has_cover else None
     left_out = pointed_to or ("further pictures",) * _has_further_pictures(image)
     return ImageFile(tuple(pages), kind, cover, loop=loop, left_out=left_out)
 
@@ -95,16 +97,8 @@ def _still(image: PIL.ImageFile.ImageFile, data: bytes) -> Page:
     """The page of a file that has only one."""
     if image.format == "PNG" and png.needs_libpng(data, image):
         return _page(image, png.decode_png(data))
-    if image.format == "PPM" and image.mode == "RGB":
-        decoder, _, offset, arguments = image.tile[0]
-        if isinstance(arguments, tuple) and decoder != "raw" and arguments[-1] > 255:
-            count = image.height * image.width * 3
-            if decoder == "ppm":
-                values = np.frombuffer(data, ">u2", count, offset)
-            else:
-                values = np.array(re.sub(rb"#.*", b"", data[offset:]).split()[:count], np.uint16)
-            shape = image.height, image.width, 3
-            return _page(image, stretch(values, arguments[-1], np.uint16).reshape(shape))
+    if image.format == "PPM" and (page := read_pnm(data)):
+        return page
     if (
         image.mode == "P"
         and not np.ptp(np.reshape(image.getpalette() or (), (-1, 3)), axis=1).any()
@@ -133,7 +127,7 @@ def _page(image: Image.Image, stored: np.ndarray) -> Page:
     pixels, alpha = split_channels(stored, has_alpha, orientation)
     info, tables = image.info, getattr(image, "quantization", None)
     across, down = map(float, info.get("dpi", (0, 0)))
-    xmp = info.get("xmp")
+    exif, xmp, comment = info.get("exif"), info.get("xmp"), info.get("comment")
     return Page(
         pixels,
         "cmyk" if cmyk else _COLOURS[pixels.ndim],
@@ -141,8 +135,9 @@ def _page(image: Image.Image, stored: np.ndarray) -> Page:
         orientation,
         bilevel=image.mode == "1",
         icc_profile=info.get("icc_profile"),
-        exif=info.get("exif"),
+        exif=PREFIX + exif.removeprefix(PREFIX) if isinstance(exif, bytes) else None,
         xmp=xmp.encode() if isinstance(xmp, str) else xmp,
+        comments=(comment,) if isinstance(comment, bytes) else (),
         dpi=(across, down) if 0 < across < math.inf and 0 < down < math.inf else None,
         duration=info.get("duration", Page.duration),
         jpeg_steps=np.reshape(tables[min(tables)], (8, 8)) if tables else None,

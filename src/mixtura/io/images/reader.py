@@ -8,7 +8,8 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -133,18 +134,23 @@ def read_image(source: PathLike | bytes) -> ImageFile:
         raise ValueError(f"it is not a {kinds} image" if start else "it is empty")
 
 
-def open_image(path: Path) -> ImageFile:
-    """`read_image`, except that a large TIFF stack is read a page at a time, and has no limit."""
-    if path.is_file():
-        with open(path, "rb") as file:
-            is_tiff = file.read(4).startswith(_TIFF_SIGNATURES)
-        if is_tiff:
-            from mixtura.io.images.tiff.reader import open_large_stack
+@contextmanager
+def open_image(path: Path) -> Iterator[ImageFile]:
+    """`read_image`, except that a large TIFF stack is read a page at a time, and has no limit.
 
-            with decoding(path):
-                if stack := open_large_stack(path, lambda: decoding(path)):
-                    return stack
-    return read_image(path)
+    Its pages can be read only within the block. Windows cannot replace a file that is open.
+    """
+    with ExitStack() as opened:
+        image = None
+        if path.is_file():
+            file = opened.enter_context(open(path, "rb"))
+            if file.read(4).startswith(_TIFF_SIGNATURES):
+                from mixtura.io.images.tiff.reader import open_large_stack
+
+                file.seek(0)
+                with decoding(path):
+                    image = open_large_stack(file, lambda: decoding(path))
+        yield replace(image or read_image(path), name=path.name)
 
 
 def _fits_bytes(file: BinaryIO, start: bytes) -> bytes | None:

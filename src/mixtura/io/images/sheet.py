@@ -1,6 +1,7 @@
 """A sheet of pictures side by side, each with a caption."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -25,9 +26,10 @@ def before_and_after(name: str, before: Page, after: Page) -> list[Panel]:
     for label, page in (("before", before), ("after", after)):
         own_height, own_width = page.pixels.shape[:2]
         middle = page.pixels[np.ix_(rows * own_height // height, columns * own_width // width)]
-        shown = Page(middle, page.colour, palette=page.palette, nodata=page.nodata)
+        shown = replace(page, pixels=middle, alpha=None)
         panels.append((f"{label}: {name}", shown))
-    value_range = panels[1][1].value_range()
+    is_bytes = before.pixels.dtype == np.uint8  # Even if the result is floats.
+    value_range = panels[0 if is_bytes else 1][1].value_range()
     return [(caption, page.rgb(value_range)) for caption, page in panels]
 
 

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
@@ -12,10 +13,15 @@ from PIL import ExifTags, Image
 from mixtura._extras import require
 from mixtura._files import PathLike, atomic_write
 from mixtura.io.images import png
+from mixtura.io.images.lazy import LazyPages
+from mixtura.io.images.metadata import segments
+from mixtura.io.images.metadata.update import up_to_date
 from mixtura.io.images.page import ImageFile, Page, is_bilevel, join_channels
+from mixtura.io.images.pnm import write_pnm
 from mixtura.io.images.reader import FORMATS, suffix_of
 
 _WITH_METADATA = ("JPEG", "PNG", "WEBP")
+_WITH_IPTC = ("JPEG", "PNG", "TIFF")
 _WITH_ALPHA = ("PNG", "WEBP", "GIF")
 _WITH_PALETTE = ("PNG", "BMP", "GIF")
 _ANIMATED = ("PNG", "WEBP", "GIF")
@@ -27,7 +33,7 @@ _OPTIONS: dict[str, dict[str, object]] = {
     "PNG": {"compress_level": 3},
     "WEBP": {"lossless": True, "exact": True},
 }
-_CLEAR = 255
+_CLEAR, _XMP_HEADER = 255, 29
 
 
 def format_of(path: PathLike) -> str:
@@ -36,6 +42,11 @@ def format_of(path: PathLike) -> str:
     if suffix not in FORMATS:
         raise ValueError(f"cannot tell a format from the name {path}: end it in .png, .tif or .jpg")
     return FORMATS[suffix]
+
+
+def holds_floats(path: PathLike) -> bool:
+    """Whether the format that a name asks for does."""
+    return format_of(path) in ("TIFF", "FITS")
 
 
 def check_writable(path: PathLike, image: ImageFile) -> None:
@@ -75,6 +86,10 @@ def _loss(image: ImageFile, kind: str) -> str | None:
             return "partial transparency"
         if max(page.pixels.shape[:2]) > _LONGEST_SIDE.get(kind, 2**31):
             return f"a side of over {_LONGEST_SIDE[kind]:,} pixels"
+    if kind == "JPEG":
+        first = up_to_date(pages[0], [])
+        if max(len(first.exif or b""), _XMP_HEADER + len(first.xmp or b"")) > segments.MOST_BYTES:
+            return "over 64 kB of EXIF or XMP"
     return None
 
 
@@ -85,6 +100,7 @@ def write_image(path: PathLike, image: ImageFile) -> None:
     """
     check_writable(path, image)
     kind, left_out = format_of(path), list(image.left_out)
+    image = _as_it_is_now(image, kind, left_out)
     with atomic_write(path) as file:
         if kind == "TIFF":
             from mixtura.io.images.tiff.writer import write_tiff
@@ -101,15 +117,39 @@ def write_image(path: PathLike, image: ImageFile) -> None:
         warnings.warn(f"{path} is written without the input's {names}", stacklevel=2)
 
 
+def _as_it_is_now(image: ImageFile, kind: str, dropped: list[str]) -> ImageFile:
+    """`image` with metadata that is true of its pixels, and rows in the order of the format."""
+
+    def updated(page: Page) -> Page:
+        page = up_to_date(page, dropped)
+        return page if kind == image.format else page.facing(bottom_up=kind == "FITS")
+
+    pages: Sequence[Page] = LazyPages(len(image.pages), lambda index: updated(image.pages[index]))
+    return replace(
+        image,
+        pages=pages if isinstance(image.pages, LazyPages) else tuple(pages),
+        cover=image.cover and updated(image.cover),
+        attachments={place: updated(page) for place, page in image.attachments.items()},
+    )
+
+
 def _not_carried(image: ImageFile, kind: str) -> list[str]:
-    """Names for what only the source's own format holds."""
-    first = image.pages[0]
+    """Names for what the source's format holds and this one does not."""
+    first = image.cover or image.pages[0]
+    is_bare = kind not in (*_WITH_METADATA, "TIFF")
     lost = {
         "FITS header": image.format == "FITS" != kind,
         "further extensions": bool(image.extensions) and kind != "FITS",
         "default image": image.cover is not None and kind != "PNG",
         "GeoTIFF tags": first.tiff is not None and first.tiff.is_georeferenced and kind != "TIFF",
         "no-data value": kind not in ("TIFF", "FITS") and first.nodata is not None,
+        "ICC profile": is_bare and bool(first.icc_profile),
+        "EXIF": is_bare and bool(first.exif),
+        "XMP": is_bare and bool(first.xmp),
+        "IPTC": kind not in _WITH_IPTC and bool(first.iptc),
+        "comments": kind not in (*_WITH_IPTC, "GIF", "PPM") and bool(first.comments),
+        "PNG text": kind != "PNG" and png.has_other_text(first),
+        "private JPEG segments": kind != "JPEG" and bool(first.jpeg_segments),
     }
     return [name for name, is_lost in lost.items() if is_lost]
 
@@ -132,17 +172,21 @@ def _write_picture(file: BinaryIO, image: ImageFile, kind: str) -> None:
             _save(buffer := io.BytesIO(), pages, kind, options)
             data = buffer.getvalue()
         png.write_with_metadata(file, data, first)
-    elif first.pixels.dtype == np.uint16:
-        _write_deep_pnm(file, first.pixels)
+    elif kind == "PPM" and not is_bilevel(first):
+        write_pnm(file, first)
     else:
         names = ("icc_profile", "exif", "xmp", "dpi") if kind in _WITH_METADATA else ("dpi",)
         options |= {name: value for name in names if (value := getattr(first, name))}
+        if kind == "JPEG":
+            options["extra"] = segments.segments_of(first)
+        elif kind == "GIF" and first.comments:
+            options["comment"] = b"\n".join(first.comments)
         _save(file, pages, kind, options)
 
 
 def _adapted(page: Page, kind: str) -> Page:
     """`page` in the terms of a format, with its orientation in EXIF or else in its pixels."""
-    page = page.plain()
+    page = page if page.maxval and kind == "PPM" else page.plain()
     if kind not in _WITH_PALETTE or page.alpha is not None:
         # A palette's profile is for RGB, even if its colours are all grey.
         if page.palette is not None and (page.colour == "tinted" or page.icc_profile):
@@ -155,12 +199,6 @@ def _adapted(page: Page, kind: str) -> Page:
         exif[ExifTags.Base.Orientation] = page.orientation
         return replace(page, exif=exif.tobytes())
     return page
-
-
-def _write_deep_pnm(file: BinaryIO, pixels: np.ndarray) -> None:
-    height, width = pixels.shape[:2]
-    file.write(f"P{5 if pixels.ndim == 2 else 6}\n{width} {height}\n65535\n".encode())
-    file.write(pixels.astype(">u2").tobytes())
 
 
 def _save(file: BinaryIO, pages: list[Page], kind: str, options: dict[str, object]) -> None:

@@ -1,18 +1,17 @@
 """Reading a TIFF file's pages."""
 
 import math
-import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from decimal import Decimal
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 import tifffile
 
 from mixtura.io.images.lazy import LazyPages
+from mixtura.io.images.metadata.photoshop import iptc_in
 from mixtura.io.images.page import (
     GREYS,
     Colour,
@@ -25,10 +24,13 @@ from mixtura.io.images.page import (
 from mixtura.io.images.tiff.details import (
     COLOUR_MAP,
     ICC_PROFILE,
+    IPTC,
+    MOSAIC_TAGS,
     NODATA,
     ORIENTATION,
     PALETTE,
     PHOTOMETRIC,
+    PHOTOSHOP,
     PREMULTIPLIED_ALPHA,
     STRAIGHT_ALPHA,
     XMP,
@@ -37,17 +39,15 @@ from mixtura.io.images.tiff.details import (
     Details,
     flip_lab_signs,
     kept_tags,
+    names_of_lost_tags,
+    read_exif,
 )
 
 _COLOURS = {code: colour for colour, code in PHOTOMETRIC.items()}
 _JPEG_COMPRESSIONS, _LERC = (6, 7, 33007, 34892), 34887
-# Tags that point to further directories or hold a copy of the pixels.
-_LEFT_OUT = {
-    330: "pyramid or other sub-pictures",
-    34665: "EXIF directory",
-    34853: "GPS directory",
-    37724: "Photoshop layers",
-}
+_MOSAIC = 32803
+# What is missed of the tags that are not kept, where a tag's own name does not say.
+_LEFT_OUT = {"tag ImageSourceData": "Photoshop layers"}
 # With these, tifffile would gather pages from other files, or make them up without their tags.
 _THIS_FILE_ONLY = dict.fromkeys(("is_ome", "is_mmstack", "is_ndtiff", "is_scanimage"), False)
 #: A stack of more values than this is read a page at a time, by `open_large_stack`.
@@ -81,10 +81,10 @@ def read_tiff(file: BinaryIO) -> ImageFile:
 
 
 def open_large_stack(
-    path: Path, decoding: Callable[[], AbstractContextManager[None]]
+    file: BinaryIO, decoding: Callable[[], AbstractContextManager[None]]
 ) -> ImageFile | None:
-    """A file of many like pages, which stays open to read them. None for any other TIFF."""
-    tiff = tifffile.TiffFile(path, **_THIS_FILE_ONLY)
+    """A file of many like pages, which must stay open to read them. None for any other TIFF."""
+    tiff = tifffile.TiffFile(file, **_THIS_FILE_ONLY)
 
     def read(index: int) -> Page:
         with decoding():
@@ -94,7 +94,6 @@ def open_large_stack(
             data = tiff.filehandle.read_array(tiff.byteorder + first.dtype.char, first.size)
             return _pages(first, data, is_first=index == 0)[0]
 
-    weakref.finalize(read, tiff.close)
     sources = _sources(tiff)
     first = sources[0]
     count = len(sources) if len(sources) > 1 else _stack_size(tiff) // first.size
@@ -122,8 +121,9 @@ def _sources(tiff: tifffile.TiffFile) -> list[tifffile.TiffPage]:
 
 
 def _left_out(sources: list[tifffile.TiffPage]) -> tuple[str, ...]:
-    codes = {tag.code for source in sources for tag in source.tags}
-    return tuple(name for code, name in _LEFT_OUT.items() if code in codes)
+    names = ["pyramid or other sub-pictures" for source in sources if source.subifds]
+    names += [name for source in sources for name in names_of_lost_tags(source)]
+    return tuple(_LEFT_OUT.get(name, name) for name in dict.fromkeys(names))
 
 
 def _decoded(source: tifffile.TiffPage) -> np.ndarray:
@@ -187,11 +187,9 @@ def _details(source: tifffile.TiffPage) -> Details:
     if photometric == PHOTOMETRIC["rgb"] and source.samplesperpixel == 4 and not extras:
         extras = (STRAIGHT_ALPHA,)  # As libtiff and Pillow take it.
     tags = [tag for tag in kept_tags(source) if photometric == YCBCR or tag.code not in YCBCR_TAGS]
-    size = source.imagelength, source.imagewidth
     in_one_run = source.description.startswith("ImageJ=") or '"truncated"' in source.description
     return Details(
         byteorder=source.parent.byteorder,
-        size=size[::-1] if source.tags.valueof(ORIENTATION) in range(5, 9) else size,
         photometric=photometric,
         extrasamples=extras,
         planar=source.shaped[0] > 1,
@@ -231,6 +229,10 @@ def _page(source: tifffile.TiffPage, stored: np.ndarray, details: Details) -> Pa
         premultiplied=alpha_kind == PREMULTIPLIED_ALPHA,
         nodata=_nodata(source, stored.dtype),
         icc_profile=source.tags.valueof(ICC_PROFILE),
+        mosaic=_mosaic(source) if pixels.ndim == 2 else None,
+        exif=read_exif(source),
+        iptc=details.raw(IPTC) or iptc_in(details.raw(PHOTOSHOP) or b""),
+        photoshop=details.raw(PHOTOSHOP),
         xmp=xmp.encode() if isinstance(xmp, str) else xmp,
         dpi=(across, down) if across and down else None,
         tiff=details,
@@ -241,6 +243,12 @@ def _page(source: tifffile.TiffPage, stored: np.ndarray, details: Details) -> Pa
         page = _remapped(page, details, stretch(pixels, 2**bits - 1, np.uint8), bits)
         return replace(page, bilevel=bits == 1 and pixels.ndim == 2)
     return page
+
+
+def _mosaic(source: tifffile.TiffPage) -> tuple[int, int] | None:
+    period = source.tags.valueof(MOSAIC_TAGS[0], (2, 2) if source.photometric == _MOSAIC else None)
+    is_valid = isinstance(period, tuple) and len(period) == 2 and 0 < math.prod(period) <= 64
+    return period if is_valid else None
 
 
 def _nodata(source: tifffile.TiffPage, dtype: np.dtype) -> float | None:

@@ -1,6 +1,7 @@
 """Writing pages as TIFF, without loss and with the tags that they were read with."""
 
-import re
+import os
+import struct
 from dataclasses import replace
 from typing import BinaryIO
 
@@ -8,81 +9,80 @@ import numpy as np
 import tifffile
 
 from mixtura.io.images.lazy import LazyPages
+from mixtura.io.images.metadata import exif
 from mixtura.io.images.page import ImageFile, Page, is_bilevel, join_channels
 from mixtura.io.images.tiff.details import (
+    BYTE,
     COLOUR_MAP,
     DESCRIPTION,
+    IPTC,
+    LONG,
+    LONG8,
     NODATA,
     ORIENTATION,
     PALETTE,
     PHOTOMETRIC,
-    SIZED_TAGS,
+    PHOTOSHOP,
+    SHORT,
     STRAIGHT_ALPHA,
+    TEXT,
+    UNDEFINED,
     XMP,
     Details,
     Tag,
     flip_lab_signs,
 )
+from mixtura.io.images.tiff.update import still_true
 
 # The format's limit is 4 GiB, tags included. ImageJ does not read BigTIFF.
 _MOST_CLASSIC_BYTES = 4_000_000_000
-_BYTE, _TEXT, _SHORT = 1, 2, 3
 
 
 def write_tiff(file: BinaryIO, image: ImageFile, name: str) -> list[str]:
     """Write `image` to a file called `name`, and return names for the tags that became untrue."""
     pages = image.pages
-    first, untrue = pages[0].tiff or Details(), []
-    if image.attachments and first.size == pages[0].pixels.shape[:2]:
+    first, block = pages[0].tiff, pages[0].exif
+    # EXIF's bytes are copied as they are, so the file takes their order.
+    first = first or Details(byteorder=exif.Exif.parse(block).order if block else "<")
+    if image.attachments:
         pages = list(pages)
         for place, attachment in sorted(image.attachments.items()):
             pages.insert(place, attachment)
-    elif image.attachments:
-        untrue.append("thumbnails or masks")
     sized = [pages[0]] * len(pages) if isinstance(pages, LazyPages) else pages
     size = sum(page.pixels.nbytes + getattr(page.alpha, "nbytes", 0) for page in sized)
     in_one_run = first.contiguous and not image.attachments
+    untrue: list[str] = []
     with tifffile.TiffWriter(
         file, bigtiff=size > _MOST_CLASSIC_BYTES, byteorder=first.byteorder, ome=False
     ) as tiff:
-        for page in pages:
-            details, dropped = _still_true(page, name)
-            _write_page(tiff, page, details, in_one_run and not details.compressed)
-            untrue += dropped
+        for index, page in enumerate(pages):
+            details = still_true(page, image.name not in (None, name), untrue)
+            is_run = in_one_run and not details.compressed
+            # The pages of a run share the tags of the first, and nothing may come between them.
+            tags = _exif_tags(tiff, page) if page.exif and not (is_run and index) else []
+            _write_page(tiff, page, details, tags, is_run)
     return untrue
 
 
-def _still_true(page: Page, name: str) -> tuple[Details, list[str]]:
-    """The details that hold for a page as it is now, and names for the tags that do not."""
-    details, size = page.tiff or Details(resolution=page.dpi), page.pixels.shape[:2]
-    resized = details.size not in (None, size)
-    if details.size and details.resolution and resized:
-        factor, (across, down) = max(size) / max(details.size), details.resolution
-        details = replace(details, resolution=(across * factor, down * factor))
-    tags, dropped = [], []
-    for tag in details.tags:
-        text = tag.value if tag.code == DESCRIPTION and isinstance(tag.value, bytes) else b""
-        files = set(re.findall(rb'<(?:\w+:)?UUID[^>]* FileName="([^"]*)"', text))
-        if len(files) > 1 and name.encode(errors="replace") not in files:
-            # A reader would follow it to the rest of the set, which this file is no part of.
-            dropped.append("OME description, which is of a set of files with other names")
-        elif resized and (tag.code in SIZED_TAGS or b"OME>" in text):
-            dropped.append("tags that hold only at the old size")
-        elif not (resized and text.startswith(b'{"shape"')):  # tifffile's note of the shape.
-            tags.append(tag._replace(value=_updated(text, page)) if text else tag)
-    return replace(details, tags=tuple(tags)), dropped
+def _exif_tags(tiff: tifffile.TiffWriter, page: Page) -> list[Tag]:
+    """Write a page's EXIF and GPS directories, and return the tags that its own then needs."""
+    found, file = exif.Exif.parse(page.exif or b""), tiff.filehandle
+    file.seek(0, os.SEEK_END)
+    writer, tags = exif.Writer(found, file.tell(), tiff.tiff.is_bigtiff), []
+    for code, entry in found.tags.items():
+        if isinstance(entry, dict):
+            datatype = LONG8 if tiff.tiff.is_bigtiff else LONG
+            tags.append(Tag(code, datatype, 1, (writer.directory(entry),), True))
+        elif code in exif.DESCRIPTIVE and page.tiff is None and entry.datatype <= LONG:
+            tags.append(Tag(code, entry.datatype, entry.length, entry.value))
+    file.write(writer.data + bytes(len(writer.data) % 2))
+    return tags
 
 
-def _updated(description: bytes, page: Page) -> bytes:
-    """A description for a file that lists every page, and whose integers may now be floats."""
-    if page.pixels.dtype.kind == "f" and b"OME>" in description:
-        name = b"double" if page.pixels.itemsize == 8 else b"float"
-        description, count = re.subn(rb'(?<=Type=")u?int\d+(?=")', name, description)
-        description = re.sub(rb' SignificantBits="\d+"', b"", description) if count else description
-    return description.replace(b'"truncated": true', b'"truncated": false')
-
-
-def _write_page(tiff: tifffile.TiffWriter, page: Page, details: Details, in_one_run: bool) -> None:
+def _write_page(
+    tiff: tifffile.TiffWriter, page: Page, details: Details, exif_tags: list[Tag], in_one_run: bool
+) -> None:
+    details = replace(details, tags=(*details.tags, *exif_tags))
     stored, extras = _samples(page, details)
     planar = details.planar and stored.ndim == 3
     layout = None if stored.ndim == 2 else "separate" if planar else "contig"
@@ -148,12 +148,29 @@ def _packed(stored: np.ndarray, bits: int, planar: bool) -> list[bytes]:
     return [b"".join(map(packed, plane)) for plane in (stored if planar else [stored])]
 
 
-def _tags(page: Page, details: Details, photometric: int) -> list[Tag]:
+def _tags(page: Page, details: Details, photometric: int) -> list[tuple[object, ...]]:
     tags = [tag for tag in details.tags if not (tag.code == COLOUR_MAP and photometric == PALETTE)]
     if page.orientation != 1:
-        tags.append(Tag(ORIENTATION, _SHORT, 1, (page.orientation,)))
-    if page.xmp:
-        tags.append(Tag(XMP, _BYTE, len(page.xmp), page.xmp))
+        tags.append(Tag(ORIENTATION, SHORT, 1, (page.orientation,)))
     if page.nodata is not None and all(tag.code != NODATA for tag in tags):
-        tags.append(Tag(NODATA, _TEXT, 0, str(page.nodata).encode()))
-    return tags
+        tags.append(Tag(NODATA, TEXT, 0, str(page.nodata).encode()))
+    if page.comments:  # A tag of text may hold several strings.
+        texts = filter(None, (details.raw(DESCRIPTION), *page.comments))
+        tags = _with(tags, DESCRIPTION, TEXT, b"\0".join(text.rstrip(b"\0") for text in texts))
+    tags = _with(tags, XMP, BYTE, page.xmp)
+    tags = _with(tags, PHOTOSHOP, BYTE, page.photoshop)
+    if page.tiff is None or details.raw(IPTC):
+        tags = _with(tags, IPTC, UNDEFINED, page.iptc)
+    # tifffile writes a pointer to a directory only if it is given by name.
+    names = {exif.EXIF: "ExifTag", exif.GPS: "GPSTag"}
+    return [(names.get(tag.code, tag.code), *tag[1:]) for tag in tags]
+
+
+def _with(tags: list[Tag], code: int, datatype: int, value: bytes | None) -> list[Tag]:
+    """`tags` with a new `value` for one, or without it. A tag that was there keeps its type."""
+    datatype = next((tag.datatype for tag in tags if tag.code == code), datatype)
+    others = [tag for tag in tags if tag.code != code]
+    if not value:
+        return others
+    padding = bytes(-len(value) % struct.calcsize(tifffile.TIFF.DATA_FORMATS[datatype]))
+    return [*others, Tag(code, datatype, len(value), value + padding)]
