@@ -129,3 +129,11 @@ def test_a_renamed_ome_file_leaves_the_set_that_a_companion_describes(restore):
     write_ome('<BinaryOnly MetadataFile="all.companion.ome" UUID="urn:b"/>')
     assert "OME description" in restore("--sigma", 0)
     assert b"companion" not in Path("out.tif").read_bytes()
+
+
+def test_an_ome_description_in_latin_1_is_still_updated(restore):
+    tifffile.imwrite("in.tif", PICTURE, ome=True, metadata={"Name": "5 um"})
+    Path("in.tif").write_bytes(Path("in.tif").read_bytes().replace(b"5 um", b"5 \xb5m"))
+    assert restore("--scale", 2) == ""
+    image = tifffile.xml2dict(tifffile.tiffcomment("out.tif"))["OME"]["Image"]
+    assert (image["Name"], image["Pixels"]["SizeX"]) == ("5 µm", 40)

@@ -31,6 +31,8 @@ _JPEG = re.compile(rb"\xd8\xff[\xc4\xdb\xe0-\xef\xfe].*?(\xff\xd9|\Z)", re.DOTAL
 _WIDTHS, _HEIGHTS = (256, 40962), (257, 40963)
 _PER_UNIT_ACROSS, _PER_UNIT_DOWN = (282, 41486), (283, 41487)
 _SUBJECT = (37396, 41492)
+# What a wrong offset or count leads to.
+_FAULTS = (OSError, OverflowError, ValueError, struct.error)
 _MOST_BYTES, _MOST_PADDING = 1 << 24, 1 << 15
 
 
@@ -75,7 +77,7 @@ class Exif:
         """The directory at `offset` of a TIFF or BigTIFF `file`, or `only` some of its tags."""
         try:
             return cls(order, _Reader(file, order, is_big).directory(offset, 0, only))
-        except (OSError, OverflowError, struct.error) as error:
+        except _FAULTS as error:
             raise ValueError("its EXIF is damaged") from error
 
     def block(self) -> bytes:
@@ -160,7 +162,7 @@ class _Reader:
             if code in _SUBDIRECTORIES.get(parent, ()):
                 at = at if datatype >= _LONG8 else self._long.unpack_from(value)[0]
                 # A directory that an earlier program has cut off is no reason to lose the rest.
-                with suppress(struct.error):
+                with suppress(*_FAULTS):
                     tags[code] = self.directory(at, code)
             elif datatype in _SIZES and (parent or code not in _PREVIEWS):
                 size = length * _SIZES[datatype]

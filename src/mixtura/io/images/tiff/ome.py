@@ -9,7 +9,7 @@ from mixtura.io.images.page import Page
 def up_to_date(xml: bytes, page: Page, is_renamed: bool, dropped: list[str]) -> bytes | None:
     """The description for a file whose first page is `page`. None if it cannot be made true."""
     try:
-        document = minidom.parseString(xml.rstrip(b"\0"))
+        document = _parsed(xml.rstrip(b"\0"))
     except (ExpatError, LookupError):
         dropped.append("damaged OME description")
         return None
@@ -38,6 +38,13 @@ def up_to_date(xml: bytes, page: Page, is_renamed: bool, dropped: list[str]) -> 
     for pixels in elements("Pixels"):
         _describe(pixels, page)
     return xml if document.toxml() == before else document.toxml("UTF-8")
+
+
+def _parsed(xml: bytes) -> minidom.Document:
+    try:
+        return minidom.parseString(xml)
+    except ExpatError:  # Some microscopes declare UTF-8, and then write the µ of µm in Latin-1.
+        return minidom.parseString(xml.decode("latin-1"))
 
 
 def _describe(pixels: minidom.Element, page: Page) -> None:
