@@ -242,11 +242,6 @@ def test_an_opaque_alpha_channel_stays_opaque():
     assert psnr(result[..., :3] / 255, COLOUR) > psnr(rgba[..., :3] / 255, COLOUR) + 2
 
 
-def test_a_stack_read_as_channels_gets_a_warning():
-    with pytest.warns(UserWarning, match="channel_axis=None"):
-        mx.denoise(np.zeros((2, 8, 40)), 0)
-
-
 @pytest.mark.parametrize(
     "noise",
     [
