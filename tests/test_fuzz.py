@@ -20,7 +20,6 @@ from hypothesis import strategies as st
 import mixtura as mx
 from mixtura._archive import Archive
 from mixtura._extras import installed
-from mixtura.io.tables.text import TextFile
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -87,10 +86,10 @@ def damaged(data, rng):
 
 @settings(max_examples=300)
 @given(st.sampled_from(["", "x,y\n1.5,2\n", "x;y\n1;2\n"]), st.lists(st.sampled_from(PIECES)))
-def test_any_text_reads_the_same_by_the_fast_and_the_careful_parser(scratch, start, pieces):
+def test_any_text_reads_the_same_with_and_without_arrows_cast(scratch, start, pieces):
     scratch.write_bytes((start + "".join(pieces)).encode())
     fast = outcome(read_table, scratch)
-    with mock.patch.object(TextFile, "_read_plain", return_value=None):
+    with mock.patch("mixtura.io.tables.numbers._cast", return_value=None):
         np.testing.assert_array_equal(outcome(read_table, scratch), fast)
 
 

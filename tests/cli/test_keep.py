@@ -36,15 +36,14 @@ def columns(text):
     return dict(zip(header, map(list, zip(*rows, strict=True)), strict=True))
 
 
-@pytest.mark.parametrize("ending", ["", "\n# the end\n"], ids=["fast parser", "careful parser"])
+@pytest.mark.parametrize("ending", ["", "\n# the end\n"])
 def test_text_stays_as_it_was_written(cli, tmp_path, fitted, monkeypatch, ending):
     monkeypatch.setattr("mixtura.io.tables.reader.CHUNK_CELLS", 7)
-    ids = IDS if ending else [name for name in IDS if "\n" not in name and name[0] != " "]
-    frame = FRAME[: len(ids)].assign(id=ids)
+    frame = FRAME.assign(id=IDS)
     (tmp_path / "t.csv").write_text(frame.to_csv(index=False, quoting=csv.QUOTE_ALL) + ending)
     found = columns(cli("predict", "model", "t.csv", "--keep", "id,x").out)
     assert list(found) == ["id", "x", "component"]
-    assert found["id"] == ids
+    assert found["id"] == IDS
     assert list(map(float, found["x"])) == list(frame["x"])
     assert list(map(int, found["component"])) == list(fitted.predict(frame[["x", "y"]]))
 

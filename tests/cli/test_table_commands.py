@@ -315,3 +315,69 @@ def test_a_count_can_be_any_spelling_of_a_whole_number(cli):
 def test_a_missing_extra_says_what_to_install(cli, monkeypatch, command, extra):
     monkeypatch.setattr("mixtura._extras.installed", lambda module: False)
     assert f"mixtura[{extra}]" in cli(*command.split()).err
+
+
+def test_an_output_replaces_only_its_own_kind(cli, folder):
+    (folder / "notes").write_text("mine")
+    for _ in range(2):
+        assert cli("fit", "blobs.csv", "-k", 1, "-o", "out").status == 0
+        assert cli("coreset", "blobs.csv", "-o", "points.mixtura").status == 0
+        assert cli("predict", "model", "blobs.csv", "-o", "labels").status == 0
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    for command in (
+        "fit blobs.csv -k 1 -o notes",
+        "fit blobs.csv -k 1 -o points.mixtura",
+        "coreset blobs.csv -o out",
+        "predict model blobs.csv -o out",
+        "sample model -n 1 -o out",
+    ):
+        assert "exists, and is no" in cli(*command.split()).err
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_the_plot_of_a_fit_replaces_a_picture_only_if_asked(cli, folder):
+    pytest.importorskip("matplotlib")
+    (folder / "a.png").write_text("mine")
+    command = "fit", "blobs.csv", "-k", 1, "-o", "out", "--plot", "a.png"
+    assert ("--overwrite" in cli(*command).err, (folder / "out").exists()) == (True, False)
+    assert cli(*command, "--overwrite").status == 0
+    assert Image.open("a.png").width
+
+
+@pytest.mark.parametrize(
+    "command", ["fit -k 1", "coreset", "predict model", "score model", "impute model"]
+)
+def test_an_output_that_cannot_be_written_is_refused_before_any_reading(cli, folder, command):
+    (folder / "bad.csv").write_text("")
+    assert "nowhere" in cli(*command.split(), "bad.csv", "-o", "nowhere/out").err
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_escape_codes_are_spelt_out_on_a_terminal_alone(cli, monkeypatch, terminal):
+    FRAME[:1].assign(**{"\x9bname": "\x1b[2J"}).to_parquet("t.parquet")
+    shown = io.BytesIO()
+    shown.isatty = lambda: terminal
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(shown))
+    assert cli("predict", "model", "t.parquet", "--keep", "*").status == 0
+    text = shown.getvalue().decode()
+    assert [code in text for code in ("\x1b", "\x9b", r"\x1b[2J")] == [not terminal] * 2 + [
+        terminal
+    ]
+
+
+def test_a_name_that_the_console_cannot_show(cli, monkeypatch):
+    FRAME.set_axis(["\N{GREEK SMALL LETTER ALPHA}", "é"], axis=1).to_csv("t.csv", index=False)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(shown := io.BytesIO(), "cp1252"))
+    assert cli("fit", "t.csv", "-k", 1, "-o", "out").status == 0
+    assert "columns: \\u03b1, é" in shown.getvalue().decode("cp1252")
+
+
+def test_measurements_are_no_classes(cli):
+    result = cli("fit", "blobs.csv", "--kind", "classifier", "--labels", "y", "-o", "out")
+    assert (result.status, "continuous" in result.err) == (1, True)
+
+
+def test_a_start_finds_its_columns_by_name(cli):
+    FRAME[["y", "x"]].to_csv("t.csv", index=False)
+    assert cli("fit", "t.csv", "--start", "model", "-o", "out").status == 0
+    np.testing.assert_allclose(mx.load("out").means_, mx.load("model").means_, atol=0.01)

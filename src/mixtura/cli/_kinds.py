@@ -176,10 +176,6 @@ class Fitter:
             )
             return found.best_estimator_, found
         model.set_params(n_components=sizes[-1], covariance_type=self.covariance or "full")
-        before = list(getattr(model, "feature_names_in_", ()))
-        names = data.feature_names if hasattr(data, "feature_names") else data.names
-        if before and names and before != [name for name in names if name not in kind.sides]:
-            raise UsageError(f"--start has the columns {', '.join(before)}: give them as --columns")
         return model.fit(data, kind.labels, errors=self._errors, progress=progress), None
 
     def standard_errors(self, model: Any, data: "Table | Coreset") -> dict[str, str]:

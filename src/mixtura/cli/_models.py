@@ -85,7 +85,8 @@ class TableModel:
             named = [name for name in kept if name != EVERY]
             carried = dict(zip(find_columns(file, named), named, strict=True))
             text = [name for i, name in carried.items() if file.columns[i].holds]
-            chosen, weight = reading.chooser(weights, () if reading.columns else text)(file)
+            ignored = () if reading.columns else text
+            chosen, weight = reading.chooser(weights, ignored, self.n_features)(file)
             if len(chosen) > self.n_features and not reading.columns:
                 chosen = [i for i in chosen if i not in carried]
             if len(chosen) != self.n_features:

@@ -19,19 +19,12 @@ def write_rows(
     names: Sequence[str],
     results: Callable[[np.ndarray, np.ndarray | None], Sequence[np.ndarray]],
     stage: str,
-    *,
-    in_place: bool = False,
 ) -> None:
-    """Write the kept columns, then ``results(rows, weights)``: a column for each of `names`.
-
-    With `in_place`, the results are the table's features, and take their places among the kept.
-    """
+    """Write the kept columns, then ``results(rows, weights)``: a column for each of `names`."""
     if table.kept and output is not None and output.suffix.lower() == ".npy":
         raise UsageError("--keep needs a .csv, .tsv or .parquet output: .npy holds only numbers")
     # A script looks for the results by name, so in a clash the kept column gives way.
-    kept_names = table.kept if in_place else distinct_names([*names, *table.kept])[len(names) :]
-    keys = [*kept_names, *(table.labels if in_place else names)]
-    order, every = list({key: i for i, key in enumerate(keys)}.values()), [*kept_names, *names]
+    kept_names = distinct_names([*names, *table.kept])[len(names) :]
     step = chunk_rows(len(names))
 
     def lines() -> Iterator[list[Cells]]:
@@ -39,10 +32,9 @@ def write_rows(
         for chunk, kept in table.chunks_with_kept():
             for start in range(0, len(chunk[0]), step):
                 rows, weights = cut(chunk, start, start + step)
-                cells = [*(column.slice(start, step) for column in kept), *results(rows, weights)]
-                yield [cells[i] for i in order]
+                yield [*(column.slice(start, step) for column in kept), *results(rows, weights)]
                 done += len(rows)
                 progress(stage, done, table.n_rows)
 
     with compile_notice(), progress_bar() as progress:
-        write_table(output, distinct_names([every[i] for i in order]), lines())
+        write_table(output, distinct_names([*kept_names, *names]), lines())

@@ -15,7 +15,7 @@ from cyclopts import Parameter
 
 from mixtura._extras import require
 from mixtura.cli._console import UsageError, printable
-from mixtura.cli._output import check_output
+from mixtura.cli._output import check_model_name, check_output
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -64,13 +64,15 @@ class Reading:
     encoding: str | None = None
     missing: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
 
-    def chooser(self, weights: str | None, ignore: Sequence[str] = ()) -> "Chooser":
+    def chooser(
+        self, weights: str | None, ignore: Sequence[str] = (), width: int | None = None
+    ) -> "Chooser":
         """The columns that the options ask for. Text columns are skipped, with a warning."""
         from mixtura.io.tables.choice import choose_columns
 
         columns = split_names(self.columns) if self.columns else None
         exclude = [*split_names(self.exclude or []), *ignore]
-        return partial(choose_columns, columns, exclude, weights, True)
+        return partial(choose_columns, columns, exclude, weights, True, width=width)
 
     def open(self, paths: Sequence[str], choose: "Chooser", keep: Sequence[str] = ()) -> "Table":
         """These files as one table."""
@@ -78,10 +80,7 @@ class Reading:
         from mixtura.io.tables.layout import TextOptions
         from mixtura.io.tables.numbers import MISSING
 
-        # So that - can be a path, the parser takes any unknown option for one.
-        for path in paths:
-            if path.startswith("-") and path != "-" and not os.path.exists(path):
-                raise UsageError(f"there is no option {path}: see --help")
+        _check_paths(paths)
         missing = MISSING | set(self.missing or ())
         given = {"delimiter": self.delimiter, "decimal": self.decimal, "encoding": self.encoding}
         options = TextOptions(header=self.header, missing=missing)
@@ -91,6 +90,53 @@ class Reading:
             except ValueError as error:
                 raise UsageError(f"--{name}: {error}") from error
         return Table(paths, options, choose, keep)
+
+
+def check_table_output(
+    output: Path | None, models: Sequence[Path], tables: Sequence[str] = ()
+) -> None:
+    """Refuse, before the work, a table that cannot be written or would replace something else."""
+    from mixtura.io.tables.writer import check_format, suggests_a_table
+
+    if output is None:
+        return
+    _check_destination(output, models, tables)
+    check_format(output)
+    if output.is_file() and not suggests_a_table(output):
+        with open(output, "rb") as file:
+            if b"\0" in file.read(1024):
+                raise ValueError(
+                    f"{output} exists, and is no table: remove it, or choose another name"
+                )
+
+
+def check_model_output(output: Path, tables: Sequence[str], is_coreset: bool = False) -> None:
+    """The same for a model or a coreset, which replaces only another."""
+    check_model_name(output)
+    _check_destination(output, [], tables)
+    if output.is_file() and output.stat().st_size:
+        wanted = (
+            ("Coreset",) if is_coreset else ("Mixture", "MixtureClassifier", "Detector", "Imputer")
+        )
+        if not _saved_kind(output).endswith(wanted):
+            what = "coreset" if is_coreset else "model of a table"
+            raise ValueError(
+                f"{output} exists, and is no {what}: remove it, or choose another name"
+            )
+
+
+def _check_destination(output: Path, models: Sequence[Path], tables: Sequence[str]) -> None:
+    from mixtura.io.tables.formats import find_tables
+
+    _check_paths(tables)
+    check_output(output, [*models, *(find_tables(tables) if tables else [])])
+
+
+def _check_paths(paths: Sequence[str]) -> None:
+    # So that - can be a path, the parser takes any unknown option for one.
+    for path in paths:
+        if path.startswith("-") and path != "-" and not os.path.exists(path):
+            raise UsageError(f"there is no option {path}: see --help")
 
 
 def split_names(lists: Sequence[str]) -> list[str]:
@@ -103,18 +149,14 @@ def open_data(
     paths: Sequence[str],
     reading: Reading,
     weights: str | None,
-    output: Path,
     ignore: Sequence[str] = (),
 ) -> "Table | Coreset":
     """The tables to fit or summarise, or the union of saved coresets."""
     from mixtura._loading import load
     from mixtura.core.coreset.value import Coreset
 
-    if not paths or not all(map(_is_saved, paths)):
-        table = reading.open(paths, reading.chooser(weights, ignore))
-        check_output(output, table.paths)
-        return table
-    check_output(output, paths)
+    if not paths or not all(map(_saved_kind, paths)):
+        return reading.open(paths, reading.chooser(weights, ignore))
     if weights or reading != Reading():
         raise UsageError("the options for reading tables do not apply to a saved coreset")
     coresets = [load(path) for path in paths]
@@ -124,14 +166,16 @@ def open_data(
     return sum(coresets[1:], coresets[0])
 
 
-def _is_saved(path: str) -> bool:
-    if not os.path.isfile(path):
-        return False
+def _saved_kind(path: str | Path) -> str:
+    """What a model file holds. For any other file it is empty."""
+    from mixtura._archive import Archive
+
+    if not (os.path.isfile(path) and zipfile.is_zipfile(path)):
+        return ""
     try:
-        with zipfile.ZipFile(path) as bundle:
-            return "header.json" in bundle.namelist()
-    except (zipfile.BadZipFile, NotImplementedError, ValueError):
-        return False
+        return Archive.read(path).kind
+    except ValueError:
+        return ""
 
 
 def print_fields(fields: Mapping[str, object], show: Callable[[str], None] = print) -> None:

@@ -6,7 +6,16 @@ from cyclopts import Parameter
 
 from mixtura.cli._console import UsageError, compile_notice, progress_bar
 from mixtura.cli._flags import Count, Jobs, Seed
-from mixtura.cli._tables import Output, Reading, TablePath, cluster, open_data, print_fields
+from mixtura.cli._tables import (
+    Output,
+    Reading,
+    TablePath,
+    check_model_output,
+    check_table_output,
+    cluster,
+    open_data,
+    print_fields,
+)
 
 
 def coreset(
@@ -46,10 +55,15 @@ def coreset(
     from mixtura.io.tables.writer import check_format, names_a_table, suggests_a_table, write_table
     from mixtura.models.coresets import build_coreset
 
-    check_format(output)
+    if output.suffix != ".mixtura":
+        check_format(output)
     if suggests_a_table(output) and not names_a_table(output):
         raise UsageError(f"-o {output}: end it in .csv, .tsv, .parquet or .npy, or in .mixtura")
-    data = open_data(tables, reading or Reading(), weights, output)
+    if names_a_table(output):
+        check_table_output(output, [], tables)
+    else:
+        check_model_output(output, tables, is_coreset=True)
+    data = open_data(tables, reading or Reading(), weights)
     with cluster(scheduler, jobs) as client, compile_notice(), progress_bar() as progress:
         built = build_coreset(
             data,

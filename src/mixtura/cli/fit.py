@@ -10,12 +10,12 @@ from mixtura.cli._console import UsageError, compile_notice, note, progress_bar
 from mixtura.cli._counts import parse_counts
 from mixtura.cli._flags import Count, CountFromZero, Jobs, NonNegative, Seed
 from mixtura.cli._kinds import Kind
-from mixtura.cli._output import check_model_name
 from mixtura.cli._tables import (
     Output,
     Reading,
     TablePath,
     WeightType,
+    check_model_output,
     cluster,
     open_data,
     print_fields,
@@ -41,6 +41,7 @@ def fit(
     weight_type: WeightType | None = None,
     standard_errors: bool = False,
     plot: Path | None = None,
+    overwrite: bool = False,
     coreset: Count | None = None,
     passes: CountFromZero | None = None,
     scheduler: str | None = None,
@@ -78,6 +79,8 @@ def fit(
         Also print the weights and means, with their standard errors.
     plot
         Also draw the model and the candidates' scores, in this .png, .svg or .pdf file.
+    overwrite
+        Replace the --plot picture if it exists.
     coreset
         Fit on a coreset of this many rows.
     passes
@@ -117,8 +120,10 @@ def fit(
     if coreset is not None and coreset < (largest := max(sizes or [10])):
         raise UsageError(f"--coreset must be at least -k, {largest}")
     if plot:
-        check_picture(plot)
-    check_model_name(output)
+        check_picture(plot, overwrite)
+        if plot.resolve() == output.resolve():
+            raise UsageError("--plot and -o name the same file")
+    check_model_output(output, tables)
     given = {
         "coreset_size": coreset,
         "refine_passes": passes,
@@ -134,9 +139,7 @@ def fit(
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     fitter = None if layers else kind.fitter(sizes, covariance, criterion, options)
     read = replace(reading, columns=[*reading.columns, *kind.sides]) if reading.columns else reading
-    data = open_data(
-        tables, read, weights, output, [kind.labels] if kind.labels and not kind.sides else []
-    )
+    data = open_data(tables, read, weights, [kind.labels] if kind.labels and not kind.sides else [])
     with cluster(scheduler, jobs) as client, compile_notice(), progress_bar() as progress:
         if fitter:
             model, scores = fitter.fit(data, client, progress)
@@ -162,4 +165,4 @@ def fit(
         named = (
             reading if not hasattr(model, "feature_names_in_") else replace(reading, columns=None)
         )
-        draw(output, *rows, output=plot, reading=named)
+        draw(output, *rows, output=plot, overwrite=overwrite, reading=named)

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from mixtura.cli._console import note
-from mixtura.cli._output import check_output
-from mixtura.cli._tables import OptionalOutput, Reading, TablePath
+from mixtura.cli._console import compile_notice, note, progress_bar
+from mixtura.cli._tables import OptionalOutput, Reading, TablePath, check_table_output
 
 
 def impute(
@@ -15,6 +14,8 @@ def impute(
     reading: Reading | None = None,
 ) -> None:
     """Write tables again, with each missing cell replaced by its mean given the rest of its row.
+
+    Every other cell is copied as it is.
 
     Parameters
     ----------
@@ -27,23 +28,13 @@ def impute(
         A .csv, .tsv, .csv.gz or .parquet file; or .npy, for the model's columns alone. The default
         is CSV on standard output.
     """
-    import numpy as np
-
     from mixtura.cli._models import TableModel
-    from mixtura.cli._rows import write_rows
     from mixtura.io.tables.choice import EVERY
+    from mixtura.io.tables.filling import write_filled
 
+    check_table_output(output, [model], tables)
     opened = TableModel(model)
-    numbers_only = output is not None and output.suffix.lower() == ".npy"
-    table = opened.open(tables, reading or Reading(), keep=[] if numbers_only else [EVERY])
-    check_output(output, [model, *table.paths])
-    mixture, filled = opened.folded(), 0
-
-    def completed(rows: np.ndarray, _: np.ndarray | None) -> list[np.ndarray]:
-        nonlocal filled
-        filled += int(np.isnan(rows).sum())
-        return list(mixture.impute(rows).T)
-
-    names = table.names or opened.labels
-    write_rows(output, table, names, completed, "Completing rows", in_place=not numbers_only)
+    table, mixture = opened.open(tables, reading or Reading(), keep=[EVERY]), opened.folded()
+    with compile_notice(), progress_bar() as progress:
+        filled = write_filled(output, table, opened.labels, mixture.impute, progress)
     note(f"filled {filled:,} cell{'s' * (filled != 1)}")

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from mixtura.cli._console import UsageError
-from mixtura.cli._output import check_output
-from mixtura.cli._tables import OptionalOutput, Reading, TablePath
+from mixtura.cli._tables import OptionalOutput, Reading, TablePath, check_table_output
 
 
 def predict(
@@ -46,9 +45,9 @@ def predict(
     from mixtura.cli._models import JUDGES, TableModel
     from mixtura.cli._rows import write_rows
 
+    check_table_output(output, [model], tables)
     opened = TableModel(model, JUDGES)
     table, saved = opened.open(tables, reading or Reading(), keep=keep), opened.saved
-    check_output(output, [model, *table.paths])
     if opened.kind in JUDGES and log_density:
         raise UsageError(f"--log-density needs a density, and {model} holds a {opened.kind}")
     if opened.kind == "MixtureOutlierDetector":

@@ -8,8 +8,7 @@ from cyclopts import Parameter
 
 from mixtura.cli._console import progress_bar
 from mixtura.cli._flags import Count, Seed
-from mixtura.cli._output import check_output
-from mixtura.cli._tables import OptionalOutput
+from mixtura.cli._tables import OptionalOutput, check_table_output
 
 
 def sample(
@@ -44,7 +43,7 @@ def sample(
     from mixtura.io.tables.reader import chunk_rows
     from mixtura.io.tables.writer import write_table
 
-    check_output(output, [model])
+    check_table_output(output, [model])
     opened, rng = TableModel(model), generator(seed)
     step = chunk_rows(opened.n_features)
 

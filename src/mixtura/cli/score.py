@@ -4,8 +4,14 @@ import math
 from pathlib import Path
 
 from mixtura.cli._console import compile_notice, note, progress_bar
-from mixtura.cli._output import check_output
-from mixtura.cli._tables import OptionalOutput, Reading, TablePath, WeightType, print_fields
+from mixtura.cli._tables import (
+    OptionalOutput,
+    Reading,
+    TablePath,
+    WeightType,
+    check_table_output,
+    print_fields,
+)
 
 
 def score(
@@ -42,9 +48,9 @@ def score(
     from mixtura.cli._rows import write_rows
     from mixtura.models.intake.weights import Tally
 
+    check_table_output(output, [model], tables)
     opened = TableModel(model)
     table = opened.open(tables, reading or Reading(), weights, keep)
-    check_output(output, [model, *table.paths])
     count, tally, likelihood = 0, Tally(), 0.0
 
     def add(rows: np.ndarray, given: np.ndarray | None) -> list[np.ndarray]:

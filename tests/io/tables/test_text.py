@@ -38,6 +38,8 @@ SAME_AS_CLEAN = {
     "German thousands": "x;y\n1,5;-2.000,25\n-3,25;4\n0,125;1.234.567,5\n",
     "French thousands": "x;y\n1,5;-2\u202f000,25\n\u22123,25;4\n0,125;1\xa0234\xa0567,5\n",
     "accounts": 'x,y\n150%,"($2,000.25)"\n3.25-,$4\n12.5%,1.2345675E+06\n',
+    "accounting": 'x,y\n" $1.50 "," $(2,000.25)"\n" $ (3.25)",$   4\n0.125,1234567.5\n',
+    "padded quotes": 'x, y\n1.5, "-2,000.25"\n-3.25, "4"\n0.125, 1234567.5\n',
     "gzip": gzip.compress(GERMAN.encode("utf-8-sig")),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
@@ -95,6 +97,7 @@ def test_no_header(write, text):
         ("NA,NA\n1,2\n", [[np.nan, np.nan], [1, 2]]),
         ("x,y\n1,NA\n,2\nn/a,?\n", [[1, np.nan], [np.nan, 2], [np.nan, np.nan]]),
         ("x,ok\n1,TRUE\n2,False\n", [[1, 1], [2, 0]]),
+        ("x,y\n $-   ,$2\n- €,-\n", [[0, 2], [0, np.nan]]),
         ("PAR1,PAR2\n1,2\n", [[1, 2]]),
     ],
 )
@@ -147,6 +150,8 @@ def test_quotes_and_line_breaks_in_text_at_any_block_size(write, monkeypatch):
         (CLEAN + "1", "line 5 has 1 cells"),
         (CLEAN + "oops\n1,2\n", "line 5 is not a row of the table"),
         (CLEAN + '1,"2\n3,4\n', "line 5 has an unclosed quote"),
+        ('id,x\na,1\n"b,2\nc,3\n"d",4\n', "line 3 has an unclosed quote"),
+        ('id,x\n"a\nb",1\n\nc,oops\nd,2\n', "line 5, column 'x': 'oops'"),
         (GERMAN + "1.5;2\n", "line 5, column 'x': '1.5' lacks the file's decimal mark"),
         ("x;y\n1.234;5.678\n", "'1.234' may hold a decimal mark or a thousands separator"),
         ('x,y\n"1,234",5\n', "'1,234' may hold"),
@@ -162,7 +167,7 @@ def test_quotes_and_line_breaks_in_text_at_any_block_size(write, monkeypatch):
 )
 def test_a_bad_file_is_named_with_the_cause(write, content, message):
     with pytest.raises(ValueError, match=r"table\.csv") as caught:
-        read(write(content))
+        read(write(content), exclude=["id"] * (content[:2] == "id"))
     assert message in str(caught.value)
 
 
@@ -174,22 +179,12 @@ def test_options_settle_what_is_ambiguous(write):
     np.testing.assert_array_equal(read(write("a:b\n1:2\n"), delimiter=":")[1], [[1, 2]])
 
 
-def test_a_legacy_encoding(write):
-    path = write("größe;y\n1,5;2\n".encode("cp1252"))
-    with pytest.warns(UserWarning, match="set the encoding option"):
-        np.testing.assert_array_equal(read(path)[1], [[1.5, 2]])
-    assert read(path, encoding="cp1252")[0] == ("größe", "y")
-
-
-@pytest.mark.parametrize("cell", ["5,50 €", "5,50€", "€ 5,50", "1\xa0234,50", "-5,50 £"])
-@pytest.mark.parametrize("before", [0, 40])
-def test_a_number_in_a_legacy_encoding_names_the_encoding(write, monkeypatch, cell, before):
-    monkeypatch.setattr("mixtura.io.tables.text._SAMPLE_LINES", 20)
-    path = write(("price;y\n" + "1,5;2\n" * before + f"{cell};2\n" * 3).encode("cp1252"))
-    with pytest.raises(ValueError, match=r"column 'price'.*not utf-8.*--encoding cp1252"):
+@pytest.mark.parametrize("before", [0, 5000])
+def test_a_legacy_encoding_is_named(write, before):
+    path = write(("x;y\n" + "1,5;2\n" * before + "1\xa0234,50 €;2\n").encode("cp1252"))
+    with pytest.raises(ValueError, match=r"table\.csv.*not text in utf-8.*--encoding cp1252"):
         read(path)
-    assert abs(read(path, encoding="cp1252")[1][-1, 0]) in (5.5, 1234.5)
-    assert read(path, exclude=["price"])[0] == ("y",)
+    assert read(path, encoding="cp1252")[1][-1].tolist() == [1234.5, 2]
 
 
 def test_dashes_are_missing_where_other_rows_use_them_so(write):

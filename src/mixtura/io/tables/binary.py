@@ -4,13 +4,14 @@ import json
 import tokenize
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
 from mixtura.core.schema import Column, distinct_names
-from mixtura.io.tables.reader import Batch, TableFile, check_width, chunk_rows
+from mixtura.io.tables.reader import HEAD_ROWS, Batch, Style, TableFile, check_width, chunk_rows
 
 #: A file is cut into pieces of about this many cells, so that a cluster can share one file.
 SPAN_CELLS = 1 << 24
@@ -56,13 +57,25 @@ class ParquetFile(TableFile):
         schema = self._file.schema_arrow
         check_width(len(schema))
         self._names = schema.names
-        self._types, index = schema.types, _index_names(schema)
+        self._types, index = schema.types, _pandas_index(schema)
+        index += [name for name in schema.names if name.startswith("__index_level_")]
         self.columns = [
             arrow_column(name, field.type, "kept" if field.name in index else "feature")
             for name, field in zip(distinct_names(schema.names), schema, strict=True)
         ]
         self.n_rows = self._file.metadata.num_rows
         self.empty = self.n_rows == 0
+        self._width, implied = len(schema), None
+        if found := _named_range(index, self.n_rows, schema.names):
+            implied, self._range = found
+            self.columns.append(Column(implied, "integer", "kept"))
+            self._names.append(implied)
+            self._types.append(pa.int64())
+        self.style = Style(schema=schema, implied=implied)
+
+    @property
+    def width(self) -> int:
+        return self._width
 
     def spans(self) -> list[range]:
         spans, start, cells = [], 0, 0
@@ -78,8 +91,7 @@ class ParquetFile(TableFile):
         return sum(self._file.metadata.row_group(group).num_rows for group in groups)
 
     def cell_type(self, position: int) -> pa.DataType:
-        kind = self._types[position]
-        return kind.value_type if pa.types.is_dictionary(kind) else kind
+        return self._types[position]
 
     def read(
         self, positions: Sequence[int], span: range | None, keep: Sequence[int] = ()
@@ -91,20 +103,36 @@ class ParquetFile(TableFile):
         wanted, counts = list(dict.fromkeys(names + kept)), Counter(self._names)
         if repeated := [name for name in wanted if counts[name] > 1]:
             raise ValueError(f"it has several columns named {repeated[0]!r}")
+        implied, start = self.style.implied, self.rows_before(span)
+        stored = [name for name in wanted if name != implied]
         for group in range(self._file.num_row_groups) if span is None else span:
-            for batch in self._file.iter_batches(chunk_rows(len(wanted)), [group], wanted):
+            for batch in self._file.iter_batches(chunk_rows(len(wanted)), [group], stored):
+                if implied in wanted:
+                    index = self._range[start : start + batch.num_rows]
+                    batch = batch.append_column(implied, pa.array(index, pa.int64()))
+                start += batch.num_rows
                 yield arrow_rows(batch.select(names)), [batch[name] for name in kept]
 
 
-def _index_names(schema: pa.Schema) -> set[str]:
-    """The columns in which pandas or Dask saved a frame's index."""
-    names = {name for name in schema.names if name.startswith("__index_level_")}
+def _pandas_index(schema: pa.Schema) -> list[Any]:
+    """The index that pandas or Dask saved: the name of each column, or a mapping for a range."""
     try:
-        listed = json.loads((schema.metadata or {})[b"pandas"])["index_columns"]
-        # A range is described by a mapping, and has no column.
-        return names | {name for name in listed if isinstance(name, str)}
+        return list(json.loads((schema.metadata or {})[b"pandas"])["index_columns"])
     except (KeyError, TypeError, ValueError):
-        return names
+        return []
+
+
+def _named_range(index: list[Any], n_rows: int, taken: list[str]) -> tuple[str, range] | None:
+    """An index of evenly spaced numbers, which pandas keeps in the metadata alone."""
+    try:
+        name, values = (
+            index[0]["name"],
+            range(*(index[0][key] for key in ("start", "stop", "step"))),
+        )
+        fits = isinstance(name, str) and name not in taken and len(values) == n_rows
+    except (LookupError, OverflowError, TypeError, ValueError):
+        return None
+    return (name, values) if fits else None
 
 
 class NumpyFile(TableFile):
@@ -127,6 +155,10 @@ class NumpyFile(TableFile):
             Column(name, _NUMPY_TYPES.get(kind.kind, "other"), detail=f"values of type {kind}")
             for name, kind in zip(distinct_names(fields or [""] * len(kinds)), kinds, strict=True)
         ]
+        if array.dtype.kind == "f":  # One type holds all its columns, so only their values tell.
+            head = self._array[:HEAD_ROWS]
+            for i in np.flatnonzero((np.floor(head) == head).all(0)):
+                self.columns[i] = Column(self.columns[i].name, "integer")
         self.n_rows = len(array)
         self.empty = array.size == 0
 

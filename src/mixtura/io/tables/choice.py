@@ -1,9 +1,10 @@
 """Choosing a file's columns, by name or by position."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
-from mixtura.core.schema import Roles, describe, require_numbers
+from mixtura.core.schema import Roles, describe, listed, require_numbers
+from mixtura.io.tables.numbering import row_numbers
 from mixtura.io.tables.reader import TableFile
 
 EVERY = "*"
@@ -16,12 +17,19 @@ def find_columns(file: TableFile, names: Iterable[str], *, by_position: bool = T
     return file.schema.find(names, by_position=by_position)
 
 
-def find_kept(file: TableFile, names: Sequence[str]) -> list[int]:
-    """The positions of the columns to carry into an output, once each. `EVERY` is all of them."""
+def find_kept(file: TableFile, names: Sequence[str], outside: Collection[str] = ()) -> list[int]:
+    """The positions of the columns to carry into an output, once each.
+
+    `EVERY` is all but the empty ones that pad a spreadsheet's rows, and those of the folders
+    `outside` the table.
+    """
     if EVERY in names:
-        # Spreadsheets pad rows with empty columns.
-        padding = {i for i, c in enumerate(file.columns) if (c.role, c.type) == ("kept", "empty")}
-        return [i for i in range(len(file.columns)) if i not in padding]
+        return [
+            i
+            for i, column in enumerate(file.columns)
+            if (column.role, column.type) != ("kept", "empty")
+            and (i < file.width or column.name not in outside or column.name in names)
+        ]
     return list(dict.fromkeys(find_columns(file, names)))
 
 
@@ -31,7 +39,8 @@ def choose_for(
     """A Chooser of the features, labels and errors that `roles` asks for."""
     if roles.features and roles.features.named and file.named:
         return file.schema.assign(roles)[1:]
-    return choose_columns(None, exclude, roles.weight, False, file)
+    width = roles.features and len(roles.features.features) + len(roles.side)
+    return choose_columns(None, exclude, roles.weight, False, file, width)
 
 
 def choose_columns(
@@ -40,8 +49,12 @@ def choose_columns(
     weights: str | None,
     skip_text: bool,
     file: TableFile,
+    width: int | None = None,
 ) -> tuple[list[int], int | None]:
-    """A Chooser, given all but `file`. With `skip_text`, a text column is only a warning."""
+    """A Chooser, given all but `file`. With `skip_text`, a text column is only a warning.
+
+    Row numbers are left out, unless they are needed to make up the `width` of a model.
+    """
     weight = None if weights is None else find_columns(file, [weights])[0]
     unwanted = {weight, *find_columns(file, exclude)}
     if columns is not None:
@@ -56,6 +69,10 @@ def choose_columns(
         elif others:
             warnings.warn(f"skipped columns that are not numeric: {describe(others)}", stacklevel=1)
         chosen = [i for i in chosen if not file.columns[i].holds]
+        if len(chosen) != width and (numbers := row_numbers(file, chosen)):
+            names = listed(repr(file.columns[i].name) for i in numbers)
+            warnings.warn(f"skipped columns that only number the rows: {names}", stacklevel=1)
+            chosen = [i for i in chosen if i not in numbers]
     if not chosen:
         raise ValueError("no column is left to use")
     if len(set(chosen)) < len(chosen):

@@ -12,12 +12,27 @@ import pyarrow as pa
 
 from mixtura._files import PathLike
 from mixtura.core.schema import Column, Roles, Schema, listed
-from mixtura.io.tables.choice import Chooser, choose_columns, choose_for, find_columns, find_kept
+from mixtura.io.tables.choice import (
+    EVERY,
+    Chooser,
+    choose_columns,
+    choose_for,
+    find_columns,
+    find_kept,
+)
 from mixtura.io.tables.chunks import Chunk, Shard, Source, Weights, checked
-from mixtura.io.tables.formats import blamed_on, find_tables, is_stream, open_file, shown_name
+from mixtura.io.tables.formats import (
+    blamed_on,
+    find_tables,
+    is_stream,
+    open_file,
+    root_of,
+    shown_name,
+)
 from mixtura.io.tables.layout import TextOptions
 from mixtura.io.tables.numbers import MISSING, parse_number
-from mixtura.io.tables.reader import TableFile
+from mixtura.io.tables.partitions import partitions_of
+from mixtura.io.tables.reader import Style, TableFile
 
 #: A chunk, and its rows' cells in the kept columns.
 KeptChunk = tuple[Chunk, list[pa.Array]]
@@ -140,7 +155,8 @@ class _Selection:
 class Table(Source):
     """Files with the same columns. All are opened at once, so that a bad one is named early.
 
-    `chunks_with_kept` gives the columns that `keep` names as they are. `kept` has their names.
+    `chunks_with_kept` gives the columns that `keep` names as they are. `kept` has their names,
+    and `styles` says how each file is written.
     """
 
     def __init__(
@@ -150,7 +166,10 @@ class Table(Source):
         choose: Chooser,
         keep: Sequence[str] = (),
     ) -> None:
+        paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
         self.paths, self._options, self._choose = find_tables(paths), options, choose
+        self._keep, self._outside = keep, partitions_of(root_of(paths))
+        self.styles: list[Style] = []
         self.rereadable = not any(map(is_stream, self.paths))
         self._streams = ExitStack()
         self._readers: list[Callable[[], Iterable[KeptChunk]]] = []
@@ -158,7 +177,9 @@ class Table(Source):
         self._selection: _Selection | None = None
         self._waiting: list[str] = []
         self.n_rows = 0
-        select = partial(_select, options, choose, keep)
+        select = partial(
+            _select, options, choose, partial(find_kept, names=keep, outside=self._outside)
+        )
         with ExitStack() as undo:
             undo.push(self._streams)
             for number, path in enumerate(self.paths, 1):
@@ -192,6 +213,9 @@ class Table(Source):
             with blamed_on(name):
                 selection.locate(file)
                 self._kept_types.append(list(map(file.cell_type, selection.locate_kept(file))))
+                if EVERY in self._keep:
+                    self._require_all_kept(file, selection)
+                self.styles.append(file.style)
                 spans = file.spans()
             unknown = self.n_rows is None or file.n_rows is None
             self.n_rows = None if unknown else (self.n_rows or 0) + (file.n_rows or 0)
@@ -201,6 +225,12 @@ class Table(Source):
             whole = os.path.abspath(path)  # A worker has its own working folder.
             read = partial(selection.read_path, whole, name, options)
             self._readers += [partial(read, span) for span in spans]
+
+    def _require_all_kept(self, file: TableFile, selection: _Selection) -> None:
+        every = find_kept(file, self._keep, self._outside)
+        if others := set(every) - set(selection.locate_kept(file)):
+            names = listed(repr(file.columns[i].name) for i in sorted(others))
+            raise ValueError(f"the first file lacks its columns {names}, which would be lost")
 
     def keeping(self, name: str) -> "Table":
         """These files again, with the column `name` kept, and not among the features."""
@@ -220,9 +250,14 @@ class Table(Source):
     def _read(self) -> Iterator[Chunk]:
         return _chunks(self.chunks_with_kept)
 
+    @property
+    def kept_types(self) -> list[pa.DataType]:
+        """The type of each kept column."""
+        return [_common_type(set(found)) for found in zip(*self._kept_types, strict=True)]
+
     def chunks_with_kept(self) -> Iterator[KeptChunk]:
         """Every chunk, with its kept columns, each of one type in all the files."""
-        types = [_common_type(set(found)) for found in zip(*self._kept_types, strict=True)]
+        types = self.kept_types
         with closing(self._streams):
             for read in self._readers:
                 for chunk, kept in read():
@@ -252,12 +287,12 @@ def _common_type(types: set[pa.DataType]) -> pa.DataType:
 
 
 def _select(
-    options: TextOptions, choose: Chooser, keep: Sequence[str], file: TableFile
+    options: TextOptions, choose: Chooser, keep: Callable[[TableFile], list[int]], file: TableFile
 ) -> _Selection:
     features, weight = choose(file)
     positions = features if weight is None else [*features, weight]
     labels = [file.columns[i].name for i in positions]
-    kept = [file.columns[i].name for i in find_kept(file, keep)]
+    kept = [file.columns[i].name for i in keep(file)]
     # A column that holds text here is refused when it is read, with its line and cell.
     types = (
         replace(c, type="real") if i in positions and c.holds else c

@@ -12,6 +12,8 @@ import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 import pyarrow as pa
@@ -35,13 +37,19 @@ _COMPRESSIONS: dict[bytes, Callable[[io.BufferedReader], io.BufferedIOBase]] = {
 _SIGNATURE_BYTES = 8
 _PARQUET, _NUMPY = b"PAR1", b"\x93NUMPY"
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+#: What marks the folder of a table whose files still hold the rows that its log has deleted.
+_LOGS = {
+    "_delta_log": "a Delta Lake",
+    ".hoodie": "a Hudi",
+    "metadata/*.metadata.json": "an Iceberg",
+}
 # Arrow passes these on from its threads, its codecs and Thrift as errors of other classes.
 _NO_MEMORY = re.compile("launch worker thread|bad_alloc|(out of|not enough) memory", re.IGNORECASE)
 
 
 def find_tables(paths: PathLike | Iterable[PathLike]) -> list[str]:
     """The files that these paths, folders and glob patterns name. Matches are sorted."""
-    found = []
+    found, named = [], []
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
         path = os.path.expanduser(given)
         if path == STDIN or os.path.exists(path):
@@ -56,9 +64,33 @@ def find_tables(paths: PathLike | Iterable[PathLike]) -> list[str]:
         if not files:
             raise ValueError(f"{path} holds no files")
         found += sorted(files, key=_natural)
+        named.append(path)
     if not found:
         raise ValueError("no table was given")
+    if len(found) > 1 or found != named:  # One file that is named is read as it is.
+        _refuse_logged_tables(found)
     return found
+
+
+def _refuse_logged_tables(files: list[str]) -> None:
+    folders = {Path(os.path.abspath(file)).parent for file in files}
+    for folder in {above for own in folders for above in (own, *own.parents)}:
+        for pattern, kind in _LOGS.items():
+            if glob.glob(pattern, root_dir=folder):
+                raise ValueError(
+                    f"{folder} is {kind} table, whose files also hold deleted rows: "
+                    "read it with its own library, and pass the frame or save it as Parquet"
+                )
+
+
+def root_of(paths: Iterable[PathLike]) -> str:
+    """The deepest folder that holds all that these paths and glob patterns can name."""
+    folders = [os.path.abspath(os.path.expanduser(path)) for path in paths]
+    for i, folder in enumerate(folders):
+        while not os.path.isdir(folder) and folder != os.path.dirname(folder):
+            folders[i] = folder = os.path.dirname(folder)
+    one_drive = len({Path(folder).anchor for folder in folders}) == 1
+    return os.path.commonpath(folders) if one_drive else ""
 
 
 def _files_under(path: str) -> Iterator[str]:
@@ -100,6 +132,11 @@ def blamed_on(name: str) -> Iterator[None]:
         if isinstance(error, NotImplementedError):
             raise ValueError(f"{name}: it holds what Arrow cannot read ({error})") from error
         raise ValueError(f"{name}: it is damaged or cut short ({error})") from error
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"{name}: it is not text in {error.encoding}: set the encoding option, "
+            "as in --encoding cp1252"
+        ) from error
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from error
 
@@ -126,7 +163,10 @@ def open_file(path: str, name: str, options: TextOptions) -> Iterator[TableFile]
                 file = NumpyFile(path)
             else:
                 file = ParquetFile(stack.enter_context(pa.OSFile(path)))
-        yield file if is_stream(path) else with_partitions(file, path)
+        if not is_stream(path):
+            file = with_partitions(file, path)
+            file.reopen = partial(open_file, path, name, options)
+        yield file
 
 
 def _is_parquet(path: str, start: bytes) -> bool:

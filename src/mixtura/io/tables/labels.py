@@ -93,6 +93,8 @@ def _cells(table: "Table") -> np.ndarray:
     from pyarrow import compute
 
     cells = pa.chunked_array([kept[0] for _, kept in table.chunks_with_kept()])
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.cast(cells.type.value_type)
     if cells.null_count:
         row = compute.index(cells.is_null(), True).as_py() + 1
         raise ValueError(f"row {row} has no label in column {table.kept[0]!r}")

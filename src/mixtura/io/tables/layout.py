@@ -1,23 +1,21 @@
-"""The layout of a delimited text table, worked out from its first lines."""
+"""The sniffer: the layout of a delimited text table, worked out from its first lines."""
 
 import codecs
-import csv
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from mixtura.core.schema import tidy_name
+from mixtura.core.schema import Column, distinct_names, tidy_name
+from mixtura.io.tables.cells import Block, Record, UnclosedQuote, filled_width
+from mixtura.io.tables.header import header_of_numbers, header_of_words
 from mixtura.io.tables.numbers import MISSING, decimal_mark, is_number, parse_number
 
 #: The delimiter of a table with one column: a character that text does not hold.
 NO_DELIMITER = "\x1f"
-_DELIMITERS = ("\t", ";", "|", ",", " ", NO_DELIMITER)
+_DELIMITERS = ("\t", ";", "|", ",", " ")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-_NO_UNIT = re.compile(r"[-\N{EN DASH}\N{EM DASH}]+")
 _SEP_LINE = re.compile(r'"?sep=(.)"?\s*')
-_SPREADSHEET_ERROR = re.compile(r"#(?:N/A|[A-Z/0]+[!?]|##+)")
 
 
 @dataclass(frozen=True)
@@ -49,18 +47,6 @@ class TextOptions:
             raise ValueError(f"{self.encoding!r} is not the name of a text encoding") from None
 
 
-class Record(NamedTuple):
-    """One row of text: the lines `first` to `last`, counted from 1, and its stripped cells.
-
-    A blank line has no cells, unlike a row whose cells are empty.
-    """
-
-    first: int
-    last: int
-    cells: list[str]
-    unstripped: list[str]
-
-
 @dataclass(frozen=True)
 class Layout:
     """How to read a text table whose data follow its first `skip` lines."""
@@ -68,239 +54,143 @@ class Layout:
     delimiter: str
     decimal: str | None  # None while every number seen is whole.
     skip: int
-    width: int
     header: list[str] | None
-    text: list[str | None]  # For each column that is not numeric, a cell that shows it.
-    empty: list[bool]
+    columns: list[Column]
+    least_width: int  # The columns after these are padding, which a row may lack.
+    rows: list[list[str]]  # The cells of the first rows.
     notes: list[str]
 
 
-def split_records(lines: Sequence[str], delimiter: str, start: int = 0) -> Iterator[Record]:
-    """Split lines that follow line `start`. A space as the delimiter means any run of blanks."""
-    if delimiter == " ":
-        lines = [" ".join(line.split()) + "\n" for line in lines]
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
-    last = start
-    try:
-        for cells in reader:
-            first, last = last + 1, start + reader.line_num
-            if len(cells) == 1 and first == last and lines[reader.line_num - 1].isspace():
-                cells = []
-            yield Record(first, last, [cell.strip() for cell in cells], cells)
-    except csv.Error:
-        raise ValueError(
-            f"line {last + 1} has an unclosed quote, or a cell of more than "
-            f"{csv.field_size_limit():,} characters"
-        ) from None
+def sniff(lines: Sequence[str], whole: bool, options: TextOptions) -> Layout:
+    """Choose the delimiter that gives the table a header and turns most digits into numbers.
 
-
-def looks_like_comment(cells: Sequence[str]) -> bool:
-    """Whether a row starts with a hash that is not a spreadsheet's error value."""
-    return bool(cells) and cells[0].startswith("#") and not _SPREADSHEET_ERROR.fullmatch(cells[0])
-
-
-def filled_width(cells: Sequence[object]) -> int:
-    """The number of cells, less the empty ones at the end."""
-    return next((i for i in range(len(cells), 0, -1) if cells[i - 1]), 0)
-
-
-def sniff(lines: Sequence[str], options: TextOptions) -> Layout:
-    """Choose the delimiter that gives the table a header and turns most digits into numbers."""
+    The `lines` are the file's first, or the `whole` of it.
+    """
     if not any(line.strip() for line in lines):
         raise ValueError("it is empty")
     declared = _SEP_LINE.fullmatch(lines[0])
-    delimiter = options.delimiter or (declared and TextOptions(declared[1]).delimiter)
-    sample = "".join(lines)
-    trials, failure = [], None
-    for candidate in [delimiter] if delimiter else _DELIMITERS:
-        if delimiter or candidate in sample or candidate == NO_DELIMITER:
-            start = 1 if declared else 0
-            try:
-                records = list(split_records(lines[start:], candidate, start))
-            except ValueError as error:
-                failure = error
-                continue
-            trials.append(_Trial(records, candidate, options))
-    if failure is not None and not any(trial.digits for trial in trials):
+    given = options.delimiter or (declared and TextOptions(declared[1]).delimiter)
+    start = 1 if declared else 0
+    sample, grids, failure = "".join(lines[start:]), [], None
+    for delimiter in [given] if given else [d for d in _DELIMITERS if d in sample] + [NO_DELIMITER]:
+        try:
+            block = Block(sample, delimiter, 1, start)
+        except UnclosedQuote:  # Which is reported when the rows are read, if this is the delimiter.
+            block = Block(sample.replace('"', ""), delimiter, 1, start)
+        except ValueError as error:  # Too many columns.
+            failure = error
+            continue
+        grids.append(Grid(block, delimiter, options))
+    if failure is not None and not any(grid.digits for grid in grids):
         raise failure
     # Blanks split text such as "Site 7" too, so they never overrule a delimiter that works.
-    if any(trial.is_convincing() for trial in trials):
-        trials = [trial for trial in trials if trial.delimiter != " "]
-    return max(trials, key=_Trial.merit).layout()
+    if any(grid.is_convincing() for grid in grids):
+        grids = [grid for grid in grids if grid.delimiter != " "]
+    # As one column, any table with a title has a header, and perhaps a row that reads as a number.
+    most = max(grid.digits for grid in grids)
+    grids = [grid for grid in grids if grid.width > 1 or 2 * grid.digits >= most]
+    return max(grids, key=Grid.merit).layout(whole)
 
 
-class _Trial:
-    """The table as one delimiter would have it."""
+class Grid:
+    """The sample as one delimiter would have it.
 
-    def __init__(self, records: list[Record], delimiter: str, options: TextOptions) -> None:
+    Its `records` are all that hold anything, and its `rows` those with the table's `width`.
+    The `numeric` columns are mostly numbers, and have nothing else in the row at the `start`.
+    """
+
+    def __init__(self, block: Block, delimiter: str, options: TextOptions) -> None:
         self.delimiter, self.options = delimiter, options
-        self.records = [record for record in records if any(record.cells)]
-        self.blank = [record for record in records if record.cells and not any(record.cells)]
-        self.numbers = {
-            cell
-            for cell in {cell for record in self.records for cell in record.cells}
-            if cell not in options.missing and is_number(cell)
-        }
+        every = block.records(range(len(block.lines)))
+        end = Record(every[0].line + block.n_lines, [])
+        self._next = {a.line: b for a, b in zip(every, [*every[1:], end], strict=True)}
+        self.records = [record for record in every if any(record.cells)]
+        self.empty = [record for record in every if record.cells and not any(record.cells)]
+        distinct = {cell for record in self.records for cell in record.cells}
+        self.numbers = set(filter(is_number, distinct - options.missing))
+        plain = [record for record in self.records if not record.hashed]
+        plain = plain if any(map(self.has_number, plain)) else self.records
         tally: Counter[int] = Counter()
-        plain = [record for record in self.records if not looks_like_comment(record.cells)]
-        if not any(self._has_number(record) for record in plain):
-            plain = self.records  # Then the hash belongs to an identifier, as in "#12".
         for record in plain:
             digits = "".join(cell for cell in record.cells if cell in self.numbers)
             tally[len(record.cells)] += sum(map(str.isalnum, digits))
         self.width, self.digits = max(tally.items(), key=lambda item: item[::-1], default=(0, 0))
         self.rows = [record for record in plain if len(record.cells) == self.width]
-        self.numeric = self._numeric_columns([row for row in self.rows if self._has_number(row)])
+        columns = zip(*(row.cells for row in self.rows if self.has_number(row)), strict=True)
+        self.numeric = [
+            i
+            for i, cells in enumerate(columns)
+            if sum(cell in self.numbers for cell in cells) >= max(1, sum(map(self.is_text, cells)))
+        ]
+        if 0 not in self.numeric:  # Then a hash may belong to an identifier, as in "#12".
+            fitting = (record for record in self.records if len(record.cells) == self.width)
+            self.rows = [row for row in fitting if not row.hashed or self._is_clean(row)]
         self.start = next(filter(self._is_clean, self.rows), None)
-        self.notes: list[str] = []
-        self.header, self.skip = self._find_header()
+        self._header = header_of_words(self)
+
+    def after(self, record: Record) -> Record:
+        """The next row, which may be a blank line."""
+        return self._next[record.line]
+
+    def has_number(self, record: Record) -> bool:
+        """Whether any cell is a number."""
+        return not self.numbers.isdisjoint(record.cells)
+
+    def is_text(self, cell: str) -> bool:
+        """Whether a cell is neither a number nor missing."""
+        return cell not in self.numbers and cell not in self.options.missing
+
+    def numeric_cells(self, cells: list[str]) -> list[str]:
+        """A row's cells in the numeric columns."""
+        return [cells[i] for i in self.numeric if i < len(cells)]
 
     def merit(self) -> tuple[bool, bool, int]:
-        # With no number anywhere, as in a file that is only a header, the widest reading wins.
-        named = self.header is not None and (self.width > 1 or "," not in self.header[0])
+        """What the best delimiter has most of. With no number anywhere, the widest wins."""
+        names = self._header and self._header.names
+        named = bool(names and (self.width > 1 or "," not in names[0]))
         return self.digits > 0, named, self.digits or self.width
 
     def is_convincing(self) -> bool:
-        # A comma may be a decimal mark, unless a header bears it out.
-        plain = self.delimiter in "\t;|" or (self.delimiter == "," and self.header is not None)
+        """Whether this delimiter works. A comma may be a decimal mark, unless there is a header."""
+        plain = self.delimiter in "\t;|" or (self.delimiter == "," and self._header is not None)
         return plain and self.width > 1 and self.digits > 0
 
-    def _has_number(self, record: Record) -> bool:
-        return not self.numbers.isdisjoint(record.cells)
-
-    def _is_text(self, cell: str) -> bool:
-        return cell not in self.numbers and cell not in self.options.missing
-
-    def _numeric_columns(self, rows: list[Record]) -> list[int]:
-        return [
-            i
-            for i, cells in enumerate(zip(*(row.cells for row in rows), strict=True))
-            if sum(cell in self.numbers for cell in cells) >= max(1, sum(map(self._is_text, cells)))
+    def layout(self, whole: bool) -> Layout:
+        """The header and the columns' types under this delimiter."""
+        header, skip, notes = self._header or header_of_numbers(self)
+        rows = [row.cells for row in self.rows if row.line > skip]
+        numbers = (cell for cells in rows for cell in self.numeric_cells(cells))
+        decimal = self.options.decimal or decimal_mark(numbers, self.delimiter)
+        values = [
+            [row[i] for row in rows if row[i] not in self.options.missing]
+            for i in range(self.width)
         ]
-
-    def _numeric_cells(self, cells: list[str]) -> list[str]:
-        return [cells[i] for i in self.numeric if i < len(cells)]
+        given = list(map(tidy_name, header or [""] * self.width))
+        used = filled_width([name or cells for name, cells in zip(given, values, strict=True)])
+        columns = []
+        for i, name in enumerate(distinct_names(given)):
+            row_labels = header and i == 0 and not given[0] and self.width > 1
+            role = "kept" if row_labels or i >= used else "feature"
+            columns.append(_column(name, role, values[i], decimal or ".", whole))
+        return Layout(self.delimiter, decimal, skip, header, columns, used, rows, notes)
 
     def _is_clean(self, row: Record) -> bool:
-        return self._has_number(row) and not any(map(self._is_text, self._numeric_cells(row.cells)))
+        return self.has_number(row) and not any(map(self.is_text, self.numeric_cells(row.cells)))
 
-    def _find_header(self) -> tuple[list[str] | None, int]:
-        """The column names, and how many lines come before the data."""
-        above = [r for r in self.records if self.start is None or r.first < self.start.first]
-        named = [(r, names) for r in above if (names := self._as_names(r.cells)) is not None]
-        if not named or self.options.header is False:
-            return self._without_text_header(above)
-        # Of adjacent rows, such as groups, names and units, the names are the most varied.
-        rivals = named[-1:]
-        if self.start is None:
-            rivals = named[:1]
-        elif self.width > 1 and len(named) > 1 and named[-2][0].last + 1 == named[-1][0].first:
-            rivals = named[-2:]
-        header, names = max(rivals, key=lambda pair: self._variety(pair[0].cells))
-        self._note_skipped([record for record in above if record.first < header.first])
-        skip = header.last
-        units = next((record for record in self.records if record.first == skip + 1), None)
-        if units and (self._is_dashes(units) or (units in above and self._may_be_units(units))):
-            self.notes.append(f"skipped line {units.first}, taken as the columns' units")
-            skip = units.last
-        return names, skip
 
-    def _is_dashes(self, record: Record) -> bool:
-        """Whether a row says that there are no units, in a table where no dash is a gap."""
-        if not all(_NO_UNIT.fullmatch(cell) for cell in record.cells if cell):
-            return False
-        below = (row.cells for row in self.rows if row.first > record.first)
-        gaps = any(any(map(_NO_UNIT.fullmatch, self._numeric_cells(cells))) for cells in below)
-        if gaps and self.options.missing.issuperset(record.cells):
-            self.notes.append(f"took the dashes on line {record.first} as missing, not as units")
-            return False
-        return True
+def _column(name: str, role: str, cells: list[str], decimal: str, whole: bool) -> Column:
+    """The column that has these cells, and missing ones. It is numeric if half of them are."""
+    if not cells:
+        return Column(name, "empty" if whole else "real", role)
+    values = [parse_number(cell, decimal) for cell in cells]
+    numbers = [value for value in values if value is not None]
+    if 2 * len(numbers) < len(cells):
+        return Column(name, "text", role, f"text such as {shown(cells[values.index(None)])}")
+    if all(cell.lower() in ("true", "false") for cell in cells):
+        return Column(name, "boolean", role)
+    return Column(name, "integer" if all(map(float.is_integer, numbers)) else "real", role)
 
-    def _may_be_units(self, record: Record) -> bool:
-        if self.width == 1 or self._has_number(record) or looks_like_comment(record.cells):
-            return False
-        return any(map(self._is_text, self._numeric_cells(record.cells)))
 
-    def _variety(self, cells: list[str]) -> int:
-        if looks_like_comment(cells) or cells[0].endswith(":"):
-            return 0
-        return len({cell for cell in cells if self._is_text(cell) and cell[0] not in "[("})
-
-    def _as_names(self, cells: list[str]) -> list[str] | None:
-        """A row's cells as one name a column, if it can be the header."""
-        used = max(self.numeric, default=0) + 1
-        if looks_like_comment(cells) and (cells[0] != "#" or self.delimiter == " "):
-            first = cells[0].lstrip("# ")  # NumPy writes the header as a comment.
-            cells = [first, *cells[1:]] if first else cells[1:]
-            if self.width == 1 and " " in first:
-                return None
-        if len(cells) == self.width - 1 > 1 and used == self.width and self._has_row_labels():
-            cells = ["", *cells]  # R leaves out the name of the row labels.
-        if len(cells) < used or filled_width(cells) > self.width:
-            return None
-        cells = (cells + [""] * self.width)[: self.width]
-        rest = [cells[i] for i in self.numeric if i > 0] or cells[: max(used, filled_width(cells))]
-        judged = self._numeric_cells(cells) if self.start else cells
-        mostly_text = sum(map(self._is_text, judged)) > sum(c in self.numbers for c in judged)
-        return cells if mostly_text and 2 * sum(map(bool, rest)) >= len(rest) else None
-
-    def _has_row_labels(self) -> bool:
-        labels = [row.cells[0] for row in self.rows]
-        return 0 not in self.numeric or labels == [str(i + 1) for i in range(len(labels))]
-
-    def _without_text_header(self, above: list[Record]) -> tuple[list[str] | None, int]:
-        rows = [
-            row
-            for row in self.rows
-            if self._has_number(row) or not any(map(self._is_text, row.cells))
-        ]
-        if not rows:
-            return None, 0
-        self._note_skipped([record for record in above if record.first < rows[0].first])
-        if self.options.header is None and self._counts_columns(rows):
-            self.notes.append(
-                f"took the numbers on line {rows[0].first} as column names; "
-                "turn the header option off if they are data"
-            )
-        elif not self.options.header:
-            # Empty rows at the very top are data; below a title they only set it apart.
-            titles = [
-                r for r in above if r.first < rows[0].first and not looks_like_comment(r.cells)
-            ]
-            first = self.blank[0].first if self.blank and not titles else rows[0].first
-            return None, min(first, rows[0].first) - 1
-        return rows[0].cells, rows[0].last
-
-    def _counts_columns(self, rows: list[Record]) -> bool:
-        """Whether the first row is pandas' default header, 0, 1, 2..., or a run of years."""
-        names = self._numeric_cells(rows[0].cells)
-        names = names[1:] if rows[0].cells[0] == "" and 0 in self.numeric else names
-        if len(names) < 2 or not re.fullmatch(r"0|(19|20)\d\d", names[0]):
-            return False
-        if names != [str(int(names[0]) + i) for i in range(len(names))]:
-            return False
-        below = [cell for row in rows[1:] for cell in row.cells if cell in self.numbers]
-        return len(names) > 3 or not all(cell.lstrip("-").isdecimal() for cell in below)
-
-    def _note_skipped(self, records: list[Record]) -> None:
-        lines = [record.first for record in records if not looks_like_comment(record.cells)]
-        if lines:
-            span = f"line {lines[0]}" if len(lines) == 1 else f"lines {lines[0]} to {lines[-1]}"
-            self.notes.append(f"skipped {span}, above the table")
-
-    def layout(self) -> Layout:
-        """The columns' types under this delimiter."""
-        body = [row.cells for row in self.rows if row.first > self.skip]
-        decimal = self.options.decimal or decimal_mark(
-            (cell for cells in body for cell in self._numeric_cells(cells)), self.delimiter
-        )
-        text, empty = [], []
-        for i in range(self.width):
-            cells = [row[i] for row in body if row[i] not in self.options.missing]
-            odd = [cell for cell in cells if parse_number(cell, decimal or ".") is None]
-            text.append(odd[0] if 2 * len(odd) > len(cells) else None)
-            empty.append(not cells)
-        header = None if self.header is None else [tidy_name(name) for name in self.header]
-        return Layout(
-            self.delimiter, decimal, self.skip, self.width, header, text, empty, self.notes
-        )
+def shown(cell: str) -> str:
+    """A cell, for a message."""
+    return repr(cell if len(cell) <= 40 else cell[:37] + "...")

@@ -3,7 +3,11 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
 
 MISSING = frozenset([
     "", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan", "NULL", "null",
@@ -16,6 +20,9 @@ _WORDS = {"true": 1.0, "false": 0.0} | {
 _LONGEST = 400  # The largest float64, written out in full, with room to spare.
 _ENOUGH_VOTES = 1000
 _SPELLINGS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"})
+# A spreadsheet's accounting format puts the currency outside the brackets, and a dash for 0.
+_PADDED_SIGN = re.compile(r"^([$€£¥]) ?(\()")
+_ACCOUNTING_ZERO = re.compile(r"[$€£¥] ?[-\N{EN DASH}]|[-\N{EN DASH}] ?[$€£¥]")
 
 
 def _grammar(mark: str, group: str) -> re.Pattern[str]:
@@ -43,6 +50,9 @@ def parse_number(cell: str, decimal: str) -> float | None:
     if len(cell) > _LONGEST:
         return None
     cell = unicodedata.normalize("NFKC", cell).translate(_SPELLINGS)
+    cell = _PADDED_SIGN.sub(r"\2\1", " ".join(cell.split()))
+    if _ACCOUNTING_ZERO.fullmatch(cell):
+        return 0.0
     match = _GRAMMARS[decimal].fullmatch(cell)
     if match is None:
         return _WORDS.get(cell.lower())
@@ -57,6 +67,53 @@ def parse_number(cell: str, decimal: str) -> float | None:
 def is_number(cell: str) -> bool:
     """Whether a stripped cell is a number with either decimal mark."""
     return parse_number(cell, ".") is not None or parse_number(cell, ",") is not None
+
+
+def any_number(cell: str) -> float:
+    """The value of a stripped cell with whichever decimal mark reads it, or NaN."""
+    values = (parse_number(cell, mark) for mark in ".,")
+    return next((value for value in values if value is not None), math.nan)
+
+
+def marks_in(cells: pa.Array, marks: bytes = b".,") -> bool:
+    """Whether any cell may hold one of these characters."""
+    characters = bytes(cells.buffers()[2] or b"")
+    return any(mark in characters for mark in marks)
+
+
+def as_numbers(columns: Sequence[pa.Array], decimal: str, missing: frozenset[str]) -> np.ndarray:
+    """Columns of text as rows: NaN for a missing cell, and infinity for one that is no number."""
+    # Short columns are quicker all at once.
+    values = _cast(pa.concat_arrays(columns), decimal) if len(columns[0]) < 1000 else None
+    if values is None:
+        values = np.concatenate([_column(cells, decimal, missing) for cells in columns])
+    return np.ascontiguousarray(values.reshape(len(columns), -1).T)
+
+
+def _column(cells: pa.Array, decimal: str, missing: frozenset[str]) -> np.ndarray:
+    if (values := _cast(cells, decimal)) is not None:
+        return values
+    cells = compute.utf8_trim_whitespace(cells)
+    cells = compute.if_else(compute.is_in(cells, pa.array(missing)), None, cells)
+    if (values := _cast(cells, decimal)) is not None:
+        return values
+    coded = cells.dictionary_encode()
+    found = (parse_number(cell, decimal) for cell in coded.dictionary.to_pylist())
+    distinct = pa.array([math.inf if value is None else value for value in found], pa.float64())
+    return distinct.take(coded.indices).to_numpy(zero_copy_only=False)
+
+
+def _cast(cells: pa.Array, decimal: str) -> np.ndarray | None:
+    """Arrow's reading, if every cell is null or a plain number."""
+    if decimal == ",":
+        if marks_in(cells, b"."):
+            return None
+        cells = compute.replace_substring(cells, ",", ".")
+    try:
+        values = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+    return values if np.isnan(values).sum() == cells.null_count else None
 
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:

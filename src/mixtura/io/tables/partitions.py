@@ -16,11 +16,15 @@ from mixtura.io.tables.reader import Batch, TableFile
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
+def partitions_of(folder: str) -> dict[str, str | None]:
+    """The names and values in the path of a folder."""
+    pairs = (map(unquote, part.split("=", 1)) for part in Path(folder).parts if "=" in part[1:])
+    return {name: None if value == _NULL else value for name, value in pairs}
+
+
 def with_partitions(file: TableFile, path: str) -> TableFile:
     """`file`, with a column for each ``name=value`` folder above it that it lacks."""
-    folders = Path(os.path.abspath(path)).parent.parts
-    pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder[1:])
-    values = {name: None if value == _NULL else value for name, value in pairs}
+    values = partitions_of(os.path.dirname(os.path.abspath(path)))
     for column in file.columns:
         values.pop(column.name, None)
     return _Partitioned(file, values) if values else file
@@ -31,7 +35,7 @@ class _Partitioned(TableFile):
         self._file, self._values = file, dict(enumerate(values.values(), len(file.columns)))
         self.columns = [*file.columns, *(Column(name, role="kept") for name in values)]
         self.named, self.n_rows, self.empty = file.named, file.n_rows, file.empty
-        self.valueless = file.valueless
+        self.valueless, self.style = file.valueless, file.style
 
     @property
     def width(self) -> int:
@@ -42,6 +46,9 @@ class _Partitioned(TableFile):
 
     def rows_before(self, span: range | None) -> int:
         return self._file.rows_before(span)
+
+    def head(self, positions: Sequence[int]) -> np.ndarray:
+        return self._file.head(positions)
 
     def cell_type(self, position: int) -> pa.DataType:
         return pa.string() if position in self._values else self._file.cell_type(position)

@@ -1,7 +1,9 @@
 """What every format's reader offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -15,9 +17,26 @@ if TYPE_CHECKING:
 MAX_COLUMNS = 20_000
 #: About how many cells a reader yields at a time.
 CHUNK_CELLS = 1 << 20
+HEAD_ROWS = 1000
 
 #: Rows of numbers, and the same rows' cells in the columns that are kept as they are.
 Batch = tuple[np.ndarray, list["pa.Array"]]
+
+
+@dataclass(frozen=True)
+class Style:
+    """What a copy of a file needs besides its cells."""
+
+    #: Of text. The decimal mark is None if its first rows have none.
+    delimiter: str | None = None
+    decimal: str | None = "."
+    #: Whether it starts with the byte-order mark by which Excel knows UTF-8.
+    signed: bool = False
+    #: How the header spells each column's name.
+    headings: Mapping[str, str] = field(default_factory=dict)
+    #: Of Parquet, whose metadata may stand for a column: pandas' index of consecutive numbers.
+    schema: "pa.Schema | None" = None
+    implied: str | None = None
 
 
 class TableFile(ABC):
@@ -33,6 +52,9 @@ class TableFile(ABC):
     empty = False
     #: Every cell is missing, so the file cannot show which columns are numeric.
     valueless = False
+    style = Style()
+    #: Opens it a second time, unless it is a pipe.
+    reopen: Callable[[], AbstractContextManager["TableFile"]] | None = None
 
     @cached_property
     def schema(self) -> Schema:
@@ -51,6 +73,11 @@ class TableFile(ABC):
     def rows_before(self, span: range | None) -> int:
         """How many rows come before a piece."""
         return 0 if span is None else span.start
+
+    def head(self, positions: Sequence[int]) -> np.ndarray:
+        """The first rows of these columns, which `read` still gives afterwards."""
+        first = next(self.read(positions, None), None)
+        return np.empty((0, len(positions))) if first is None else first[0][:HEAD_ROWS]
 
     @abstractmethod
     def cell_type(self, position: int) -> "pa.DataType":

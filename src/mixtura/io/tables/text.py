@@ -1,48 +1,26 @@
-"""Reading delimited text.
-
-Arrow parses each block that is plain. Any other block goes through the csv module, cell by cell,
-which reads the rarer spellings of numbers and can say on which line something is wrong.
-"""
+"""Reading delimited text: Arrow splits each block into cells, and this says which rows are data."""
 
 import io
 import json
-import math
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute
-from pyarrow import csv as arrow_csv
 
-from mixtura.core.schema import Column, distinct_names, tidy_name
-from mixtura.io.tables.binary import arrow_rows
-from mixtura.io.tables.layout import (
-    Record,
-    TextOptions,
-    filled_width,
-    looks_like_comment,
-    sniff,
-    split_records,
-)
-from mixtura.io.tables.numbers import decimal_mark, is_number, parse_number
-from mixtura.io.tables.reader import (
-    Batch,
-    TableFile,
-    check_width,
-    chunk_rows,
-)
+from mixtura.core.schema import listed, tidy_name
+from mixtura.io.tables.cells import Block, Record, filled_width
+from mixtura.io.tables.layout import TextOptions, shown, sniff
+from mixtura.io.tables.numbers import as_numbers, decimal_mark, is_number, marks_in, parse_number
+from mixtura.io.tables.reader import Batch, Style, TableFile, chunk_rows
+from mixtura.io.tables.summaries import Summaries
 
 MAX_LINE = 1 << 20
 _BLOCK = 1 << 21
 _SAMPLE_LINES = 1000
 _SAMPLE_CHARACTERS = 1 << 17
-_UNDECODED = "\N{REPLACEMENT CHARACTER}"
-_UNDECODED_IN_NUMBER = re.compile(rf"(?<=\d) ?{_UNDECODED}(?![^\W\d])|(?<!\w){_UNDECODED}(?= ?\d)")
-_TOTAL = re.compile(r"\b(?:(?:grand |sub)?totals?|summe?|gesamt)\b:?", re.IGNORECASE)
 
 
 class TextFile(TableFile):
@@ -51,45 +29,83 @@ class TextFile(TableFile):
     def __init__(self, stream: io.BufferedReader, name: str, options: TextOptions) -> None:
         self._name, self._options = name, options
         encoding = options.encoding or json.detect_encoding(stream.peek(4)[:4])
-        self._text = io.TextIOWrapper(stream, encoding, errors="replace")
-        self._head, whole = self._first_lines()
-        self._recode = f"not {encoding}: set the encoding option, as in --encoding cp1252"
-        # A price whose sign did not decode is a number to report, not text to skip.
-        lines = [_UNDECODED_IN_NUMBER.sub("", s) if _UNDECODED in s else s for s in self._head]
-        layout = self._layout = sniff(lines, options)
-        check_width(layout.width)
+        self._text = io.TextIOWrapper(stream, encoding)
+        self._sample, whole = self._first_lines()
+        layout = self._layout = sniff(self._sample, whole, options)
         self._decimal = layout.decimal
         self._footer: Record | None = None
         self._held = 0  # Empty rows, which are data only if more data follows.
-        self.named = layout.header is not None
-        self.valueless = whole and all(layout.empty)
-        body = (line.strip(" \n") for line in lines[layout.skip :])
-        self.empty = self.valueless and not (layout.width and any(s[:1] not in "#" for s in body))
-        given = layout.header or [""] * layout.width
-        self._least_width = filled_width(
-            [name or not empty for name, empty in zip(given, layout.empty, strict=True)]
-        )
-        self.columns = []
-        for i, label in enumerate(distinct_names(given)):
-            kind = "real" if layout.text[i] is None else "text"
-            kind = "empty" if whole and layout.empty[i] else kind
-            detail = f"text such as {_shown(layout.text[i])}" if kind == "text" else ""
-            row_labels = self.named and i == 0 and not given[0] and layout.width > 1
-            role = "kept" if row_labels or i >= self._least_width else "feature"
-            self.columns.append(Column(label, kind, role, detail))
+        self.columns, self.named = layout.columns, layout.header is not None
+        self.valueless = all(column.type == "empty" for column in self.columns)
+        body = (line.strip(" \n") for line in self._sample[layout.skip :])
+        self.empty = self.valueless and not (self.width and any(s[:1] not in "#" for s in body))
+        headings = dict(zip((c.name for c in self.columns), layout.header or (), strict=False))
+        self.style = Style(layout.delimiter, layout.decimal, encoding == "utf-8-sig", headings)
         for note in layout.notes:
             self._warn(note)
-        if any(_UNDECODED in label for label in given):
-            self._warn(f"the column names are {self._recode}")
+
+    def cell_type(self, position: int) -> pa.DataType:
+        return pa.string()
+
+    def head(self, positions: Sequence[int]) -> np.ndarray:
+        columns = [pa.array([row[i] for row in self._layout.rows], pa.string()) for i in positions]
+        return as_numbers(columns, self._decimal or ".", self._options.missing)
+
+    def read(
+        self, positions: Sequence[int], span: range | None, keep: Sequence[int] = ()
+    ) -> Iterator[Batch]:
+        text = [i for i, column in enumerate(self.columns) if column.type == "text"]
+        line, summaries, skipped = self._layout.skip, Summaries(text), []
+        for part, last in self._parts():
+            block = Block(part, self._layout.delimiter, self.width, line)
+            rows = self._numbers([block.columns[i] for i in positions])
+            filled, empty = self._sort_rows(block, rows)
+            found = summaries.find(block, rows, filled, last)
+            skipped += block.lines[found].tolist()
+            filled = np.setdiff1d(filled, found, assume_unique=True)
+            self._check(block, rows, filled, positions)
+            end = filled[-1] if len(filled) else -1
+            if len(filled):
+                yield from self._release(positions, keep)
+                data = np.sort(np.r_[filled, empty[empty < end]])
+                if len(data) == len(rows):
+                    yield rows, [block.columns[i] for i in keep]
+                else:
+                    yield rows[data], [block.columns[i].take(data) for i in keep]
+            # Empty rows that lead up to totals or notes only set those apart.
+            self._held += 0 if found and found[-1] > end else int((empty > end).sum())
+            line += block.n_lines
+        if not self._options.padded:
+            yield from self._release(positions, keep)
+        self._report(skipped)
 
     def _warn(self, note: str) -> None:
         warnings.warn(f"{self._name}: {note}", stacklevel=1)
+
+    def _report(self, summaries: list[int]) -> None:
+        if len(summaries) == 1:
+            self._warn(f"skipped line {summaries[0]}, taken as a row of totals or averages")
+        elif summaries:
+            lines = listed(map(str, summaries))
+            self._warn(f"skipped lines {lines}, taken as rows of totals or averages")
+        if self._held:
+            self._warn(f"skipped {self._held:,} empty row{'s' * (self._held > 1)} below the table")
+        if self._footer is not None:
+            self._warn(f"skipped the notes below the table, from line {self._footer.line}")
 
     def _line(self) -> str:
         line = self._text.readline(MAX_LINE + 1)
         if len(line) > MAX_LINE:
             raise ValueError(f"it has a line of more than {MAX_LINE:,} characters")
         return line
+
+    def _to_end_of_row(self, quotes: int) -> list[str]:
+        """The lines that close a cell after an odd count of quotes, unless one is a stray."""
+        lines, spare = [], MAX_LINE
+        while quotes % 2 and spare > 0 and (line := self._line()):
+            lines.append(line)
+            quotes, spare = quotes + line.count('"'), spare - len(line)
+        return lines
 
     def _first_lines(self) -> tuple[list[str], bool]:
         """A sample of the lines, and whether that is all of them."""
@@ -102,209 +118,102 @@ class TextFile(TableFile):
                 raise ValueError("it is not text, Parquet or a NumPy array")
             enough = size > _SAMPLE_CHARACTERS and len(lines) > 20
             if enough or size > 2 * MAX_LINE or len(lines) == _SAMPLE_LINES:
-                return lines, False
+                return lines + self._to_end_of_row("".join(lines).count('"')), False
         return lines, True
 
-    def _blocks(self) -> Iterator[tuple[str, bool]]:
-        """Whole rows of text, and whether they are the last."""
-        block = "".join(self._head[self._layout.skip :]) + self._text.read(_BLOCK)
-        while block:
-            parts = [block, self._line()]
-            # An odd count of quotes is a cell that goes on, unless it is a stray one, as in 5".
-            quotes, spare = block.count('"') + parts[1].count('"'), MAX_LINE
-            while quotes % 2 and spare > 0 and parts[-1]:
-                parts.append(self._line())
-                quotes += parts[-1].count('"')
-                spare -= len(parts[-1])
-            block = self._text.read(_BLOCK)
-            yield "".join(parts), not block
-
-    def cell_type(self, position: int) -> pa.DataType:
-        return pa.string()
-
-    def read(
-        self, positions: Sequence[int], span: range | None, keep: Sequence[int] = ()
-    ) -> Iterator[Batch]:
-        line = self._layout.skip
-        for block, last in self._blocks():
-            n_lines = block.count("\n")
-            may_have_total = last and _TOTAL.search(block.rstrip(" \t\n,;|")[-2000:])
-            batch = None if may_have_total else self._read_plain(block, n_lines, positions, keep)
-            batch, padding = (
-                (batch, 0) if batch else self._read_cells(block, line, positions, keep, last)
-            )
-            if len(batch[0]):
-                yield from self._release(positions, keep)
-                yield self._legible(batch, keep)
-            self._held += padding
-            line += n_lines
-        if not self._options.padded:
-            yield from self._release(positions, keep)
-        if self._held:
-            self._warn(f"skipped {self._held:,} empty row{'s' * (self._held > 1)} below the table")
-        if self._footer is not None:
-            self._warn(f"skipped the notes below the table, from line {self._footer.first}")
+    def _parts(self) -> Iterator[tuple[str, bool]]:
+        """Whole rows of text, and whether they are the last, which have all the table's foot."""
+        part = "".join(self._sample[self._layout.skip :]) + self._text.read(_BLOCK)
+        while part:
+            part += self._line()
+            part += "".join(self._to_end_of_row(part.count('"') if '"' in part else 0))
+            following = self._text.read(_BLOCK)
+            last = len(following) < _BLOCK
+            yield part + following if last else part, last
+            part = "" if last else following
 
     def _release(self, positions: Sequence[int], keep: Sequence[int]) -> Iterator[Batch]:
         """The empty rows that were held back."""
         while count := min(self._held, chunk_rows(len(positions))):
             self._held -= count
-            yield (
-                np.full((count, len(positions)), np.nan),
-                [pa.nulls(count, "string") for _ in keep],
-            )
+            nulls = [pa.nulls(count, "string") for _ in keep]
+            yield np.full((count, len(positions)), np.nan), nulls
 
-    def _legible(self, batch: Batch, keep: Sequence[int]) -> Batch:
-        for i, cells in zip(keep, batch[1], strict=True):
-            if compute.any(compute.match_substring(cells, _UNDECODED)).as_py():
-                raise ValueError(f"column {self.columns[i].name!r} is {self._recode}")
-        return batch
-
-    def _read_plain(
-        self, block: str, n_lines: int, positions: Sequence[int], keep: Sequence[int]
-    ) -> Batch | None:
-        """The block's rows, or None unless each line is a row of finite, plain numbers."""
-        layout = self._layout
-        if self._footer is not None or ("#" in block and re.search(r"(?m)^ *#", block)):
-            return None
-        if layout.delimiter == " ":
-            block = "\n".join(" ".join(line.split()) for line in block.split("\n"))
-        try:
-            table = self._parse(block, positions, "float64" if self._decimal else "int64")
-            kept = self._parse(block, keep, "string").columns if keep else []
-        except pa.ArrowInvalid:
-            return None
-        if table.num_rows != n_lines + (not block.endswith("\n")):
-            return None
-        # Only the other parser takes the blank in `1, "a"` for padding.
-        if any(compute.any(compute.starts_with(column, " ")).as_py() for column in kept):
-            return None
-        rows = arrow_rows(table)
-        finite = np.isfinite(rows)
-        if not finite.all():
-            nulls = sum(column.null_count for column in table.columns)
-            # An empty row at the end may be padding, which the other parser holds back.
-            if finite.size - np.count_nonzero(finite) != nulls or not finite[-1].any():
-                return None
-        return rows, [column.combine_chunks() for column in kept]
-
-    def _parse(self, block: str, positions: Sequence[int], kind: str) -> pa.Table:
-        names = [str(i) for i in range(self._layout.width)]
-        wanted = [names[i] for i in positions]
-        return arrow_csv.read_csv(
-            _arrow_stream(block),
-            arrow_csv.ReadOptions(column_names=names),
-            arrow_csv.ParseOptions(
-                delimiter=self._layout.delimiter, newlines_in_values='"' in block
-            ),
-            arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(wanted, kind),
-                include_columns=wanted,
-                null_values=[""] if kind == "string" else sorted(self._options.missing),
-                strings_can_be_null=True,
-                decimal_point=self._decimal or ".",
-            ),
-        )
-
-    def _read_cells(
-        self, block: str, line: int, positions: Sequence[int], keep: Sequence[int], last: bool
-    ) -> tuple[Batch, int]:
-        """The block's rows up to the last that has anything in it, and the count of the rest."""
-        # The added line stays a row of its own unless a quote is still open.
-        *records, end = split_records([*io.StringIO(block), "\n"], self._layout.delimiter, line)
-        if end.cells:
-            raise ValueError(f"line {end.first} has an unclosed quote")
-        if self._layout.width == 1:
-            self._note_blank_line(records)
-        records = [record for record in records if self._is_data(record)]
-        filled = [record for record in records if any(record.cells)]
-        if last and filled and self._is_total(filled):
-            total = filled.pop()
-            self._warn(f"skipped line {total.first}, taken as a row of totals")
-            records = records[: records.index(total)]
-        for record in filled:
-            self._check_width(record)
-        count = filled_width([any(record.cells) for record in records])
-        records, padding = records[:count], len(records) - count
-        cells = [[_cell(record.cells, i) for i in positions] for record in records]
+    def _numbers(self, columns: list[pa.Array]) -> np.ndarray:
         if self._decimal is None:
-            self._decimal = decimal_mark(chain.from_iterable(cells), self._layout.delimiter)
-        rows = np.empty((len(records), len(positions)))
-        for i, (record, row) in enumerate(zip(records, cells, strict=True)):
-            rows[i] = list(map(partial(self._value, record.first), positions, row))
-        kept = ([_cell(record.unstripped, i) or None for record in records] for i in keep)
-        return (rows, [pa.array(column, pa.string()) for column in kept]), padding
+            cells = (c for column in columns if marks_in(column) for c in column.to_pylist())
+            self._decimal = decimal_mark(
+                map(str.strip, filter(None, cells)), self._layout.delimiter
+            )
+        return as_numbers(columns, self._decimal or ".", self._options.missing)
 
-    def _note_blank_line(self, records: list[Record]) -> None:
+    def _sort_rows(self, block: Block, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the rows that hold anything, and of those whose cells are all empty.
+
+        Blank lines, comments, repeats of the header and notes are neither.
+        """
+        header, finite = self._layout.header, np.isfinite(rows)
+        odd = np.zeros(len(rows), bool) if finite.all() else np.isinf(rows).any(1) | ~finite.any(1)
+        odd[list(block.ragged)] = True
+        for start in ["#", *([header[0]] if header and any(map(is_number, header)) else [])]:
+            first = compute.utf8_ltrim(block.columns[0], " \ufeff")
+            odd[compute.indices_nonzero(compute.starts_with(first, start)).to_numpy()] = True
+        places = np.flatnonzero(odd)
+        filled, empty, blank = ~odd, [], None
+        for place, record in zip(places, block.records(places), strict=True):
+            if any(record.cells):
+                filled[place] = self._is_data(record)
+            elif record.cells and self._footer is None:
+                empty.append(place)
+            blank = blank or (None if record.cells else record.line)
+        lines = block.lines[filled]
+        if self._footer and len(lines) and lines[-1] > self._footer.line:
+            first = shown(self._footer.cells[0])
+            raise ValueError(f"line {self._footer.line} is not a row of the table: {first}")
         # In one column, polars and Arrow write a missing value as a blank line. pandas skips it.
-        inner = records[: filled_width([record.cells for record in records])]
-        if blank := next((record for record in inner if not record.cells), None):
-            self._warn(f"skipped blank lines, such as {blank.first}: write NA for a missing value")
+        if self.width == 1 and blank and len(lines) and lines[-1] > blank:
+            self._warn(f"skipped blank lines, such as {blank}: write NA for a missing value")
+        return np.flatnonzero(filled), np.array(empty, int)
 
     def _is_data(self, record: Record) -> bool:
-        cells, layout = record.cells, self._layout
-        if not any(cells):
-            return bool(cells) and self._footer is None
-        if looks_like_comment(cells) and not self._starts_with_identifier(cells):
-            return False
-        header = layout.header
-        if header and tidy_name(cells[-1]).strip('"') == header[-1]:
-            # Files joined end to end repeat the header, unless it is one that data could equal.
-            names = [tidy_name(cell).strip('"') for cell in cells]
-            if names == header and not all(map(is_number, header)):
+        cells, layout, missing = record.cells, self._layout, self._options.missing
+        labelled = self.columns[0].type == "text"
+        if record.hashed:  # An identifier such as #12, or else a comment.
+            numeric = any(map(is_number, cells)) or missing.issuperset(cells[1:])
+            return labelled and len(cells) == self.width and numeric
+        # Files joined end to end repeat the header, unless it is one that data could equal.
+        if layout.header and not all(map(is_number, layout.header)):
+            names = (tidy_name(cell).strip('"') for cell in cells)
+            pairs = zip(names, map(tidy_name, layout.header), strict=False)
+            if len(cells) >= layout.least_width and all(a == b for a, b in pairs):
                 return False
-        alone = layout.width > 1 and filled_width(cells) == 1
-        misfit = alone and (len(cells) < self._least_width or layout.text[0] is None)
-        if misfit and cells[0] not in self._options.missing and not is_number(cells[0]):
+        alone = self.width > 1 and filled_width(cells) == 1
+        misfit = alone and (len(cells) < layout.least_width or not labelled)
+        if misfit and cells[0] not in missing and not is_number(cells[0]):
             self._footer = self._footer or record
             return False
-        if self._footer is not None:
-            shown = _shown(self._footer.cells[0])
-            raise ValueError(f"line {self._footer.first} is not a row of the table: {shown}")
         return True
 
-    def _starts_with_identifier(self, cells: list[str]) -> bool:
-        fits = self._layout.text[0] is not None and len(cells) == self._layout.width
-        return fits and (any(map(is_number, cells)) or self._options.missing.issuperset(cells[1:]))
-
-    @staticmethod
-    def _is_total(records: list[Record]) -> bool:
-        label = next(filter(_TOTAL.fullmatch, records[-1].cells), None)
-        return label is not None and not any(label in record.cells for record in records[:-1])
-
-    def _check_width(self, record: Record) -> None:
-        found, width = len(record.cells), self._layout.width
-        if found < self._least_width or (found > width and filled_width(record.cells) > width):
-            raise ValueError(f"line {record.first} has {found} cells, and the table has {width}")
-
-    def _value(self, line: int, position: int, cell: str) -> float:
-        if cell in self._options.missing:
-            return math.nan
+    def _check(
+        self, block: Block, rows: np.ndarray, data: np.ndarray, positions: Sequence[int]
+    ) -> None:
+        """Raise if a row of data has the wrong length, or a cell that is no number."""
+        ragged = np.intersect1d(data, list(block.ragged)) if block.ragged else []
+        for record in block.records(ragged):
+            found = len(record.cells)
+            if found < self._layout.least_width or filled_width(record.cells) > self.width:
+                raise ValueError(
+                    f"line {record.line} has {found} cells, and the table has {self.width}"
+                )
+        if not np.isinf(rows).any() or not len(wrong := np.argwhere(np.isinf(rows[data]))):
+            return
+        [record], position = block.records([data[wrong[0, 0]]]), positions[wrong[0, 1]]
+        cell = record.cells[position]
+        where = f"line {record.line}, column {self.columns[position].name!r}: {shown(cell)}"
         value = parse_number(cell, self._decimal or ".")
-        if value is not None and not math.isinf(value):
-            return value
-        where = f"line {line}, column {self.columns[position].name!r}: {_shown(cell)}"
-        if _UNDECODED in cell:
-            raise ValueError(f"{where} is {self._recode}")
         if value is None and is_number(cell):
             raise ValueError(f"{where} lacks the file's decimal mark, {self._decimal!r}")
         raise ValueError(
             f"{where} is not a {'number' if value is None else 'finite number'}: "
             "correct it, list it in the missing option, or exclude the column"
         )
-
-
-def _cell(cells: list[str], position: int) -> str:
-    return cells[position] if position < len(cells) else ""
-
-
-def _arrow_stream(text: str) -> pa.BufferReader:
-    # Arrow's threads may drop their input after the read has returned. If Python owned it, they
-    # would take the GIL at any later moment, which crashes while the interpreter is shutting down.
-    copy = pa.BufferOutputStream()
-    copy.write(text.encode(errors="replace"))
-    return pa.BufferReader(copy.getvalue())
-
-
-def _shown(cell: str | None) -> str:
-    return repr(cell if cell is None or len(cell) <= 40 else cell[:37] + "...")
