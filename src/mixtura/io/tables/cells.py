@@ -148,7 +148,7 @@ def _unpadded(text: str, delimiter: str) -> str:
             return "\n".join(" ".join(line.split()) for line in text.split("\n"))
         pieces = re.compile(r'"(?:[^"]++|"")*+"\S*|\S+')
         return "\n".join(" ".join(pieces.findall(line)) for line in text.split("\n"))
-    return re.sub(_quoted(delimiter), r"\1", text) if f'{delimiter} "' in text else text
+    return re.sub(_quoted(delimiter), r"\1", text) if '"' in text and ' "' in text else text
 
 
 def _line_breaks(text: str, delimiter: str, before: int) -> list[int]:

@@ -39,7 +39,7 @@ def choose_for(
     """A Chooser of the features, labels and errors that `roles` asks for."""
     if roles.features and roles.features.named and file.named:
         return file.schema.assign(roles)[1:]
-    width = roles.features and len(roles.features.features) + len(roles.side)
+    width = len(roles.features.features) + len(roles.side) if roles.features else None
     return choose_columns(None, exclude, roles.weight, False, file, width)
 
 

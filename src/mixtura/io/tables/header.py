@@ -100,8 +100,8 @@ def _numbers_are_names(grid: "Grid", first: Record, below: list[Record]) -> bool
 def _is_scale(names: np.ndarray, values: np.ndarray) -> bool:
     """Whether the names rise or fall as a scale does, and the rows below do not."""
     steps = np.diff(np.vstack([names, values]))
-    even = np.isclose(steps, steps[:, :1], 0.02).all(1) if len(names) > 2 else np.zeros(1, bool)
-    steady = np.abs(np.sign(steps).sum(1)) == max(len(names) - 1, 5)
+    even = np.isclose(steps, steps[:, :1], 0.02).sum(1) >= max(len(names) - 1, 2)
+    steady = np.abs(np.sign(steps).sum(1)) >= max(len(names) - 1, 5)
     return any(like[0] and like[1:].mean() < 0.5 for like in (even, steady))
 
 

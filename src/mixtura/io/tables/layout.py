@@ -71,8 +71,12 @@ def sniff(lines: Sequence[str], whole: bool, options: TextOptions) -> Layout:
     declared = _SEP_LINE.fullmatch(lines[0])
     given = options.delimiter or (declared and TextOptions(declared[1]).delimiter)
     start = 1 if declared else 0
-    sample, grids, failure = "".join(lines[start:]), [], None
+    sample, failure = "".join(lines[start:]), None
+    grids: list[Grid] = []
     for delimiter in [given] if given else [d for d in _DELIMITERS if d in sample] + [NO_DELIMITER]:
+        # Blanks split text such as "Site 7" too, so they never overrule a delimiter that works.
+        if delimiter == " " and any(grid.is_convincing() for grid in grids):
+            continue
         try:
             block = Block(sample, delimiter, 1, start)
         except UnclosedQuote:  # Which is reported when the rows are read, if this is the delimiter.
@@ -83,9 +87,6 @@ def sniff(lines: Sequence[str], whole: bool, options: TextOptions) -> Layout:
         grids.append(Grid(block, delimiter, options))
     if failure is not None and not any(grid.digits for grid in grids):
         raise failure
-    # Blanks split text such as "Site 7" too, so they never overrule a delimiter that works.
-    if any(grid.is_convincing() for grid in grids):
-        grids = [grid for grid in grids if grid.delimiter != " "]
     # As one column, any table with a title has a header, and perhaps a row that reads as a number.
     most = max(grid.digits for grid in grids)
     grids = [grid for grid in grids if grid.width > 1 or 2 * grid.digits >= most]

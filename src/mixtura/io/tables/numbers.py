@@ -17,7 +17,9 @@ MISSING = frozenset([
 _WORDS = {"true": 1.0, "false": 0.0} | {
     sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")
 }
+_NO_NUMBER = re.compile("[a-df-zA-DF-Z]")  # Quicker than the grammar.
 _LONGEST = 400  # The largest float64, written out in full, with room to spare.
+_SHORT = 1000
 _ENOUGH_VOTES = 1000
 _SPELLINGS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"})
 # A spreadsheet's accounting format puts the currency outside the brackets, and a dash for 0.
@@ -47,8 +49,8 @@ def parse_number(cell: str, decimal: str) -> float | None:
             pass
         else:
             return None if math.isnan(value) else value  # Only MISSING spells a missing cell.
-    if len(cell) > _LONGEST:
-        return None
+    if len(cell) > _LONGEST or _NO_NUMBER.search(cell):
+        return _WORDS.get(cell.lower())
     cell = unicodedata.normalize("NFKC", cell).translate(_SPELLINGS)
     cell = _PADDED_SIGN.sub(r"\2\1", " ".join(cell.split()))
     if _ACCOUNTING_ZERO.fullmatch(cell):
@@ -84,14 +86,15 @@ def marks_in(cells: pa.Array, marks: bytes = b".,") -> bool:
 def as_numbers(columns: Sequence[pa.Array], decimal: str, missing: frozenset[str]) -> np.ndarray:
     """Columns of text as rows: NaN for a missing cell, and infinity for one that is no number."""
     # Short columns are quicker all at once.
-    values = _cast(pa.concat_arrays(columns), decimal) if len(columns[0]) < 1000 else None
-    if values is None:
-        values = np.concatenate([_column(cells, decimal, missing) for cells in columns])
-    return np.ascontiguousarray(values.reshape(len(columns), -1).T)
+    whole = _cast(pa.concat_arrays(columns), decimal) if len(columns[0]) < _SHORT else None
+    parts = [_column(cells, decimal, missing) for cells in columns] if whole is None else [whole]
+    values = np.concatenate(parts)
+    return values.reshape(len(columns), -1).T
 
 
 def _column(cells: pa.Array, decimal: str, missing: frozenset[str]) -> np.ndarray:
-    if (values := _cast(cells, decimal)) is not None:
+    # A cast that fails is slow, and most gaps and all padding show in these characters.
+    if not marks_in(cells, b"Nn ") and (values := _cast(cells, decimal)) is not None:
         return values
     cells = compute.utf8_trim_whitespace(cells)
     cells = compute.if_else(compute.is_in(cells, pa.array(missing)), None, cells)

@@ -175,7 +175,8 @@ class Summaries:
         if self._first is None:
             self._first = int(block.lines[data[0]]), rows[data[0]].copy()
             first, data = _Tally.of(rows[data[:1]]), data[1:]
-        rest = _Tally.of(rows[data])
+        unbroken = len(data) and data[-1] - data[0] == len(data) - 1
+        rest = _Tally.of(rows[data[0] : data[-1] + 1] if unbroken else rows[data])
         self._whole, self._rest = self._whole + first + rest, self._rest + rest
         self._section = (_Tally() if self._closed else self._section) + first + rest
         self._closed = False

@@ -62,12 +62,12 @@ class TextFile(TableFile):
             filled, empty = self._sort_rows(block, rows)
             found = summaries.find(block, rows, filled, last)
             skipped += block.lines[found].tolist()
-            filled = np.setdiff1d(filled, found, assume_unique=True)
+            filled = filled[~np.isin(filled, found)]
             self._check(block, rows, filled, positions)
             end = filled[-1] if len(filled) else -1
             if len(filled):
                 yield from self._release(positions, keep)
-                data = np.sort(np.r_[filled, empty[empty < end]])
+                data = np.union1d(filled, empty[empty < end]) if len(empty) else filled
                 if len(data) == len(rows):
                     yield rows, [block.columns[i] for i in keep]
                 else:
@@ -198,7 +198,7 @@ class TextFile(TableFile):
         self, block: Block, rows: np.ndarray, data: np.ndarray, positions: Sequence[int]
     ) -> None:
         """Raise if a row of data has the wrong length, or a cell that is no number."""
-        ragged = np.intersect1d(data, list(block.ragged)) if block.ragged else []
+        ragged = data[np.isin(data, list(block.ragged))]
         for record in block.records(ragged):
             found = len(record.cells)
             if found < self._layout.least_width or filled_width(record.cells) > self.width:
