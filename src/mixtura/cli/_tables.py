@@ -114,15 +114,13 @@ def check_model_output(output: Path, tables: Sequence[str], is_coreset: bool = F
     """The same for a model or a coreset, which replaces only another."""
     check_model_name(output)
     _check_destination(output, [], tables)
-    if output.is_file() and output.stat().st_size:
-        wanted = (
-            ("Coreset",) if is_coreset else ("Mixture", "MixtureClassifier", "Detector", "Imputer")
-        )
-        if not _saved_kind(output).endswith(wanted):
-            what = "coreset" if is_coreset else "model of a table"
-            raise ValueError(
-                f"{output} exists, and is no {what}: remove it, or choose another name"
-            )
+    if not (output.is_file() and output.stat().st_size):
+        return
+    kind, what = _saved_kind(output), "coreset" if is_coreset else "model of a table"
+    same = kind == "Coreset" if is_coreset else "Mixture" in kind
+    damaged = not kind and output.suffix == ".mixtura"
+    if not (same or damaged):
+        raise ValueError(f"{output} exists, and is no {what}: remove it, or choose another name")
 
 
 def _check_destination(output: Path, models: Sequence[Path], tables: Sequence[str]) -> None:
