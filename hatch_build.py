@@ -36,7 +36,6 @@ def fit() -> None:
     import numpy as np
 
     import mixtura as mx
-    from mixtura.core.posterior import component_densities
 
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(5000, 3)) + 4 * rng.integers(3, size=(5000, 1))
@@ -44,7 +43,7 @@ def fit() -> None:
     for X in (rows, rows[:200], np.float32(rows), gappy):
         mx.GaussianMixture(3, random_state=0).fit(X).predict(X)
     # A fit runs this kernel only if a component collapses.
-    component_densities(mx.Mixture([1.0], rows[:1], np.eye(3)[None]), rows)
+    mx.Mixture([1.0], rows[:1], np.eye(3)[None]).family.log_density(rows)
 
 
 JOBS = {"restore": restore, "fit": fit}

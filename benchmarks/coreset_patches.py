@@ -9,9 +9,11 @@ from common import print_table
 from deep_data import bsds, patches
 
 import mixtura as mx
-from mixtura.core.em.expectation import expect
-from mixtura.core.em.loop import online_em, run_em
-from mixtura.core.em.m_step import ZeroMeans
+from mixtura.core.em.loop import run_em
+from mixtura.core.em.online import online_em
+from mixtura.core.em.steps import expect
+from mixtura.core.families.gaussian import ZeroMeanGaussian
+from mixtura.core.rows.base import Rows
 from mixtura.core.start.sample import initial_mixture
 
 K, POOL, SIZE, ITERATIONS, BATCH, FLOOR = 50, 1_000_000, 100_000, 20, 10_000, 1e-6
@@ -26,12 +28,12 @@ def mean_free(images, count, rng):
 
 
 def start(X, weights, rng):
-    return initial_mixture(X, K, weights, rng=rng, m_step=ZeroMeans(floor=FLOOR))
+    return initial_mixture(X, K, weights, rng=rng, family=ZeroMeanGaussian(floor=FLOOR))
 
 
 def batch_em(X, weights, rng):
-    e_step, first = partial(expect, X=X, weights=weights), start(X, weights, rng)
-    return run_em(e_step, ZeroMeans(floor=FLOOR), first, max_iter=ITERATIONS, tol=0).mixture
+    e_step, first = partial(expect, rows=Rows(X, weights)), start(X, weights, rng)
+    return run_em(e_step, first, max_iter=ITERATIONS, tol=0).mixture
 
 
 def on_uniform_sample(pool, rng):
@@ -46,7 +48,7 @@ def on_coreset(pool, rng):
 def online(pool, rng):
     """What `learn_prior` does, on as many patches as the other two score."""
     batches = [pool[rng.integers(POOL, size=BATCH)] for _ in range(SIZE * ITERATIONS // BATCH)]
-    for mixture, _ in online_em(batches, ZeroMeans(floor=FLOOR), start(batches[0], None, rng)):
+    for mixture, _ in online_em(batches, start(batches[0], None, rng)):
         last = mixture
     return last
 

@@ -14,9 +14,12 @@ from em_data import SHAPES, blobs, from_start
 from threadpoolctl import threadpool_limits
 
 from mixtura import GaussianMixture
-from mixtura.core.em.expectation import expect
-from mixtura.core.em.m_step import MStep
+from mixtura.core.backend import cpu_backend
+from mixtura.core.em.steps import expect
+from mixtura.core.families.gaussian import Gaussian
+from mixtura.core.rows.base import Rows
 from mixtura.core.start.kmeans import PackedRows, nearest
+from mixtura.core.start.sample import mixture_of
 
 SIDE = 1536
 
@@ -26,19 +29,23 @@ def product(threads, matrix):
         return matrix @ matrix
 
 
+def e_step(mixture, X, n_jobs=None):
+    return expect(mixture, Rows(X, backend=cpu_backend(n_jobs))).statistics
+
+
 def rows(shape, rates):
     n, d, k = shape
     X, means = blobs(*shape)
     mixture = from_start(GaussianMixture, means, 0).fit(X).mixture_
-    mixture = MStep(floor=1e-3)(expect(mixture, X))
-    moments, sample = expect(mixture, X), PackedRows(X[:8192])
+    mixture = mixture_of(e_step(mixture, X), Gaussian(floor=1e-3))
+    moments, sample = e_step(mixture, X), PackedRows(X[:8192])
     scoring = n * k * d * (d + 3) / 2
     close, seeds = blobs(*shape, spread=0.2)
     overlapping = from_start(GaussianMixture, seeds, 5).fit(close).mixture_
     paths = {
         "Log-densities": (scoring, partial(mixture.log_density, X)),
-        "E-step with its sums": (scoring, partial(expect, mixture, X)),
-        "The same, overlapping": (2 * scoring, partial(expect, overlapping, close)),
+        "E-step with its sums": (scoring, partial(e_step, mixture, X)),
+        "The same, overlapping": (2 * scoring, partial(e_step, overlapping, close)),
         "Nearest centres": (n * k * d, partial(nearest, X, means)),
     }
     for name, (work, run) in paths.items():
@@ -46,7 +53,7 @@ def rows(shape, rates):
         yield shape, name, *(cell(work, times[threads], rates[threads]) for threads in rates)
     serial = {
         "k-means++, 8192 rows": lambda: sample.plusplus(k, np.random.default_rng(0), trials=4),
-        "M-step": lambda: MStep(floor=1e-3)(moments)._whiteners,
+        "M-step": lambda: Gaussian(floor=1e-3).estimate(moments).whiteners,
     }
     with threadpool_limits(1, "blas"):
         times = median_times(serial, 5)

@@ -60,7 +60,7 @@ def model(tmp_path):
 
 def test_a_kill_during_a_save_leaves_the_old_model(model):
     script = """if True:
-        import sys, numpy, mixtura._archive as archive
+        import sys, numpy, mixtura.formats.archive as archive
         class Stalls:
             def __array__(self, *args, **options):
                 print(flush=True), input()
@@ -263,6 +263,13 @@ def test_nested_work_stays_on_its_thread():
     with limited_threads(3):
         assert (thread_count(), thread_count(2)) == (3, 2)
         assert list(ordered_map(lambda _: thread_count(), range(4))) == [1] * 4
+
+
+def test_a_containers_quota_caps_the_threads(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr("mixtura._parallel._STATES", {})
+    monkeypatch.setattr("joblib.externals.loky.backend.context._cpu_count_cgroup", lambda _: 1)
+    assert (thread_count(), thread_count(-1), thread_count(5)) == (1, 1, 5)
 
 
 def test_one_thread_may_hold_blas_and_another_free_it():

@@ -12,14 +12,15 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import own_family  # noqa: F401  One of the saved files needs its class.
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mixtura as mx
-from mixtura._archive import Archive
 from mixtura._extras import installed
+from mixtura.formats.archive import Archive
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -71,7 +72,7 @@ def read_table(path):
 
 
 def read_model(path):
-    return mx.load(path)._summary()
+    return mx.load(path).summary()
 
 
 def damaged(data, rng):
@@ -99,6 +100,8 @@ def test_damaged_tables(scratch, kind):
     np.save(array, FRAME[["x", "y"]])
     whole = {"csv": text, "gzip": gzip.compress(text, mtime=0), "npy": array.getvalue()}
     data, rng = whole.get(kind) or FRAME.to_parquet(), np.random.default_rng(0)
+    scratch.write_bytes(data)
+    np.testing.assert_array_equal(outcome(read_table, scratch), FRAME[["x"]])
     refused = 0
     for _ in range(100):
         scratch.write_bytes(damaged(data, rng))
@@ -109,6 +112,8 @@ def test_damaged_tables(scratch, kind):
 @pytest.mark.parametrize("model", MODELS, ids=lambda path: path.stem)
 def test_a_model_with_damaged_bytes_is_itself_or_refused(scratch, model):
     data, rng, summary = model.read_bytes(), np.random.default_rng(0), read_model(model)
+    scratch.write_bytes(data)
+    assert outcome(read_model, scratch) == summary
     for _ in range(40):
         scratch.write_bytes(damaged(data, rng))
         assert outcome(read_model, scratch) in (None, summary)
@@ -141,6 +146,8 @@ def tampered(archive, rng):
 @pytest.mark.parametrize("model", MODELS, ids=lambda path: path.stem)
 def test_a_model_with_a_wrong_value_loads_or_is_refused(scratch, model):
     archive, rng, refused = Archive.read(model), np.random.default_rng(0), 0
+    archive.write(scratch)
+    assert outcome(read_model, scratch) == read_model(model)
     for _ in range(40):
         tampered(archive, rng).write(scratch)
         refused += outcome(read_model, scratch) is None
@@ -204,7 +211,7 @@ def test_a_tampered_model_of_tables_gives_finite_results_or_is_refused(scratch, 
         each.write(scratch)
         if (loaded := outcome(mx.load, scratch)) is not None:
             with suppress(ValueError):
-                result, used = on_rows(loaded, rng.normal(size=(70, width))), used + 1
+                result, used = on_rows(loaded, abs(rng.normal(size=(70, width)))), used + 1
                 assert np.isfinite(result).all()
     assert used > 2
 

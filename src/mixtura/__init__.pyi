@@ -1,9 +1,10 @@
-from ._loading import load as load
 from ._version import __version__ as __version__
 from .attention.captioner import AttentionCaptioner as AttentionCaptioner
 from .attention.classifier import AttentionClassifier as AttentionClassifier
 from .core.coreset.value import Coreset as Coreset
+from .core.families.base import Family as Family
 from .core.mixture import Mixture as Mixture
+from .formats.kinds import load as load
 from .imaging.blind.estimation import estimate_blur as estimate_blur
 from .imaging.noise.clipped import ClippedNoise as ClippedNoise
 from .imaging.noise.compound import ChannelNoise as ChannelNoise
@@ -33,6 +34,7 @@ from .models.bayesian import BayesianGaussianMixture as BayesianGaussianMixture
 from .models.classifier import MixtureClassifier as MixtureClassifier
 from .models.coresets import build_coreset as build_coreset
 from .models.deep.estimator import DeepGaussianMixture as DeepGaussianMixture
+from .models.family import FamilyMixture as FamilyMixture
 from .models.gaussian.estimator import GaussianMixture as GaussianMixture
 from .models.imputer import MixtureImputer as MixtureImputer
 from .models.outliers import MixtureOutlierDetector as MixtureOutlierDetector

@@ -50,7 +50,7 @@ def finite_array(values: ArrayLike, name: str) -> np.ndarray:
 def generator(random_state: Seed) -> np.random.Generator:
     """The generator for a user's `random_state`. None follows ``numpy.random.seed``."""
     if random_state is None or random_state is np.random:
-        random_state = np.random.mtrand._rand
+        random_state = np.random.mtrand._rand  # noqa: SLF001
     if isinstance(random_state, np.random.RandomState):
         return np.random.default_rng(random_state.randint(2**31, size=4))
     try:

@@ -35,6 +35,13 @@ class _State:
         self.blas_users = 0
         self.modules_seen = 0
 
+    @functools.cached_property
+    def cores(self) -> int:
+        """Those that this process may use, by its affinity and by its container's quota."""
+        from joblib import cpu_count  # Late, since it is slow to import.
+
+        return cpu_count()
+
 
 _STATES: dict[int, _State] = {}
 
@@ -55,12 +62,13 @@ def thread_count(n_jobs: int | None = None) -> int:
     if getattr(local, "nested", False):
         return 1
     n_jobs = getattr(local, "n_jobs", None) if n_jobs is None else n_jobs
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    if n_jobs is not None and n_jobs > 0:
+        return int(n_jobs)
+    cores = _state().cores
     if n_jobs is None:
         cap = os.environ.get("OMP_NUM_THREADS", "")
         return max(1, min(cores, int(cap))) if cap.isdecimal() else cores
-    return int(n_jobs) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs))
+    return max(1, cores + 1 + int(n_jobs))
 
 
 @contextmanager

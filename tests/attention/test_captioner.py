@@ -114,8 +114,9 @@ def test_a_backbone_must_be_convolutional(tmp_path):
 
 
 def test_the_first_format_still_opens(saved, backbone):
-    model = mx.load(saved / "AttentionCaptioner-v1.mixtura").set_params(backbone=backbone)
-    assert model.predict(NEW) == TRUTH
+    for version in 1, 3:
+        model = mx.load(saved / f"AttentionCaptioner-v{version}.mixtura")
+        assert model.set_params(backbone=backbone).predict(NEW) == TRUTH
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,6 @@
+import lzma
 import pickle
+import shutil
 from dataclasses import replace
 from unittest import mock
 
@@ -11,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import cross_val_score
 
 import mixtura as mx
-from mixtura._archive import Archive
+from mixtura.formats.archive import Archive
 
 X, Y, _ = bars(32)
 
@@ -53,10 +55,10 @@ def test_a_prediction_depends_on_its_own_image_alone(trained):
 def test_a_larger_copy_gets_the_same_class_and_larger_windows(trained):
     large = X.repeat(3, axis=1).repeat(3, axis=2)
     assert (trained.predict(large) == trained.predict(X)).all()
-    gaps = np.abs(trained.glimpses(large) / 3 - trained.glimpses(X))
-    # The two are resampled differently, which moves a centre by a fraction of a pixel.
-    assert np.median(gaps[..., :2]) < 0.25
-    assert np.median(gaps[..., 2:]) < 1e-6
+    # Up to 8 pixels behind one of a glimpse, the sensor averages them all. So a copy twice the size
+    # looks the same. In that of three times the overview only samples them, and centres may move.
+    double = X.repeat(2, axis=1).repeat(2, axis=2)
+    np.testing.assert_allclose(trained.glimpses(double) / 2, trained.glimpses(X), atol=1e-3)
 
 
 def test_other_units_draw_a_warning(trained):
@@ -206,8 +208,24 @@ def test_a_damaged_model_is_refused(tmp_path, trained):
             mx.load(path)
 
 
-def test_the_first_format_still_opens(saved):
-    model = mx.load(saved / "AttentionClassifier-v1.mixtura")
+def test_a_checkpoint_of_the_first_format_resumes(saved, tmp_path):
+    path = shutil.copy(saved / "AttentionClassifier-v1-checkpoint.mixtura", tmp_path / "run")
+    options, steps = {"hidden_size": 8, "max_epochs": 2, "inference_network": False}, []
+    model = small(**options, checkpoint=path)
+    model.fit(X, Y, progress=lambda _, done, __: steps.append(done))
+    assert steps == [2, 3, 4]
+    unbroken = small(**options).fit(X, Y)
+    np.testing.assert_allclose(model.predict_proba(X), unbroken.predict_proba(X), atol=1e-4)
+
+
+def test_a_pickle_of_the_second_release_predicts_as_it_did(saved):
+    model, before = pickle.loads(lzma.decompress((saved / "attention-v2.pickle.xz").read_bytes()))
+    np.testing.assert_allclose(model.predict_proba(X), before, atol=1e-4)
+
+
+@pytest.mark.parametrize("version", [1, 3])
+def test_every_format_still_opens(saved, version):
+    model = mx.load(saved / f"AttentionClassifier-v{version}.mixtura")
     assert model.score(X, Y) == 1
     np.testing.assert_allclose(
         model.glimpses(X[:1])[0],

@@ -47,6 +47,7 @@ def test_without_k_the_size_and_the_family_are_chosen(run):
     [
         ("--kind bayesian", mx.BayesianGaussianMixture),
         ("--kind student -k 3", mx.StudentMixture),
+        ("--kind student -k 3 --background", mx.StudentMixture),
         ("--background -k 3", mx.GaussianMixture),
         ("--factors 1 -k 2-4", mx.GaussianMixture),
         ("--covariance VEV -k 3 --coreset 200", mx.GaussianMixture),

@@ -235,7 +235,7 @@ BAD_INPUT = {
 WRONG_USAGE = {
     "fit blobs.csv -k 2 --layers 2,2 -o out": "give either -k",
     "fit blobs.csv --kind student -o out": "--kind student needs one size",
-    "fit blobs.csv -k 2 --kind student --background -o out": "--background cannot be combined",
+    "fit blobs.csv -k 2 --kind bayesian --background -o out": "--background cannot be combined",
     "fit blobs.csv -k 2 --frozen means -o out": "needs --start",
     "fit blobs.csv --start model --frozen means:3 -o out": "from 0 to 2",
     "fit blobs.csv --kind classifier -o out": "needs --labels",

@@ -9,10 +9,12 @@ from hypothesis import strategies as st
 from oracle import TYPES, random_mixture
 
 from mixtura import Mixture
-from mixtura.core.em import expectation
-from mixtura.core.em.expectation import Step, expect, expect_tilted, label_moments
-from mixtura.core.em.m_step import MStep
+from mixtura.core.backend import cpu_backend, label_moments
+from mixtura.core.cpu import e_step
+from mixtura.core.em import steps
+from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.moments import Moments
+from mixtura.core.rows.base import Rows
 
 seeds = st.integers(0, 2**32)
 WAYS = {
@@ -24,13 +26,18 @@ WAYS = {
 
 @pytest.fixture(scope="module", autouse=True, params=WAYS)
 def _each_way_of_summing(request):
-    with mock.patch.multiple(expectation, **WAYS[request.param]):
+    with mock.patch.multiple(e_step, **WAYS[request.param]):
         yield
 
 
-def assert_moments(found, expected, tolerance):
+def expect(mixture, X, weights=None, n_jobs=None):
+    return steps.expect(mixture, Rows(X, weights, backend=cpu_backend(n_jobs)))
+
+
+def assert_moments(expectation, expected, tolerance):
     """Errors are measured against each component's own spread."""
     counts, means, scatters, likelihood = expected
+    found = expectation.statistics
     sd = np.sqrt(np.einsum("kii->ki", scatters) / counts[:, None])
     units = counts[:, None, None] * sd[:, :, None] * sd[:, None, :]
     if found.scatters.ndim == 2:
@@ -38,7 +45,7 @@ def assert_moments(found, expected, tolerance):
     np.testing.assert_allclose(found.counts, counts, tolerance)
     assert np.abs((found.means - means) / sd).max() < tolerance
     assert np.abs((found.scatters - scatters) / units).max() < tolerance
-    assert abs(found.log_likelihood - likelihood) < tolerance * counts.sum()
+    assert abs(expectation.log_likelihood - likelihood) < tolerance * counts.sum()
 
 
 @given(
@@ -66,7 +73,8 @@ def test_tilting_is_a_change_of_the_weights(kind):
     tilted = Mixture(masses / masses.sum(), mixture.means, mixture.covariances, kind)
     *moments, likelihood = oracle.moments(tilted, X)
     expected = *moments, likelihood + len(X) * np.log(masses.sum())
-    assert_moments(expect_tilted(mixture, np.log(factors), X), expected, 1e-9)
+    found = mixture.family.e_step(mixture.log_weights + np.log(factors), Rows(X))
+    assert_moments(found, expected, 1e-9)
 
 
 # A row that overflows is always left to the planned step.
@@ -74,7 +82,7 @@ def test_tilting_is_a_change_of_the_weights(kind):
 def test_a_component_without_rows_and_a_row_without_weight_add_nothing(unweighted):
     mixture = Mixture([0.5, 0.5, 0], [[0, 0], [50, 0], [0, 0]], [np.eye(2)] * 3)
     X = np.random.default_rng(0).normal(size=(100, 2))
-    found = expect(mixture, np.vstack([X, [unweighted, 0]]), np.r_[np.ones(100), 0])
+    found = expect(mixture, np.vstack([X, [unweighted, 0]]), np.r_[np.ones(100), 0]).statistics
     np.testing.assert_allclose(found.counts, [100, 0, 0])
     np.testing.assert_allclose(found.scatters[0], 100 * np.cov(X.T, ddof=0))
     assert np.isfinite(found.means).all()
@@ -143,7 +151,9 @@ def test_broad_tight_and_collinear_components_together_in_float32():
     X = mixture.sample(3000, 0)[0].astype(np.float32)
     found, expected = expect(mixture, X), oracle.moments(mixture, X)
     assert_moments(found, expected, 1e-4)
-    narrow = [np.linalg.eigvalsh(scatters[2])[0] for scatters in (found.scatters, expected[2])]
+    narrow = [
+        np.linalg.eigvalsh(scatters[2])[0] for scatters in (found.statistics.scatters, expected[2])
+    ]
     assert narrow[0] == pytest.approx(narrow[1], rel=1e-3)
 
 
@@ -156,12 +166,14 @@ def test_overlapping_components_along_a_diagonal_are_summed_on_principal_axes(d)
         round_one.weights, round_one.means @ stretch, stretch @ round_one.covariances @ stretch
     )
     X = mixture.sample(5000, rng)[0].astype(np.float32)
-    frame = Step(mixture, X).frame
+    frame = e_step.Step(mixture.family.gaussians, mixture.log_weights, X).frame
     assert frame.axes.shape == (d, d)
     assert frame.broad.all()
     found, expected = expect(mixture, X), oracle.moments(mixture, X)
     assert_moments(found, expected, 1e-4)
-    np.testing.assert_allclose(*map(np.linalg.eigvalsh, (found.scatters, expected[2])), 1e-3)
+    np.testing.assert_allclose(
+        *map(np.linalg.eigvalsh, (found.statistics.scatters, expected[2])), 1e-3
+    )
 
 
 @pytest.mark.parametrize("unit", [1e-60, 1e60])
@@ -188,34 +200,37 @@ def test_threads_change_no_bit_and_memory_is_not_n_by_k():
     shared = expect(mixture, X, n_jobs=3)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    np.testing.assert_equal(vars(shared), vars(alone))
+    np.testing.assert_equal(vars(shared.statistics), vars(alone.statistics))
+    assert shared.log_likelihood == alone.log_likelihood
     assert peak < len(X) * 100 * 4 / 10
 
 
 def test_label_moments_far_from_the_origin():
     rng = np.random.default_rng(0)
     X, labels, weights = 1e9 + rng.normal(size=(200, 3)), rng.integers(2, size=200), rng.random(200)
-    moments = label_moments(X, labels, 3, weights)
+    moments = label_moments(cpu_backend(), X, labels, 3, weights)
     assert moments.counts[2] == 0
     for k in range(2):
         expected = np.cov((X - 1e9)[labels == k].T, aweights=weights[labels == k], ddof=0)
         np.testing.assert_allclose(moments.scatters[k] / moments.counts[k], expected, 1e-9)
     with pytest.raises(ValueError, match="label"):
-        label_moments(X, labels, 1)
+        label_moments(cpu_backend(), X, labels, 1)
 
 
 @pytest.mark.parametrize("kind", TYPES)
 def test_the_m_step_undoes_of(kind):
     mixture = random_mixture(np.random.default_rng(0), 3, 4, kind)
-    again = MStep(kind, floor=0.5)(7 * Moments.of(mixture))
-    np.testing.assert_allclose(again.weights, mixture.weights)
+    again = Gaussian(kind, floor=0.5).estimate(
+        7 * Moments.of(mixture.weights, mixture.family.gaussians)
+    )
+    np.testing.assert_allclose(Gaussian().mixing_weights(7 * mixture.weights), mixture.weights)
     np.testing.assert_allclose(again.full_covariances, mixture.full_covariances + 0.5 * np.eye(4))
 
 
 def test_the_m_step_repairs_a_singular_scatter_but_not_an_empty_one():
     line = Moments(np.ones(1), np.zeros((1, 2)), np.ones((1, 2, 2)))
-    np.testing.assert_allclose(MStep()(line).covariances, 1, rtol=1e-9)
+    np.testing.assert_allclose(Gaussian().estimate(line).covariances, 1, rtol=1e-9)
     noise = Moments(np.ones(1), np.zeros((1, 2)), np.array([[[-1e-9, 1e-8], [1e-8, 1e-9]]]))
-    assert np.linalg.eigvalsh(MStep(floor=1e-15)(noise).covariances).min() > 0
+    assert np.linalg.eigvalsh(Gaussian(floor=1e-15).estimate(noise).covariances).min() > 0
     with pytest.raises(ValueError, match="reg_covar"):
-        MStep()(Moments(np.ones(1), np.zeros((1, 2)), np.zeros((1, 2, 2))))
+        Gaussian().estimate(Moments(np.ones(1), np.zeros((1, 2)), np.zeros((1, 2, 2))))

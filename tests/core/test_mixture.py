@@ -11,7 +11,7 @@ from oracle import TYPES, random_mixture
 
 import mixtura
 from mixtura import Mixture
-from mixtura._archive import Archive
+from mixtura.formats.archive import Archive
 
 seeds = st.integers(0, 2**32)
 
@@ -150,11 +150,11 @@ def test_saving_keeps_every_bit(kind, tmp_path):
     mixture.save(tmp_path / "m")
     again = mixtura.load(tmp_path / "m")
     assert again.covariance_type == kind
-    np.testing.assert_equal(again._arrays(), mixture._arrays())
+    np.testing.assert_equal(again.arrays(), mixture.arrays())
 
 
 def test_a_file_with_mismatched_arrays_is_refused(tmp_path):
-    arrays = Mixture([1], [[0, 0]], [1])._arrays() | {"means": np.zeros((3, 2))}
+    arrays = Mixture([1], [[0, 0]], [1]).arrays() | {"means": np.zeros((3, 2))}
     Archive("Mixture", 1, {"covariance_type": "spherical"}, arrays).write(tmp_path / "m")
     with pytest.raises(ValueError, match="damaged"):
         mixtura.load(tmp_path / "m")

@@ -7,9 +7,10 @@ from scipy.cluster.hierarchy import cut_tree, ward
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
-from mixtura.core.em.m_step import MStep
+from mixtura.core.families.gaussian import Gaussian
+from mixtura.core.rows.base import Rows
 from mixtura.core.start.kmeans import PackedRows, merged, nearest
-from mixtura.core.start.sample import Sample, _sorting
+from mixtura.core.start.sample import Sample, _sorting, mixture_of
 
 
 @given(st.integers(0, 2**32), st.integers(0, 200), st.integers(1, 9), st.integers(1, 8))
@@ -69,7 +70,7 @@ def test_a_sample_keeps_the_weight_and_a_tiny_far_cluster():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(300_000, 2))
     X[:5] += 300
-    sample = Sample(X, 2, None, rng)
+    sample = Sample(Rows(X), 2, rng)
     assert len(sample.points) < 10_000
     assert sample.weights.sum() == pytest.approx(len(X), rel=0.05)
     assert sample.weights[sample.points[:, 0] > 200].sum() == 5
@@ -88,10 +89,10 @@ def test_the_quick_start_needs_its_rescaled_runs(centres):
     labels = np.arange(1200) % len(centres)
     X = np.array(centres)[labels] + np.random.default_rng(0).normal(size=(1200, len(centres[0])))
     rngs = [np.random.default_rng(seed) for seed in range(5)]
-    samples = [Sample(X, len(centres), None, rng) for rng in rngs]
-    assert all(is_right(each.start(MStep()).predict(X), labels, 0.97) for each in samples)
+    samples = [Sample(Rows(X), len(centres), rng) for rng in rngs]
+    assert all(is_right(each.start(Gaussian()).predict(X), labels, 0.97) for each in samples)
     plain = [
-        each.mixture_of(each.around(each.clustered(1 / each.scale), False), MStep())
+        mixture_of(each.around(each.clustered(1 / each.scale), False), Gaussian())
         for each in samples
     ]
     assert not any(is_right(each.predict(X), labels, 0.97) for each in plain)
@@ -99,8 +100,8 @@ def test_the_quick_start_needs_its_rescaled_runs(centres):
 
 def test_a_cluster_of_few_rows_starts_with_a_width():
     X = np.r_[np.random.default_rng(0).normal(size=(200, 3)), [[50.0, 0, 0], [51, 0, 0]]]
-    start = Sample(X, 2, None, np.random.default_rng(0)).start(MStep(floor=1e-9))
-    assert np.linalg.eigvalsh(start.covariances).min() > 0.1
+    start = Sample(Rows(X), 2, np.random.default_rng(0)).start(Gaussian(floor=1e-9))
+    assert np.linalg.eigvalsh(start.family.gaussians.covariances).min() > 0.1
 
 
 @pytest.mark.parametrize("d", [1, 2, 9])

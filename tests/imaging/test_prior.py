@@ -5,7 +5,7 @@ import pytest
 from oracle_patches import blocks, random_mixture
 
 import mixtura as mx
-from mixtura._archive import Archive
+from mixtura.formats.archive import Archive
 
 NOISY = (blocks((1, 24, 24)) + np.random.default_rng(0).normal(0, 0.1, (1, 24, 24))).astype("f")
 
@@ -43,7 +43,7 @@ def test_saving_keeps_the_gate_and_the_results(saved, tmp_path):
     prior.save(tmp_path / "prior")
     back = mx.load(tmp_path / "prior")
     assert back.gate == "iterated"
-    assert back._summary() == prior._summary()
+    assert back.summary() == prior.summary()
     for gate in prior.gates:
         results = (p.with_gate(gate)._denoiser("fast").denoise(NOISY, 0.1) for p in (prior, back))
         np.testing.assert_array_equal(*results)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from oracle import blobs, is_right
 
 import mixtura as mx
-from mixtura.core.coreset import merge_tree
+from mixtura.core.coreset import tree
 from mixtura.io.tables import chunks
 from mixtura.models.intake import reading
 
@@ -22,7 +22,7 @@ X, LABELS = blobs()
 def small_blocks():
     """A block is then 16 times the coreset's size, so that small tables grow deep trees."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(merge_tree, "_BLOCK_CELLS", 1)
+        patch.setattr(tree, "_BLOCK_CELLS", 1)
         yield
 
 
@@ -160,7 +160,7 @@ def test_a_saved_stream_goes_on_as_if_it_had_not_stopped(tmp_path):
             stream.update(np.ones((500, 3)))
     assert stream.n_rows == len(X)
     assert_same(stream.coreset(), build(X))
-    assert stream._summary()["rows held"] < 400
+    assert stream.summary()["rows held"] < 400
 
 
 def test_the_first_release_stream_opens(saved):

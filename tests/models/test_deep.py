@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mixtura as mx
 from mixtura import DeepGaussianMixture
-from mixtura._archive import Archive
+from mixtura.formats.archive import Archive
 from mixtura.io.tables import chunks
 
 pytestmark = pytest.mark.filterwarnings(
@@ -330,7 +330,7 @@ def test_a_checkpoint_is_only_for_its_own_fit(tmp_path):
     assert deep(checkpoint=path, max_iter=6).fit(X).n_iter_ == 6
     with pytest.raises(ValueError, match="other data"):
         deep(checkpoint=path).fit(X + 1)
-    with pytest.raises(ValueError, match=r"has layers=\[3, 2\]"):
+    with pytest.raises(ValueError, match=r"has layers=\(3, 2\)"):
         deep((2, 2), checkpoint=path).fit(X)
     with pytest.raises(ValueError, match="not a checkpoint"):
         deep(checkpoint=tmp_path / "model").fit(X)
@@ -367,7 +367,7 @@ def test_saving_changes_nothing(fitted, tmp_path):
     fitted.save(tmp_path / "model")
     loaded, X = mx.load(tmp_path / "model"), fitted.sample(100)[0]
     assert loaded.get_params() == fitted.get_params()
-    assert loaded._summary() == fitted._summary()
+    assert loaded.summary() == fitted.summary()
     np.testing.assert_array_equal(loaded.score_samples(X), fitted.score_samples(X))
 
 

@@ -9,7 +9,7 @@ from oracle import blobs, is_right
 
 import mixtura
 from mixtura import GaussianMixture
-from mixtura._archive import Archive
+from mixtura.formats.archive import Archive
 
 X, LABELS = blobs()
 FRAME = pd.DataFrame(X, columns=["a", "b"])
@@ -99,7 +99,7 @@ def test_saving_keeps_parameters_attributes_and_results(tmp_path):
     for name in (name for name in vars(model) if name.endswith("_")):
         np.testing.assert_array_equal(getattr(again, name), getattr(model, name))
     assert again.score(FRAME) == model.score(FRAME)
-    assert again._summary()["columns"] == "a, b"
+    assert again.summary()["columns"] == "a, b"
 
 
 @pytest.mark.parametrize(

@@ -263,17 +263,45 @@ def test_the_degrees_of_freedom_are_learned():
     assert_array_equal(StudentMixture(2, degrees_of_freedom=4).fit(data).degrees_of_freedom_, 4)
 
 
-def test_known_errors_are_removed():
+@pytest.mark.parametrize("options", [{}, {"background": True}, {"covariance_type": "factor"}])
+def test_known_errors_are_removed(options):
     rng = np.random.default_rng(0)
     clean = np.vstack([blobs(seed)[0] for seed in range(4)])
     variances = rng.uniform(0.2, 4, clean.shape)
     noisy = clean + np.sqrt(variances) * rng.normal(size=clean.shape)
-    model = GaussianMixture(3, random_state=0).fit(noisy, errors=variances)
+    model = GaussianMixture(3, random_state=0, **options).fit(noisy, errors=variances)
     assert_allclose(model.covariances_, [np.eye(2)] * 3, atol=0.2)
     mean, covariance = model.deconvolve(noisy, errors=variances)
     assert ((mean - clean) ** 2).mean() == pytest.approx(
         np.einsum("nii->ni", covariance).mean(), rel=0.1
     )
+
+
+def test_the_bayesian_mixture_removes_known_errors_too():
+    rng = np.random.default_rng(0)
+    variances = rng.uniform(0.2, 2, X.shape)
+    noisy = X + np.sqrt(variances) * rng.normal(size=X.shape)
+    model = BayesianGaussianMixture(5, random_state=0).fit(noisy, errors=variances)
+    assert np.diff(model.lower_bounds_).min() > -1e-6
+    assert_allclose(model.covariances_[model.weights_ > 0.01], [np.eye(2)] * 3, atol=0.35)
+
+
+def test_an_outlier_on_the_background_is_deconvolved_to_itself():
+    rows = np.r_[X, np.random.default_rng(0).uniform(-60, 60, (100, 2))]
+    model = GaussianMixture(3, background=True, random_state=0).fit(rows)
+    mean, covariance = model.deconvolve([[50.0, -50.0]], errors=[[2.0, 3.0]])
+    assert_allclose(mean, [[50, -50]])
+    assert_allclose(covariance, [np.diag([2, 3])], atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_search_tells_clusters_apart_by_their_factors(seed):
+    """Their diagonals say little, so a search among diagonal Gaussians misses some."""
+    rng, labels = np.random.default_rng(seed), np.arange(1200) % 6
+    data = np.einsum("ndr,nr->nd", rng.normal(size=(6, 20, 2))[labels], rng.normal(size=(1200, 2)))
+    data += rng.normal(0, 0.6, (6, 20))[labels] + 0.5 * rng.normal(size=data.shape)
+    model = GaussianMixture(6, covariance_type="factor", random_state=0)
+    assert is_right(model.fit_predict(data), labels, 0.98)
 
 
 def test_factors_of_full_rank_fit_missing_cells_as_full_covariances_do():
@@ -353,8 +381,7 @@ def test_frozen_weights_find_their_own_clusters(weights):
 @pytest.mark.parametrize(
     ("options", "arguments", "cause"),
     [
-        ({"background": True, "covariance_type": "factor"}, {}, "background.*factor"),
-        ({"background": True}, {"errors": X**2}, "errors.*background"),
+        ({"algorithm": "truncated"}, {"errors": X**2}, "errors.*truncated"),
         ({"algorithm": "truncated", "semi_supervised": True}, {}, "semi_supervised.*truncated"),
         ({"frozen": "means", "covariance_type": "factor"}, {}, "frozen.*factor"),
         ({"frozen": {"covariances": [0]}, "covariance_type": "tied"}, {}, "frozen.*tied"),
@@ -378,10 +405,7 @@ def test_what_cannot_be_done_is_named(options, arguments, cause):
 
 
 def test_other_kinds_name_what_they_lack():
-    holed = np.r_[X, [[np.nan, 0]]]
-    with pytest.raises(ValueError, match=r"StudentMixture.*missing"):
-        StudentMixture().fit(holed)
-    with pytest.raises(ValueError, match=r"errors.*BayesianGaussianMixture"):
-        BayesianGaussianMixture().fit(X, errors=X**2)
+    with pytest.raises(ValueError, match=r"errors.*StudentMixture"):
+        StudentMixture().fit(X, errors=X**2)
     with pytest.raises(ValueError, match="kind of mixture"):
         GaussianMixture(warm_start=True).fit(X).set_params(background=True).fit(X)

@@ -11,10 +11,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from mixtura import GaussianMixture, select_mixture
+from mixtura.core.backend import cpu_backend, label_moments
 from mixtura.core.em.acceleration import distance_to_go
-from mixtura.core.em.blurred import Blurred
-from mixtura.core.em.expectation import label_moments
+from mixtura.core.em.steps import expect
+from mixtura.core.families.rounded import RoundedGaussian
+from mixtura.core.rows.base import Rows
 from mixtura.core.start import moves, search
+from mixtura.core.start.sample import mixture_of
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 seeds = pytest.mark.parametrize("seed", range(5))
@@ -152,9 +155,9 @@ def test_each_basis_of_the_race_wins_on_some_table(basis):
         np.c_[noise[:, :3] + 30 * centres[:, :3], 1e4 * noise[:, 3]] @ turn[:4, :4],
         (noise * np.geomspace(1, 8, 12) + 2 * centres) @ turn,
     ][basis]
-    raced, real = [], search.Search._clustered
+    raced, real = [], search.SplitMergeSearch._clustered
     with mock.patch.object(
-        search.Search, "_clustered", lambda self: raced.extend(real(self)) or raced
+        search.SplitMergeSearch, "_clustered", lambda self: raced.extend(real(self)) or raced
     ):
         GaussianMixture(6, covariance_type="tied", random_state=0).fit(X)
     bounds = np.array([fit.lower_bound for fit in raced])
@@ -175,14 +178,15 @@ def test_a_few_flat_rows_cannot_outbid_a_real_cluster_in_the_search():
     X, labels = np.random.default_rng(0).normal(size=(600, 18)), np.arange(600) % 2
     X[:, 0] += 6 * labels
 
-    def gain_of_the_clusters(step):
+    def gain_of_the_clusters(family):
         real, flat = (
-            step(label_moments(X, each, 2)) for each in (labels, 1 * (np.arange(600) < 15))
+            mixture_of(label_moments(cpu_backend(), X, each, 2), family)
+            for each in (labels, 1 * (np.arange(600) < 15))
         )
-        return step.expect(real, X, None).log_likelihood - step.expect(flat, X, None).log_likelihood
+        return expect(real, Rows(X)).log_likelihood - expect(flat, Rows(X)).log_likelihood
 
-    assert gain_of_the_clusters(Blurred(floor=1e-9, blur=np.zeros(18))) < 0
-    assert gain_of_the_clusters(Blurred(floor=1e-9, blur=np.zeros(18), rows=600)) > 0
+    assert gain_of_the_clusters(RoundedGaussian(floor=1e-9, rounding=np.zeros(18))) < 0
+    assert gain_of_the_clusters(RoundedGaussian(floor=1e-9, rounding=np.zeros(18), n_rows=600)) > 0
 
 
 def test_acceleration_reaches_the_plain_optimum_in_far_fewer_steps(capsys):

@@ -13,8 +13,7 @@ import pytest
 from oracle import blobs
 
 import mixtura as mx
-from mixtura._archive import Archive
-from mixtura.models.intake.rows import schema_of
+from mixtura.formats.archive import Archive
 
 X, LABELS = blobs()
 X = X * [1, 3]
@@ -88,7 +87,7 @@ def test_every_model_keeps_its_schema(name, tmp_path):
     model.save(tmp_path / "model")
     WIDER.to_csv(tmp_path / "wider.csv", index=False)
     for again in mx.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
-        columns = [(c.name, c.type, c.role) for c in schema_of(again).columns if c.name]
+        columns = [(c.name, c.type, c.role) for c in again.schema.columns if c.name]
         assert columns == [
             ("a", "real", "feature"),
             ("b", "real", "feature"),
@@ -103,7 +102,7 @@ def test_every_model_keeps_its_schema(name, tmp_path):
 @pytest.mark.parametrize("name", [*MODELS, "Mixture", "Coreset", "CoresetStream"])
 def test_the_third_format_still_opens(name, saved):
     opened = mx.load(saved / f"{name}-v3.mixtura")
-    assert opened._summary()["columns"] in ("a, b", ["a", "b"])
+    assert opened.summary()["columns"] in ("a, b", ["a", "b"])
 
 
 def test_a_damaged_schema_is_refused(model, tmp_path):

@@ -9,7 +9,8 @@ from sklearn.datasets import load_iris, load_wine
 from sklearn.metrics import adjusted_rand_score
 
 from mixtura import Mixture, load, select_mixture
-from mixtura.core.em.blurred import Blurred
+from mixtura.core.families.rounded import RoundedGaussian
+from mixtura.core.rows.base import Rows
 
 X, LABELS = blobs()
 
@@ -45,10 +46,11 @@ def test_rounded_clusters_are_still_found():
 
 @pytest.mark.parametrize("sd", [0.05, 0.3, 2.0])
 def test_the_score_of_a_rounded_value_is_at_most_its_probability(sd):
-    mixture, step = Mixture([0.5, 0.5], [[0], [1]], [sd**2, 1]), Blurred(blur=np.array([1 / 12]))
+    mixture = Mixture([0.5, 0.5], [[0], [1]], [sd**2, 1])
+    rounded = RoundedGaussian.of(mixture.family, np.array([1 / 12]))
     x = np.arange(-2.0, 3)[:, None]
     cells = norm([0, 1], [sd, 1]).cdf(x + 0.5) - norm([0, 1], [sd, 1]).cdf(x - 0.5)
-    scores = [step.expect(mixture, row[None], None).log_likelihood for row in x]
+    scores = [rounded.e_step(mixture.log_weights, Rows(row[None])).log_likelihood for row in x]
     assert (scores <= np.log(cells.mean(1))).all()
 
 
@@ -102,7 +104,7 @@ def test_a_few_heavy_rows_of_a_survey_are_no_cluster(seed, tmp_path):
     assert found.best_estimator_.n_components == 3
     assert np.inf in found.scores_["bic"]
     found.best_estimator_.save(tmp_path / "m")
-    assert load(tmp_path / "m")._scores() == ("bic", found.scores_)
+    assert load(tmp_path / "m").selection == ("bic", found.scores_)
 
 
 def test_large_integer_weights_get_a_note_unless_their_type_is_given():
@@ -127,7 +129,7 @@ def test_held_out_scores_are_close_to_aic_and_survive_saving(tmp_path):
     assert found.best_estimator_.n_components == 3
     np.testing.assert_allclose(found.scores_["held-out"][::2], found.scores_["aic"][::2], atol=20)
     found.best_estimator_.save(tmp_path / "m")
-    assert load(tmp_path / "m")._scores() == ("held-out", found.scores_)
+    assert load(tmp_path / "m").selection == ("held-out", found.scores_)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from oracle_patches import psnr
 from photographs import photograph, with_noise
 
 import mixtura as mx
-from mixtura._archive import Archive
+from mixtura.formats.archive import Archive
 from mixtura.imaging.priors.karklin_lewicki_step import BASIS, CovarianceStep
 from mixtura.imaging.priors.network import noise_levels
 from mixtura.imaging.priors.patches import Grid, Patches
@@ -72,7 +72,7 @@ def test_each_format_opens_whole_and_both_inferences_denoise(file, tmp_path):
     assert network == pytest.approx(exact, abs=0.4)
     prior.with_inference("map").save(tmp_path / "prior")
     loaded, patches = mx.load(tmp_path / "prior"), noisy_patches()
-    assert loaded._summary() == prior._summary() | {"inference": "map"}
+    assert loaded.summary() == prior.summary() | {"inference": "map"}
     np.testing.assert_array_equal(loaded._step.codes(patches), prior._step.codes(patches))
 
 

@@ -202,7 +202,7 @@ def test_a_stopped_run_carries_on_to_the_same_prior(where, tmp_path, monkeypatch
     seen = []
     resumed = run(checkpoint=tmp_path / "kept", progress=lambda *report: seen.append(report[:2]))
     assert next(step for step in seen if step[0] != "reading images") == (where[0], where[1] + 1)
-    np.testing.assert_equal(vars(resumed._to_archive()), vars(run()._to_archive()))
+    np.testing.assert_equal(vars(resumed.to_archive()), vars(run().to_archive()))
 
 
 def test_only_the_same_run_resumes_from_a_checkpoint(tmp_path, saved):

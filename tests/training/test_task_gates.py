@@ -85,7 +85,7 @@ def test_gates_are_saved_and_checked(gated, tmp_path):
     gated.save(tmp_path / "p")
     opened = mx.load(tmp_path / "p")
     np.testing.assert_array_equal(*(mx.inpaint(CLEAN, HOLES, prior=p) for p in (gated, opened)))
-    archive = gated._to_archive()
+    archive = gated.to_archive()
     arrays = {**archive.arrays, "inpaint/embed": archive.arrays["inpaint/embed"][:, 1:]}
     dataclasses.replace(archive, arrays=arrays).write(tmp_path / "p")
     with pytest.raises(ValueError, match="inpaint/embed has the wrong shape"):
@@ -95,7 +95,7 @@ def test_gates_are_saved_and_checked(gated, tmp_path):
 def test_tuning_a_preset_drops_them_and_another_task_keeps_them(gated):
     assert not learn(start=gated, tune_steps=1, presets="fast")._task_gates
     more = learn(start=gated, task_steps=1, tasks=["jpeg"])
-    assert more._summary()["tuned tasks"] == "inpaint, jpeg"
+    assert more.summary()["tuned tasks"] == "inpaint, jpeg"
     np.testing.assert_equal(more._task_gates["inpaint"], gated._task_gates["inpaint"])
 
 

@@ -1,36 +1,35 @@
 """What the two attention estimators share: their options, checkpoints and model files."""
 
 import math
-import os
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Mapping
 from numbers import Real
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from mixtura._archive import Archive
-from mixtura._checks import Seed, check_count, generator, is_count, saved_seed
+from mixtura._checks import Seed, check_count, generator, is_count
 from mixtura._files import PathLike
 from mixtura._progress import Progress
 from mixtura.attention.estimators import ESTIMATORS
 from mixtura.attention.trainer import (
     Check,
-    Plan,
     Task,
     Trainer,
+    TrainingPlan,
     check_weights,
     set_weights,
     weights_of,
-    with_prefix,
 )
+from mixtura.formats.archive import Archive, prefixed, under
+from mixtura.formats.checkpoint import Checkpoint
+from mixtura.models.base import Contents, Estimator
 from mixtura.training.optimise import open_device
 
 T = TypeVar("T")
@@ -42,27 +41,24 @@ _FREE = (
     *("max_epochs", "max_time", "n_iter_no_change", "check_every", "checkpoint"),
     *("device", "verbose", "beam_size", "cache_dir", "backbone"),
 )
-#: These describe one machine or one run, so a model file leaves them out.
-_LOCAL = ("device", "checkpoint", "cache_dir")
+#: The least and the greatest value of each whole-number parameter.
+RANGES: dict[str, tuple[int, float]] = {
+    "hidden_size": (8, 4096),
+    "n_samples": (1, 1024),
+    "n_rollouts": (1, 1024),
+    "batch_size": (1, math.inf),
+    "max_epochs": (1, math.inf),
+    "check_every": (1, math.inf),
+    "n_iter_no_change": (1, math.inf),
+}
 _SEEDING = threading.Lock()
 
 
-class AttentionEstimator(BaseEstimator):
+class AttentionEstimator(Estimator):
     """A subclass supplies the network and the task. Everything else about training is here."""
 
-    _FORMAT_VERSION = 1
-    _KIND: ClassVar[str]
     _DEFAULT_EPOCHS: ClassVar[int]
-    #: The least and the greatest value of each whole-number parameter.
-    _RANGES: ClassVar[dict[str, tuple[int, float]]] = {
-        "hidden_size": (8, 4096),
-        "n_samples": (1, 1024),
-        "n_rollouts": (1, 1024),
-        "batch_size": (1, math.inf),
-        "max_epochs": (1, math.inf),
-        "check_every": (1, math.inf),
-        "n_iter_no_change": (1, math.inf),
-    }
+    _RANGES: ClassVar[dict[str, tuple[int, float]]] = RANGES
 
     hidden_size: int
     method: str
@@ -85,27 +81,22 @@ class AttentionEstimator(BaseEstimator):
     history_: list[Check]
     _network: Any
 
-    def save(self, path: PathLike) -> None:
-        """Write the fitted model to a file that :func:`mixtura.load` opens."""
-        check_is_fitted(self)
-        self._archive(weights_of(self._network), self.history_).write(path)
-
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "history_")
 
     def _build(self) -> nn.Module:
-        """A fresh network that suits what `_restore`, or `fit`, has set."""
+        """A fresh network that suits what `_restore_learnt`, or `fit`, has set."""
         raise NotImplementedError
 
-    def _fitted(self) -> tuple[dict[str, object], dict[str, np.ndarray]]:
+    def _learnt(self) -> Contents:
         """What was learnt from the data, other than the network's weights."""
         raise NotImplementedError
 
-    def _restore(self, archive: Archive) -> None:
-        """The inverse of `_fitted`."""
+    def _restore_learnt(self, archive: Archive) -> None:
+        """The inverse of `_learnt`."""
         raise NotImplementedError
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
         for name, (low, high) in self._RANGES.items():
             value = getattr(self, name)
             if value is None and name in ("max_epochs", "check_every", "n_iter_no_change"):
@@ -130,34 +121,25 @@ class AttentionEstimator(BaseEstimator):
     def _ready(self) -> torch.device:
         """Before a prediction: move the network to `device`, which may have been set since."""
         check_is_fitted(self)
-        self._check_parameters()
+        self.check_parameters()
         device = open_device(self.device)
         self._network.to(device)
         return device
 
-    def _begin(self) -> tuple[int, Archive | None]:
-        """Before a fit: the run's seed, and the checkpoint that it resumes, if there is one."""
-        self._check_parameters()
+    def _begin(self) -> tuple[int, Checkpoint]:
+        """Before a fit: the run's seed, and its checkpoint, which may hold a run to resume."""
+        self.check_parameters()
         open_device(self.device)
-        if self.checkpoint is None or not os.path.exists(self.checkpoint):
-            if self.checkpoint is not None:
-                os.stat(os.path.dirname(os.path.abspath(self.checkpoint)))
+        checkpoint = Checkpoint(self.checkpoint, self.kind())
+        if checkpoint.model is None:
             if is_count(self.random_state, 0, 2**32 - 1):  # The published runs drew it so.
-                return int(np.random.RandomState(self.random_state).randint(2**31)), None
-            return int(generator(self.random_state).integers(2**31)), None
-        saved = Archive.read(self.checkpoint)
-        run, theirs = saved.meta.get("run"), saved.meta.get("parameters")
-        if (saved.kind, saved.version) != (self._KIND, self._FORMAT_VERSION) or not (
-            isinstance(run, dict) and is_count(run.get("seed"), 0) and isinstance(theirs, dict)
-        ):
-            raise self._cannot_resume(f"it is not a checkpoint of an {self._KIND}")
-        for name, value in self._parameters().items():
-            if name not in _FREE and not np.array_equal(value, theirs.get(name)):  # type: ignore[arg-type]
-                raise self._cannot_resume(f"it has {name}={theirs.get(name)!r}, not {value!r}")
-        return run["seed"], saved
-
-    def _cannot_resume(self, reason: str) -> ValueError:
-        return ValueError(f"cannot resume from {self.checkpoint}: {reason}")
+                return int(np.random.RandomState(self.random_state).randint(2**31)), checkpoint
+            return int(generator(self.random_state).integers(2**31)), checkpoint
+        with checkpoint.reading():
+            theirs = self._parameters_in(checkpoint.model)
+            seed = check_count(checkpoint.state["seed"], "seed", least=0)
+        checkpoint.require_same(self._saved_parameters(), theirs, _FREE)
+        return seed, checkpoint
 
     def _split(self, groups: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """Rows to train on and to validate on. Each group gives its share, rounded down."""
@@ -169,7 +151,7 @@ class AttentionEstimator(BaseEstimator):
         return np.flatnonzero(~held), np.flatnonzero(held)
 
     def _train(
-        self, task: Task, seed: int, saved: Archive | None, digest: str, progress: Progress
+        self, task: Task, seed: int, checkpoint: Checkpoint, digest: str, progress: Progress
     ) -> None:
         """Fit a new network. `digest` identifies the data, so that no other run is resumed."""
         with _SEEDING, torch.random.fork_rng(devices=[]):
@@ -177,22 +159,17 @@ class AttentionEstimator(BaseEstimator):
             self._network = self._build().to(open_device(self.device))
         trainer = Trainer(self._network, task, self._plan(task.n_examples, seed))
         digest += f"/{task.n_examples}/{task.validation_error is not None}"
-        if saved is not None:
-            if saved.meta["run"].get("data") != digest:
-                raise self._cannot_resume("it was trained on other data")
-            try:
-                trainer.resume(saved.meta["run"], saved.arrays, _history(saved.meta))
-            except (KeyError, TypeError, ValueError) as error:
-                raise self._cannot_resume(f"it is damaged ({error})") from error
+        if saved := checkpoint.model:
+            checkpoint.require_data(digest)
+            with checkpoint.reading():
+                best = under(saved.arrays, "weights/")
+                trainer.resume(checkpoint.state, checkpoint.arrays, _history(saved.meta), best)
 
         def keep() -> None:
             if self.checkpoint is not None:
                 run, arrays = trainer.state()
-                model = self._archive(trainer.best_weights(), trainer.history)
-                meta = {**model.meta, "run": {**run, "seed": seed, "data": digest}}
-                Archive(model.kind, model.version, meta, {**model.arrays, **arrays}).write(
-                    self.checkpoint
-                )
+                model = self._archive_of(*self._contents(trainer.best_weights(), trainer.history))
+                checkpoint.write(model, {**run, "seed": seed, "data": digest}, arrays)
 
         def on_check() -> None:
             keep()
@@ -209,9 +186,9 @@ class AttentionEstimator(BaseEstimator):
             message = f"max_time ended training after {epochs:.2f} epochs"
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
-    def _plan(self, n_examples: int, seed: int) -> Plan:
+    def _plan(self, n_examples: int, seed: int) -> TrainingPlan:
         steps = math.ceil(n_examples / self.batch_size)
-        return Plan(
+        return TrainingPlan(
             self.method,
             self.control_variates,
             self.exploration,
@@ -224,41 +201,33 @@ class AttentionEstimator(BaseEstimator):
             seed,
         )
 
-    def _parameters(self) -> dict[str, object]:
-        parameters = {n: value for n, value in self.get_params().items() if n not in _LOCAL}
-        parameters["random_state"] = saved_seed(self.random_state)
-        return parameters
+    def _contents(self, weights: Mapping[str, np.ndarray], history: list[Check]) -> Contents:
+        meta, arrays = self._learnt()
+        return {"history": history, **meta}, arrays | prefixed(weights, "weights/")
 
-    def _archive(self, weights: Mapping[str, np.ndarray], history: list[Check]) -> Archive:
-        meta, arrays = self._fitted()
+    def _fitted(self) -> Contents:
+        return self._contents(weights_of(self._network), self.history_)
+
+    def _archive_of(self, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Archive:
+        archive = super()._archive_of(meta, arrays)
         # The sizes that the weights have, whatever set_params has done since.
-        parameters = self._parameters() | {
-            "hidden_size": self._network.hidden,
-            "inference_network": self._network.proposal is not None,
-        }
-        return Archive(
-            self._KIND,
-            self._FORMAT_VERSION,
-            {"parameters": parameters, "history": history, **meta},
-            arrays | {f"weights/{name}": array for name, array in weights.items()},
+        archive.meta["parameters"].update(
+            hidden_size=self._network.hidden, inference_network=self._network.proposal is not None
         )
+        return archive
 
-    @classmethod
-    def _from_archive(cls, archive: Archive) -> Self:
-        model = cls(**archive.meta["parameters"])
-        model._check_parameters()
-        model._restore(archive)
-        weights = with_prefix(archive.arrays, "weights/")
+    def _restore(self, archive: Archive) -> None:
+        self._restore_learnt(archive)
+        weights = under(archive.arrays, "weights/")
         # No memory is taken until the file has shown that it holds weights of these sizes.
         with torch.device("meta"):
-            network = model._build()
+            network = self._build()
         check_weights(network, weights)
-        model._network = network.to_empty(device="cpu")
-        set_weights(model._network, weights)
-        model.history_ = _history(archive.meta)
-        return model
+        self._network = network.to_empty(device="cpu")
+        set_weights(self._network, weights)
+        self.history_ = _history(archive.meta)
 
-    def _summary(self) -> dict[str, object]:
+    def summary(self) -> dict[str, object]:
         errors = [r["validation_error"] for r in self.history_ if r["validation_error"] is not None]
         return {
             "method": self.method,

@@ -7,12 +7,11 @@ from typing import ClassVar, Self
 import numpy as np
 import torch
 
-from mixtura._archive import Archive
 from mixtura._checks import Seed
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
 from mixtura.attention.backbone import Backbone
-from mixtura.attention.base import AttentionEstimator, in_batches
+from mixtura.attention.base import RANGES, AttentionEstimator, in_batches
 from mixtura.attention.beam import beam_search
 from mixtura.attention.caption_network import CaptionNetwork
 from mixtura.attention.captions import (
@@ -28,7 +27,8 @@ from mixtura.attention.estimators import Rollouts
 from mixtura.attention.features import CELLS, Features, Projection, encode
 from mixtura.attention.pictures import Images, Item, as_rgb, image_items
 from mixtura.attention.sampling import even_noise, random_noise
-from mixtura.attention.trainer import Task, with_prefix
+from mixtura.attention.trainer import Task
+from mixtura.formats.archive import Archive, prefixed, under
 from mixtura.models.base import unchanged_on_failure
 from mixtura.training.optimise import open_device
 
@@ -75,9 +75,8 @@ class AttentionCaptioner(AttentionEstimator):
     ['a dog runs through the grass']
     """
 
-    _KIND = "AttentionCaptioner"
     _DEFAULT_EPOCHS = 8
-    _RANGES: ClassVar = AttentionEstimator._RANGES | {
+    _RANGES: ClassVar = RANGES | {
         "image_size": (32, 1024),
         "beam_size": (1, 64),
     }
@@ -163,7 +162,7 @@ class AttentionCaptioner(AttentionEstimator):
         validation_data: tuple[Images, Captions] | None,
         progress: Progress,
     ) -> None:
-        seed, saved = self._begin()
+        seed, checkpoint = self._begin()
         items, texts = captioned(X, y)
         if validation_data is None:
             train, held = self._split(np.zeros(len(items)), seed)
@@ -183,21 +182,19 @@ class AttentionCaptioner(AttentionEstimator):
 
         self._projection: Projection | None = None
         self._fingerprint: str | None = None
-        if saved is not None:
-            try:
-                self._restore_projection(saved)
-            except (KeyError, TypeError, ValueError) as error:
-                raise self._cannot_resume(f"it is damaged ({error})") from error
+        if checkpoint.model is not None:
+            with checkpoint.reading():
+                self._restore_projection(checkpoint.model)
         known = self._encode([items[row] for row in train], progress)
         unseen = self._encode([items[row] for row in held], progress) if len(held) else None
         images, tokens = examples(train)
         images = np.searchsorted(train, images)
         device = open_device(self.device)
 
-        def rollouts(batch: np.ndarray, rng: np.random.Generator, heat: float) -> Rollouts:
+        def rollouts(batch: np.ndarray, rng: np.random.Generator, temperature: float) -> Rollouts:
             local, whole = known.tensors(images[batch], device)
             keys, values = self._network.look(local)
-            reading = self._network.read(keys, whole, [tokens[i] for i in batch], rng, heat)
+            reading = self._network.read(keys, whole, [tokens[i] for i in batch], rng, temperature)
             noise = random_noise(rng, (len(reading.words), self.n_samples), device)
             return self._network.rollouts(reading, values, noise, rng)
 
@@ -208,11 +205,11 @@ class AttentionCaptioner(AttentionEstimator):
 
         digest = hashlib.sha256(repr(texts).encode() + as_rgb(items[0]).tobytes()).hexdigest()
         task = Task(len(tokens), rollouts, validation_error if unseen else None)
-        self._train(task, seed, saved, digest, progress)
+        self._train(task, seed, checkpoint, digest, progress)
 
     def predict(self, X: Images) -> list[str]:
         """A caption for each image, in lower case and without punctuation."""
-        return self._predict(X)[0]
+        return self.predict_with_glimpses(X)[0]
 
     def score(self, X: Images, y: Captions) -> float:
         """Corpus BLEU-4, from 0 to 100, against captions given as to `fit`."""
@@ -228,9 +225,11 @@ class AttentionCaptioner(AttentionEstimator):
             The row and column of each glimpse's centre, then its height and width, in the image's
             pixels. The backbone's features there also depend on the pixels around.
         """
-        return self._predict(X, locate=True)[1]
+        return self.predict_with_glimpses(X, locate=True)[1]
 
-    def _predict(self, X: Images, locate: bool = False) -> tuple[list[str], list[np.ndarray]]:
+    def predict_with_glimpses(
+        self, X: Images, locate: bool = False
+    ) -> tuple[list[str], list[np.ndarray]]:
         """The captions, and their glimpses if they are wanted."""
         device = self._ready()
         features = self._encode(image_items(X), silent)
@@ -296,18 +295,18 @@ class AttentionCaptioner(AttentionEstimator):
             self._opened = settings, Backbone(*settings)
         return self._opened[1]
 
-    def __getstate__(self) -> dict[str, object]:
-        return {**super().__getstate__(), "_opened": None}
+    def _attributes(self) -> dict[str, object]:
+        return super()._attributes() | {"_opened": None}
 
     def _build(self) -> CaptionNetwork:
         return CaptionNetwork(len(self.vocabulary_), self.hidden_size, self.inference_network)
 
-    def _fitted(self) -> tuple[dict[str, object], dict[str, np.ndarray]]:
+    def _learnt(self) -> tuple[dict[str, object], dict[str, np.ndarray]]:
         assert self._projection is not None
-        arrays = {f"projection/{name}": array for name, array in self._projection.arrays.items()}
+        arrays = prefixed(self._projection.arrays, "projection/")
         return {"fingerprint": self._fingerprint}, {"vocabulary": self.vocabulary_, **arrays}
 
-    def _restore(self, archive: Archive) -> None:
+    def _restore_learnt(self, archive: Archive) -> None:
         self._restore_projection(archive)
         self.vocabulary_ = words = archive.arrays["vocabulary"].copy()
         named = isinstance(self.backbone, str)
@@ -315,12 +314,12 @@ class AttentionCaptioner(AttentionEstimator):
             raise ValueError("its vocabulary or its backbone's name is malformed")
 
     def _restore_projection(self, archive: Archive) -> None:
-        self._projection = Projection(with_prefix(archive.arrays, "projection/"))
+        self._projection = Projection(under(archive.arrays, "projection/"))
         self._fingerprint = str(archive.meta["fingerprint"])
 
-    def _summary(self) -> dict[str, object]:
+    def summary(self) -> dict[str, object]:
         return {
             "backbone": str(self.backbone),
             "words": len(self.vocabulary_) - 2,
-            **super()._summary(),
+            **super().summary(),
         }

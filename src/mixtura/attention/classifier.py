@@ -17,17 +17,17 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from mixtura._archive import Archive
 from mixtura._checks import Seed
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
-from mixtura.attention.base import AttentionEstimator, in_batches
+from mixtura.attention.base import RANGES, AttentionEstimator, in_batches
 from mixtura.attention.estimators import Rollouts
 from mixtura.attention.glimpse_network import NOISE_PER_GLIMPSE, GlimpseNetwork
 from mixtura.attention.pictures import Images, Pictures, as_pictures, files_by_class, is_path
 from mixtura.attention.sampling import even_noise, random_noise
 from mixtura.attention.sensor import Sensor
 from mixtura.attention.trainer import Task
+from mixtura.formats.archive import Archive
 from mixtura.models.base import unchanged_on_failure
 from mixtura.training.optimise import open_device
 
@@ -109,9 +109,8 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
     (2, 3, 4)
     """
 
-    _KIND = "AttentionClassifier"
     _DEFAULT_EPOCHS = 10
-    _RANGES: ClassVar = AttentionEstimator._RANGES | {
+    _RANGES: ClassVar = RANGES | {
         "n_glimpses": (1, 64),
         "glimpse_size": (8, 64),
     }
@@ -202,7 +201,7 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
         transform: Transform | None,
         progress: Progress,
     ) -> None:
-        seed, saved = self._begin()
+        seed, checkpoint = self._begin()
         pictures, y = _labelled(X, y, None, progress)
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
@@ -238,12 +237,14 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
                 raise ValueError("no label of the validation data is a class of the training data")
         device = open_device(self.device)
 
-        def rollouts(examples: np.ndarray, rng: np.random.Generator, heat: float) -> Rollouts:
+        def rollouts(
+            examples: np.ndarray, rng: np.random.Generator, temperature: float
+        ) -> Rollouts:
             rows = train[examples]
             labels = torch.from_numpy(codes[rows]).to(device)
             shape = (len(rows), self.n_samples, self.n_glimpses, NOISE_PER_GLIMPSE)
             noise = random_noise(rng, shape, device)
-            return self._network(shown(rows, rng), noise, labels, heat).rollouts(labels)
+            return self._network(shown(rows, rng), noise, labels, temperature).rollouts(labels)
 
         def validation_error() -> float:
             assert validation is not None
@@ -251,11 +252,11 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
             return float(np.mean(self.classes_[probabilities.argmax(axis=1)] != validation[1]))
 
         task = Task(len(train), rollouts, validation_error if validation else None)
-        self._train(task, seed, saved, digest, progress)
+        self._train(task, seed, checkpoint, digest, progress)
 
     def predict_proba(self, X: Images) -> np.ndarray:
         """The probability of each class, (n, n_classes), averaged over `n_rollouts` roll-outs."""
-        return self._predict(X)[0]
+        return self.predict_with_glimpses(X)[0]
 
     def predict(self, X: Images) -> np.ndarray:
         """The most probable class of each image, (n,)."""
@@ -279,9 +280,10 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
             The row and column of each window's centre, then its height and width, in the
             image's pixels from its top left corner.
         """
-        return self._predict(X)[1]
+        return self.predict_with_glimpses(X)[1]
 
-    def _predict(self, X: Images) -> tuple[np.ndarray, np.ndarray]:
+    def predict_with_glimpses(self, X: Images) -> tuple[np.ndarray, np.ndarray]:
+        """`predict_proba` and `glimpses`, from one pass."""
         device = self._ready()
         pictures = as_pictures(X, len(self._sensor.mean))
         if np.abs(self._sensor.overview(pictures.take(slice(16)))).max() > 100:
@@ -314,10 +316,10 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
             self._sensor, len(self.classes_), self.hidden_size, self.inference_network
         )
 
-    def _fitted(self) -> tuple[dict[str, object], dict[str, np.ndarray]]:
+    def _learnt(self) -> tuple[dict[str, object], dict[str, np.ndarray]]:
         return {"sensor": asdict(self._sensor)}, {"classes": self.classes_}
 
-    def _restore(self, archive: Archive) -> None:
+    def _restore_learnt(self, archive: Archive) -> None:
         sensor = archive.meta["sensor"]
         numbers = [tuple(map(float, sensor[name])) for name in ("scales", "mean", "deviation")]
         self._sensor = Sensor(int(sensor["size"]), *numbers)
@@ -325,14 +327,14 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
         if self.classes_.ndim != 1 or len(self.classes_) < 2 or not 8 <= self._sensor.size <= 64:
             raise ValueError("its classes or its glimpse size are malformed")
 
-    def _summary(self) -> dict[str, object]:
+    def summary(self) -> dict[str, object]:
         size = self._sensor.size
         return {
             "classes": len(self.classes_),
             "channels": len(self._sensor.mean),
             "glimpses": f"{self.n_glimpses} of {size}x{size}",
             "scales": ", ".join(map(str, self.scales_)),
-            **super()._summary(),
+            **super().summary(),
         }
 
     def __sklearn_tags__(self) -> Tags:

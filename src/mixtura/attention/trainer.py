@@ -12,6 +12,7 @@ from torch import nn
 
 from mixtura._progress import Progress
 from mixtura.attention.estimators import ESTIMATORS, Rollouts, scale_penalty
+from mixtura.formats.archive import under
 
 _WARM_UP_STEPS = 50
 _MAX_GRADIENT_NORM = 5.0
@@ -46,7 +47,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     """How it is learnt. The fields mean what the estimators' parameters of those names do."""
 
     method: str
@@ -65,7 +66,7 @@ class Trainer:
     """Runs a plan. A step's randomness depends only on the seed and the step's number, so a
     resumed run ends exactly where an unbroken one would."""
 
-    def __init__(self, network: nn.Module, task: Task, plan: Plan) -> None:
+    def __init__(self, network: nn.Module, task: Task, plan: TrainingPlan) -> None:
         self.history: list[Check] = []
         self.step = 0
         self.steps_per_epoch = math.ceil(task.n_examples / plan.batch_size)
@@ -117,15 +118,19 @@ class Trainer:
         return {"step": self.step, "seconds": self._seconds, "sums": self._sums}, arrays
 
     def resume(
-        self, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray], history: list[Check]
+        self,
+        meta: Mapping[str, Any],
+        arrays: Mapping[str, np.ndarray],
+        history: list[Check],
+        best: dict[str, np.ndarray],
     ) -> None:
-        """Carry on from a `state`."""
+        """Carry on from a `state`, and the `best` weights until then."""
         self.step, self._seconds = int(meta["step"]), float(meta["seconds"])
         self._sums = np.array(meta["sums"], float).reshape(_MEASURES)
         self.history = list(history)
         if self.history and self._task.validation_error is not None:
-            self._best = with_prefix(arrays, "weights/")
-        set_weights(self._network, with_prefix(arrays, "latest/"))
+            self._best = best
+        set_weights(self._network, under(arrays, "latest/"))
         for name, parameter in self._trained.items():
             if f"step/{name}" in arrays:
                 shapes = ((), parameter.shape, parameter.shape)
@@ -199,8 +204,3 @@ def check_weights(network: nn.Module, weights: Mapping[str, np.ndarray]) -> None
 def set_weights(network: nn.Module, weights: Mapping[str, np.ndarray]) -> None:
     check_weights(network, weights)
     network.load_state_dict({name: torch.tensor(weights[name]) for name in network.state_dict()})
-
-
-def with_prefix(arrays: Mapping[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
-    """The arrays whose names start with `prefix`, without it."""
-    return {n.removeprefix(prefix): array for n, array in arrays.items() if n.startswith(prefix)}

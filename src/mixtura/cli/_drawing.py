@@ -13,7 +13,8 @@ from matplotlib.ticker import MaxNLocator
 from mixtura._progress import Progress
 from mixtura.cli._console import printable
 from mixtura.cli._models import TableModel
-from mixtura.core.mixture import Mixture
+from mixtura.core.families.elliptical import Elliptical
+from mixtura.core.finite_mixture import FiniteMixture
 from mixtura.io.tables.chunks import Source
 
 _MOST_ROWS = 20_000
@@ -35,7 +36,10 @@ def uniform_sample(source: Source, progress: Progress) -> np.ndarray:
 
 
 def draw_model(
-    model: TableModel, mixture: Mixture, shown: Sequence[int], rows: np.ndarray | None
+    model: TableModel,
+    mixture: FiniteMixture[Elliptical],
+    shown: Sequence[int],
+    rows: np.ndarray | None,
 ) -> Figure:
     """A panel for each pair of the `shown` columns, and one for the selection if there was one."""
     scores = model.selection
@@ -76,20 +80,28 @@ def _colours(count: int) -> np.ndarray:
     return palette[np.arange(count) % len(palette)]
 
 
-def _ellipses(axes: Axes, mixture: Mixture, colours: np.ndarray) -> None:
+def _ellipses(axes: Axes, mixture: FiniteMixture[Elliptical], colours: np.ndarray) -> None:
     angles = np.linspace(0, 2 * np.pi, 91)
     circle = _RADIUS * np.array([np.cos(angles), np.sin(angles)])
-    outlines = mixture.means[:, None] + (np.linalg.cholesky(mixture.full_covariances) @ circle).mT
+    outlines = (
+        mixture.family.gaussians.means[:, None]
+        + (np.linalg.cholesky(mixture.family.gaussians.full_covariances) @ circle).mT
+    )
     widths = 0.6 + 1.6 * np.sqrt(mixture.weights / mixture.weights.max())
     axes.add_collection(LineCollection(list(outlines), colors=colours[:, :3] * 0.7, lw=widths))
     axes.autoscale_view()
     if mixture.n_components <= _MOST_NUMBERED:
-        for k, (x, y) in enumerate(mixture.means):
+        for k, (x, y) in enumerate(mixture.family.gaussians.means):
             axes.text(x, y, str(k), ha="center", va="center", weight="bold", size=9)
 
 
-def _density(axes: Axes, mixture: Mixture, values: np.ndarray | None, colours: np.ndarray) -> None:
-    means, deviations = mixture.means[:, 0], np.sqrt(mixture.full_covariances[:, 0, 0])
+def _density(
+    axes: Axes, mixture: FiniteMixture[Elliptical], values: np.ndarray | None, colours: np.ndarray
+) -> None:
+    means, deviations = (
+        mixture.family.gaussians.means[:, 0],
+        np.sqrt(mixture.family.gaussians.full_covariances[:, 0, 0]),
+    )
     # Points near every component, so that a narrow one is not stepped over.
     x = np.sort(
         (means + np.linspace(-4, 4, max(9, 1000 // len(means)) | 1)[:, None] * deviations).ravel()

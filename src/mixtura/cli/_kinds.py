@@ -120,7 +120,10 @@ class Kind:
         cls = getattr(mixtura, _CLASSES[self.kind])
         model = earlier or cls()
         model.set_params(**{n: value for n, value in cls().get_params().items() if n in _RUN})
-        for name in [*options, *["errors"] * bool(self.errors and self.kind != "gaussian")]:
+        for name in [
+            *options,
+            *["errors"] * bool(self.errors and self.kind not in ("gaussian", "bayesian")),
+        ]:
             if name not in model.get_params():
                 flag = _FLAGS.get(name, "--" + name.replace("_", "-"))
                 raise UsageError(f"{flag} cannot be combined with --kind {self.kind}")

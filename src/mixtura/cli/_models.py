@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mixtura._loading import load
 from mixtura.cli._tables import Reading, split_names
-from mixtura.core.mixture import Mixture
+from mixtura.core.finite_mixture import FiniteMixture
+from mixtura.formats.kinds import load
 from mixtura.io.tables.choice import EVERY, find_columns
 from mixtura.io.tables.file_source import Table
 from mixtura.io.tables.reader import TableFile
@@ -32,9 +32,9 @@ class TableModel:
         if kind not in (*_DENSITIES, *others):
             raise ValueError(f"{path} holds a {kind}, not a mixture of a table's rows")
         flat = self.saved.mixture_ if kind == "MixtureImputer" else self.saved
-        flat = self.saved._density if kind in _FLAT else flat
-        self.mixture = flat if isinstance(flat, Mixture) else None
-        self.selection = self.saved._scores() if kind in _FLAT else None
+        flat = self.saved.density_ if kind in _FLAT else flat
+        self.mixture = flat if isinstance(flat, FiniteMixture) else None
+        self.selection = self.saved.selection if kind in _FLAT else None
         self.n_features = self.mixture.n_features if self.mixture else self.saved.n_features_in_
         # The rows arrive as arrays, with their columns matched already.
         self.names: list[str] = list(vars(self.saved).pop("feature_names_in_", ()))
@@ -44,7 +44,7 @@ class TableModel:
     def n_parameters(self) -> int | None:
         """The free parameters of a flat mixture."""
         if self.kind in _FLAT:
-            return self.saved._n_parameters()
+            return self.saved.count_parameters(self.mixture)
         return self.mixture.n_parameters if self.mixture else None
 
     def predict(self, rows: np.ndarray) -> np.ndarray:
@@ -55,7 +55,7 @@ class TableModel:
         """Each row's log-density."""
         return self.mixture.log_density(rows) if self.mixture else self.saved.score_samples(rows)
 
-    def folded(self, most: int | None = None) -> Mixture:
+    def folded(self, most: int | None = None) -> FiniteMixture[Any]:
         """As a flat mixture; of a deep one, the `most` heaviest paths."""
         return self.mixture or self.saved.to_mixture(most)
 

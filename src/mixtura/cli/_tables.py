@@ -150,8 +150,8 @@ def open_data(
     ignore: Sequence[str] = (),
 ) -> "Table | Coreset":
     """The tables to fit or summarise, or the union of saved coresets."""
-    from mixtura._loading import load
     from mixtura.core.coreset.value import Coreset
+    from mixtura.formats.kinds import load
 
     if not paths or not all(map(_saved_kind, paths)):
         return reading.open(paths, reading.chooser(weights, ignore))
@@ -166,7 +166,7 @@ def open_data(
 
 def _saved_kind(path: str | Path) -> str:
     """What a model file holds. For any other file it is empty."""
-    from mixtura._archive import Archive
+    from mixtura.formats.archive import Archive
 
     if not (os.path.isfile(path) and zipfile.is_zipfile(path)):
         return ""

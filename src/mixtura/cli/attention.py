@@ -128,7 +128,7 @@ def train(
             raise UsageError(f"{spelt[name]} {needs} --captions")
     model: Any = kind(verbose=True, **options)
     try:
-        model._check_parameters()
+        model.check_parameters()
     except ValueError as error:
         message = re.sub(r"\w+(?= must)", lambda word: spelt.get(word[0], word[0]), str(error))
         raise UsageError(message) from error
@@ -141,7 +141,7 @@ def train(
     with compile_notice(), progress_bar() as progress:
         model.fit(images, captions, validation_data=held_out, progress=progress)
     model.save(output)
-    note(f"wrote {output}: " + "; ".join(f"{k} {v}" for k, v in model._summary().items()))
+    note(f"wrote {output}: " + "; ".join(f"{k} {v}" for k, v in model.summary().items()))
 
 
 @attention.command
@@ -219,12 +219,16 @@ def show(
     groups = []
     with compile_notice():
         if hasattr(estimator, "classes_"):
-            for file, row, windows in zip(files, *estimator._predict(files), strict=True):
+            for file, row, windows in zip(
+                files, *estimator.predict_with_glimpses(files), strict=True
+            ):
                 label = f"{estimator.classes_[row.argmax()]} ({row.max():.0%})"
                 size = estimator.glimpse_size
                 groups.append(drawing.class_tiles(as_rgb(file), windows, label, size))
         else:
-            for file, text, windows in zip(files, *estimator._predict(files, True), strict=True):
+            for file, text, windows in zip(
+                files, *estimator.predict_with_glimpses(files, True), strict=True
+            ):
                 groups.append(drawing.caption_tiles(as_rgb(file), windows, text))
     write_image(output, ImageFile((Page(drawing.sheet(groups), "rgb"),), kind))
     note(f"wrote {output}")

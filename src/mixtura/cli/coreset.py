@@ -80,4 +80,4 @@ def coreset(
         write_table(output, distinct_names([*names, "weight", "row"]), [columns])
     else:
         built.save(output)
-    print_fields(built._summary())
+    print_fields(built.summary())

@@ -155,7 +155,7 @@ def fit(
         tried = scores.scores_["n_components"]
         if min(tried) < model.n_components == max(tried):
             note(f"the best size, {max(tried)}, is the largest tried: a larger one may be better")
-    print_fields(model._summary())
+    print_fields(model.summary())
     if spread:
         print_fields(spread)
     if plot:

@@ -17,4 +17,4 @@ def info(file: str, /) -> None:
 
     bundled = file in ("grey", "colour") and not os.path.isfile(file)
     saved = mixtura.PatchPrior.bundled(file) if bundled else mixtura.load(file)
-    print_fields({"kind": type(saved).__name__, **saved._summary()})
+    print_fields({"kind": type(saved).__name__, **saved.summary()})

@@ -67,7 +67,7 @@ def predict(
     elif unsure:
         mixture = opened.folded()
         shares_of = mixture.responsibilities
-        labels = [*range(mixture.n_components), "background"][: len(mixture._shares)]
+        labels = [*range(mixture.n_components), "background"][: len(mixture.label_shares)]
     names = ["component" if classes is None else "class", *["log_density"] * log_density]
     names += ["uncertainty"] * uncertainty
     names += [f"probability_{label}" for label in (labels if probabilities else ())]

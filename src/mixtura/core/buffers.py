@@ -13,7 +13,7 @@ _MAX_ROWS = 1 << 16
 NEGLIGIBLE = {4: 1e-7, 8: 1e-16}
 
 
-def frozen(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
+def read_only(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     """A C-contiguous, read-only view or copy. Numba compiles anew for each other kind of array."""
     result = np.ascontiguousarray(array, dtype)
     result = result.view() if result.flags.aligned else result.copy()

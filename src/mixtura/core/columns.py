@@ -62,12 +62,12 @@ def column_moments(X: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarra
     """The weighted mean and variance of each column's observed cells; NaN if it has none."""
     # Imported here so that opening a model does not load the compiler.
     from mixtura._kernels.em.columns import add_columns
-    from mixtura.core.buffers import frozen, row_blocks, working_type
+    from mixtura.core.buffers import read_only, row_blocks, working_type
 
     state = np.zeros((4, X.shape[1]))
     for rows in row_blocks(len(X), 0):
         block = np.empty(0) if weights is None else weights[rows]
-        add_columns(frozen(X[rows], working_type(X)), frozen(block, np.float64), state)
+        add_columns(read_only(X[rows], working_type(X)), read_only(block, np.float64), state)
     origins, masses, sums, squares = state
     with np.errstate(invalid="ignore", over="ignore"):
         shifts = sums / masses

@@ -1,140 +1,136 @@
-"""A mixture's parameters, and the factors of them that the kernels work with."""
+"""The means and covariances of K Gaussians, and the factors of them that scoring needs."""
 
 import math
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from mixtura._checks import finite_array
 from mixtura.core import covariance
-from mixtura.core.buffers import frozen
+from mixtura.core.buffers import read_only
 
 
 class Gaussians:
-    """Weighted Gaussian components, read-only. `Mixture` adds what they say about rows."""
+    """K Gaussian components without weights, read-only.
 
-    def _set(
-        self,
-        weights: np.ndarray,
-        means: np.ndarray,
-        covariances: np.ndarray,
-        kind: str,
-        roots: np.ndarray,
-    ) -> Self:
-        self._weights, self._means, self._covariances = map(frozen, (weights, means, covariances))
-        self._kind, self._roots = kind, frozen(roots)
-        return self
+    Attributes
+    ----------
+    means : array of shape (K, d)
+    covariances : array
+        In scikit-learn's shape for `covariance_type`.
+    roots : array
+        The stack's lower Cholesky factors, or its standard deviations.
+    """
+
+    def __init__(
+        self, means: np.ndarray, covariances: np.ndarray, covariance_type: str, roots: np.ndarray
+    ) -> None:
+        self.means = read_only(means)
+        self.covariances = read_only(covariances)
+        self.covariance_type = covariance_type
+        self.roots = read_only(roots)
+        self.n_components, self.n_features = means.shape
+        self.diagonal = roots.ndim == 2
 
     @classmethod
-    def _repaired(
-        cls, weights: np.ndarray, means: np.ndarray, stack: np.ndarray, kind: str
-    ) -> Self:
+    def checked(cls, means: ArrayLike, covariances: ArrayLike, covariance_type: str | None) -> Self:
+        """From values of any shape, which are copied. The kernels check no bounds themselves."""
+        means = finite_array(means, "means")
+        covariances = finite_array(covariances, "covariances")
+        if means.ndim != 2 or means.size == 0:
+            raise ValueError(f"means must have the shape (K, d), not {means.shape}")
+        kind = covariance.check(covariances, covariance_type, *means.shape)
+        roots = covariance.roots(covariance.stacked(covariances, kind, means.shape[1]))
+        return cls(means, covariances, kind, roots)
+
+    @classmethod
+    def repaired(cls, means: np.ndarray, stack: np.ndarray, covariance_type: str) -> Self:
         """From an M-step's estimates, which are valid but for rounding. `stack` may be changed."""
         roots = covariance.repaired_roots(stack)
-        return cls.__new__(cls)._set(weights, means, covariance.unstacked(stack, kind), kind, roots)
+        return cls(means, covariance.unstacked(stack, covariance_type), covariance_type, roots)
 
     @property
-    def weights(self) -> np.ndarray:
-        """The components' probabilities, (K,)."""
-        return self._weights
+    def n_parameters(self) -> int:
+        """The free numbers in the means and the covariances."""
+        return self.means.size + covariance.n_parameters(self.covariance_type, *self.means.shape)
 
     @property
-    def means(self) -> np.ndarray:
-        """The components' means, (K, d)."""
-        return self._means
-
-    @property
-    def covariances(self) -> np.ndarray:
-        """The covariances, in the shape that `covariance_type` gives them."""
-        return self._covariances
-
-    @property
-    def covariance_type(self) -> str:
-        """One of "full", "tied", "diag" and "spherical"."""
-        return self._kind
+    def stack(self) -> np.ndarray:
+        """The covariances as (K, d, d), as (1, d, d) if they are tied, or as diagonals (K, d)."""
+        return covariance.stacked(self.covariances, self.covariance_type, self.n_features)
 
     @property
     def full_covariances(self) -> np.ndarray:
         """The covariances as (K, d, d), whatever their type."""
-        stack = self._stack
-        matrices = stack if stack.ndim == 3 else stack[:, :, None] * np.eye(self.n_features)
+        stack = self.stack
+        matrices = stack[:, :, None] * np.eye(self.n_features) if self.diagonal else stack
         return np.broadcast_to(matrices, (self.n_components, *matrices.shape[1:]))
 
     @property
-    def n_components(self) -> int:
-        """K."""
-        return self._means.shape[0]
-
-    @property
-    def n_features(self) -> int:
-        """d."""
-        return self._means.shape[1]
-
-    @property
-    def n_parameters(self) -> int:
-        """The number of free parameters."""
-        count, d = self._means.shape
-        return count - 1 + count * d + covariance.n_parameters(self._kind, count, d)
-
-    @property
-    def _diagonal(self) -> bool:
-        return self._roots.ndim == 2
-
-    @property
-    def _stack(self) -> np.ndarray:
-        return covariance.stacked(self._covariances, self._kind, self.n_features)
-
-    @property
-    def _log_weights(self) -> np.ndarray:
-        with np.errstate(divide="ignore"):
-            return np.log(self._weights)
+    def variances(self) -> np.ndarray:
+        """The diagonal of each component's covariance, (K, d)."""
+        return self.each(covariance.diagonals(self.stack))
 
     @cached_property
-    def _whiteners(self) -> np.ndarray:
-        """The inverses of `_roots`."""
-        return frozen(covariance.inverse_roots(self._roots))
+    def whiteners(self) -> np.ndarray:
+        """The inverses of `roots`."""
+        return read_only(covariance.inverse_roots(self.roots))
 
-    @property
-    def _log_peaks(self) -> np.ndarray:
-        """Each component's log-density at its own mean."""
-        half_log_determinants = np.log(covariance.diagonals(self._roots)).sum(1)
+    @cached_property
+    def precision_diagonals(self) -> np.ndarray:
+        """The diagonal of each component's inverse covariance, (K, d)."""
+        squares = self.whiteners**2
+        return self.each(squares if self.diagonal else squares.sum(1))
+
+    @cached_property
+    def log_peaks(self) -> np.ndarray:
+        """Each component's log-density at its own mean, (K,), or (1,) if they are tied."""
+        half_log_determinants = np.log(covariance.diagonals(self.roots)).sum(1)
         return -half_log_determinants - 0.5 * self.n_features * math.log(2 * math.pi)
 
-    @cached_property
-    def _constants(self) -> np.ndarray:
-        """`_log_peaks`, weighted."""
-        return self._log_weights + self._log_peaks
+    @property
+    def separations(self) -> np.ndarray:
+        """The squared distance between two means, in the units of the wider of the two, (K, K)."""
+        gaps = self.means - self.means[:, None]
+        whiteners = self.each(self.whiteners)
+        z = gaps * whiteners[:, None] if self.diagonal else gaps @ whiteners.mT
+        squares = np.vecdot(z, z)
+        return np.minimum(squares, squares.T)
 
-    def _each(self, stack: np.ndarray) -> np.ndarray:
+    def each(self, stack: np.ndarray) -> np.ndarray:
         """A stack with an entry for every component, even if they are tied."""
         count = self.n_components
         return stack if len(stack) == count else np.broadcast_to(stack, (count, *stack.shape[1:]))
 
-    @cached_property
-    def _precision_diagonals(self) -> np.ndarray:
-        """The diagonal of each component's inverse covariance, (K, d)."""
-        squares = self._whiteners**2
-        return self._each(squares if self._diagonal else squares.sum(1))
+    def like(self, means: np.ndarray, stack: np.ndarray) -> "Gaussians":
+        """Other Gaussians of this covariance type."""
+        covariances = covariance.unstacked(stack, self.covariance_type)
+        return Gaussians.checked(means, covariances, self.covariance_type)
 
-    @property
-    def _separations(self) -> np.ndarray:
-        """The squared distance between two means, in the units of the wider of the two, (K, K)."""
-        gaps, whiteners = self._means - self._means[:, None], self._each(self._whiteners)
-        z = gaps * whiteners[:, None] if self._diagonal else gaps @ whiteners.mT
-        return np.minimum(squares := np.vecdot(z, z), squares.T)
+    def take(self, components: np.ndarray) -> "Gaussians":
+        """These components, in this order."""
+        at = slice(None) if self.covariance_type == "tied" else components
+        means = self.means[components]
+        return Gaussians(means, self.covariances[at], self.covariance_type, self.roots[at])
 
-    def _of(self, components: np.ndarray) -> Self:
-        """These components, with their weights as they are."""
-        at = slice(None) if self._kind == "tied" else components
-        parts = self._weights[components], self._means[components], self._covariances[at]
-        return object.__new__(type(self))._set(*parts, self._kind, self._roots[at])
+    def marginal(self, columns: np.ndarray) -> "Gaussians":
+        """The components of these columns alone, in this order."""
+        stack = self.stack
+        stack = stack[:, columns] if self.diagonal else stack[:, columns[:, None], columns]
+        return self.like(self.means[:, columns], stack)
 
-    def _tilted(self, log_factors: np.ndarray) -> tuple[Self, float]:
-        """With the weights times factors (K,) and rescaled; and the log of their sum."""
-        scores = self._log_weights + log_factors
-        total = float(np.logaddexp.reduce(scores))
-        other = object.__new__(type(self))
-        vars(other).update(vars(self))
-        other._weights = frozen(np.exp(scores - total))
-        other._constants = self._constants + (log_factors - total)
-        return other, total
+    def sample(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A draw from component ``labels[i]`` for each i, (n, d)."""
+        X = rng.standard_normal((len(labels), self.n_features))
+        roots = self.each(self.roots)
+        ends = np.bincount(labels, minlength=self.n_components).cumsum()
+        for k, rows in enumerate(np.split(np.argsort(labels, kind="stable"), ends[:-1])):
+            spread = X[rows] * roots[k] if self.diagonal else X[rows] @ roots[k].T
+            X[rows] = self.means[k] + spread
+        return X
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Through the constructor, since unpickled arrays are writeable and would compile anew.
+        return Gaussians, (self.means, self.covariances, self.covariance_type, self.roots)

@@ -6,20 +6,21 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mixtura._archive import Archive
-from mixtura._checks import Seed, finite_array, generator, is_count
-from mixtura._files import PathLike
+from mixtura._checks import finite_array
 from mixtura.core import covariance
 from mixtura.core.columns import as_rows
+from mixtura.core.families.gaussian import Gaussian
+from mixtura.core.finite_mixture import FiniteMixture, checked_weights
 from mixtura.core.frames import as_frame
 from mixtura.core.gaussians import Gaussians
 from mixtura.core.regression import Regression
+from mixtura.core.rows.base import Rows
 from mixtura.core.schema import Roles, Schema
+from mixtura.formats.archive import Archive
+from mixtura.formats.kinds import Saveable
 
-_MOST_SHARES = 1 << 22
 
-
-class Mixture(Gaussians):
+class Mixture(FiniteMixture[Gaussian], Saveable):
     """The density ``p(x) = sum_k weights[k] N(x; means[k], covariances[k])``.
 
     The parameters are copied as float64 and are read-only. In rows passed to a method, a NaN or
@@ -47,9 +48,6 @@ class Mixture(Gaussians):
     array([0., 1.])
     """
 
-    _FORMAT_VERSION = 3
-    _schema: Schema | None = None
-
     def __init__(
         self,
         weights: ArrayLike,
@@ -59,101 +57,95 @@ class Mixture(Gaussians):
         *,
         feature_names: Sequence[str] | None = None,
     ) -> None:
-        weights, means, covariances = (
-            finite_array(weights, "weights"),
-            finite_array(means, "means"),
-            finite_array(covariances, "covariances"),
-        )
-        if means.ndim != 2 or means.size == 0:
-            raise ValueError(f"means must have the shape (K, d), not {means.shape}")
-        if weights.shape != means.shape[:1]:
-            raise ValueError(f"weights must have the shape {means.shape[:1]}, not {weights.shape}")
-        if weights.min() < 0:
-            raise ValueError("weights must not be negative")
-        total = weights.sum()
-        if abs(total - 1) > 1e-5:
-            raise ValueError(f"weights must sum to 1, not {total:.6g}")
-        if abs(total - 1) > 1e-12:
-            weights /= total
-        kind = covariance.check(covariances, covariance_type, *means.shape)
-        roots = covariance.roots(covariance.stacked(covariances, kind, means.shape[1]))
-        self._set(weights, means, covariances, kind, roots)
-        if feature_names is not None:
-            self._schema = Schema.of(feature_names, means.shape[1])
+        weights = finite_array(weights, "weights")
+        gaussians = Gaussians.checked(means, covariances, covariance_type)
+        count, d = gaussians.means.shape
+        if weights.shape != (count,):
+            raise ValueError(f"weights must have the shape {(count,)}, not {weights.shape}")
+        self._assemble(checked_weights(weights), gaussians, Schema.of(feature_names, d))
+
+    @classmethod
+    def of(cls, weights: np.ndarray, gaussians: Gaussians, schema: Schema | None = None) -> Self:
+        """From parts that are known to be valid, over the features of `schema`."""
+        self = cls.__new__(cls)
+        self._assemble(weights, gaussians, schema or Schema.of(None, gaussians.n_features))
+        return self
+
+    def _assemble(self, weights: np.ndarray, gaussians: Gaussians, schema: Schema) -> None:
+        family = Gaussian(gaussians.covariance_type, fitted=gaussians)
+        super().__init__(weights, family, gaussians.n_features)
+        self._gaussians = gaussians
+        self._schema = schema.features
+
+    @property
+    def means(self) -> np.ndarray:
+        """The components' means, (K, d)."""
+        return self._gaussians.means
+
+    @property
+    def covariances(self) -> np.ndarray:
+        """The covariances, in the shape that `covariance_type` gives them."""
+        return self._gaussians.covariances
+
+    @property
+    def covariance_type(self) -> str:
+        """One of "full", "tied", "diag" and "spherical"."""
+        return self._gaussians.covariance_type
+
+    @property
+    def full_covariances(self) -> np.ndarray:
+        """The covariances as (K, d, d), whatever their type."""
+        return self._gaussians.full_covariances
 
     @property
     def feature_names(self) -> tuple[str, ...] | None:
         """The columns' names, if they have any."""
-        return self._columns.names
-
-    def log_density(self, X: ArrayLike, *, n_jobs: int | None = None) -> np.ndarray:
-        """log p(x) for each row of X (n, d), as (n,)."""
-        return self._infer(_matched(X, self._columns)[0], "densities", n_jobs)
-
-    def responsibilities(self, X: ArrayLike, *, n_jobs: int | None = None) -> np.ndarray:
-        """Each component's posterior probability for each row of X (n, d), as (n, K)."""
-        return self._infer(_matched(X, self._columns)[0], "shares", n_jobs)
-
-    def predict(self, X: ArrayLike, *, n_jobs: int | None = None) -> np.ndarray:
-        """The most probable component for each row of X (n, d), as (n,)."""
-        return self._infer(_matched(X, self._columns)[0], "labels", n_jobs)
+        return self._schema.names
 
     def impute(self, X: ArrayLike, *, n_jobs: int | None = None) -> np.ndarray:
         """A copy of X (n, d) with each missing cell replaced by its mean given the row's others.
 
         Of a frame it is the mixture's columns, in the frame's order.
         """
-        rows, positions = _matched(X, self._columns)
-        completed = self._infer(rows, "completed", n_jobs)
+        rows, positions = _matched(X, self._schema)
+        completed = super().impute(rows, n_jobs=n_jobs)
         return completed if positions is None else completed[:, np.argsort(positions)]
-
-    def sample(self, n: int = 1, random_state: Seed = None) -> tuple[np.ndarray, np.ndarray]:
-        """Draw n independent rows. Return them, (n, d), and their components, (n,).
-
-        `random_state` is a seed, a NumPy generator or None.
-        """
-        if not is_count(n, least=0):
-            raise ValueError(f"the number of rows must be a non-negative integer, not {n!r}")
-        rng = generator(random_state)
-        labels = rng.choice(self.n_components, n, p=self._weights)
-        X = rng.standard_normal((n, self.n_features))
-        roots = self._each(self._roots)
-        ends = np.bincount(labels, minlength=self.n_components).cumsum()
-        for k, rows in enumerate(np.split(np.argsort(labels, kind="stable"), ends[:-1])):
-            spread = X[rows] * roots[k] if self._diagonal else X[rows] @ roots[k].T
-            X[rows] = self._means[k] + spread
-        return X, labels
 
     def marginal(self, columns: Sequence[int | str]) -> "Mixture":
         """The mixture of the given columns alone, by position or by name, in the given order."""
         kept = self._positions(columns)
-        stack = self._stack[:, kept] if self._diagonal else self._stack[:, kept[:, None], kept]
-        return self._like(self._weights, self._means[:, kept], stack)._part_of(self, kept)
+        return Mixture.of(self.weights, self._gaussians.marginal(kept), self._schema.at(kept))
 
     def condition(self, columns: Sequence[int | str], values: ArrayLike) -> "Mixture":
         """The mixture of the other columns, given that `columns` take `values`."""
         given = self._positions(columns)
         rest = np.setdiff1d(np.arange(self.n_features), given)
         if hasattr(values, "keys") and self.feature_names:  # A row of a frame, or a dict.
-            values = _by_key(values, self._columns.at(given))
+            values = _by_key(values, self._schema.at(given))
         point = np.atleast_1d(finite_array(values, "values"))
         if point.shape != given.shape:
             raise ValueError(f"values must have the shape {given.shape}, not {point.shape}")
         if rest.size == 0:
             raise ValueError("conditioning on every column leaves none")
         # With the given columns first, the Cholesky factor's blocks are the regression on them.
-        m, ordered = len(given), self.marginal([*given, *rest])
-        roots, offsets, means = ordered._roots, point - self._means[:, given], self._means[:, rest]
-        if self._diagonal:
-            z, stack = offsets / roots[:, :m], ordered._stack[:, m:]
+        m = len(given)
+        ordered = self._gaussians.marginal(np.concatenate([given, rest]))
+        roots = ordered.roots
+        offsets = point - self.means[:, given]
+        means = self.means[:, rest]
+        if ordered.diagonal:
+            z = offsets / roots[:, :m]
+            stack = ordered.stack[:, m:]
         else:
             z = np.linalg.solve(roots[:, :m, :m], offsets[:, :, None])[:, :, 0]
             means = means + (roots[:, m:, :m] @ z[:, :, None])[:, :, 0]
             stack = roots[:, m:, m:] @ roots[:, m:, m:].mT
-        scores = self._log_weights - np.log(covariance.diagonals(roots)[:, :m]).sum(1)
+        scores = self.log_weights - np.log(covariance.diagonals(roots)[:, :m]).sum(1)
         scores -= 0.5 * (z * z).sum(1)
         weights = np.exp(scores - scores.max())
-        return self._like(weights / weights.sum(), means, stack)._part_of(self, rest)
+        return Mixture.of(
+            weights / weights.sum(), ordered.like(means, stack), self._schema.at(rest)
+        )
 
     def regress(
         self, X: ArrayLike, given: Sequence[int | str], *, n_jobs: int | None = None
@@ -163,66 +155,58 @@ class Mixture(Gaussians):
         The result has the other columns' `mean`, `variance` and `covariance`, and can `sample`.
         """
         positions = self._positions(given)
-        rows = _matched(X, self._columns.at(positions))[0]
-        return Regression(self, as_rows(rows, len(positions)), positions, n_jobs)
+        rows = _matched(X, self._schema.at(positions))[0]
+        return Regression(
+            self.weights, self._gaussians, as_rows(rows, len(positions)), positions, n_jobs
+        )
 
-    def save(self, path: PathLike) -> None:
-        """Write a file that `mixtura.load` opens."""
-        meta = {"covariance_type": self._kind, **self._columns.state()}
-        Archive("Mixture", self._FORMAT_VERSION, meta, self._arrays()).write(path)
+    def named(self, schema: Schema) -> "Mixture":
+        """The same density over the features of `schema`."""
+        return Mixture.of(self.weights, self._gaussians, schema)
+
+    def to_archive(self) -> Archive:
+        meta = {"covariance_type": self.covariance_type, **self._schema.state()}
+        return self._archive(meta, self.arrays())
+
+    @classmethod
+    def from_archive(cls, archive: Archive) -> Self:
+        mixture = cls.from_arrays(archive.arrays, archive.meta["covariance_type"])
+        schema = Schema.from_state(archive.meta, mixture.n_features)
+        return cls.of(mixture.weights, mixture.family.gaussians, schema)
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], covariance_type: str) -> Self:
+        """The inverse of `arrays`."""
+        return cls(arrays["weights"], arrays["means"], arrays["covariances"], covariance_type)
+
+    def summary(self) -> dict[str, object]:
+        return {
+            "components": self.n_components,
+            "features": self.n_features,
+            "covariance type": self.covariance_type,
+            "parameters": self.n_parameters,
+        } | ({"columns": ", ".join(self.feature_names)} if self.feature_names else {})
 
     def __repr__(self) -> str:
-        count, d = self._means.shape
-        return f"<Mixture of {count} components in {d} dimensions, {self._kind} covariances>"
+        count, d = self.means.shape
+        kind = self.covariance_type
+        return f"<Mixture of {count} components in {d} dimensions, {kind} covariances>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        arguments = self._weights, self._means, self._covariances, self._kind
-        return Mixture, arguments, self._schema and {"_schema": self._schema}
+        arguments = self.weights, self.means, self.covariances, self.covariance_type
+        return Mixture, arguments, {"feature_names": self.feature_names}
 
-    @property
-    def _columns(self) -> Schema:
-        return self._schema or Schema.of(None, self.n_features)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._schema = Schema.of(state["feature_names"], self.n_features)
 
-    def _named(self, schema: Schema) -> Self:
-        """The same density over the features of `schema`."""
-        if schema.features == self._columns:
-            return self
-        named = object.__new__(type(self))
-        vars(named).update(vars(self), _schema=schema.features)
-        return named
-
-    def _part_of(self, whole: "Mixture", positions: np.ndarray) -> Self:
-        return self._named(whole._schema.at(positions)) if whole._schema else self
-
-    def _uncertainty(self, X: np.ndarray, *, n_jobs: int | None = None) -> np.ndarray:
-        """One less each row's largest responsibility, (n,)."""
-        blocks = np.array_split(X, 1 + len(X) * self.n_components // _MOST_SHARES)
-        return 1 - np.concatenate([self.responsibilities(b, n_jobs=n_jobs).max(1) for b in blocks])
-
-    def _component_densities(self, X: np.ndarray) -> np.ndarray:
-        """Each component's own log-density at complete rows, (K, n)."""
-        from mixtura.core.posterior import component_densities
-
-        return component_densities(self, X)
-
-    @property
-    def _shares(self) -> np.ndarray:
-        """The probability of each label that `sample` gives."""
-        return self._weights
-
-    def _like(self, weights: np.ndarray, means: np.ndarray, stack: np.ndarray) -> "Mixture":
-        return Mixture(weights, means, covariance.unstacked(stack, self._kind), self._kind)
-
-    def _infer(self, X: ArrayLike, what: str, n_jobs: int | None) -> np.ndarray:
-        # Imported here so that opening a model does not load the compiler.
-        from mixtura.core.posterior import infer
-
-        return infer(self, as_rows(X, self.n_features), what, n_jobs)
+    def _rows(self, X: ArrayLike, n_jobs: int | None) -> Rows:
+        return super()._rows(_matched(X, self._schema)[0], n_jobs)
 
     def _positions(self, columns: Sequence[int | str]) -> np.ndarray:
-        positions, d = np.atleast_1d(columns), self.n_features
+        positions = np.atleast_1d(columns)
+        d = self.n_features
         if self.feature_names and all(isinstance(name, str) for name in positions):
-            positions = np.array(self._columns.find(positions.tolist()))
+            positions = np.array(self._schema.find(positions.tolist()))
         if positions.ndim != 1 or positions.size == 0 or positions.dtype.kind not in "iu":
             raise ValueError(f"columns must be one or more integer positions, not {columns!r}")
         if positions.min() < -d or positions.max() >= d:
@@ -230,32 +214,6 @@ class Mixture(Gaussians):
         if len(np.unique(positions % d)) < len(positions):
             raise ValueError(f"columns {positions.tolist()} name a column twice")
         return positions % d
-
-    def _arrays(self, prefix: str = "") -> dict[str, np.ndarray]:
-        parts = {"weights": self._weights, "means": self._means, "covariances": self._covariances}
-        return {prefix + name: array for name, array in parts.items()}
-
-    @classmethod
-    def _from_arrays(
-        cls, arrays: Mapping[str, np.ndarray], covariance_type: str = "full", prefix: str = ""
-    ) -> "Mixture":
-        weights, means, covariances = (
-            arrays[prefix + name] for name in ("weights", "means", "covariances")
-        )
-        return cls(weights, means, covariances, covariance_type)
-
-    @classmethod
-    def _from_archive(cls, archive: Archive) -> "Mixture":
-        mixture = cls._from_arrays(archive.arrays, archive.meta["covariance_type"])
-        return mixture._named(Schema.from_state(archive.meta, mixture.n_features))
-
-    def _summary(self) -> dict[str, object]:
-        return {
-            "components": self.n_components,
-            "features": self.n_features,
-            "covariance type": self._kind,
-            "parameters": self.n_parameters,
-        } | ({"columns": ", ".join(self.feature_names)} if self.feature_names else {})
 
 
 def _matched(X: ArrayLike, schema: Schema) -> tuple[ArrayLike, list[int] | None]:

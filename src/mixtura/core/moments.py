@@ -1,4 +1,4 @@
-"""The sufficient statistics of a mixture, which add up over any division of the rows."""
+"""The sufficient statistics of Gaussians, which add up over any division of the rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from mixtura.core.gaussians import Gaussians
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """What the E-step gives. Scatters are about `means`, so adding them cancels nothing.
+    """The moments of K sets of rows. Scatters are about `means`, so adding them cancels nothing.
 
     Attributes
     ----------
@@ -20,19 +20,13 @@ class Moments:
         Each component's share of the rows' weight.
     means : array of shape (K, d)
     scatters : array of shape (K, d, d), or (K, d) for the diagonals alone
-    log_likelihood : float
-        The weighted sum over the rows.
-    outside : float
-        The rows' weight that `counts` leave out.
     extras : array or float
-        Any further sums that a kind of mixture needs.
+        Any further sums that a family needs, such as those of its hidden variables.
     """
 
     counts: np.ndarray
     means: np.ndarray
     scatters: np.ndarray
-    log_likelihood: float = 0.0
-    outside: float = 0.0
     extras: np.ndarray | float = 0.0
 
     @classmethod
@@ -42,28 +36,21 @@ class Moments:
         counts: np.ndarray,
         sums: np.ndarray,
         squares: np.ndarray,
-        log_likelihood: float = 0.0,
     ) -> "Moments":
         """From the sums and the products of rows less each component's anchor."""
         shifts = sums / _safe(counts)[:, None]
         scatters = squares - outer_products(shifts, counts, squares.ndim)
-        return cls(counts, anchors + shifts, scatters, log_likelihood)
+        return cls(counts, anchors + shifts, scatters)
 
     @classmethod
-    def of(cls, mixture: Gaussians) -> "Moments":
-        """The moments, of weight 1, that an M-step turns back into this mixture."""
-        stack = mixture._each(mixture._stack)
-        return cls(mixture.weights, mixture.means, scaled(stack, mixture.weights))
+    def of(cls, weights: np.ndarray, gaussians: Gaussians) -> "Moments":
+        """The moments that an M-step turns back into these weights and Gaussians."""
+        return cls(weights, gaussians.means, scaled(gaussians.each(gaussians.stack), weights))
 
     @property
     def weight(self) -> float:
-        """The total weight of the rows."""
-        return float(self.counts.sum() + self.outside)
-
-    @property
-    def mean_log_likelihood(self) -> float:
-        """The log-likelihood for a unit of weight."""
-        return self.log_likelihood / self.weight
+        """The sum of the counts."""
+        return float(self.counts.sum())
 
     @property
     def variances(self) -> np.ndarray:
@@ -81,7 +68,7 @@ class Moments:
         return replace(self, means=means, scatters=self.scatters + offsets)
 
     def __getitem__(self, components: ArrayLike) -> "Moments":
-        """Those of some components, with no likelihood."""
+        """Those of some components, with no extras."""
         at = np.asarray(components)
         return Moments(self.counts[at], self.means[at], self.scatters[at])
 
@@ -111,15 +98,11 @@ class Moments:
             other.means - (1 - share)[:, None] * gaps,
             self.means + share[:, None] * gaps,
         )
-        likelihood, outside = (
-            self.log_likelihood + other.log_likelihood,
-            self.outside + other.outside,
-        )
-        return Moments(counts, means, scatters, likelihood, outside, self.extras + other.extras)
+        return Moments(counts, means, scatters, self.extras + other.extras)
 
     def __mul__(self, factor: float) -> "Moments":
-        sums = factor * self.log_likelihood, factor * self.outside, factor * self.extras
-        return Moments(factor * self.counts, self.means, factor * self.scatters, *sums)
+        scatters = factor * self.scatters
+        return Moments(factor * self.counts, self.means, scatters, factor * self.extras)
 
     __rmul__ = __mul__
 

@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mixtura._checks import Seed, check_count, generator
-
-if TYPE_CHECKING:
-    from mixtura.core.mixture import Mixture
+from mixtura.core.backend import cpu_backend
+from mixtura.core.gaussians import Gaussians
 
 _BLOCK_CELLS = 1 << 19
 
@@ -43,16 +41,25 @@ class Regression:
     """
 
     def __init__(
-        self, mixture: "Mixture", X: np.ndarray, given: np.ndarray, n_jobs: int | None
+        self,
+        weights: np.ndarray,
+        gaussians: Gaussians,
+        X: np.ndarray,
+        given: np.ndarray,
+        n_jobs: int | None,
     ) -> None:
-        self.columns = np.setdiff1d(np.arange(mixture.n_features), given)
+        self.columns = np.setdiff1d(np.arange(gaussians.n_features), given)
         if not self.columns.size:
             raise ValueError("conditioning on every column leaves none")
         if np.isinf(X).any():
             row, column = np.argwhere(np.isinf(X))[0]
             raise ValueError(f"X[{row}, {column}] is infinite")
         # A copy, since the results come later, when the caller may have reused the array.
-        self._mixture, self._X, self._given, self._n_jobs = mixture, X.copy(), given, n_jobs
+        self._X = X.copy()
+        self._weights = weights
+        self._gaussians = gaussians
+        self._given = given
+        self._n_jobs = n_jobs
 
     @cached_property
     def mean(self) -> np.ndarray:
@@ -91,7 +98,7 @@ class Regression:
         count = 1 if n_draws is None else check_count(n_draws, "n_draws")
         rng, r = generator(random_state), len(self.columns)
         result = np.empty((len(self._X), count, r))
-        for block in self._blocks(count * (r + self._mixture.n_components)):
+        for block in self._blocks(count * (r + len(self._weights))):
             ends = block.shares.cumsum(1)[:, None]
             labels = (ends <= rng.random((len(ends), count, 1)) * ends[:, :, -1:]).sum(2)
             noise = rng.standard_normal((*labels.shape, r))
@@ -105,14 +112,19 @@ class Regression:
         return f"<Regression of columns {self.columns.tolist()} for {len(self._X):,} rows>"
 
     def _blocks(self, cells_per_row: int = 0) -> Iterator[_Block]:
-        mixture, count, r = self._mixture, self._mixture.n_components, len(self.columns)
+        weights = self._weights
+        count, r = len(weights), len(self.columns)
+        with np.errstate(divide="ignore"):
+            log_weights = np.log(weights)
+        backend = cpu_backend(self._n_jobs)
         step = max(1, _BLOCK_CELLS // (count * r + len(self._given) + cells_per_row))
         for rows, seen in by_pattern(np.isnan(self._X)):
             given, m = self._given[seen], int(seen.sum())
             # With the given columns first, the Cholesky factor's blocks are the regression on them.
-            ordered = mixture.marginal([*given, *self.columns])
-            roots, centre = ordered._each(ordered._roots), mixture.weights @ ordered.means[:, :m]
-            if ordered._diagonal:
+            ordered = self._gaussians.marginal(np.concatenate([given, self.columns]))
+            roots = ordered.each(ordered.roots)
+            centre = weights @ ordered.means[:, :m]
+            if ordered.diagonal:
                 slopes, roots = np.zeros((count, m, r)), roots[:, m:]
             else:
                 slopes = np.linalg.solve(roots[:, :m, :m].mT, roots[:, m:, :m].mT)
@@ -120,11 +132,13 @@ class Regression:
             offsets = (centre - ordered.means[:, :m])[:, None] @ slopes
             intercepts = ordered.means[:, m:] + offsets[:, 0]
             flat = slopes.transpose(1, 0, 2).reshape(m, count * r)
-            gate = mixture.marginal(given) if m else None
+            gate = self._gaussians.marginal(given) if m else None
             for start in range(0, len(rows), step):
                 own = rows[start : start + step]
                 X = self._X[own][:, seen].astype(np.float64)
-                shares = gate.responsibilities(X, n_jobs=self._n_jobs) if gate else mixture.weights
+                shares = (
+                    backend.infer(gate, log_weights, X, "responsibilities") if gate else weights
+                )
                 means = ((X - centre) @ flat).reshape(len(X), count, r) + intercepts
                 yield _Block(own, np.broadcast_to(shares, (len(X), count)), means, roots)
 

@@ -200,10 +200,10 @@ class Schema:
 
     @staticmethod
     def from_state(meta: Mapping[str, Any], width: int) -> "Schema":
-        """That of a file whose model has `width` features. Earlier formats hold only names."""
-        if "schema" not in meta:
-            return Schema.of(meta.get("feature_names"), width)
+        """That of a file whose model has `width` features."""
         saved = meta["schema"]
+        if saved is None:
+            return Schema.of(None, width)
         columns = tuple(Column(name, kind, role) for name, kind, role in saved["columns"])
         schema = Schema(columns, bool(saved["named"]))
         valid = all(

@@ -2,36 +2,33 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from mixtura._archive import Archive
-from mixtura._checks import Seed, check_count, saved_seed
-from mixtura._files import PathLike
+from mixtura._checks import Seed, check_count
 from mixtura._progress import Progress
 from mixtura.core.coreset.value import Coreset
 from mixtura.core.mixture import Mixture
 from mixtura.core.schema import Schema
+from mixtura.formats.archive import Archive
 from mixtura.io.tables.chunks import Data, Weights
 from mixtura.io.tables.sources import as_source, is_source
+from mixtura.models.base import Contents, Estimator
 from mixtura.models.diagnosis import smoothed
 from mixtura.models.gaussian.estimator import GaussianMixture
-from mixtura.models.intake.rows import checked_rows, chunks_for, schema_of, set_schema
+from mixtura.models.intake.rows import checked_rows, chunks_for
 from mixtura.models.selection import select_mixture
 
 SIZES = (1, 2, 4, 8, 16)
 _PASSED_ON = ("reg_covar", "max_iter", "n_init", "coreset_size", "random_state", "n_jobs")
 
 
-class AppliedMixture(BaseEstimator):
+class AppliedMixture(Estimator):
     """An estimator that fits `GaussianMixture`s, and keeps only their densities."""
-
-    _FORMAT_VERSION = 3
-    _KIND: ClassVar[str]
 
     n_components: int | Sequence[int]
     covariance_type: str | Sequence[str]
@@ -39,30 +36,27 @@ class AppliedMixture(BaseEstimator):
     n_jobs: int | None
     n_iter_: Any
 
-    def save(self, path: PathLike) -> None:
-        """Write a file that `mixtura.load` opens."""
-        check_is_fitted(self)
-        meta, arrays = self._fitted()
-        parameters = {name: np.asarray(value) for name, value in self.get_params().items()}
-        meta |= {
-            "parameters": parameters | {"random_state": saved_seed(self.random_state)},
-            **schema_of(self).state(),
-            "n_iter": self.n_iter_,
-        }
-        Archive(self._KIND, self._FORMAT_VERSION, meta, arrays).write(path)
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
-    def _fitted(self) -> tuple[dict[str, object], dict[str, np.ndarray]]:
-        """The fit, for a model file."""
+    def _densities(self) -> Contents:
+        """The fitted densities, for a model file."""
         raise NotImplementedError
 
-    def _restore(self, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> int:
-        """The inverse of `_fitted`. Return the number of columns."""
+    def _restore_densities(self, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> int:
+        """The inverse of `_densities`. Return the number of columns."""
         raise NotImplementedError
+
+    def _fitted(self) -> Contents:
+        meta, arrays = self._densities()
+        return meta | self.schema.state() | {"n_iter": self.n_iter_}, arrays
+
+    def _restore(self, archive: Archive) -> None:
+        width = self._restore_densities(archive.meta, archive.arrays)
+        self._take_schema(Schema.from_state(archive.meta, width))
+        self.n_iter_ = np.array(archive.meta["n_iter"], int)[()]
 
     def _select(
         self, X: Data, sample_weight: Weights, progress: Progress | None, **options: Any
@@ -110,25 +104,16 @@ class AppliedMixture(BaseEstimator):
 
     def _take_schema(self, schema: Schema) -> None:
         """Record the columns, here and in the fitted densities."""
-        set_schema(self, schema)
+        self.set_schema(schema)
         if hasattr(self, "mixture_"):
-            self.mixture_: Mixture = self.mixture_._named(schema)
+            self.mixture_: Mixture = self.mixture_.named(schema)
 
     def _per_row(self, function: Callable[[np.ndarray], np.ndarray], X: Data) -> np.ndarray:
         check_is_fitted(self)
         parts = [function(rows) for rows, _ in chunks_for(self, X)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    @classmethod
-    def _from_archive(cls, archive: Archive) -> Self:
-        meta, given = archive.meta, archive.meta["parameters"]
-        model = cls(**{name: tuple(v) if isinstance(v, list) else v for name, v in given.items()})
-        width = model._restore(meta, archive.arrays)
-        model._take_schema(Schema.from_state(meta, width))
-        model.n_iter_ = np.array(meta["n_iter"], int)[()]
-        return model
-
-    def _summary(self) -> dict[str, object]:
+    def summary(self) -> dict[str, object]:
         names = getattr(self, "feature_names_in_", None)
         return {} if names is None else {"columns": ", ".join(names)}
 

@@ -1,6 +1,7 @@
 """The variational Bayesian Gaussian mixture as a scikit-learn estimator."""
 
 import math
+from collections.abc import Mapping
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -9,12 +10,13 @@ from numpy.typing import ArrayLike
 
 from mixtura._checks import Seed, finite_array
 from mixtura.core import covariance
-from mixtura.core.em.m_step import MStep
-from mixtura.core.kinds.variational import Posterior, VariationalStep
+from mixtura.core.families.gaussian import Gaussian
+from mixtura.core.families.variational import VariationalGaussian
+from mixtura.core.finite_mixture import FiniteMixture
 from mixtura.core.mixture import Mixture
-from mixtura.models.gaussian.base import FlatMixture
-from mixtura.models.gaussian.options import require_valid
+from mixtura.models.gaussian.base import EllipticalMixture
 from mixtura.models.intake.table import Table
+from mixtura.models.options import require_valid
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 _PRIOR_TYPES = ("dirichlet_process", "dirichlet_distribution")
 
 
-class BayesianGaussianMixture(FlatMixture):
+class BayesianGaussianMixture(EllipticalMixture):
     """A Gaussian mixture fitted by variational Bayes, in place of scikit-learn's of this name.
 
     Components that the data does not need get weights near 0, so `n_components` is an upper limit.
@@ -68,9 +70,6 @@ class BayesianGaussianMixture(FlatMixture):
     >>> np.sort(BayesianGaussianMixture(5, random_state=0).fit(X).weights_).round(1)
     array([0. , 0. , 0. , 0.5, 0.5])
     """
-
-    _FORMAT_VERSION = 3
-    _KINDS = (Posterior,)
 
     def __init__(
         self,
@@ -124,10 +123,10 @@ class BayesianGaussianMixture(FlatMixture):
     @property
     def mixture_(self) -> Mixture:
         """The density at the posterior's centre."""
-        return self._gaussians()
+        return self._gaussian_mixture()
 
-    def _check(self) -> None:
-        super()._check()
+    def check_parameters(self) -> None:
+        super().check_parameters()
         name = "weight_concentration_prior_type"
         require_valid(self, name, getattr(self, name) in _PRIOR_TYPES, f"one of {_PRIOR_TYPES}")
         for name in ("weight_concentration", "mean_precision", "degrees_of_freedom"):
@@ -135,15 +134,18 @@ class BayesianGaussianMixture(FlatMixture):
             valid = value is None or (isinstance(value, Real) and 0 < float(value) < math.inf)
             require_valid(self, f"{name}_prior", valid, "None or a finite number above 0")
 
-    def _m_step(self, plain: MStep, table: Table, earlier: Mixture | None) -> MStep:
-        d, n = table.rows.shape[1], table.tally.evidence(self.weight_type)
+    def _family_from(
+        self, gaussian: Gaussian, table: Table, earlier: FiniteMixture[Any] | None
+    ) -> VariationalGaussian:
+        d = table.rows.shape[1]
+        n = table.tally.evidence(self.weight_type)
         freedom = self.degrees_of_freedom_prior or d
         if freedom <= d - 1:
             raise ValueError(
                 "The parameter 'degrees_of_freedom_prior' should be greater than "
                 f"{d - 1}, but got {freedom:.3f}."
             )
-        centre, scatter = self._default_priors(plain, table, n)
+        centre, scatter = self._default_priors(gaussian, table, n)
         if self.mean_prior is not None:
             centre = finite_array(self.mean_prior, "mean_prior")
             if centre.shape != (d,):
@@ -158,31 +160,35 @@ class BayesianGaussianMixture(FlatMixture):
             "covariance_prior": scatter,
         }
         process = self.weight_concentration_prior_type == "dirichlet_process"
-        return plain.turned_into(
-            VariationalStep, shrinkage=None, priors=priors, process=process, n=n
+        return gaussian.turned_into(
+            VariationalGaussian, shrinkage=None, priors=priors, process=process, n_rows=n
         )
 
+    def _family_of(self, gaussian: Gaussian, arrays: Mapping[str, Any]) -> VariationalGaussian:
+        return gaussian.turned_into(VariationalGaussian)
+
     def _default_priors(
-        self, plain: MStep, table: Table, n: float
+        self, gaussian: Gaussian, table: Table, n: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """The rows' mean and unbiased covariance. A constant column gets the floor instead."""
-        kind, (means, variances) = plain.covariance_type, table.columns
+        kind, (means, variances) = gaussian.covariance_type, table.columns
         stack = np.where(variances > 0, variances, table.floor)[None]
-        if not plain.diagonal:
+        if not gaussian.diagonal:
             one = Mixture([1.0], [means], [np.diag(stack[0])], "full")
-            moments = table.expect(MStep(), one, self.n_jobs)
+            moments = table.expect(one, self.n_jobs).statistics
             means, stack = moments.means[0], moments.spreads
             covariance.diagonals(stack)[:, variances == 0] = table.floor[variances == 0]
         stack = stack * (n / max(n - 1, 1))
         return means, stack.mean() if kind == "spherical" else stack[0]
 
-    def _show(self, density: Mixture) -> None:
+    def _show(self, density: FiniteMixture[Any]) -> None:
         super()._show(density)
         if np.ndim(self.weight_concentration_) == 2:
             self.weight_concentration_: Any = tuple(self.weight_concentration_)
 
-    def _summary(self) -> dict[str, object]:
-        summary, parts = super()._summary(), self._density._arrays()
+    def summary(self) -> dict[str, object]:
+        summary = super().summary()
+        parts = self.density_.arrays()
         rows = parts["mean_precision"] - parts["mean_precision_prior"]
         summary["lower bound"] = summary.pop("mean log-likelihood")
         return summary | {"components with a row or more": int((rows >= 1).sum())}

@@ -17,13 +17,14 @@ from mixtura._progress import Progress, silent
 from mixtura.core.columns import column_moments
 from mixtura.core.mixture import Mixture
 from mixtura.core.schema import Roles, Schema
+from mixtura.formats.archive import prefixed, under
 from mixtura.io.tables.chunks import Chunk, Data, Source, Weights
 from mixtura.io.tables.labels import labelled
 from mixtura.io.tables.sources import ArraySource, is_source
 from mixtura.models.applied import SIZES, AppliedMixture, check_share
 from mixtura.models.base import unchanged_on_failure
 from mixtura.models.intake.lazy import lazy_on_dask
-from mixtura.models.intake.rows import checked_rows, schema_of
+from mixtura.models.intake.rows import checked_rows
 
 _LEAST_SMOOTHING = 1e-9
 # scikit-learn's checks swap the warning filters, and two at once may not put them back.
@@ -65,8 +66,6 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
     ['inner', 'outer']
     """
 
-    _KIND = "MixtureClassifier"
-
     def __init__(
         self,
         n_components: int | Sequence[int] = SIZES,
@@ -106,7 +105,7 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
         with unchanged_on_failure(self):
             if not (is_source(X) or isinstance(y, str)):
                 rows = checked_rows(self, X, sample_weight, reset=True)
-                X, sample_weight = ArraySource(*rows, schema=schema_of(self)), None
+                X, sample_weight = ArraySource(*rows, schema=self.schema), None
             source, classes = labelled(X, y, sample_weight, Roles(), _checked_labels)
             self._fit(source, classes, progress or silent)
             self._take_schema(source.schema)
@@ -117,7 +116,7 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
         if not (is_source(X) or isinstance(y, str) or isinstance(sample_weight, str)):
             return super().score(X, y, sample_weight)
         check_is_fitted(self)
-        source, classes = labelled(X, y, sample_weight, Roles(schema_of(self)), _checked_labels)
+        source, classes = labelled(X, y, sample_weight, Roles(self.schema), _checked_labels)
         right = total = 0.0
         for rows, weights in source.chunks():
             weights = np.ones(len(rows)) if weights is None else weights
@@ -145,7 +144,7 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
 
     def _take_schema(self, schema: Schema) -> None:
         super()._take_schema(schema)
-        self.mixtures_: list[Mixture] = [mixture._named(schema) for mixture in self.mixtures_]
+        self.mixtures_: list[Mixture] = [mixture.named(schema) for mixture in self.mixtures_]
 
     def _fit(self, source: Source, classes: np.ndarray, progress: Progress) -> None:
         counts, totals, variances = _survey(source, len(classes))
@@ -179,7 +178,7 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
             scores[:, code] += mixture.log_density(rows, n_jobs=self.n_jobs)
         return log_softmax(scores, axis=1)
 
-    def _fitted(self) -> tuple[dict[str, object], dict[str, np.ndarray]]:
+    def _densities(self) -> tuple[dict[str, object], dict[str, np.ndarray]]:
         # A model file holds no Python objects.
         classes = (
             np.array(self.classes_.tolist()) if self.classes_.dtype == object else self.classes_
@@ -188,12 +187,14 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
             raise ValueError(f"labels of type {classes.dtype} cannot be saved: use text or numbers")
         arrays = {"classes": classes, "priors": self.priors_, "varying": self._varying}
         for code, mixture in enumerate(self.mixtures_):
-            arrays |= mixture._arrays(f"{code}/")
+            arrays |= prefixed(mixture.arrays(), f"{code}/")
         return {"covariance_types": [m.covariance_type for m in self.mixtures_]}, arrays
 
-    def _restore(self, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> int:
+    def _restore_densities(self, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> int:
         kinds = enumerate(meta["covariance_types"])
-        self.mixtures_ = [Mixture._from_arrays(arrays, kind, f"{code}/") for code, kind in kinds]
+        self.mixtures_ = [
+            Mixture.from_arrays(under(arrays, f"{code}/"), kind) for code, kind in kinds
+        ]
         self.classes_, self._varying = arrays["classes"].copy(), arrays["varying"].astype(bool)
         self.priors_ = finite_array(arrays["priors"], "priors")
         shapes = {self.classes_.shape, self.priors_.shape, (len(self.mixtures_),)}
@@ -202,14 +203,14 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
             raise ValueError("its classes, priors and mixtures do not match")
         return len(self._varying)
 
-    def _summary(self) -> dict[str, object]:
+    def summary(self) -> dict[str, object]:
         return {
             "classes": self.classes_.tolist(),
             "priors": self.priors_.round(4).tolist(),
             "components": [mixture.n_components for mixture in self.mixtures_],
             "covariance types": [mixture.covariance_type for mixture in self.mixtures_],
             "features": self.n_features_in_,
-        } | super()._summary()
+        } | super().summary()
 
 
 class _Part(Source):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from mixtura._checks import Seed, check_count, generator
 from mixtura._parallel import limited_threads, ordered_map
 from mixtura._progress import Progress, silent
-from mixtura.core.coreset.merge_tree import MergeTree, Plan
+from mixtura.core.coreset.tree import CoresetPlan, MergeTree
 from mixtura.core.coreset.value import Coreset
 from mixtura.core.schema import Schema
 from mixtura.io.tables.chunks import Chunk, Data, Shard, Source, Weights, read_here, rechunk
@@ -82,23 +82,23 @@ def default_size(n_components: int, n_features: int) -> int:
     return max(min(wanted, (1 << 22) // n_features), 10 * n_components)
 
 
-def make_plan(size: int, n_components: int, random_state: Seed) -> Plan:
+def make_plan(size: int, n_components: int, random_state: Seed) -> CoresetPlan:
     """A plan from a user's arguments."""
     seed = int(generator(random_state).integers(2**53))
-    return Plan(check_count(size, "size"), check_count(n_components, "n_components"), seed)
+    return CoresetPlan(check_count(size, "size"), check_count(n_components, "n_components"), seed)
 
 
-def finish(plan: Plan, pieces: Sequence[Coreset], schema: Schema) -> Coreset:
+def finish(plan: CoresetPlan, pieces: Sequence[Coreset], schema: Schema) -> Coreset:
     """The final coreset of consecutive pieces."""
     if not pieces:
         raise ValueError("the table has no rows")
     union = sum(pieces[1:], pieces[0])
     if not len(union):
         raise ValueError("the weights are all zero: at least one must be positive")
-    return plan.finish(union)._named(schema)
+    return plan.finish(union).named(schema)
 
 
-def _reduce(plan: Plan, source: Source, progress: Progress) -> list[Coreset]:
+def _reduce(plan: CoresetPlan, source: Source, progress: Progress) -> list[Coreset]:
     """Inner coresets that cover the source, in order."""
     done, client, shards = 0, source.client, source.shards()
     height = plan.block_rows(source.n_features)
@@ -134,7 +134,7 @@ def _blocks(branch: int, chunks: Iterable[Chunk], height: int) -> Iterator[_Bloc
     return ((branch, *numbered) for numbered in enumerate(rechunk(chunks, height)))
 
 
-def _leaf(plan: Plan, height: int, block: _Block) -> tuple[int, Coreset]:
+def _leaf(plan: CoresetPlan, height: int, block: _Block) -> tuple[int, Coreset]:
     """A short block ends its branch, and is left whole for the step that follows."""
     branch, number, chunk = block
     whole = plan.whole(*chunk)
@@ -142,7 +142,7 @@ def _leaf(plan: Plan, height: int, block: _Block) -> tuple[int, Coreset]:
 
 
 def _branch(
-    plan: Plan, number: int, height: int, leaves: Iterable[Coreset], close: bool
+    plan: CoresetPlan, number: int, height: int, leaves: Iterable[Coreset], close: bool
 ) -> list[Coreset]:
     """Pieces that cover one shard: at most one if it is to be merged with others."""
     tree, pieces = MergeTree(plan, number), []
@@ -155,7 +155,7 @@ def _branch(
     return [plan.close(sum(pieces[1:], pieces[0]), number)] if close and pieces else pieces
 
 
-def _reduce_shard(plan: Plan, height: int, close: bool, shard: Shard) -> list[Coreset]:
+def _reduce_shard(plan: CoresetPlan, height: int, close: bool, shard: Shard) -> list[Coreset]:
     blocks = _blocks(shard.number, shard.read(), height)
     leaves = (_leaf(plan, height, block)[1] for block in blocks)
     return _branch(plan, shard.number, height, leaves, close)

@@ -4,14 +4,17 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from mixtura.core.columns import probe, row_repeats
 from mixtura.core.em.fit import Fit
-from mixtura.core.em.m_step import MStep
-from mixtura.core.em.recovery import flat_columns
+from mixtura.core.expectation import Expectation
+from mixtura.core.families.elliptical import Elliptical
+from mixtura.core.families.recovery import flat_columns
+from mixtura.core.finite_mixture import FiniteMixture
 from mixtura.core.moments import Moments
 from mixtura.models.intake.table import Table
 
@@ -32,9 +35,9 @@ def smoothed(is_smoothed: bool) -> Iterator[None]:
         _SMOOTHED.reset(token)
 
 
-def warn_about(fit: Fit, m_step: MStep, table: Table) -> None:
+def warn_about(fit: Fit, table: Table) -> None:
     """Warn of whatever a user should know about this fit."""
-    if fit.moments is None:
+    if fit.expectation is None or fit.previous is None:
         return
     if not fit.converged:
         message = (
@@ -45,13 +48,12 @@ def warn_about(fit: Fit, m_step: MStep, table: Table) -> None:
     if fit.recovered and not _SMOOTHED.get():
         message = f"{fit.recovered} of the components collapsed during EM, and were re-seeded"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    for message in _causes(fit, fit.moments, table, m_step):
+    for message in _causes(fit.previous, fit.expectation, table):
         warnings.warn(message, UserWarning, stacklevel=3)
 
 
-def _causes(fit: Fit, moments: Moments, table: Table, m_step: MStep) -> Iterator[str]:
-    count, d = moments.means.shape
-    kind, constant = fit.mixture.covariance_type, table.columns[1] == 0
+def _causes(mixture: FiniteMixture[Any], expectation: Expectation, table: Table) -> Iterator[str]:
+    count = mixture.n_components
     rows = probe(table.rows, table.weights)
     repeats = row_repeats(rows)
     if len(repeats) < count and table.n_rows > len(rows):
@@ -64,8 +66,17 @@ def _causes(fit: Fit, moments: Moments, table: Table, m_step: MStep) -> Iterator
             "components coincide"
         )
         return
-    if _SMOOTHED.get():
-        return
+    if isinstance(mixture.family, Elliptical) and not _SMOOTHED.get():
+        yield from _flatness(mixture.family, expectation.statistics, table, rows, repeats)
+
+
+def _flatness(
+    family: Elliptical, moments: Moments, table: Table, rows: np.ndarray, repeats: np.ndarray
+) -> Iterator[str]:
+    """Why covariances are singular. `rows` are a few of the table's, with these `repeats`."""
+    count, d = moments.means.shape
+    kind = family.covariance_type
+    constant = table.columns[1] == 0
     if constant.any():
         yield f"the values are constant in {table.name(constant)}: only reg_covar gives a width"
     matrices = {"full": count, "tied": 1}.get(kind, 0)
@@ -80,10 +91,10 @@ def _causes(fit: Fit, moments: Moments, table: Table, m_step: MStep) -> Iterator
     if repeats.max() >= max(10, _IDENTICAL_SHARE * repeats.sum()):
         share = repeats.max() / repeats.sum()
         yield f"{share:.0%} of the rows are identical, and a component may collapse onto them"
-    flat = flat_columns(moments, m_step.floor) & ~constant
-    if m_step.least is not None:  # A component on one rounded value is as wide as the rounding.
-        flat &= m_step.least == 0
-    if kind != "tied" and m_step.reseeds and flat.any():
+    flat = flat_columns(moments, family.floor) & ~constant
+    if family.least is not None:  # A component on one rounded value is as wide as the rounding.
+        flat &= family.least == 0
+    if kind != "tied" and family.reseeds and flat.any():
         yield (
             f"components {np.flatnonzero(flat.any(1)).tolist()} have collapsed in "
             f"{table.name(flat.any(0))}, onto identical values, lone rows or a cluster far "

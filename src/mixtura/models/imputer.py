@@ -15,7 +15,6 @@ from mixtura.io.tables.chunks import Data, Weights
 from mixtura.io.tables.sources import twice
 from mixtura.models.applied import SIZES, AppliedMixture
 from mixtura.models.intake.lazy import lazy_on_dask
-from mixtura.models.intake.rows import schema_of
 
 
 class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, AppliedMixture):
@@ -44,8 +43,6 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, AppliedMixture):
     >>> MixtureImputer(random_state=0).fit(X).transform([[1.5, np.nan]]).round(1)
     array([[1.5, 3. ]])
     """
-
-    _KIND = "MixtureImputer"
 
     def __init__(
         self,
@@ -79,7 +76,7 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, AppliedMixture):
         """Fit to whatever `GaussianMixture.fit` takes. `y` is ignored."""
         model = self._select(X, sample_weight, progress)
         self.mixture_, self.n_iter_ = model.mixture_, model.n_iter_
-        self._take_schema(schema_of(model))
+        self._take_schema(model.schema)
         return self
 
     def fit_transform(
@@ -104,12 +101,12 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, AppliedMixture):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _fitted(self) -> tuple[dict[str, object], dict[str, np.ndarray]]:
-        return {"covariance_type": self.mixture_.covariance_type}, self.mixture_._arrays()
+    def _densities(self) -> tuple[dict[str, object], dict[str, np.ndarray]]:
+        return {"covariance_type": self.mixture_.covariance_type}, self.mixture_.arrays()
 
-    def _restore(self, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> int:
-        self.mixture_ = Mixture._from_arrays(arrays, meta["covariance_type"])
+    def _restore_densities(self, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> int:
+        self.mixture_ = Mixture.from_arrays(arrays, meta["covariance_type"])
         return self.mixture_.n_features
 
-    def _summary(self) -> dict[str, object]:
-        return self.mixture_._summary() | super()._summary()
+    def summary(self) -> dict[str, object]:
+        return self.mixture_.summary() | super().summary()

@@ -17,7 +17,7 @@ from mixtura.io.tables.sources import twice
 from mixtura.models.applied import SIZES, AppliedMixture, check_share
 from mixtura.models.base import unchanged_on_failure
 from mixtura.models.intake.lazy import lazy_on_dask
-from mixtura.models.intake.rows import chunks_for, schema_of
+from mixtura.models.intake.rows import chunks_for
 
 # Among many clusters of one size, each has few rows near it, and yet none is unusual.
 _BELOW_MEDIAN = 1 / 3
@@ -66,8 +66,6 @@ class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
     array([ 1, -1])
     """
 
-    _KIND = "MixtureOutlierDetector"
-
     def __init__(
         self,
         n_components: int | Sequence[int] = SIZES,
@@ -114,7 +112,7 @@ class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
         with unchanged_on_failure(self):
             self.mixture_ = Mixture(weights / weights.sum(), whole.means[kept], covariances, kind)
             self.set_aside_, self.n_iter_ = float(whole.weights[~kept].sum()), model.n_iter_
-            self._take_schema(schema_of(model))
+            self._take_schema(model.schema)
             self.offset_ = self._threshold(X, sample_weight)
         return self
 
@@ -172,24 +170,24 @@ class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
         count = np.searchsorted(ends, (self.contamination + 1e-12) * ends[-1])
         return float(scores[max(count - 1, 0) : count + 1].mean())
 
-    def _fitted(self) -> tuple[dict[str, object], dict[str, np.ndarray]]:
+    def _densities(self) -> tuple[dict[str, object], dict[str, np.ndarray]]:
         meta = {
             "covariance_type": self.mixture_.covariance_type,
             "offset": self.offset_,
             "set_aside": self.set_aside_,
         }
-        return meta, self.mixture_._arrays()
+        return meta, self.mixture_.arrays()
 
-    def _restore(self, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> int:
-        self.mixture_ = Mixture._from_arrays(arrays, meta["covariance_type"])
+    def _restore_densities(self, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> int:
+        self.mixture_ = Mixture.from_arrays(arrays, meta["covariance_type"])
         self.offset_, self.set_aside_ = float(meta["offset"]), float(meta["set_aside"])
         if not (math.isfinite(self.offset_) and 0 <= self.set_aside_ < 1):
             raise ValueError("its threshold or its share set aside is malformed")
         return self.mixture_.n_features
 
-    def _summary(self) -> dict[str, object]:
+    def summary(self) -> dict[str, object]:
         own = {"share set aside": round(self.set_aside_, 6), "threshold": round(self.offset_, 6)}
-        return self.mixture_._summary() | super()._summary() | own
+        return self.mixture_.summary() | super().summary() | own
 
 
 def _smoothed(mixture: Mixture, variances: np.ndarray) -> Mixture:

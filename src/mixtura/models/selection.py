@@ -13,26 +13,26 @@ from sklearn.base import clone
 
 from mixtura._checks import generator
 from mixtura._progress import Progress, silent
-from mixtura.core.em import families
-from mixtura.core.em.blurred import Blurred
 from mixtura.core.em.fit import Fit
-from mixtura.core.em.m_step import MStep
-from mixtura.core.mixture import Mixture
+from mixtura.core.em.steps import maximise
+from mixtura.core.families import decomposition
+from mixtura.core.families.base import Family
+from mixtura.core.families.gaussian import Gaussian
+from mixtura.core.families.rounded import RoundedGaussian
+from mixtura.core.finite_mixture import FiniteMixture
 from mixtura.core.schema import Schema
 from mixtura.io.tables.chunks import Data, Weights
 from mixtura.models.diagnosis import warn_about
+from mixtura.models.flat.scores import CRITERIA, SCORES
 from mixtura.models.gaussian.estimator import GaussianMixture
-from mixtura.models.gaussian.fitting import Fitting
-from mixtura.models.gaussian.saving import CRITERIA, SCORES
 from mixtura.models.intake.reading import read_table
-from mixtura.models.intake.rows import set_schema
 from mixtura.models.intake.table import Table
 
 _FOLDS = 5
 _SMALL_CELLS, _SMALL_COLUMNS = 50_000, 32
 # Integer weights that average more than this may well be a survey's.
 _LARGE_WEIGHT = 20
-_TIE = 1e-6
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True, repr=False)
@@ -116,7 +116,7 @@ def select_mixture(
         raise ValueError(f"criterion must be one of {CRITERIA}, not {criterion!r}")
     sizes = [n_components] if isinstance(n_components, Integral | int) else list(n_components)
     kinds = parameters.pop("covariance_type", covariance_types)
-    named = {"all": families.NAMES, "auto": families.NAMES}
+    named = {"all": decomposition.NAMES, "auto": decomposition.NAMES}
     automatic = isinstance(kinds, str) and kinds == "auto"
     kinds = list(named.get(kinds, [kinds]) if isinstance(kinds, str) else kinds)
     models = [
@@ -125,7 +125,9 @@ def select_mixture(
     if not models:
         raise ValueError("n_components and covariance_types must each hold at least one value")
     for model in models:
-        model._check()
+        model.check_parameters()
+        if model.semi_supervised:
+            raise ValueError("semi_supervised needs one label a row, which only fit takes, as y")
     largest = clone(max(models, key=lambda model: model.n_components))
     table = read_table(
         largest, X, sample_weight, generator(largest.random_state), progress or silent
@@ -146,17 +148,18 @@ def _select(
     total, done = len(models) * (1 + len(folds)), itertools.count(1)
     progress("Candidates", 0, total)
 
-    def fits(part: Table) -> Iterator[tuple[int, Fit, MStep]]:
+    def fits(part: Table) -> Iterator[tuple[int, Fit, Family]]:
         for found in _fits(models, part):
             yield found
             progress("Candidates", next(done), total)
 
-    outcomes = {index: (fit, m_step) for index, fit, m_step in fits(table)}
+    outcomes = {index: (fit, family) for index, fit, family in fits(table)}
     rows = [_scores(model, *outcomes[index], table, n) for index, model in enumerate(models)]
     for training, held in folds:
-        for index, fit, m_step in fits(training):
-            step, mixture = _blurred(fit, m_step, table)
-            likelihood = held.expect(step, mixture, models[0].n_jobs).log_likelihood
+        for index, fit, family in fits(training):
+            likelihood = held.expect(
+                _allowing_for_rounding(fit, family, table), models[0].n_jobs
+            ).log_likelihood
             so_far = rows[index].get(criterion, 0)
             rows[index][criterion] = so_far - 2 * n * likelihood / table.weight
     relative = table.weights is not None and not table.tally.are_counts(models[0].weight_type)
@@ -168,32 +171,32 @@ def _select(
         name: [kind(row[name]) for row in rows] for name, kind in SCORES.items() if name in rows[0]
     }
     best = int(np.argmin(scores[criterion]))
-    set_schema(models[best], table.schema or Schema.of(None, table.rows.shape[1]))
-    models[best]._adopt(outcomes[best][0], table.weight, (criterion, scores))
-    warn_about(*outcomes[best], table)
+    models[best].set_schema(table.schema or Schema.of(None, table.rows.shape[1]))
+    models[best].adopt(outcomes[best][0], table.weight, (criterion, scores))
+    warn_about(outcomes[best][0], table)
     return MixtureSelection(models[best], best, scores)
 
 
-def _fits(models: Sequence[GaussianMixture], table: Table) -> Iterator[tuple[int, Fit, MStep]]:
+def _fits(models: Sequence[GaussianMixture], table: Table) -> Iterator[tuple[int, Fit, Family]]:
     """Each model's index and fit, the smallest first. Earlier fits are starts for later ones."""
-    smaller: dict[str, Mixture] = {}
+    smaller: dict[str, FiniteMixture[Any]] = {}
 
     def turn(each: tuple[int, GaussianMixture]) -> tuple[int, bool]:
-        return each[1].n_components, families.parse(each[1].covariance_type)[1] is not None
+        return each[1].n_components, decomposition.parse(each[1].covariance_type)[1] is not None
 
     ordered = sorted(enumerate(models), key=turn)
     for _, same_size in itertools.groupby(ordered, key=lambda each: each[1].n_components):
-        searched: list[Mixture] = []
+        searched: list[FiniteMixture[Any]] = []
         for index, model in same_size:
-            fitting = Fitting(model, table, generator(model.random_state), silent)
-            fitting.blur = table.blur
+            fitting = model.fitting(table, generator(model.random_state), silent)
+            fitting.rounding = table.rounding
             # A constrained family lies between the plain types, whose optima are starts enough.
-            enough = fitting.plain.family is not None and len(searched) > 2
+            enough = fitting.proposer.decomposition is not None and len(searched) > 2
             own = smaller.get(model.covariance_type)
             fit = fitting.finish(fitting.fresh([*searched, *([own] if own else [])], enough))
             searched += [] if enough else [fit.mixture]
             smaller[model.covariance_type] = fit.mixture
-            yield index, fit, fitting.m_step
+            yield index, fit, fitting.target.family
 
 
 def _evidence(table: Table, weight_type: str) -> float:
@@ -211,7 +214,7 @@ def _evidence(table: Table, weight_type: str) -> float:
     return tally.evidence(weight_type)
 
 
-def _rests_on_few(mixture: Mixture, table: Table, n: float) -> bool:
+def _rests_on_few(mixture: FiniteMixture[Any], table: Table, n: float) -> bool:
     """Whether a component has too few effective rows for a width, and yet weighs as more.
 
     One heavy row of a survey is no more a cluster than a light one, but gains as much as many.
@@ -221,8 +224,8 @@ def _rests_on_few(mixture: Mixture, table: Table, n: float) -> bool:
     shares = mixture.responsibilities(table.rows).astype(np.float64)
     masses = weights @ shares
     effective = masses**2 / np.maximum(weights**2 @ shares, np.finfo(float).tiny)
-    needed = 1.5 + (mixture.n_features if mixture.covariance_type == "full" else 1)
-    return len(masses) > 1 and bool((effective < np.minimum(needed, n * masses - _TIE)).any())
+    needed = 1.5 + (mixture.n_features if mixture.family.covariance_type == "full" else 1)
+    return len(masses) > 1 and bool((effective < np.minimum(needed, n * masses - _ROUNDING)).any())
 
 
 def _folds(table: Table, rng: np.random.Generator) -> list[tuple[Table, Table]]:
@@ -241,23 +244,30 @@ def _folds(table: Table, rng: np.random.Generator) -> list[tuple[Table, Table]]:
     return parts
 
 
-def _blurred(fit: Fit, m_step: MStep, table: Table) -> tuple[MStep, Mixture]:
-    """The step whose likelihood allows for rounding, and the fit as wide as that step wants it."""
-    if fit.moments is None or not table.blur.any() or type(m_step) is not MStep or m_step.frozen:
-        return m_step, fit.mixture
-    step = Blurred.of(m_step, table.blur)
-    return step, step(fit.moments, fit.mixture)
+def _allowing_for_rounding(fit: Fit, family: Family, table: Table) -> FiniteMixture[Any]:
+    """A fit of `family` with the likelihood that allows for rounding, and as wide as that wants."""
+    mixture = fit.mixture
+    if not isinstance(family, Gaussian) or family.frozen:
+        return mixture
+    if fit.expectation is None or not table.rounding.any():
+        return mixture
+    rounded = RoundedGaussian.of(family, table.rounding).at(mixture.family.gaussians)
+    last = FiniteMixture(mixture.weights, rounded, mixture.n_features, mixture.background)
+    return maximise(last, fit.expectation)
 
 
 def _scores(
-    model: GaussianMixture, fit: Fit, m_step: MStep, table: Table, n: float
+    model: GaussianMixture, fit: Fit, family: Family, table: Table, n: float
 ) -> dict[str, Any]:
-    step, mixture = _blurred(fit, m_step, table)
-    likelihood = n * table.expect(step, mixture, model.n_jobs).mean_log_likelihood
-    size = model._count(mixture)
+    mixture = _allowing_for_rounding(fit, family, table)
+    likelihood = n * table.expect(mixture, model.n_jobs).mean_log_likelihood
+    size = model.count_parameters(mixture)
     bic = -2 * likelihood + size * math.log(n)
     kept = slice(None) if table.weights is None else table.weights > 0
-    doubts = np.log1p(-mixture._uncertainty(table.rows[kept], n_jobs=model.n_jobs))
+    if isinstance(mixture.family, RoundedGaussian):  # A row's label is that of its own value.
+        plain = mixture.family.turned_into(Gaussian)
+        mixture = FiniteMixture(mixture.weights, plain, mixture.n_features, mixture.background)
+    doubts = np.log1p(-mixture.uncertainty(table.rows[kept], n_jobs=model.n_jobs))
     doubt = np.average(doubts, weights=None if table.weights is None else table.weights[kept])
     return {
         "n_components": model.n_components,

@@ -1,24 +1,24 @@
 """A coreset of a stream of unknown length, which can be saved and resumed."""
 
-from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
 
-from mixtura._archive import Archive
 from mixtura._checks import Seed, check_count
-from mixtura._files import PathLike
 from mixtura._parallel import ordered_map
-from mixtura.core.coreset.merge_tree import MergeTree, Plan
+from mixtura.core.coreset.tree import CoresetPlan, MergeTree
 from mixtura.core.coreset.value import Coreset
 from mixtura.core.schema import Roles, Schema
+from mixtura.formats import pickles
+from mixtura.formats.archive import Archive, prefixed
+from mixtura.formats.kinds import Saveable, up_to_date
 from mixtura.io.tables.chunks import Chunk, Data, Weights, copy_of, join, rechunk
 from mixtura.io.tables.frames import as_chunk
 from mixtura.models.coresets import default_size, finish, make_plan
 
 
-class CoresetStream:
+class CoresetStream(Saveable):
     """A coreset of all the rows so far, in memory logarithmic in their number.
 
     With the same seed it is the coreset that `build_coreset` gives for those rows, however they
@@ -41,8 +41,6 @@ class CoresetStream:
     >>> stream.coreset()
     <Coreset of 300 points in 2 dimensions, for 20,000 rows>
     """
-
-    _FORMAT_VERSION = 3
 
     def __init__(
         self, size: int | None = None, *, n_components: int = 10, random_state: Seed = None
@@ -71,7 +69,7 @@ class CoresetStream:
         tree, width, count = self._tree, chunk[0].shape[1], len(chunk[0])
         if not self._sized:
             k, seed = tree.plan.n_components, tree.plan.seed
-            tree = MergeTree(Plan(default_size(k, width), k, seed))
+            tree = MergeTree(CoresetPlan(default_size(k, width), k, seed))
         plan, height = tree.plan, tree.plan.block_rows(width)
         if self._n_waiting + count < height:
             waiting = _compacted([*self._waiting, copy_of(chunk)]) if count else self._waiting
@@ -93,44 +91,56 @@ class CoresetStream:
             pieces.append(plan.whole(*join(self._waiting)))
         return finish(plan, pieces, self._schema or Schema(()))
 
-    def save(self, path: PathLike) -> None:
-        """Write a file from which `mixtura.load` gives a stream that goes on from here."""
-        Archive("CoresetStream", self._FORMAT_VERSION, *self._state()).write(path)
-
     def __repr__(self) -> str:
         return f"<CoresetStream of {self.n_rows:,} rows>"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"archive": vars(self.to_archive().as_read())}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_schema" not in state:  # A pickle of an earlier release.
-            names, width = state.pop("_names"), state.pop("_width")
-            state["_schema"] = width and Schema.of(names, width)
-        vars(self).update(state)
+        if "archive" in state:
+            archive = up_to_date(Archive(**state["archive"]), "a pickled CoresetStream")
+            vars(self).update(vars(self.from_archive(archive)))
+        else:
+            vars(self).update(pickles.stream_attributes(state))
+
+    def __copy__(self) -> Self:
+        # `update` rebinds the attributes and never edits them, so they can be shared.
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     @property
     def _width(self) -> int | None:
         return None if self._schema is None else len(self._schema.features)
 
-    def _state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        states = [node._state(f"{i}/") for i, node in enumerate(self._tree.nodes)]
+    def to_archive(self) -> Archive:
+        nodes = [node.to_archive() for node in self._tree.nodes]
         meta = asdict(self._tree.plan) | {
             "size": self._tree.plan.size if self._sized else None,
             "n_features": self._width,
             **(self._schema.state() if self._schema else {}),
             "leaves": self._tree.count,
-            "nodes": [node for node, _ in states],
+            "nodes": [node.meta for node in nodes],
         }
-        arrays = {name: array for _, held in states for name, array in held.items()}
+        arrays: dict[str, np.ndarray] = {}
+        for i, node in enumerate(nodes):
+            arrays |= prefixed(node.arrays, f"{i}/")
         if self._waiting:
             arrays["rows"], weights = join(self._waiting)
             arrays |= {} if weights is None else {"weights": weights}
-        return meta, arrays
+        return self._archive(meta, arrays)
 
     @classmethod
-    def _from_state(cls, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
+    def from_archive(cls, archive: Archive) -> Self:
+        meta, arrays = archive.meta, archive.arrays
         self = cls(meta["size"], n_components=meta["n_components"])
         plan = self._tree.plan
-        plan = Plan(plan.size, plan.n_components, check_count(meta["seed"], "seed", least=0))
-        nodes = [Coreset._from_state(node, arrays, f"{i}/") for i, node in enumerate(meta["nodes"])]
+        plan = CoresetPlan(plan.size, plan.n_components, check_count(meta["seed"], "seed", least=0))
+        nodes = [
+            Coreset.from_archive(archive.part(node, f"{i}/"))
+            for i, node in enumerate(meta["nodes"])
+        ]
         count = check_count(meta["leaves"], "leaves", least=0)
         self._tree = MergeTree(plan, 0, count, tuple(nodes))
         if "rows" in arrays:
@@ -144,11 +154,7 @@ class CoresetStream:
             raise ValueError("it has rows but no size")
         return self
 
-    @classmethod
-    def _from_archive(cls, archive: Archive) -> Self:
-        return cls._from_state(archive.meta, archive.arrays)
-
-    def _summary(self) -> dict[str, object]:
+    def summary(self) -> dict[str, object]:
         summary = {
             "rows summarised": self.n_rows,
             "rows held": sum(map(len, self._tree.nodes)) + self._n_waiting,

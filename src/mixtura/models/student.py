@@ -1,29 +1,28 @@
 """A mixture of Student's t distributions as a scikit-learn estimator."""
 
 import math
+from collections.abc import Mapping
 from numbers import Real
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import Tags
 
 from mixtura._checks import Seed
-from mixtura.core.em.m_step import MStep
-from mixtura.core.kinds.student import NO_GAPS, Students, StudentStep
-from mixtura.core.mixture import Mixture
-from mixtura.models.gaussian.base import FlatMixture
-from mixtura.models.gaussian.options import require_valid
+from mixtura.core.families.gaussian import Gaussian
+from mixtura.core.families.student import Student
+from mixtura.core.finite_mixture import FiniteMixture
+from mixtura.models.gaussian.base import EllipticalMixture
 from mixtura.models.intake.table import Table
+from mixtura.models.options import require_valid
 
 if TYPE_CHECKING:
     from distributed import Client
 
 
-class StudentMixture(FlatMixture):
+class StudentMixture(EllipticalMixture):
     """A mixture of Student's t distributions, whose heavy tails keep outliers from moving it.
 
-    It has the methods of `GaussianMixture`, and takes the same data, but no missing values.
+    It has the methods of `GaussianMixture`, and takes the same data, but no `errors`.
 
     Parameters
     ----------
@@ -32,7 +31,7 @@ class StudentMixture(FlatMixture):
         Fixed for every component. By default each learns its own, from 0.5 to 200.
     covariance_type, tol, reg_covar, max_iter, n_init, init_params, weights_init, means_init,
     precisions_init, random_state, warm_start, verbose, verbose_interval, coreset_size,
-    refine_passes, client, n_jobs, weight_type
+    refine_passes, client, n_jobs, weight_type, background, semi_supervised
         As for `GaussianMixture`, with its four plain covariance types.
 
     Attributes
@@ -51,9 +50,6 @@ class StudentMixture(FlatMixture):
     >>> StudentMixture(random_state=0).fit(X).degrees_of_freedom_.round()
     array([3.])
     """
-
-    _FORMAT_VERSION = 3
-    _KINDS = (Students,)
 
     def __init__(
         self,
@@ -78,6 +74,8 @@ class StudentMixture(FlatMixture):
         client: "Client | None" = None,
         n_jobs: int | None = None,
         weight_type: str = "auto",
+        background: bool = False,
+        semi_supervised: bool = False,
     ) -> None:
         self.n_components = n_components
         self.degrees_of_freedom = degrees_of_freedom
@@ -99,23 +97,23 @@ class StudentMixture(FlatMixture):
         self.client = client
         self.n_jobs = n_jobs
         self.weight_type = weight_type
+        self.background = background
+        self.semi_supervised = semi_supervised
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = False
-        return tags
-
-    def _check(self) -> None:
-        super()._check()
+    def check_parameters(self) -> None:
+        super().check_parameters()
         freedom = self.degrees_of_freedom
         valid = freedom is None or (isinstance(freedom, Real) and 0 < float(freedom) < math.inf)
         require_valid(self, "degrees_of_freedom", valid, "None or a finite number above 0")
 
-    def _m_step(self, plain: MStep, table: Table, earlier: Mixture | None) -> MStep:
-        if np.isnan(table.rows).any():
-            raise ValueError(NO_GAPS)
-        return plain.turned_into(StudentStep, freedom=self.degrees_of_freedom)
+    @property
+    def _takes_errors(self) -> bool:
+        return Student.takes_errors
 
-    def _count(self, density: Mixture) -> int:
-        fixed = self.degrees_of_freedom is not None
-        return super()._count(density) - fixed * density.n_components
+    def _family_from(
+        self, gaussian: Gaussian, table: Table, earlier: FiniteMixture[Any] | None
+    ) -> Student:
+        return self._family_of(gaussian, {})
+
+    def _family_of(self, gaussian: Gaussian, arrays: Mapping[str, Any]) -> Student:
+        return gaussian.turned_into(Student, fixed_freedom=self.degrees_of_freedom)

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from mixtura._archive import Archive
 from mixtura._files import PathLike
+from mixtura.formats.archive import Archive
 from mixtura.imaging.priors.patch_prior import PatchPrior
 
 _SECONDS_APART = 60.0
@@ -38,7 +38,7 @@ class Checkpoint:
         if changed := [name for name in self._run if earlier.get(name) != self._run[name]]:
             raise self._refusal(f"that run differed in {', '.join(changed)}")
         try:
-            self.prior = PatchPrior._from_archive(archive)
+            self.prior = PatchPrior.from_archive(archive)
         except (KeyError, TypeError, ValueError) as error:
             raise self._refusal("it is damaged") from error
         self._arrays = {k: a for k, a in archive.arrays.items() if k.startswith(_PREFIX)}
@@ -72,7 +72,7 @@ class Checkpoint:
 
     def _write(self) -> None:
         if self._path is not None and self.prior is not None:
-            archive = self.prior._to_archive()
+            archive = self.prior.to_archive()
             meta = {**archive.meta, "checkpoint": self._run}
             replace(archive, meta=meta, arrays={**archive.arrays, **self._arrays}).write(self._path)
         self._written = time.monotonic()

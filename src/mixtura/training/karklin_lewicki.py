@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mixtura._archive import Archive
 from mixtura._checks import check_count, generator
 from mixtura._extras import require
 from mixtura._files import PathLike
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
+from mixtura.formats.archive import Archive
 from mixtura.imaging.priors.karklin_lewicki_model import CovarianceModel
 from mixtura.imaging.priors.karklin_lewicki_step import CovarianceStep, IteratedStep, NetworkStep
 from mixtura.imaging.priors.passes import PatchDenoiser
@@ -43,7 +43,7 @@ class KarklinLewickiPrior:
     (32, 32)
     """
 
-    _FORMAT_VERSION = 2
+    FORMAT_VERSION = 2
     _step: IteratedStep | NetworkStep
     _inference: str
 
@@ -147,12 +147,12 @@ class KarklinLewickiPrior:
         step = self._step if self.inference == "network" else exact
         return splitting(step.gate, step.filters, preset)
 
-    def _summary(self) -> dict[str, object]:
+    def summary(self) -> dict[str, object]:
         units, features = self._step.model.weights.shape
         return {"channels": 1, "features": features, "units": units, "inference": self.inference}
 
     @classmethod
-    def _from_archive(cls, archive: Archive) -> "KarklinLewickiPrior":
+    def from_archive(cls, archive: Archive) -> "KarklinLewickiPrior":
         arrays, d = archive.arrays, _COEFFICIENTS
         units, count = arrays["weights"].shape
         widths = *arrays["network/pools"].shape, len(arrays["network/head"])

@@ -166,7 +166,7 @@ def learn_prior(
         run = settings | steps | tasked | {"n_components": n_components, "n_patches": n_patches}
         run["layers"] = list(layers or ())
         run |= {"images": _digest([bank.tiles]), "presets": presets, "device": device}
-        run["start"] = prior and _digest(prior._to_archive().arrays.values())
+        run["start"] = prior and _digest(prior.to_archive().arrays.values())
         kept = Checkpoint(checkpoint, {name: str(value) for name, value in run.items()})
     seed = int(rng.spawn(1)[0].integers(2**31))  # The same, whether or not EM is skipped.
     if prior is None:

@@ -5,8 +5,8 @@ import warnings
 import numpy as np
 
 from mixtura._progress import Progress
-from mixtura.core.em.loop import online_em
-from mixtura.core.em.m_step import ZeroMeans
+from mixtura.core.em.online import online_em
+from mixtura.core.families.gaussian import ZeroMeanGaussian
 from mixtura.core.mixture import Mixture
 from mixtura.core.start.sample import initial_mixture
 from mixtura.training.tiles import TileBank
@@ -26,13 +26,13 @@ def fit_flat(
     """Zero-mean components, by online EM on patches that are drawn afresh for every batch."""
     size = max(n_components, min(_PATCHES_PER_COMPONENT * n_components, n_patches // _MIN_BATCHES))
     count = -(-n_patches // size)
-    m_step = ZeroMeans(floor=_FLOOR)
-    mixture = initial_mixture(bank.patches(size, rng), n_components, rng=rng, m_step=m_step)
+    family = ZeroMeanGaussian(floor=_FLOOR)
+    mixture = initial_mixture(bank.patches(size, rng), n_components, rng=rng, family=family)
     batches = (bank.patches(size, rng) for _ in range(count))
-    for done, (fitted, _) in enumerate(online_em(batches, m_step, mixture), 1):
+    for done, (fitted, _) in enumerate(online_em(batches, mixture), 1):
         mixture = fitted
         progress("fitting the mixture", done, count)
-    return mixture
+    return Mixture.of(mixture.weights, mixture.family.gaussians)
 
 
 def fit_deep(

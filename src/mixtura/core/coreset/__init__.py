@@ -1,6 +1,5 @@
 """Coresets, and how their rows are chosen."""
 
-# Pickles name this package as the home of what it exports.
-from mixtura.core.coreset.value import Coreset
+from mixtura.formats.pickles import former_classes
 
-__all__ = ["Coreset"]
+__getattr__ = former_classes(__name__)

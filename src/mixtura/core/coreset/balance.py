@@ -13,7 +13,7 @@ from mixtura._kernels.em.balance import swap_rows
 from mixtura._kernels.vectors.simd import LANES
 from mixtura._parallel import ordered_map
 from mixtura.core import covariance
-from mixtura.core.em.expectation import label_moments
+from mixtura.core.backend import cpu_backend, label_moments
 
 _SWEEPS = 3
 _BLOCK_CELLS = 1 << 24
@@ -26,7 +26,7 @@ class Partition:
         self, rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, k: int, floor: float
     ) -> None:
         self.rows, self.labels, self.total, d = rows, labels, weights.sum(), rows.shape[1]
-        exact = label_moments(rows, labels, k, weights)
+        exact = label_moments(cpu_backend(), rows, labels, k, weights)
         widened = exact.spreads
         covariance.diagonals(widened)[:] *= 1 + 1e-6
         covariance.diagonals(widened)[:] += floor

@@ -13,15 +13,15 @@ import numpy as np
 
 from mixtura._kernels.em import sampling as kernels
 from mixtura._parallel import ordered_map, serial_blas
-from mixtura.core.buffers import frozen, row_blocks
+from mixtura.core.backend import cpu_backend
+from mixtura.core.buffers import read_only
 from mixtura.core.columns import column_moments
 from mixtura.core.coreset.balance import Partition, balanced
-from mixtura.core.em.expectation import expect
 from mixtura.core.em.loop import run_em
-from mixtura.core.em.m_step import MStep
-from mixtura.core.mixture import Mixture
-from mixtura.core.posterior import complete_rows
-from mixtura.core.scorer import Scorer
+from mixtura.core.em.steps import expect
+from mixtura.core.families.gaussian import Gaussian
+from mixtura.core.finite_mixture import FiniteMixture
+from mixtura.core.rows.base import Rows
 from mixtura.core.start.kmeans import PackedRows, nearest
 from mixtura.core.start.sample import Sample
 
@@ -57,13 +57,13 @@ class Cells:
 
     @cached_property
     def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
-        return frozen(self.labels, np.int32), frozen(self.distances, np.float32)
+        return read_only(self.labels, np.int32), read_only(self.distances, np.float32)
 
     @cached_property
     def sums(self) -> np.ndarray:
         """Each cell's weight, which is never quite 0, and its weighted sum of distances, (2, k)."""
         sums = np.zeros((2, self.k))
-        kernels.add_cells(*self._arrays, frozen(self.weights), sums)
+        kernels.add_cells(*self._arrays, read_only(self.weights), sums)
         sums[0] = np.maximum(sums[0], 1e-200)
         return sums
 
@@ -169,7 +169,7 @@ def _standardised(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
     means, variances = column_moments(X, weights)
     rows = np.empty(X.shape, np.float32)
     factors = np.where(variances > 0, variances, np.inf) ** -0.5
-    kernels.standardise(frozen(X), np.nan_to_num(means), factors, rows)
+    kernels.standardise(read_only(X), np.nan_to_num(means), factors, rows)
     return rows
 
 
@@ -189,7 +189,7 @@ def _seeding_pool(
     if len(rows) <= size:
         return rows, weights
     ends = np.empty(len(rows))
-    kernels.accumulate_norms(rows, frozen(weights), ends)
+    kernels.accumulate_norms(rows, read_only(weights), ends)
     step = ends[-1] / size
     drawn = np.searchsorted(ends[:-1], (np.arange(size) + rng.random(size)) * step)
     kept, counts = np.unique(drawn, return_counts=True)
@@ -199,34 +199,31 @@ def _seeding_pool(
 
 def _pilots(
     rows: np.ndarray, rough: Cells, size: int, rng: np.random.Generator
-) -> Iterator[Mixture]:
+) -> Iterator[FiniteMixture[Gaussian]]:
     """Quickly fitted mixtures, each from a start and a draw of its own."""
     d, bounds = rows.shape[1], rough.sensitivities()
     count = max(_SEEDING_ROWS, min(size, _PILOT_ROWS_PER_MEAN * rough.k * d))
 
-    def pool() -> Draw:
+    def pool() -> Rows:
         if len(rows) <= count:
-            return rows, rough.weights
+            return Rows(rows, rough.weights)
         kept, masses = rough.draw(bounds, count, rng)
-        return rows[kept], masses
+        return Rows(rows[kept], masses)
 
-    m_step = MStep("full" if d <= _MAX_FULL_FEATURES else "diag", _FLOOR)
-    points, masses = pool()
-    seeds = Sample(points, rough.k, masses, rng)
+    family = Gaussian("full" if d <= _MAX_FULL_FEATURES else "diag", _FLOOR)
+    seeds = Sample(pool(), rough.k, rng)
     for _ in range(np.clip(_PILOT_COLUMNS // d, *_PILOTS)):
-        points, masses = pool()
-        e_step, start = partial(expect, X=points, weights=masses), seeds.start(m_step, "k-means++")
-        yield run_em(e_step, m_step, start, max_iter=_PILOT_ITERATIONS, tol=1e-2).mixture
+        e_step = partial(expect, rows=pool())
+        start = seeds.start(family, "k-means++")
+        yield run_em(e_step, start, max_iter=_PILOT_ITERATIONS, tol=1e-2).mixture
 
 
-def _cells(pilot: Mixture, rows: np.ndarray, weights: np.ndarray) -> Cells:
+def _cells(pilot: FiniteMixture[Gaussian], rows: np.ndarray, weights: np.ndarray) -> Cells:
     """Each row's component in a mixture, and its Mahalanobis distance, squared."""
-    scorer = Scorer(pilot, rows.dtype)
-    blocks = (frozen(rows[block], scorer.dtype) for block in row_blocks(len(rows), scorer.work))
-    found = list(ordered_map(lambda block: complete_rows(scorer, block, 0), blocks))
-    labels, densities = (np.concatenate([f[key] for f in found]) for key in ("labels", "densities"))
-    distances = np.maximum(2 * (pilot._constants[labels] - densities), 0)
-    return Cells(labels, distances, weights, pilot.n_components)
+    gaussians = pilot.family.gaussians
+    labels, densities = cpu_backend().classify(gaussians, pilot.log_weights, rows)
+    peaks = pilot.log_weights + gaussians.log_peaks
+    return Cells(labels, np.maximum(2 * (peaks[labels] - densities), 0), weights, len(peaks))
 
 
 def _with_totals(weights: np.ndarray, cells: Cells, kept: np.ndarray, drawn: np.ndarray) -> Draw:

@@ -1,19 +1,20 @@
 """A coreset as an immutable value."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mixtura._archive import Archive
 from mixtura._checks import Seed, check_count, generator
-from mixtura._files import PathLike
-from mixtura.core.buffers import frozen, working_type
+from mixtura.core.buffers import read_only, working_type
 from mixtura.core.schema import Roles, Schema
+from mixtura.formats import pickles
+from mixtura.formats.archive import Archive
+from mixtura.formats.kinds import Saveable
 
 
-class Coreset:
+class Coreset(Saveable):
     """Weighted rows that stand for a larger table when a mixture is fitted.
 
     `build_coreset` makes one. ``a + b`` is a coreset of a's table followed by b's, and
@@ -38,7 +39,7 @@ class Coreset:
     <Coreset of 500 points in 3 dimensions, for 10,000 rows>
     """
 
-    _FORMAT_VERSION = 3
+    _unchecked = staticmethod(pickles.coreset)  # What earlier releases' pickles call.
 
     def __init__(
         self,
@@ -66,23 +67,23 @@ class Coreset:
         self._n_components = check_count(n_components, "n_components")
 
     def _set(self, points: np.ndarray, weights: np.ndarray, indices: np.ndarray) -> None:
-        self._points, self._weights, self._indices = map(frozen, (points, weights, indices))
+        self._points, self._weights, self._indices = map(read_only, (points, weights, indices))
 
     @classmethod
-    def _unchecked(
+    def unchecked(
         cls,
         points: np.ndarray,
         weights: np.ndarray,
         indices: np.ndarray,
         n_rows: int,
         n_components: int,
-        schema: Schema | tuple[str, ...] | None,
+        schema: Schema,
     ) -> "Coreset":
-        """Pickles call this, and those of earlier releases give names for a schema."""
+        """From parts that are known to be valid, which are not copied."""
         self = cls.__new__(cls)
         self._set(points, weights, indices)
         self._n_rows, self._n_components = n_rows, n_components
-        self._schema = schema if isinstance(schema, Schema) else Schema.of(schema, points.shape[1])
+        self._schema = schema
         return self
 
     @property
@@ -115,6 +116,11 @@ class Coreset:
         """The columns' names, if the table had them."""
         return self._schema.names
 
+    @property
+    def schema(self) -> Schema:
+        """The columns' names, types and roles."""
+        return self._schema
+
     def compress(
         self, size: int, *, n_components: int | None = None, random_state: Seed = None
     ) -> "Coreset":
@@ -126,7 +132,7 @@ class Coreset:
         size, k = check_count(size, "size"), check_count(k, "n_components")
         return self._drawn(sample, size, k, generator(random_state))
 
-    def _thinned(self, size: int, rng: np.random.Generator) -> "Coreset":
+    def thinned(self, size: int, rng: np.random.Generator) -> "Coreset":
         """A quicker `compress`, for a coreset that will be compressed again."""
         from mixtura.core.coreset.sensitivity import thin
 
@@ -140,42 +146,38 @@ class Coreset:
         if len(self) > size:
             kept, weights = draw(self._points, self._weights, size, k, rng)
         points, indices = self._points[kept], self._indices[kept]
-        return Coreset._unchecked(points, weights, indices, self._n_rows, k, self._schema)
+        return Coreset.unchecked(points, weights, indices, self._n_rows, k, self._schema)
 
-    def _named(self, schema: Schema, positions: list[int] | None = None) -> "Coreset":
+    def named(self, schema: Schema, positions: list[int] | None = None) -> "Coreset":
         """With this schema, which describes the columns at `positions`, or all of them."""
         points = self._points if positions is None else self._points.take(positions, axis=1)
         arrays = points, self._weights, self._indices
-        return Coreset._unchecked(*arrays, self._n_rows, self._n_components, schema)
+        return Coreset.unchecked(*arrays, self._n_rows, self._n_components, schema)
 
-    def _assigned(self, roles: Roles) -> "Coreset":
+    def assigned(self, roles: Roles) -> "Coreset":
         """With the columns that `roles` asks for."""
-        return self._named(*self._schema.reassigned(roles)) if roles != Roles() else self
-
-    def save(self, path: PathLike) -> None:
-        """Write a file that `mixtura.load` opens."""
-        Archive("Coreset", self._FORMAT_VERSION, *self._state()).write(path)
+        return self.named(*self._schema.reassigned(roles)) if roles != Roles() else self
 
     def __add__(self, other: "Coreset") -> "Coreset":
         if not isinstance(other, Coreset):
             return NotImplemented
-        widths = self._points.shape[1], other._points.shape[1]
+        widths = self._points.shape[1], other.points.shape[1]
         if widths[0] != widths[1]:
             raise ValueError("one coreset has {} columns, and the other {}".format(*widths))
-        points = other._points
-        if self._schema != other._schema:
+        points = other.points
+        if self._schema != other.schema:
             try:
-                points = points[:, other._schema.cells.match(self._schema.cells)]
+                points = points[:, other.schema.cells.match(self._schema.cells)]
             except ValueError:
                 names = self.feature_names, other.feature_names
                 raise ValueError("the coresets' columns differ: {} and {}".format(*names)) from None
-        return Coreset._unchecked(
+        return Coreset.unchecked(
             np.concatenate([self._points, points]),
-            np.concatenate([self._weights, other._weights]),
-            np.concatenate([self._indices, self._n_rows + other._indices]),
-            self._n_rows + other._n_rows,
-            max(self._n_components, other._n_components),
-            other._schema if other._schema.named > self._schema.named else self._schema,
+            np.concatenate([self._weights, other.weights]),
+            np.concatenate([self._indices, self._n_rows + other.indices]),
+            self._n_rows + other.n_rows,
+            max(self._n_components, other.n_components),
+            other.schema if other.schema.named > self._schema.named else self._schema,
         )
 
     def __radd__(self, other: object) -> "Coreset":
@@ -190,39 +192,34 @@ class Coreset:
 
     def __reduce__(self) -> tuple[Any, ...]:
         arrays = self._points, self._weights, self._indices
-        return Coreset._unchecked, (*arrays, self._n_rows, self._n_components, self._schema)
+        return Coreset.unchecked, (*arrays, self._n_rows, self._n_components, self._schema)
 
-    def _state(self, prefix: str = "") -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def to_archive(self) -> Archive:
         meta = {
             "n_rows": self._n_rows,
             "n_components": self._n_components,
             **self._schema.state(),
         }
         arrays = {"points": self._points, "weights": self._weights, "indices": self._indices}
-        return meta, {prefix + name: array for name, array in arrays.items()}
+        return self._archive(meta, arrays)
 
     @classmethod
-    def _from_state(
-        cls, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray], prefix: str = ""
-    ) -> "Coreset":
+    def from_archive(cls, archive: Archive) -> Self:
+        meta, arrays = archive.meta, archive.arrays
         self = cls(
-            arrays[f"{prefix}points"],
-            arrays[f"{prefix}weights"],
+            arrays["points"],
+            arrays["weights"],
             n_components=meta["n_components"],
         )
         self._schema = Schema.from_state(meta, self._points.shape[1])
         n_rows = check_count(meta["n_rows"], "n_rows", least=len(self))
-        indices = arrays[f"{prefix}indices"].astype(np.int64, casting="safe")
+        indices = arrays["indices"].astype(np.int64, casting="safe")
         if indices.shape != (len(self),) or not ((indices >= 0) & (indices < n_rows)).all():
             raise ValueError("its indices are not rows of its table")
-        self._indices, self._n_rows = frozen(indices), n_rows
+        self._indices, self._n_rows = read_only(indices), n_rows
         return self
 
-    @classmethod
-    def _from_archive(cls, archive: Archive) -> "Coreset":
-        return cls._from_state(archive.meta, archive.arrays)
-
-    def _summary(self) -> dict[str, object]:
+    def summary(self) -> dict[str, object]:
         summary = {
             "points": len(self),
             "features": self._points.shape[1],

@@ -6,11 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from mixtura.core.backend import cpu_backend
 from mixtura.core.deep.em import DeepEM
 from mixtura.core.deep.mixture import DeepMixture
-from mixtura.core.em.expectation import expect
 from mixtura.core.em.loop import run_em
-from mixtura.core.em.m_step import MStep
+from mixtura.core.em.steps import expect
+from mixtura.core.families.gaussian import Gaussian
+from mixtura.core.rows.base import Rows
 from mixtura.core.start.sample import initial_mixture
 
 STARTS = ("scales", "clusters", "nested")
@@ -41,7 +43,7 @@ class Starts:
             held = kept = order
         trial = replace(self, rows=self.rows[kept], weights=self.weights[kept])
         models = [getattr(trial, name)() for name in names]
-        tried = [trial._tried(model) for model in models]
+        tried = [trial.tried(model) for model in models]
         scores = [self.em.search.choose(m, self.rows[held], self.rng).scores for m in tried]
         return tried[np.argmax(np.array(scores) @ self.weights[held])]
 
@@ -113,7 +115,7 @@ class Starts:
             rows = self._model([maps[layer]], [shares[layer]]).pull(rows, nodes.paths, 1)
         return self._model(maps, shares)
 
-    def _tried(self, model: DeepMixture) -> DeepMixture:
+    def tried(self, model: DeepMixture) -> DeepMixture:
         em = replace(self.em, m_step="stochastic") if len(self.rows) > _TRIAL_ROWS else self.em
         for _ in range(_TRIAL_ROUNDS):
             batch = self.rng.permutation(len(self.rows))[:_TRIAL_ROWS]
@@ -123,11 +125,13 @@ class Starts:
 
     def _flat(self, points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         floor = np.diag(self.em.ridge) + 1e-9
-        m_step = MStep(floor=floor)
-        start = initial_mixture(points, count, self.weights, rng=self.rng, m_step=m_step)
-        e_step = partial(expect, X=points, weights=self.weights, n_jobs=self.em.search.n_jobs)
-        mixture = run_em(e_step, m_step, start, max_iter=_FLAT_ITERATIONS).mixture
-        return mixture.weights + 1e-6, mixture.means, mixture.covariances
+        start = initial_mixture(
+            points, count, self.weights, rng=self.rng, family=Gaussian(floor=floor)
+        )
+        rows = Rows(points, self.weights, backend=cpu_backend(self.em.search.n_jobs))
+        mixture = run_em(partial(expect, rows=rows), start, max_iter=_FLAT_ITERATIONS).mixture
+        gaussians = mixture.family.gaussians
+        return mixture.weights + 1e-6, gaussians.means, gaussians.covariances
 
     def _identities(self) -> list[np.ndarray]:
         return [np.tile(np.eye(len(self.em.ridge) + 1), (width, 1, 1)) for width in self.widths]

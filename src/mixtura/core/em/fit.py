@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
-from mixtura.core.mixture import Mixture
-from mixtura.core.moments import Moments
+from mixtura.core.expectation import Expectation
+from mixtura.core.finite_mixture import FiniteMixture
 
-_TIE = 1e-7
+# Objectives that are closer than this differ by rounding alone.
+_ROUNDING = 1e-7
 
 
 @dataclass(frozen=True)
@@ -16,15 +18,15 @@ class Fit:
     """Where a run ended.
 
     `lower_bounds` has the objective at each iteration, `recovered` counts re-seeded
-    components, and `moments` are those of the last E-step, if there was one, on `previous`.
+    components, and `expectation` is that of the last E-step, if there was one, on `previous`.
     """
 
-    mixture: Mixture
+    mixture: FiniteMixture[Any]
     lower_bounds: list[float]
     converged: bool
     recovered: int = 0
-    moments: Moments | None = None
-    previous: Mixture | None = None
+    expectation: Expectation | None = None
+    previous: FiniteMixture[Any] | None = None
 
     @property
     def n_iter(self) -> int:
@@ -38,7 +40,7 @@ class Fit:
 
 
 def best_of(fits: Iterable[Fit]) -> Fit:
-    """The first of the best. Bounds that differ by rounding alone are a tie, in any units."""
+    """The first of the best. Rounding does not choose it, in any units."""
     return reduce(
-        lambda best, fit: fit if fit.lower_bound > best.lower_bound + _TIE else best, fits
+        lambda best, fit: fit if fit.lower_bound > best.lower_bound + _ROUNDING else best, fits
     )

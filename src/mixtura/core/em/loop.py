@@ -1,22 +1,20 @@
-"""Batch and online EM. Where the moments come from is the caller's business."""
+"""Plain and accelerated EM, for any family. Where the sums come from is the caller's business."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from copy import copy
+from typing import Any
 
 import numpy as np
 
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
-from mixtura.core.em.acceleration import distance_to_go
+from mixtura.core.em.acceleration import distance_to_go, extrapolated
 from mixtura.core.em.fit import Fit
-from mixtura.core.em.m_step import MStep
-from mixtura.core.em.recovery import collapsed
-from mixtura.core.mixture import Mixture
-from mixtura.core.moments import Moments
+from mixtura.core.em.steps import maximise, moved
+from mixtura.core.expectation import Expectation
+from mixtura.core.finite_mixture import FiniteMixture
 
-# A component with a smaller share of the weight has no rows left.
-_STARVED = 1e-14
 # The longest first leap, in steps.
 _FIRST_REACH = 4.0
 # Aitken's estimate sees only the faster modes, and so it is multiplied by this.
@@ -24,47 +22,50 @@ _MARGIN = 3.0
 # At most this many steps like the last are thought to remain.
 _MOST_STEPS = 1000
 
-EStep = Callable[[Mixture], Moments]
+EStep = Callable[[FiniteMixture[Any]], Expectation]
 
 
-class _Climb:
-    """EM's position: the last E-step, and the mixture that follows from it."""
+class _Position:
+    """Where EM is: the last E-step, and the mixture that follows from it."""
 
-    def __init__(self, e_step: EStep, m_step: MStep, start: Mixture, row_share: float) -> None:
-        self.e_step, self.m_step, self.row_share = e_step, m_step, row_share
-        self.previous, self.mixture, self.objective = start, start, -math.inf
-        self.moments: Moments | None = None
+    expectation: Expectation
+
+    def __init__(self, e_step: EStep, start: FiniteMixture[Any], row_share: float) -> None:
+        self.e_step = e_step
+        self.row_share = row_share
+        self.previous = self.mixture = start
+        self.objective = -math.inf
+        #: How often each component has been re-seeded.
         self.reseeded = np.zeros(start.n_components, int)
-        #: Whether the last step re-seeded a component, so that the climb has begun afresh.
+        #: Whether the last step re-seeded a component, so that the ascent has begun afresh.
         self.disturbed = False
 
-    def step(self) -> "_Climb":
+    def step(self) -> "_Position":
         """The position one iteration on."""
-        after, mixture = copy(self), self.mixture
-        found = moments = self.e_step(mixture)
-        lost = moments.counts <= _STARVED * moments.weight
-        if self.row_share:
-            flat = collapsed(moments, mixture, self.m_step.floor, self.row_share)
-            lost |= flat & (self.reseeded == 0)
-        lost &= self.m_step.reseeds
-        # One that starves again and again must not keep the others from finishing.
-        after.disturbed = bool((self.reseeded[lost] <= 2).any())
+        after = copy(self)
+        family = self.mixture.family
+        after.expectation = found = self.e_step(self.mixture)
+        lost = family.lost(found, (self.reseeded == 0) * (self.row_share * found.weight))
+        after.disturbed = False
         if lost.any():
-            moments, after.reseeded = self.m_step.reseed(moments, lost), self.reseeded + lost
-        after.moments, after.mixture = moments, self.m_step(moments, mixture)
-        after.previous = mixture
-        after.objective = self.m_step.objective(found, mixture, after.mixture)
+            # One that starves again and again must not keep the others from finishing.
+            after.disturbed = bool((self.reseeded[lost] <= 2).any())
+            after.expectation = family.reseed(found, lost)
+            after.reseeded = self.reseeded + lost
+        after.previous = self.mixture
+        after.mixture = maximise(self.mixture, after.expectation)
+        after.objective = family.objective(found, after.mixture.family)
         return after
 
     def fit(self, bounds: list[float], converged: bool) -> Fit:
         recovered = int(np.count_nonzero(self.reseeded))
-        return Fit(self.mixture, bounds, converged, recovered, self.moments, self.previous)
+        expectation = self.expectation if bounds else None
+        return Fit(self.mixture, bounds, converged, recovered, expectation, self.previous)
 
 
 def run_em(
     e_step: EStep,
-    m_step: MStep,
-    start: Mixture,
+    start: FiniteMixture[Any],
     *,
     max_iter: int = 100,
     tol: float = 1e-3,
@@ -78,20 +79,22 @@ def run_em(
     weight, so is one that has too few rows to have a width, but only once. `previous` is the
     objective at which an earlier run stopped.
     """
-    climb, converged, bounds = _Climb(e_step, m_step, start, row_share), False, list[float]()
+    position = _Position(e_step, start, row_share)
+    bounds: list[float] = []
+    converged = False
     with serial_blas():
         while len(bounds) < max_iter and not converged:
-            climb = climb.step()
-            converged = abs(climb.objective - previous) < tol and not climb.disturbed
-            bounds.append(previous := climb.objective)
+            position = position.step()
+            converged = abs(position.objective - previous) < tol and not position.disturbed
+            previous = position.objective
+            bounds.append(previous)
             progress("EM", len(bounds), None)
-    return climb.fit(bounds, converged)
+    return position.fit(bounds, converged)
 
 
 def accelerated_em(
     e_step: EStep,
-    m_step: MStep,
-    start: Mixture,
+    start: FiniteMixture[Any],
     *,
     max_iter: int = 100,
     tol: float = 1e-3,
@@ -104,23 +107,27 @@ def accelerated_em(
     It goes on to the share `aim` of that, if `max_iter` allows. Every iteration but the first takes
     two steps, and then a leap along them if that gains more.
     """
-    climb, bounds = _Climb(e_step, m_step, start, row_share), list[float]()
-    reach, to_go = _FIRST_REACH, math.inf
+    position = _Position(e_step, start, row_share)
+    bounds: list[float] = []
+    reach = _FIRST_REACH
+    to_go = math.inf
     with serial_blas():
         while len(bounds) < max_iter and to_go >= aim * tol:
-            path = [climb, climb := climb.step()]
+            path = [position, position.step()]
+            position = path[-1]
             if bounds:
-                path.append(climb := climb.step())
+                position = position.step()
+                path.append(position)
                 to_go = _to_go(path, bounds[max(len(bounds) - 2, 0)])
                 calm = not any(each.disturbed for each in path[1:])
                 if calm and to_go >= aim * tol:
-                    climb, reach = _leap(path, reach)
-            bounds.append(climb.objective)
+                    position, reach = _leap(path, reach)
+            bounds.append(position.objective)
             progress("EM", len(bounds), None)
-    return climb.fit(bounds, to_go < tol)
+    return position.fit(bounds, to_go < tol)
 
 
-def _to_go(path: list[_Climb], earlier: float) -> float:
+def _to_go(path: list[_Position], earlier: float) -> float:
     """A generous estimate of what remains to gain. `earlier` is the objective before a leap."""
     if any(each.disturbed for each in path[1:]):
         return math.inf
@@ -132,44 +139,20 @@ def _to_go(path: list[_Climb], earlier: float) -> float:
     return float(min(estimate, _MOST_STEPS * min(abs(second), recent)))
 
 
-def _leap(path: list[_Climb], reach: float) -> tuple[_Climb, float]:
+def _leap(path: list[_Position], reach: float) -> tuple[_Position, float]:
     """The better of the path's end and a leap from it, and how long the next leap may be."""
     last = path[-1]
-    passed = [each.moments for each in path if each.moments]
-    ahead, length = last.m_step.leap(passed, [each.mixture for each in path], reach)
-    if ahead is None:
+    steps = [(each.expectation, each.mixture.family) for each in path]
+    found = last.mixture.family.leap(steps, reach)
+    if found is None:
         return last, reach
+    counts, family, length = found
+    background = extrapolated([each.expectation.background for each in path], length)
     leap = copy(last)
-    leap.mixture = ahead
+    leap.mixture = moved(last.mixture, family, counts, max(background, 0.0))
     leap = leap.step()
     if leap.objective < last.objective:  # One more step often mends an overshoot.
         leap = leap.step()
     if leap.objective < last.objective or (leap.reseeded > last.reseeded).any():
         return last, max(length / 2, 2.0)
     return leap, max(reach, 4 * length)
-
-
-def online_em(
-    batches: Iterable[np.ndarray],
-    m_step: MStep,
-    start: Mixture,
-    *,
-    decay: float = 0.6,
-    n_jobs: int | None = None,
-) -> Iterator[tuple[Mixture, float]]:
-    """Stepwise EM: after each batch, yield the new mixture and the batch's mean log-likelihood.
-
-    Batch t, from 1, gets the share ``(t + 1) ** -decay`` of the running moments. The batches must
-    be drawn at random, since old ones are forgotten. Starved components are re-seeded.
-    """
-    mixture, running = start, Moments.of(start)
-    for number, X in enumerate(batches, 1):
-        with serial_blas():
-            batch = m_step.expect(mixture, X, None, n_jobs)
-            step = (number + 1) ** -decay
-            running = running * (1 - step) + batch * (step / batch.weight)
-            lost = running.counts < min(0.5 / len(X), 0.01 / start.n_components)
-            if lost.any():
-                running = m_step.reseed(running, lost)
-            mixture = m_step(running, mixture)
-        yield mixture, batch.mean_log_likelihood

@@ -1,4 +1,4 @@
-"""Truncated variational EM, after Forster, Hirschberger and Lücke.
+"""Truncated variational EM, for Gaussians (Hirschberger, Forster and Lücke, 2022).
 
 Each row is scored against a few candidates instead of all K components, and the likelihood
 becomes a lower bound. Here the rows that share a best component share their candidates, so they
@@ -7,19 +7,22 @@ candidates that took most of its responsibility, and tries some of their candida
 random.
 """
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from mixtura._kernels.em.candidates import first_distinct
-from mixtura._parallel import map_reduce, ordered_map, side_by_side
-from mixtura.core import covariance
-from mixtura.core.buffers import frozen, working_type
-from mixtura.core.em.expectation import Step, Sums, expect
-from mixtura.core.mixture import Mixture
-from mixtura.core.moments import Moments
+from mixtura._parallel import ordered_map, side_by_side
+from mixtura.core.backend import Inference
+from mixtura.core.buffers import working_type
+from mixtura.core.em.steps import expect
+from mixtura.core.expectation import Expectation
+from mixtura.core.families.gaussian import Gaussian
+from mixtura.core.finite_mixture import FiniteMixture
+from mixtura.core.rows.base import Rows
 from mixtura.core.start.kmeans import nearest
+
+_Mixture = FiniteMixture[Gaussian]
 
 CANDIDATES = 80
 # Keeping more leaves too few places to try others in, and fitted held-out rows worse.
@@ -28,8 +31,8 @@ _KEPT, _RANDOM = 30, 4
 _PROBES = 8
 # The share of responsibility that must fall to the candidates of the nearest mean, in so many rows.
 _COVERAGE, _CHECKED_ROWS = 0.9, 1024
+# Only re-seeding gives a component this many times the weight that the last step found for it.
 _RESEEDED = 2.0
-_TASK_ROWS = 1 << 17
 
 
 class TruncatedStep:
@@ -39,67 +42,71 @@ class TruncatedStep:
     step.
     """
 
-    def __init__(
-        self,
-        X: np.ndarray,
-        weights: np.ndarray | None,
-        rng: np.random.Generator,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.X, self.rng, self.n_jobs = np.ascontiguousarray(X), rng, n_jobs
-        self.weights = np.ones(len(X)) if weights is None else weights
-        complete = np.isfinite(X).all(1)
+    def __init__(self, data: Rows, rng: np.random.Generator) -> None:
+        self.data = data
+        self.X = np.ascontiguousarray(data.X)
+        self.weights = data.masses
+        self.rng = rng
+        self.n_jobs = data.backend.n_jobs
+        complete = np.isfinite(self.X).all(1)
         self.rows = np.flatnonzero(complete & (self.weights > 0))
         self.others = np.flatnonzero(~complete)
         self.labels = self.candidates = np.empty(0, np.intp)
-        self.last: Moments | None = None
-        self.mixture: Mixture | None = None
+        self.last: Expectation | None = None
+        self.mixture: _Mixture | None = None
 
-    def __call__(self, mixture: Mixture) -> Moments:
-        """The moments of the rows under their truncated responsibilities."""
+    def __call__(self, mixture: _Mixture) -> Expectation:
+        """The sums over the rows under their truncated responsibilities."""
         if mixture.n_components > CANDIDATES and len(self.rows):
             self._locate(mixture)
             self.last = self._truncated(mixture)
-        return self.last or expect(mixture, self.X, self.weights, n_jobs=self.n_jobs)
+        return self.last or expect(mixture, self.data)
 
-    def _locate(self, mixture: Mixture) -> None:
+    def _infer(self, mixture: _Mixture, X: np.ndarray, what: Inference) -> np.ndarray:
+        return mixture.infer(Rows(X, backend=self.data.backend), what)
+
+    def _locate(self, mixture: _Mixture) -> None:
         """Search all the components, at first for everything, and later for what was re-seeded."""
-        before, self.mixture = self.mixture, mixture
+        before = self.mixture
+        self.mixture = mixture
         if before is None or self.last is None:
             self.candidates = np.empty((mixture.n_components, CANDIDATES), np.intp)
             self._probe(mixture, np.arange(mixture.n_components))
             self.labels = self._first_labels(mixture)[self.rows]
             return
-        # Only re-seeding gives a component so much more weight than the last step found for it.
         moved = np.flatnonzero(mixture.weights > _RESEEDED * self.last.counts / self.last.weight)
         if len(moved):
-            self._probe(mixture, np.union1d(moved, before.predict(mixture.means[moved])))
+            donors = self._infer(before, mixture.family.gaussians.means[moved], "labels")
+            self._probe(mixture, np.union1d(moved, donors))
             left = np.flatnonzero(np.isin(self.labels, moved))
-            self.labels[left] = mixture.predict(self.X[self.rows[left]], n_jobs=self.n_jobs)
+            self.labels[left] = self._infer(mixture, self.X[self.rows[left]], "labels")
 
-    def _first_labels(self, mixture: Mixture) -> np.ndarray:
+    def _first_labels(self, mixture: _Mixture) -> np.ndarray:
         """Each row's nearest mean if that has good candidates, or else its best component."""
-        scale = np.sqrt(mixture.weights @ mixture._each(covariance.diagonals(mixture._stack)))
-        closest = partial(nearest, centres=mixture.means, scale=scale, n_jobs=self.n_jobs)
+        gaussians = mixture.family.gaussians
+        scale = np.sqrt(mixture.weights @ gaussians.variances)
+        closest = partial(nearest, centres=gaussians.means, scale=scale, n_jobs=self.n_jobs)
         rows = self.X[self.rng.choice(self.rows, _CHECKED_ROWS)]
-        shares = mixture.responsibilities(rows, n_jobs=self.n_jobs)
+        shares = self._infer(mixture, rows, "responsibilities")
         covered = np.take_along_axis(shares, self.candidates[closest(rows)[0]], 1).sum(1)
         if covered.mean() > _COVERAGE:
             return closest(self.X)[0].astype(np.intp)
-        return mixture.predict(self.X, n_jobs=self.n_jobs)
+        return self._infer(mixture, self.X, "labels")
 
-    def _probe(self, mixture: Mixture, moved: np.ndarray) -> None:
+    def _probe(self, mixture: _Mixture, moved: np.ndarray) -> None:
         """Give these components new candidates: those that explain draws from them."""
+        gaussians = mixture.family.gaussians
         count = mixture.n_components
         step = max(1, (1 << 22) // (_PROBES * count))
-        roots = mixture._each(mixture._roots)[moved]
+        roots = gaussians.each(gaussians.roots)[moved]
         noise = self.rng.standard_normal((len(moved), _PROBES, mixture.n_features))
-        offsets = noise * roots[:, None] if mixture._diagonal else noise @ roots.mT
-        probes = (mixture.means[moved, None] + offsets).astype(working_type(self.X))
+        offsets = noise * roots[:, None] if gaussians.diagonal else noise @ roots.mT
+        probes = (gaussians.means[moved, None] + offsets).astype(working_type(self.X))
 
         def choose(start: int) -> None:
-            groups, rows = moved[start : start + step], np.vstack(probes[start : start + step])
-            shares = mixture.responsibilities(rows, n_jobs=self.n_jobs)
+            groups = moved[start : start + step]
+            rows = np.vstack(probes[start : start + step])
+            shares = self._infer(mixture, rows, "responsibilities")
             masses = shares.reshape(len(groups), _PROBES, count).sum(1)
             masses[np.arange(len(groups)), groups] = np.inf
             self.candidates[groups] = np.argpartition(-masses, CANDIDATES)[:, :CANDIDATES]
@@ -112,39 +119,19 @@ class TruncatedStep:
         self.rows, self.labels = self.rows[order], self.labels[order]
         return np.bincount(self.labels, minlength=count).cumsum()
 
-    def _truncated(self, mixture: Mixture) -> Moments | None:
+    def _truncated(self, mixture: _Mixture) -> Expectation | None:
         """The step itself, or None if the rows' own type overflows."""
-        plan = partial(Step, mixture, self.X, truncated=True)
+        gaussians = mixture.family.gaussians
+        plan = partial(self.data.backend.grouped_e_step, gaussians, mixture.log_weights, self.X)
         step, ends = side_by_side(plan, partial(self._sort, mixture.n_components), self.n_jobs)
-        order = np.argsort(~step.frame.broad[self.candidates], kind="stable")
-        self.candidates = np.take_along_axis(self.candidates, order, 1)
-        n = len(self.rows)
-        tasks = 2 * -(-n // (2 * _TASK_ROWS))
-        masses, queued = np.zeros((tasks, *self.candidates.shape)), ~step.frame.broad
-
-        def run(task: int) -> Sums:
-            start, stop = n * task // tasks, n * (task + 1) // tasks
-            rows = self.rows[start:stop]
-            X = frozen(self.X.take(rows, 0), step.scorer.dtype)
-            groups = (np.clip(ends, start, stop) - start, self.candidates)
-            found = (self.labels[start:stop], masses[task])
-            sums = step.add_complete(X, self.weights[rows], groups, found)
-            return replace(sums, grams=sums.grams[queued])  # The others' are zeros, and most.
-
-        sums = map_reduce(run, range(tasks), n_jobs=self.n_jobs)
+        sums = step(self.weights, ends, self.candidates, self.rows)
         if not sums.finite:
             return None
-
-        def add_up() -> Moments:
-            grams = np.zeros((len(queued), *sums.grams.shape[1:]))
-            grams[queued] = sums.grams
-            return step.moments(replace(sums, grams=grams))
-
-        moments, _ = side_by_side(add_up, lambda: self._explore(masses.sum(0)), self.n_jobs)
-        if len(self.others):
-            X, weights = self.X[self.others], self.weights[self.others]
-            moments += expect(mixture, X, weights, n_jobs=self.n_jobs)
-        return moments
+        self.candidates = sums.candidates
+        self.labels = sums.labels
+        moments, _ = side_by_side(sums.moments, partial(self._explore, sums.masses), self.n_jobs)
+        found = Expectation(moments.counts, moments, float(sums.log_likelihoods.sum()))
+        return found + expect(mixture, self.data[self.others]) if len(self.others) else found
 
     def _explore(self, masses: np.ndarray) -> None:
         """Replace each group's weakest candidates."""

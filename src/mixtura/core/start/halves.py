@@ -9,10 +9,10 @@ import numpy as np
 
 from mixtura._parallel import ordered_map
 from mixtura.core import covariance
-from mixtura.core.buffers import frozen, row_blocks
-from mixtura.core.em.blurred import Blurred
-from mixtura.core.em.expectation import Step, label_moments
-from mixtura.core.em.m_step import MStep
+from mixtura.core.backend import Backend, label_moments
+from mixtura.core.buffers import row_blocks
+from mixtura.core.families.gaussian import Gaussian
+from mixtura.core.families.rounded import RoundedGaussian
 from mixtura.core.moments import Moments, scaled
 from mixtura.core.start.cuts import N_CUTS, projections, upper_sides
 
@@ -28,23 +28,27 @@ _ROW_WORK = 50
 class RowSets:
     """Sets of the complete rows X. `moments` and `likelihoods` are those of one Gaussian each."""
 
-    def __init__(self, X: np.ndarray, sets: Sequence[RowSet], step: Blurred) -> None:
-        self.X, self.sets, self.blurred = X, sets, step
+    def __init__(
+        self, X: np.ndarray, sets: Sequence[RowSet], rounded: RoundedGaussian, backend: Backend
+    ) -> None:
+        self.X = X
+        self.sets = sets
+        self.rounded = rounded
+        self.backend = backend
         # Other constraints tie a set to the rest of the mixture, and are left to the trial.
-        kind, floor = step.covariance_type, step.floor + (0 if step.least is None else step.least)
-        self.tied, self.m_step = kind == "tied", MStep(kind.replace("tied", "full"), floor)
+        self.tied = rounded.covariance_type == "tied"
+        floor = rounded.floor + (0 if rounded.least is None else rounded.least)
+        self.free = Gaussian("full" if self.tied else rounded.covariance_type, floor)
         rows, weights, sizes = self._gathered(range(len(sets)))
         labels = np.repeat(np.arange(len(sets)), sizes)
-        self.moments = label_moments(
-            rows, labels, len(sets), weights, diagonal=self.m_step.diagonal
-        )
-        self.one = one = self.m_step(self.moments)
-        traces = (1 - one._precision_diagonals * (floor - step.blur)).sum(1)
-        volumes = np.log(covariance.diagonals(one._roots) * math.sqrt(2 * math.pi)).sum(1)
+        self.moments = self._label_moments(rows, labels, len(sets), weights)
+        self.one = one = self.free.estimate(self.moments)
+        traces = (1 - one.precision_diagonals * (floor - rounded.rounding)).sum(1)
+        volumes = np.log(covariance.diagonals(one.roots) * math.sqrt(2 * math.pi)).sum(1)
         self.likelihoods = -self.moments.counts * (volumes + traces / 2)
 
     def halves(
-        self, chosen: np.ndarray, noise: np.ndarray | None, scale: np.ndarray, n_jobs: int | None
+        self, chosen: np.ndarray, noise: np.ndarray | None, scale: np.ndarray
     ) -> tuple[Moments, np.ndarray]:
         """The moments of two components for each `chosen` set, in turn, and each set's likelihood.
 
@@ -52,9 +56,9 @@ class RowSets:
         columns are divided by to say which axis is the longest.
         """
         d, size = self.X.shape[1], np.mean([len(self.sets[index][0]) for index in chosen])
-        work = int(N_CUTS * size * d * (_ROW_WORK + (1 if self.one._diagonal else d)))
+        work = int(N_CUTS * size * d * (_ROW_WORK + (1 if self.one.diagonal else d)))
         parts = (chosen[block] for block in row_blocks(len(chosen), work, min_rows=1))
-        found = ordered_map(partial(self._halves, noise, scale), parts, n_jobs=n_jobs)
+        found = ordered_map(partial(self._halves, noise, scale), parts, n_jobs=self.backend.n_jobs)
         moments, likelihoods = zip(*found, strict=True)
         return Moments.joined(moments), np.concatenate(likelihoods)
 
@@ -67,12 +71,17 @@ class RowSets:
             [self._projections(index, noise, scale) for index in chosen], axis=None
         )
         labels = 2 * np.repeat(np.arange(len(parents)), sizes) + upper_sides(values, weights, sizes)
-        halves = label_moments(rows, labels, 2 * len(parents), weights, diagonal=self.one._diagonal)
-        halves, likelihoods = self._climb(halves, parents, rows, weights, sizes, _STEPS[0])
+        halves = self._label_moments(rows, labels, 2 * len(parents), weights)
+        halves, likelihoods = self._run_em(halves, parents, rows, weights, sizes, _STEPS[0])
         best = likelihoods.reshape(-1, N_CUTS).argmax(1) + N_CUTS * np.arange(len(chosen))
         halves = halves[np.ravel(2 * best[:, None] + [0, 1])]
-        halves, likelihoods = self._climb(halves, chosen, *self._gathered(chosen), _STEPS[1])
-        return self._tempered(halves, chosen), likelihoods
+        halves, likelihoods = self._run_em(halves, chosen, *self._gathered(chosen), _STEPS[1])
+        return self._shrunk(halves, chosen), likelihoods
+
+    def _label_moments(
+        self, rows: np.ndarray, labels: np.ndarray, k: int, weights: np.ndarray
+    ) -> Moments:
+        return label_moments(self.backend, rows, labels, k, weights, diagonal=self.free.diagonal)
 
     def _gathered(
         self, indices: Sequence[int] | np.ndarray
@@ -83,30 +92,30 @@ class RowSets:
 
     def _projections(self, index: int, noise: np.ndarray | None, scale: np.ndarray) -> np.ndarray:
         (rows, weights), one = self.sets[index], self.one
-        offsets, whitener = self.X.take(rows, 0) - one.means[index], one._whiteners[index]
+        offsets, whitener = self.X.take(rows, 0) - one.means[index], one.whiteners[index]
         if noise is not None:
             # Gaps between a column's few values would pass for a gap between clusters. So noise
             # takes over much of its variance.
-            variances = covariance.diagonals(one._stack)[index]
-            own = np.maximum(1 - self.blurred.blur / variances, 0)
+            variances = covariance.diagonals(one.stack)[index]
+            own = np.maximum(1 - self.rounded.rounding / variances, 0)
             offsets = offsets * own**1.5 + noise.take(rows, 0) * np.sqrt(variances * (1 - own**4))
-        if one._diagonal:
+        if one.diagonal:
             longest = np.arange(len(scale)) == np.argmin(whitener * scale)
             return projections(offsets * whitener, weights, longest, None)
-        root = one._roots[index] / scale[:, None]
+        root = one.roots[index] / scale[:, None]
         longest = np.linalg.eigh(root.T @ root)[1][:, -1]
         return projections(offsets @ whitener.T, weights, longest, root)
 
-    def _tempered(self, halves: Moments, parents: np.ndarray) -> Moments:
+    def _shrunk(self, halves: Moments, parents: np.ndarray) -> Moments:
         """With one more row in each half, as broad as the set: a few flat rows gain little."""
         twice = np.repeat(parents, 2)
         row = np.array([w @ w / w.sum() for _, w in self.sets])[twice]
         means = np.where(halves.counts[:, None] > 0, halves.means, self.one.means[twice])
         return Moments(
-            halves.counts + row, means, halves.scatters + scaled(self.one._stack[twice], row)
+            halves.counts + row, means, halves.scatters + scaled(self.one.stack[twice], row)
         )
 
-    def _climb(
+    def _run_em(
         self,
         halves: Moments,
         parents: np.ndarray,
@@ -118,20 +127,17 @@ class RowSets:
         """EM on one large mixture, in which the rows of each run meet only their own two halves."""
         pairs = np.arange(2 * len(parents)).reshape(-1, 2)
         for _ in range(steps):
-            halves = self._tempered(halves, parents)
+            halves = self._shrunk(halves, parents)
             if self.tied:
                 other = halves[pairs[:, ::-1].ravel()]
-                shares = halves.counts / (halves.counts + other.counts)
-                halves = replace(halves, scatters=scaled(halves.scatters + other.scatters, shares))
-            two = self.m_step(halves)
-            tilted, offset = two._tilted(self.blurred.log_factors(two))
-            step = Step(tilted, rows, truncated=True)
-            candidates = np.take_along_axis(
-                pairs, np.argsort(~step.frame.broad[pairs], stable=True), 1
-            )
-            sums = step.add_complete(
-                frozen(rows, step.scorer.dtype), weights, (sizes.cumsum(), candidates)
-            )
-            halves = step.moments(sums)
-        shifts = self.moments.counts[parents] * (offset - np.log(two.weights[pairs].sum(1)))
-        return halves, np.nan_to_num(sums.likelihoods + shifts, nan=-np.inf)
+                own = halves.counts / (halves.counts + other.counts)
+                halves = replace(halves, scatters=scaled(halves.scatters + other.scatters, own))
+            shares = halves.counts / halves.weight
+            two = self.free.estimate(halves)
+            log_weights = self.rounded.at(two).tilted(np.log(shares))
+            step = self.backend.grouped_e_step(two, log_weights, rows)
+            sums = step(weights, sizes.cumsum(), pairs, None)
+            halves = sums.moments()
+        # Each pair's own weights sum to less than 1.
+        shifts = self.moments.counts[parents] * np.log(shares[pairs].sum(1))
+        return halves, np.nan_to_num(sums.log_likelihoods - shifts, nan=-np.inf)

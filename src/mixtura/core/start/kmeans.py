@@ -8,7 +8,7 @@ from mixtura._kernels.em import kmeans as kernels
 from mixtura._kernels.vectors.strips import STRIP_BYTES
 from mixtura._memory import aligned
 from mixtura._parallel import ordered_map
-from mixtura.core.buffers import frozen, row_blocks, working_type
+from mixtura.core.buffers import read_only, row_blocks, working_type
 
 # `nearest` packs this many cells at a time, so that they are still in cache when it reads them.
 _PACKED_CELLS = 1 << 16
@@ -18,7 +18,7 @@ class PackedRows:
     """Weighted rows laid out once for any number of runs. This holds a second copy of X."""
 
     def __init__(self, X: np.ndarray, weights: np.ndarray | None = None) -> None:
-        self.X = frozen(X, working_type(X))
+        self.X = read_only(X, working_type(X))
         self.packed = _pack(self.X, np.ones(X.shape[1], self.X.dtype))
         self.unit = 1.0 if weights is None else float(weights.max())
         self.weights = aligned((self.packed[:, 0].size,), self.X.dtype)
@@ -59,7 +59,7 @@ class PackedRows:
 def merged(centres: np.ndarray, masses: np.ndarray, merges: int) -> np.ndarray:
     """The centres that remain when so many of the cheapest pairs are merged, by Ward's rule."""
     centres = centres.astype(np.float64)
-    packed = _pack(frozen(centres), np.ones(centres.shape[1]))
+    packed = _pack(read_only(centres), np.ones(centres.shape[1]))
     left = np.full(packed[:, 0].size, -1.0)
     left[: len(masses)] = masses
     kernels.merge(packed, centres, left, merges)
@@ -84,7 +84,7 @@ def nearest(
         found = aligned((2, step), dtype)
         for start in range(block.start, block.stop, step):
             rows = slice(start, min(start + step, block.stop))
-            kernels.assign(_pack(frozen(X[rows], dtype), factors), targets, found[0], found[1])
+            kernels.assign(_pack(read_only(X[rows], dtype), factors), targets, found[0], found[1])
             labels[rows], distances[rows] = found[:, : rows.stop - start]
 
     for _ in ordered_map(fill, row_blocks(len(X), 2 * targets.size + 20 * d), n_jobs=n_jobs):

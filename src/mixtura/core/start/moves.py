@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mixtura.core.em.blurred import Blurred
-from mixtura.core.mixture import Mixture
+from mixtura.core.families.rounded import RoundedGaussian
+from mixtura.core.gaussians import Gaussians
 from mixtura.core.moments import Moments
 from mixtura.core.start.halves import RowSet, RowSets
 from mixtura.core.start.sample import Sample
@@ -39,42 +39,52 @@ class Change:
 class Moves:
     """The changes that are open to a mixture on a sample. A settled group's are remembered."""
 
-    def __init__(self, sample: Sample, step: Blurred) -> None:
-        self.sample, self.step = sample, step
+    def __init__(self, sample: Sample, rounded: RoundedGaussian) -> None:
+        self.sample = sample
+        self.rounded = rounded
         self.weights = sample.weights / sample.weights.sum()
-        self._noise = sample.rng.standard_normal(sample.rows.shape) if step.blur.any() else None
+        shape = sample.points.shape
+        self._noise = sample.rng.standard_normal(shape) if rounded.rounding.any() else None
         self._known: dict[Group, tuple[RowSet, Change]] = {}
 
-    def changes(self, mixture: Mixture) -> tuple[list[Change], list[Change]]:
-        """The merges of neighbours, and the splits of components and of pairs, the best first."""
-        rows, n_jobs = self.sample.rows, self.sample.n_jobs
-        X = mixture.impute(rows, n_jobs=n_jobs) if np.isnan(rows).any() else rows
-        tilted, offset = mixture._tilted(self.step.log_factors(mixture))
-        shares = np.ascontiguousarray(tilted.responsibilities(X, n_jobs=n_jobs).T)
-        densities = tilted.log_density(X, n_jobs=n_jobs) + offset
+    def changes(
+        self, mixing: np.ndarray, gaussians: Gaussians
+    ) -> tuple[list[Change], list[Change]]:
+        """The merges of neighbours, and the splits of components and of pairs, the best first.
+
+        `mixing` (K,) are the weights of the `gaussians`.
+        """
+        backend = self.sample.backend
+        X = self.sample.rows.X
+        rounded = self.rounded.at(gaussians)
+        log_weights = rounded.log_weights(mixing)
+        if np.isnan(X).any():
+            X = backend.infer(gaussians, log_weights, X, "imputed")
+        tilted = rounded.tilted(log_weights)
+        shares = np.ascontiguousarray(backend.infer(gaussians, tilted, X, "responsibilities").T)
+        densities = backend.infer(gaussians, tilted, X, "log_density")
         groups, sets, present = [], [], []
-        for group in [*((k,) for k in range(len(shares))), *self._neighbours(mixture, shares)]:
+        for group in [*((k,) for k in range(len(shares))), *self._neighbours(gaussians, shares)]:
             share = shares[group[0]] if len(group) == 1 else shares[group[0]] + shares[group[1]]
             if len(members := np.flatnonzero(share > _LEAST_SHARE)):
                 share = share[members].astype(np.float64)
                 groups.append(group)
-                sets.append((members, weights := self.weights[members] * share))
-                within = np.log(share / mixture.weights[list(group)].sum())
+                weights = self.weights[members] * share
+                sets.append((members, weights))
+                within = np.log(share / mixing[list(group)].sum())
                 present.append(weights @ (densities[members] + within))
-        fitted = RowSets(X, sets, self.step)
+        fitted = RowSets(X, sets, self.rounded, backend)
         gains = fitted.likelihoods - present
         pairs = [i for i, group in enumerate(groups) if len(group) == 2]
         merges = [Change(groups[i], fitted.moments[[i]], gains[i]) for i in pairs]
         losses = -gains / fitted.moments.counts
         loose = [i for i in sorted(pairs, key=losses.__getitem__) if losses[i] < _LOOSE]
         split = [*range(len(groups) - len(pairs)), *loose[: (len(shares) + 1) // 2]]
-        # Splitting a slight, broad group would leave only flat halves to cover the tails.
-        slight = self.step.slight(fitted.moments, len(shares))
-        split = [i for i in split if not slight[i]]
+        # Splitting a light, broad group would leave only flat halves to cover the tails.
+        undersampled = self.rounded.undersampled(fitted.moments, len(shares))
+        split = [i for i in split if not undersampled[i]]
         if stale := [i for i in split if self._is_stale(groups[i], sets[i])]:
-            halves, likelihoods = fitted.halves(
-                np.array(stale), self._noise, self.sample.scale, n_jobs
-            )
+            halves, likelihoods = fitted.halves(np.array(stale), self._noise, self.sample.scale)
             for at, i in enumerate(stale):
                 change = Change(
                     groups[i], halves[[2 * at, 2 * at + 1]], likelihoods[at] - present[i]
@@ -87,11 +97,11 @@ class Moves:
         """Have this group's split found anew."""
         self._known.pop(group, None)
 
-    def _neighbours(self, mixture: Mixture, shares: np.ndarray) -> list[Group]:
+    def _neighbours(self, gaussians: Gaussians, shares: np.ndarray) -> list[Group]:
         """Each component with its nearest, and with the one that it overlaps most."""
         overlaps = (shares * self.weights) @ shares.T
         np.fill_diagonal(overlaps, -1)
-        nearest = np.argsort(mixture._separations, 1)[:, : _NEIGHBOURS + 1]
+        nearest = np.argsort(gaussians.separations, 1)[:, : _NEIGHBOURS + 1]
         others = np.column_stack([nearest, overlaps.argmax(1)]).tolist()
         return sorted(
             {(min(i, j), max(i, j)) for i, row in enumerate(others) for j in row if i != j}

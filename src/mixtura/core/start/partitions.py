@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mixtura._parallel import ordered_map
-from mixtura.core.em.expectation import label_moments
+from mixtura.core.backend import Backend, label_moments
 
 #: ``cluster(scale, rng)`` labels the points by k-means, with their columns divided by `scale`.
 Clustering = Callable[[np.ndarray, np.random.Generator], np.ndarray]
@@ -35,34 +35,34 @@ def partitions(
     rng: np.random.Generator,
     *,
     rerun: bool,
-    n_jobs: int | None,
+    backend: Backend,
 ) -> list[Partition]:
     """Two partitions of the points or, with `rerun`, four. `scale` is each column's deviation."""
     if k == 1:
         return [Partition(np.zeros(len(points), np.int32), scale, 0.0)]
     spacings, occupied = _spacings(points, scale)
     # The variance of rounding keeps tied values from scoring without bound.
-    blur = spacings**2 / 12
+    rounding = spacings**2 / 12
 
     def run(task: tuple[np.ndarray, np.random.Generator]) -> Partition:
         labels = cluster(*task)
-        moments = label_moments(points, labels, k, weights, diagonal=True)
+        moments = label_moments(backend, points, labels, k, weights, diagonal=True)
         shares, variances = moments.counts / moments.weight, moments.variances
-        pooled = shares @ variances + blur
-        variances += blur + pooled / (np.bincount(labels, minlength=k)[:, None] + 1)
+        pooled = shares @ variances + rounding
+        variances += rounding + pooled / (np.bincount(labels, minlength=k)[:, None] + 1)
         score = shares @ (np.log(shares + 1e-300) - 0.5 * np.log(variances).sum(1))
         return Partition(labels, np.sqrt(pooled), float(score))
 
     def runs(*scales: np.ndarray) -> list[Partition]:
         tasks = [(each, np.random.default_rng(rng.integers(2**63))) for each in scales]
-        return list(ordered_map(run, tasks, n_jobs=n_jobs))
+        return list(ordered_map(run, tasks, n_jobs=backend.n_jobs))
 
     found = runs(scale, occupied)
     return found + runs(*[best_partition(found).widths] * 2) if rerun else found
 
 
 def best_partition(found: list[Partition]) -> Partition:
-    """The first of the best. Scores that differ by rounding alone are a tie, in any units."""
+    """The first of the best. Floating-point error does not choose it, in any units."""
     top = max(each.score for each in found)
     return next((each for each in found if each.score > top - 1e-5), found[0])
 

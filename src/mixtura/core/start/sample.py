@@ -1,29 +1,34 @@
-"""The mixture that EM starts from. Nothing here depends on the columns' units or offsets."""
+"""The Gaussian clusters that EM starts from. None depends on the columns' units or offsets."""
 
 from copy import copy
 from dataclasses import replace
+from functools import reduce
+from operator import add
 from typing import Self
 
 import numpy as np
 
+from mixtura.core.backend import label_moments, soft_moments
 from mixtura.core.buffers import row_blocks, working_type
 from mixtura.core.columns import column_moments
-from mixtura.core.em.expectation import assigned_grams, label_moments, unpack_grams
-from mixtura.core.em.m_step import MStep
-from mixtura.core.mixture import Mixture
+from mixtura.core.families.gaussian import Gaussian
+from mixtura.core.finite_mixture import FiniteMixture
 from mixtura.core.moments import Moments
+from mixtura.core.rows.base import Rows
 from mixtura.core.start.kmeans import PackedRows, nearest
 from mixtura.core.start.partitions import best_partition, partitions
 
 METHODS = ("kmeans", "k-means++", "random", "random_from_data")
 
-#: With more components, luck averages out over them, and trying several starts gains little.
+#: With more components, chance averages out over them, and trying several starts gains little.
 FEW_COMPONENTS = 256
 _MOST_ROWS, _MOST_CELLS = 1 << 16, 1 << 24
 #: The search holds each sampled row's share in each component.
 MOST_SHARES = 1 << 24
 # The rows for each column that a component needs, and how much a sample grows for lack of them.
 _ROWS_TO_SPLIT, _GROWTH = 8, 4
+# Up to this many cells times components, waking threads costs more than they save.
+_THREADED_WORK = 100_000
 
 
 class Sample:
@@ -31,32 +36,42 @@ class Sample:
 
     They are sorted, so a table that is taken whole gives the same start in any order, and with
     repeated rows as with weights. For k-means, a missing cell takes its column's mean.
+
+    Attributes
+    ----------
+    rows : Rows
+        With their missing cells and errors, but no labels, which only number a start's components.
+    points, weights : array
+        The rows' values with no cell missing, and their weights.
     """
 
     def __init__(
         self,
-        X: np.ndarray,
+        data: Rows,
         k: int,
-        weights: np.ndarray | None,
         rng: np.random.Generator,
         columns: tuple[np.ndarray, np.ndarray] | None = None,
-        n_jobs: int | None = None,
         stands_for: int | None = None,
         diagonal: bool = False,
     ) -> None:
-        self.k, self.rng, self._X, self._all_weights = k, rng, X, weights
-        self.centre, variances = columns or column_moments(X, weights)
+        self.k = k
+        self.rng = rng
+        self._data = data
+        self.centre, variances = columns or column_moments(data.X, data.weights)
         self.scale = np.sqrt(np.where(variances > 0, variances, 1.0))
-        d, self._varying = X.shape[1], int(np.count_nonzero(variances))
-        self._n = len(X) if weights is None else int(np.count_nonzero(weights))
-        self._stands_for, self._n_jobs = stands_for or self._n, n_jobs
+        self._varying = int(np.count_nonzero(variances))
+        self._n = len(data) if data.weights is None else int(np.count_nonzero(data.weights))
+        self._stands_for = stands_for or self._n
+        d = data.X.shape[1]
         self._most = min(_MOST_ROWS, _MOST_CELLS // d, MOST_SHARES // k)
         # On fewer rows than there are parameters, the start that overfits most would win.
         wanted = k * (128 if diagonal else max(64, 12 * d, d * d // 2))
-        self._take(max(8192, 16 * k, min(wanted, _MOST_ROWS, _MOST_CELLS // d)))
+        self.resized(max(8192, 16 * k, min(wanted, _MOST_ROWS, _MOST_CELLS // d)))
 
-    def _take(self, size: int) -> None:
-        X, weights, n = self._X, self._all_weights, self._n
+    def resized(self, size: int) -> Self:
+        """Take about this many rows of the data afresh, in place."""
+        X, weights = self._data.X, self._data.weights
+        n = self._n
         self._size = min(n, size)
         #: How many times larger the data is. X may be a coreset that `stands_for` more rows.
         self.ratio = self._stands_for / self._size
@@ -69,57 +84,57 @@ class Sample:
         order = _sorting(points)
         points = points[order]
         firsts = np.flatnonzero(np.r_[True, (points[1:] != points[:-1]).any(1)])
-        self.points, self.weights = points[firsts], np.add.reduceat(masses[order], firsts)
-        self.rows = X[rows[order[firsts]]]
-        self.n_jobs = self._n_jobs if self.points.size * self.k > 100_000 else 1
+        self.points = points[firsts]
+        self.weights = np.add.reduceat(masses[order], firsts)
+        self.backend = self._data.backend
+        if self.points.size * self.k <= _THREADED_WORK:
+            self.backend = self.backend.serial()
+        taken = self._data[rows[order[firsts]]]
+        self.rows = Rows(taken.X, self.weights, errors=taken.errors, backend=self.backend)
+        return self
 
-    def enlarged(self, mixture: Mixture) -> Self | None:
+    def enlarged(self, weights: np.ndarray, diagonal: bool) -> Self | None:
         """A larger sample, if this one has too few rows of some component to judge its halves."""
-        span = 1 if mixture._diagonal else mixture.n_features
+        span = 1 if diagonal else len(self.centre)
         size = min(_GROWTH * self._size, self._n, self._most)
-        if size <= self._size or mixture.weights.min() * self._size > _ROWS_TO_SPLIT * span:
+        if size <= self._size or weights.min() * self._size > _ROWS_TO_SPLIT * span:
             return None
-        twin = copy(self)
-        twin._take(size)
-        return twin
+        return copy(self).resized(size)
 
     def start(
-        self, m_step: MStep, method: str = "kmeans", means: np.ndarray | None = None
-    ) -> Mixture:
+        self, family: Gaussian, method: str = "kmeans", means: np.ndarray | None = None
+    ) -> FiniteMixture[Gaussian]:
         """A mixture by one of `METHODS`, or around the given `means`."""
         if means is None and method == "kmeans":
-            moments = self.around(self._partition(), m_step.diagonal)
+            moments = self.around(self._partition(), family.diagonal)
         elif means is None and method == "random":
-            moments = self._random_moments(m_step.diagonal)
+            moments = self._random_moments(family.diagonal)
         else:
             means = self._seeds(method) if means is None else means
-            labels = nearest(self.points, means, scale=self.scale, n_jobs=self.n_jobs)[0]
-            moments = replace(self.around(labels, m_step.diagonal), means=means)
-        return self.mixture_of(moments, m_step)
+            labels = nearest(self.points, means, scale=self.scale, n_jobs=self.backend.n_jobs)[0]
+            moments = replace(self.around(labels, family.diagonal), means=means)
+        return mixture_of(moments, family)
 
-    def unspiked(self) -> Self:
+    def jittered(self) -> Self:
         """With each column's commonest value spread out, until it is about as dense as the rest.
 
         A spike on the zeros of a sparse column would otherwise outweigh any real cluster.
         """
-        twin, noise = copy(self), np.zeros(self.points.shape)
-        for j, column in enumerate(self.rows.T):
+        X = self.rows.X
+        noise = np.zeros(X.shape)
+        for j, column in enumerate(X.T):
             values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
             if 1 < len(values) < counts.sum():
-                tied = column == (mode := values[counts.argmax()])
-                reach = np.sqrt(
-                    counts @ (values - np.float64(mode)) ** 2 / (counts.sum() - tied.sum())
-                )
-                noise[tied, j] = (
-                    self.rng.uniform(-1, 1, tied.sum()) * reach * tied.sum() / counts.sum()
-                )
-        twin.points, twin.rows = self.points + noise, self.rows + noise.astype(self.rows.dtype)
+                mode = values[counts.argmax()]
+                tied = column == mode
+                n_tied = tied.sum()
+                squares = counts @ (values - np.float64(mode)) ** 2
+                reach = np.sqrt(squares / (counts.sum() - n_tied))
+                noise[tied, j] = self.rng.uniform(-1, 1, n_tied) * reach * n_tied / counts.sum()
+        twin = copy(self)
+        twin.points = self.points + noise
+        twin.rows = replace(self.rows, X=X + noise.astype(X.dtype))
         return twin
-
-    def mixture_of(self, moments: Moments, m_step: MStep) -> Mixture:
-        """The start that clusters with these moments give. Some may be empty."""
-        empty = moments.counts == 0
-        return m_step(m_step.reseed(moments, empty) if empty.any() else moments)
 
     def clustered(self, basis: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         """Labels from k-means, on the points times a matrix's transpose or a factor a column."""
@@ -134,19 +149,19 @@ class Sample:
             self.scale,
             self.rng,
             rerun=self.k <= FEW_COMPONENTS,
-            n_jobs=self.n_jobs,
+            backend=self.backend,
         )
         return best_partition(found).labels
 
     def _draw(self, size: int) -> tuple[np.ndarray, np.ndarray]:
         """Draw half by weight and half by squared distance, which keeps small, far clusters."""
-        X, weights, varying = self._X, self._all_weights, self._varying
+        X, weights = self._data.X, self._data.weights
         total = len(X) if weights is None else weights.sum()
         rows, masses = [], []
         for block in row_blocks(len(X), 0):
             distances = nearest(X[block], self.centre[None], scale=self.scale, n_jobs=1)[1]
             # An incomplete row's distance is infinite here, and it counts as typical.
-            distances = np.where(np.isfinite(distances), distances / max(varying, 1), 1.0)
+            distances = np.where(np.isfinite(distances), distances / max(self._varying, 1), 1.0)
             mass = np.ones(len(distances)) if weights is None else weights[block]
             chance = np.minimum(1, mass * (1 + distances) * (size / (2 * total)))
             kept = np.flatnonzero(self.rng.random(len(chance)) < chance)
@@ -162,7 +177,7 @@ class Sample:
 
     def _packed(self, basis: np.ndarray) -> PackedRows:
         # Only with many centres is float32's speed worth compiling the kernels for.
-        dtype = working_type(self.rows) if self.k > FEW_COMPONENTS else np.float64
+        dtype = working_type(self.rows.X) if self.k > FEW_COMPONENTS else np.float64
         offsets = self.points - self.centre
         mapped = offsets * basis if basis.ndim == 1 else offsets @ basis.T
         return PackedRows(mapped.astype(dtype, copy=False), self.weights)
@@ -172,7 +187,9 @@ class Sample:
 
         It would otherwise start flat, and never gain another row.
         """
-        moments = label_moments(self.points, labels, self.k, self.weights, diagonal=diagonal)
+        moments = label_moments(
+            self.backend, self.points, labels, self.k, self.weights, diagonal=diagonal
+        )
         members, d = np.bincount(labels, minlength=self.k), self.points.shape[1]
         small = np.flatnonzero((members > 0) & (members <= 2 * d))
         if len(small):
@@ -184,18 +201,25 @@ class Sample:
         return moments
 
     def _random_moments(self, diagonal: bool) -> Moments:
-        anchors, step = np.tile(self.centre, (self.k, 1)), max(1, (1 << 18) // self.k)
+        anchors = np.tile(self.centre, (self.k, 1))
+        step = max(1, (1 << 18) // self.k)
 
-        def grams(rows: slice) -> np.ndarray:
-            shares = self.rng.random((len(self.points[rows]), self.k))
-            shares *= (self.weights[rows] / shares.sum(1))[:, None]
-            components = np.broadcast_to(np.arange(self.k), shares.shape)
-            return assigned_grams(self.points[rows], components, shares, anchors, diagonal)
+        def moments(start: int) -> Moments:
+            points = self.points[start : start + step]
+            shares = self.rng.random((len(points), self.k))
+            shares *= (self.weights[start : start + step] / shares.sum(1))[:, None]
+            return soft_moments(self.backend, points, shares, anchors, diagonal)
 
-        total = grams(slice(step))
-        for start in range(step, len(self.points), step):
-            total += grams(slice(start, start + step))
-        return Moments.about(anchors, *unpack_grams(total, len(self.centre)))
+        return reduce(add, map(moments, range(0, len(self.points), step)))
+
+
+def mixture_of(moments: Moments, family: Gaussian) -> FiniteMixture[Gaussian]:
+    """The start that clusters with these moments give. Some may be empty."""
+    empty = moments.counts == 0
+    if empty.any():
+        moments = family.split_for(moments, empty)
+    weights = moments.counts / moments.weight
+    return FiniteMixture(weights, family.maximise(moments, moments.counts), moments.means.shape[1])
 
 
 def _sorting(points: np.ndarray) -> np.ndarray:
@@ -211,8 +235,8 @@ def initial_mixture(
     weights: np.ndarray | None = None,
     *,
     rng: np.random.Generator,
-    m_step: MStep,
+    family: Gaussian,
     method: str = "kmeans",
-) -> Mixture:
+) -> FiniteMixture[Gaussian]:
     """A start for EM on X (n, d), found on a sample of its rows."""
-    return Sample(X, k, weights, rng).start(m_step, method)
+    return Sample(Rows(X, weights), k, rng).start(family, method)

@@ -1,4 +1,7 @@
-"""Looking for the best optimum: a race among starts, and then moves that leave a local one."""
+"""Looking for the best optimum: a race among starts, and then moves that leave a local one.
+
+The moves are those of split-and-merge EM (Ueda, Nakano, Ghahramani and Hinton, 2000).
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,63 +9,100 @@ from dataclasses import replace
 from functools import reduce
 from itertools import islice
 from operator import add
+from typing import Any
 
 import numpy as np
 
 from mixtura.core import covariance
-from mixtura.core.em.blurred import Blurred
+from mixtura.core.backend import soft_moments
 from mixtura.core.em.fit import Fit, best_of
 from mixtura.core.em.loop import accelerated_em
-from mixtura.core.mixture import Mixture
+from mixtura.core.em.steps import expect
+from mixtura.core.expectation import Expectation
+from mixtura.core.families.gaussian import Gaussian
+from mixtura.core.families.rounded import RoundedGaussian
+from mixtura.core.finite_mixture import FiniteMixture
 from mixtura.core.moments import Moments, scaled
 from mixtura.core.start.moves import Change, Moves
-from mixtura.core.start.sample import Sample
+from mixtura.core.start.sample import Sample, mixture_of
+from mixtura.core.start.target import Clusters, Target, reordered
 
 #: A merge, or None, and a split. Together they keep the number of components.
 Move = tuple[Change | None, Change]
 
-# Iterations of accelerated EM: for a start from k-means or a rival, the winner, and after a move.
-_RACE, _RIVAL, _SETTLE, _TRIAL = 4, 2, 4, 3
+# Iterations of accelerated EM. More tell starts apart more surely, and make the search longer.
+_AFTER_KMEANS = 4
+_AFTER_RIVAL = 2
+_AFTER_WINNER = 4
+_AFTER_MOVE = 3
 _TOL = 1e-2
 # In nats a row: the least that a move must gain.
 _WORTHWHILE = 1e-3
 # The search ends after this many moves in a row have failed.
 _TRIES = 3
 # EM recovers much of what a merge loses, so a merge may lose this many times what its split gains.
-_HOPE = 3.0
-# k-means would split on a column of few values, so its scale includes this many times its blur.
-_DISCOUNT = 12
+_MERGE_ALLOWANCE = 3.0
+# k-means would split on a column of few values. So its variance is taken to be larger by a squared
+# step, which is this many times the variance of its rounding.
+_SQUARED_STEP = 12
 # The search may take as long as this many E-steps on all the data, or that many on the sample.
 _STEPS, _MOST_STEPS = 150, 600
 
 
-class Search:
-    """One search on a sample. `row_share` is as for `run_em`."""
+class SplitMergeSearch:
+    """One search on a sample, for the mixture that the `target`'s objective likes best.
 
-    def __init__(self, sample: Sample, step: Blurred, row_share: float) -> None:
-        step = replace(step, rows=len(sample.points))
-        self.sample, self.step, self.row_share = sample, step, row_share
-        self.moves = Moves(sample, step)
+    `proposer` makes Gaussians of clusters. `row_share` is as for `run_em`. With `jitter`, the
+    sample's commonest values are spread out.
+    """
+
+    def __init__(
+        self,
+        sample: Sample,
+        proposer: RoundedGaussian,
+        target: Target,
+        row_share: float,
+        jitter: bool,
+    ) -> None:
+        self.sample = sample.jittered() if jitter else sample
+        self.proposer = replace(proposer, n_rows=len(sample.points))
+        self.target = replace(target, family=target.family.for_search(self.proposer))
+        self.rows = self.sample.rows if target.family.real_valued else sample.rows
+        #: Whether the mixtures that it finds are the proposer's own Gaussians.
+        self.gaussian = self.target.family is self.proposer
+        self.row_share = row_share
+        self.moves = Moves(self.sample, self.proposer)
         self.steps_left = min(_STEPS * sample.ratio, _MOST_STEPS)
 
-    def run(self, rivals: Sequence[Mixture] = (), enough: bool = False) -> Mixture:
-        """The best mixture found. `rivals` are more starts, of any covariance type.
+    def run(
+        self, rivals: Sequence[Clusters] = (), enough: bool = False
+    ) -> tuple[FiniteMixture[Any], Clusters]:
+        """The best mixture found, and its clusters. `rivals` are more starts, of any type.
 
         If they are `enough`, the best of them is taken as it is.
         """
         fits = [] if enough else self._clustered()
         fits += [] if enough else self._pooled(best_of(fits))
-        fits += [self._climb(self._like(each), _RIVAL) for each in rivals]
+        fits += [self._try(self._moments_like(each), _AFTER_RIVAL) for each in rivals]
         return self.resume(best_of(fits).mixture, enough)
 
-    def resume(self, start: Mixture, enough: bool = False) -> Mixture:
-        """The best mixture that moves lead to from this start, unless it is `enough`."""
-        fit = self._climb(start, _SETTLE)
+    def resume(
+        self, start: FiniteMixture[Any], enough: bool = False
+    ) -> tuple[FiniteMixture[Any], Clusters]:
+        """The best mixture that moves lead to from this one, unless it is `enough`."""
+        if self.gaussian:  # It may come from another sample, whose proposer counts other rows.
+            start = self.target.start(start, self.rows)
+        fit = self._run_em(start, _AFTER_WINNER)
         while not enough and self.steps_left > 0 and (better := self._improved(fit)):
             fit = better
         # Starts that reach one optimum differ in their order, and rounding picks the winner.
-        mixture, d = fit.mixture, fit.mixture.n_features
-        return mixture._of(np.argsort(mixture.means @ (0.618 ** np.arange(d) / self.sample.scale)))
+        found = fit.mixture if self.gaussian else self._clusters(fit)[1]
+        gaussians = found.family.gaussians
+        direction = 0.618 ** np.arange(found.n_features) / self.sample.scale
+        plain = Gaussian(gaussians.covariance_type, fitted=gaussians)
+        clusters: Clusters = FiniteMixture(found.weights, plain, found.n_features)
+        clusters = reordered(clusters, np.argsort(gaussians.means @ direction))
+        return clusters if self.gaussian else fit.mixture, clusters
 
     def _clustered(self) -> list[Fit]:
         """A short run from k-means in each of several bases, since any one can hide the clusters.
@@ -70,82 +110,107 @@ class Search:
         They are standardised columns, the columns as they come, whitened rows, and rows whitened
         within the best clusters so far.
         """
-        sample, step = self.sample, self.step
-        widened = step.floor + _DISCOUNT * step.blur
+        sample = self.sample
+        diagonal = self.proposer.diagonal
+        squared_steps = _SQUARED_STEP * self.proposer.rounding
         fits: dict[bytes, Fit] = {}
 
         def run(basis: np.ndarray) -> None:
             labels = sample.clustered(basis)
             _, firsts, places = np.unique(labels, return_index=True, return_inverse=True)
-            if (partition := firsts[places].tobytes()) not in fits:
-                moments = sample.around(labels, step.diagonal)
-                fits[partition] = self._climb(sample.mixture_of(moments, step), _RACE)
+            partition = firsts[places].tobytes()
+            if partition not in fits:
+                fits[partition] = self._try(sample.around(labels, diagonal), _AFTER_KMEANS)
 
         def whitener(moments: Moments) -> np.ndarray:
             stack = moments.scatters.sum(0, keepdims=True) / moments.weight
-            covariance.diagonals(stack)[:] += widened + 1e-12 * sample.scale**2
+            widening = self.proposer.floor + squared_steps + 1e-12 * sample.scale**2
+            covariance.diagonals(stack)[:] += widening
             return covariance.inverse_roots(covariance.repaired_roots(stack))[0]
 
-        scale = np.sqrt(sample.scale**2 + _DISCOUNT * step.blur)
+        scale = np.sqrt(sample.scale**2 + squared_steps)
         run(1 / scale)
         run(sample.scale / scale / scale.max())
-        if not step.diagonal:
+        if not diagonal:
             run(whitener(sample.around(np.zeros(len(sample.points), np.intp), False)))
-        run(whitener(Moments.of(best_of(fits.values()).mixture)))
+        best = self._clusters(best_of(fits.values()))[1]
+        run(whitener(Moments.of(best.weights, best.family.gaussians)))
         return list(fits.values())
 
     def _pooled(self, fit: Fit) -> list[Fit]:
-        """A short run with the slight components as one, if k-means has spent several on tails."""
-        moments = fit.moments
-        assert moments is not None
-        slight = np.flatnonzero(self.step.slight(moments * (1 / moments.weight), self.sample.k))
-        if len(slight) < 2:
+        """A short run with the undersampled components as one, if k-means spent many on tails."""
+        moments = self._clusters(fit)[0]
+        shares = moments * (1 / moments.weight)
+        light = np.flatnonzero(self.proposer.undersampled(shares, self.sample.k))
+        if len(light) < 2:
             return []
-        one = reduce(add, (moments[[each]] for each in slight))
-        moments = moments.replaced(slight, Moments.joined([one, *[one * 0] * (len(slight) - 1)]))
-        return [self._climb(self.sample.mixture_of(moments, self.step), _RACE)]
+        one = reduce(add, (moments[[each]] for each in light))
+        pooled = Moments.joined([one, *[one * 0] * (len(light) - 1)])
+        return [self._try(moments.replaced(light, pooled), _AFTER_KMEANS)]
 
-    def _like(self, rival: Mixture) -> Mixture:
-        """A start of the right type and size. A smaller one has its heaviest component split."""
-        stack = rival.full_covariances
-        stack = covariance.diagonals(stack) if self.step.diagonal else stack
-        moments = Moments(rival.weights, rival.means, scaled(stack, rival.weights))
+    def _moments_like(self, rival: Clusters) -> Moments:
+        """Those of a start of the right type and size. A smaller one gets empty components."""
+        gaussians = rival.family.gaussians
+        stack = gaussians.variances if self.proposer.diagonal else gaussians.full_covariances
+        moments = Moments(rival.weights, gaussians.means, scaled(stack, rival.weights))
         spare = [moments[[0]] * 0] * (self.sample.k - rival.n_components)
-        return self.sample.mixture_of(Moments.joined([moments, *spare]), self.step)
+        return Moments.joined([moments, *spare])
+
+    def _clusters(self, fit: Fit) -> tuple[Moments, FiniteMixture[Gaussian]]:
+        """The moments of a fit's clusters, and the Gaussians that they make."""
+        assert fit.expectation is not None
+        if self.gaussian and self.rows.errors is None:
+            return fit.expectation.statistics, fit.mixture
+        sample = self.sample
+        shares = fit.mixture.infer(self.rows, "responsibilities")[:, : sample.k]
+        anchors = sample.points[shares.argmax(0)].astype(np.float64)
+        shares = shares * sample.weights[:, None]
+        diagonal = self.proposer.diagonal
+        moments = soft_moments(sample.backend, sample.points, shares, anchors, diagonal)
+        return moments, mixture_of(moments, self.proposer)
 
     def _improved(self, fit: Fit) -> Fit | None:
-        assert fit.moments is not None
-        weight, least = fit.moments.weight, _WORTHWHILE + self._luck(fit.mixture)
-        for plan in islice(_plans(*self.moves.changes(fit.mixture)), _TRIES):
-            changes = [change for move in plan for change in move if change]
+        """The first move that gains enough, if any of the most promising does."""
+        moments, clusters = self._clusters(fit)
+        least = _WORTHWHILE + self._chance_gain(fit.mixture)
+        merges, splits = self.moves.changes(clusters.weights, clusters.family.gaussians)
+        for moves in islice(_candidate_moves(merges, splits), _TRIES):
+            changes = [change for move in moves for change in move if change]
             places = [k for change in changes for k in change.group]
-            new = Moments.joined([change.moments for change in changes]) * weight
-            trial = self._climb(self.step(fit.moments.replaced(places, new), fit.mixture), _TRIAL)
+            new = Moments.joined([change.moments for change in changes]) * moments.weight
+            trial = self._try(moments.replaced(places, new), _AFTER_MOVE, clusters.family)
             if trial.lower_bound > fit.lower_bound + least:
-                for _, split in plan:
+                for _, split in moves:
                     self.moves.forget(split.group)
                 return trial
         return None
 
-    def _luck(self, mixture: Mixture) -> float:
+    def _chance_gain(self, mixture: FiniteMixture[Any]) -> float:
         """About what the best of k splits gains on a sample by chance, and not on all the rows."""
-        sample, k = self.sample, mixture.n_components
-        nats = 2 * math.sqrt(mixture.n_parameters / k * math.log(k))
-        return nats / len(sample.points) * (1 - 1 / sample.ratio)
+        k = mixture.n_components
+        # Constrained covariances count in full, as they do in the splits that are proposed.
+        size = (
+            k - 1 + mixture.family.gaussians.n_parameters if self.gaussian else mixture.n_parameters
+        )
+        nats = 2 * math.sqrt(size / k * math.log(k))
+        return nats / len(self.sample.points) * (1 - 1 / self.sample.ratio)
 
-    def _climb(self, start: Mixture, iterations: int) -> Fit:
-        sample = self.sample
+    def _try(self, moments: Moments, iterations: int, last: Gaussian | None = None) -> Fit:
+        """A short run from clusters with these moments, which may be a change to the `last`."""
+        clusters = mixture_of(moments, last or self.proposer)
+        return self._run_em(self.target.start(clusters, self.rows), iterations)
 
-        def e_step(mixture: Mixture) -> Moments:
+    def _run_em(self, start: FiniteMixture[Any], iterations: int) -> Fit:
+        def e_step(mixture: FiniteMixture[Any]) -> Expectation:
             self.steps_left -= 1
-            return self.step.expect(mixture, sample.rows, sample.weights, sample.n_jobs)
+            return expect(mixture, self.rows)
 
         return accelerated_em(
-            e_step, self.step, start, max_iter=iterations, tol=_TOL, row_share=self.row_share
+            e_step, start, max_iter=iterations, tol=_TOL, row_share=self.row_share
         )
 
 
-def _plans(merges: list[Change], splits: list[Change]) -> Iterator[list[Move]]:
+def _candidate_moves(merges: list[Change], splits: list[Change]) -> Iterator[list[Move]]:
     """All the moves that are sure to gain, at once; and then the best moves one by one."""
 
     def move(split: Change, used: set[int]) -> Move | None:
@@ -160,7 +225,8 @@ def _plans(merges: list[Change], splits: list[Change]) -> Iterator[list[Move]]:
         return sum(part.gain for part in move if part)
 
     singles = sorted(filter(None, (move(split, set()) for split in splits)), key=gain, reverse=True)
-    sure, used = [], set[int]()
+    sure: list[Move] = []
+    used: set[int] = set()
     for _, split in singles:
         if (found := move(split, used)) and gain(found) > _WORTHWHILE:
             sure.append(found)
@@ -168,5 +234,6 @@ def _plans(merges: list[Change], splits: list[Change]) -> Iterator[list[Move]]:
     if len(sure) > 1:
         yield sure
     for merge, split in singles:
-        if gain((merge, split)) > _WORTHWHILE or (merge and -merge.gain < _HOPE * split.gain):
+        recoverable = merge and -merge.gain < _MERGE_ALLOWANCE * split.gain
+        if gain((merge, split)) > _WORTHWHILE or recoverable:
             yield [(merge, split)]

@@ -14,7 +14,7 @@ from mixtura._kernels.patches.exponential import GROUP, exponential_wiener, pack
 from mixtura._kernels.patches.grid import AREA
 from mixtura._kernels.vectors.product import pack
 from mixtura._parallel import split_range
-from mixtura.core.buffers import frozen
+from mixtura.core.buffers import read_only
 
 # The Lanczos steps that stand for expm(-M) x. Ten suit eigenvalues that span up to about 16.
 _STEPS = 10
@@ -153,7 +153,7 @@ class CovarianceModel:
         """
         levels, generators = self._generators
         gains = np.exp(np.vecdot(codes, levels) / 2) / sigmas
-        codes, gains, scales = (frozen(a, np.float32) for a in (codes, gains, scales))
+        codes, gains, scales = (read_only(a, np.float32) for a in (codes, gains, scales))
         tables = _PROBE, *_polynomials(accuracy.radii), len(scales) * accuracy.error**2
         arguments = (
             codes,

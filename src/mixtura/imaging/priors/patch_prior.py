@@ -9,10 +9,10 @@ from types import MappingProxyType
 
 import numpy as np
 
-from mixtura._archive import Archive
 from mixtura._files import PathLike
 from mixtura._kernels.patches.grid import AREA
 from mixtura.core.mixture import Mixture
+from mixtura.formats.archive import Archive
 from mixtura.imaging.priors.filters import Components, FilterBank
 from mixtura.imaging.priors.gates import ExactGate, Gate, IteratedGate, NoiseAwareGate, Weights
 from mixtura.imaging.priors.passes import PatchDenoiser
@@ -56,7 +56,7 @@ class PatchPrior:
     'exact'
     """
 
-    _FORMAT_VERSION = 2
+    FORMAT_VERSION = 2
     #: What noisy images taught it: a mixture over their patches' 64 pixels.
     _own: Mixture | None = None
     #: By task, the gates that were trained inside the solver.
@@ -108,7 +108,7 @@ class PatchPrior:
         if name not in BUNDLED:
             raise ValueError(f"the bundled priors are {' and '.join(BUNDLED)}, not {name!r}")
         with resources.as_file(resources.files("mixtura") / "priors" / f"{name}.mixtura") as path:
-            return PatchPrior._from_archive(Archive.read(path))
+            return PatchPrior.from_archive(Archive.read(path))
 
     @property
     def channels(self) -> int:
@@ -190,7 +190,7 @@ class PatchPrior:
         views = math.ceil(_THOROUGH_GRIDS / len(denoiser.passes)) if preset == "best" else 1
         return replace(denoiser, turn_views=views)
 
-    def _summary(self) -> dict[str, object]:
+    def summary(self) -> dict[str, object]:
         summary: dict[str, object] = {
             "channels": self.channels,
             "components": len(self._components.weights),
@@ -207,9 +207,9 @@ class PatchPrior:
 
     def save(self, path: PathLike) -> None:
         """Write a file that `mixtura.load` opens."""
-        self._to_archive().write(path)
+        self.to_archive().write(path)
 
-    def _to_archive(self) -> Archive:
+    def to_archive(self) -> Archive:
         groups = {"components": vars(self._components), **self._networks, **self._task_gates}
         groups |= {preset: tuning.weights for preset, tuning in self._tunings.items()}
         arrays = {f"{group}/{name}": a for group in groups for name, a in groups[group].items()}
@@ -218,10 +218,10 @@ class PatchPrior:
             arrays["own/covariances"] = own.full_covariances
         designs = {preset: asdict(tuning.design) for preset, tuning in self._tunings.items()}
         meta = {"gate": self.gate, "designs": designs, "history": self._history}
-        return Archive("PatchPrior", self._FORMAT_VERSION, meta, arrays)
+        return Archive("PatchPrior", self.FORMAT_VERSION, meta, arrays)
 
     @classmethod
-    def _from_archive(cls, archive: Archive) -> "PatchPrior":
+    def from_archive(cls, archive: Archive) -> "PatchPrior":
         arrays = archive.arrays
 
         def group(name: str, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, np.ndarray]:

@@ -20,7 +20,7 @@ def open_prior(prior: Prior | PathLike | None) -> Prior | None:
     if isinstance(prior, str) and prior in BUNDLED:
         return PatchPrior.bundled(prior)
     if isinstance(prior, str | os.PathLike):
-        from mixtura._loading import load
+        from mixtura.formats.kinds import load
 
         model = load(prior)
         if not hasattr(model, "_denoiser"):

@@ -89,8 +89,8 @@ def as_source(
     if isinstance(data, Source):
         source = data
     elif isinstance(data, Coreset):
-        data = data._assigned(roles)
-        source = ArraySource(data.points, data.weights, schema=data._schema)
+        data = data.assigned(roles)
+        source = ArraySource(data.points, data.weights, schema=data.schema)
     elif is_paths(data):
         from mixtura.io.tables.file_source import open_paths
 

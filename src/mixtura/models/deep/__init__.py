@@ -1,6 +1,5 @@
 """The deep Gaussian mixture as an estimator."""
 
-# Pickles name this package as the home of what it exports.
-from mixtura.models.deep.estimator import DeepGaussianMixture
+from mixtura.formats.pickles import former_classes
 
-__all__ = ["DeepGaussianMixture"]
+__getattr__ = former_classes(__name__)

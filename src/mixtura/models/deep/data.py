@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +14,12 @@ from mixtura.core.columns import probe, row_repeats
 from mixtura.io.tables.chunks import Data as Readable
 from mixtura.io.tables.chunks import Source, Weights, join, rechunk
 from mixtura.io.tables.sources import as_source, is_source
+from mixtura.models.base import Estimator
 from mixtura.models.coresets import build_coreset
 from mixtura.models.deep import options
 from mixtura.models.diagnosis import collinear_columns
-from mixtura.models.intake.rows import checked_rows, chunks_for, roles_for, schema_of, set_schema
+from mixtura.models.intake.rows import checked_rows, chunks_for, roles_for
 from mixtura.models.intake.table import Table
-
-if TYPE_CHECKING:
-    from mixtura.models.deep.estimator import DeepGaussianMixture
 
 #: Complete rows, and their weights, which are positive.
 Rows = tuple[np.ndarray, np.ndarray]
@@ -54,7 +52,7 @@ class Data:
 
 
 def read(
-    model: "DeepGaussianMixture",
+    model: Estimator,
     X: Readable,
     sample_weight: Weights,
     X_val: Readable,
@@ -66,12 +64,12 @@ def read(
         source = as_source(
             X, sample_weight, client=model.client, roles=roles_for(model, reset=True)
         )
-        set_schema(model, source.schema)
+        model.set_schema(source.schema)
         data = _stream(model, source) if model.m_step == "stochastic" else None
         data = data or Data(*_collect(model, source, rng, progress))
     else:
         data = Data(*positive(*checked_rows(model, X, sample_weight, reset=True, min_rows=2)))
-    table = Table(data.rows, data.weights, schema_of(model))
+    table = Table(data.rows, data.weights, model.schema)
     table.check()
     if X_val is not None:
         held_out = list(_usable(chunks_for(model, X_val)))
@@ -124,7 +122,7 @@ def _usable(chunks: Iterator[Any]) -> Iterator[Rows]:
 
 
 def _collect(
-    model: "DeepGaussianMixture", source: Source, rng: np.random.Generator, progress: Progress
+    model: Estimator, source: Source, rng: np.random.Generator, progress: Progress
 ) -> Rows:
     chunk = source.collect(progress)
     if chunk is None:
@@ -144,7 +142,7 @@ def _collect(
     return positive(*chunk)
 
 
-def _stream(model: "DeepGaussianMixture", source: Source) -> Data:
+def _stream(model: Estimator, source: Source) -> Data:
     """A stream with its first two batches at hand, or a table if it has no more than that."""
     wanted = max(2 * options.batch_size(model, source.n_features), *options.widths(model))
     chunks, head, count = _usable(source.chunks()), [], 0

@@ -2,35 +2,39 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from mixtura._archive import Archive
 from mixtura._checks import Seed, check_count, generator
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
 from mixtura.core.deep.search import Search
 from mixtura.core.mixture import Mixture
 from mixtura.core.schema import Schema
+from mixtura.formats.archive import Archive
+from mixtura.formats.checkpoint import Checkpoint
 from mixtura.io.tables.chunks import Data, Weights
-from mixtura.models.base import MixtureEstimator, unchanged_on_failure
+from mixtura.models.base import Contents, Estimator, unchanged_on_failure
 from mixtura.models.deep import options, saving
 from mixtura.models.deep.data import positive, read, require_complete
 from mixtura.models.deep.fitting import Fitting, State
 from mixtura.models.intake.lazy import lazy_on_dask
-from mixtura.models.intake.rows import chunks_for, schema_of, set_schema
+from mixtura.models.intake.rows import chunks_for
 
 if TYPE_CHECKING:
     from distributed import Client
 
 _SCORED_CELLS = 1 << 24
+# These may differ between a checkpoint and the fit that resumes it.
+_FREE = ("max_iter", "tol", "n_iter_no_change", "random_state", "warm_start", "n_jobs", "verbose")
 
 
-class DeepGaussianMixture(MixtureEstimator):
+class DeepGaussianMixture(DensityMixin, Estimator):
     """A mixture of many Gaussians that share a few matrices (van den Oord and Schrauwen, 2014).
 
     Each node of a layer is an affine map. A row is standard normal noise pushed along a path, which
@@ -121,9 +125,6 @@ class DeepGaussianMixture(MixtureEstimator):
     True
     """
 
-    _FORMAT_VERSION = saving.VERSION
-    symmetries: ArrayLike | None = None  # For pickles from before it was a parameter.
-
     def __init__(
         self,
         layers: Sequence[int] = (4, 2),
@@ -186,7 +187,7 @@ class DeepGaussianMixture(MixtureEstimator):
 
         `y` is ignored, and `progress` is called as (stage, done, total or None).
         """
-        options.check_parameters(self)
+        self.check_parameters()
         with unchanged_on_failure(self):
             self._fit(X, sample_weight, X_val, progress or silent)
         if not self.converged_:
@@ -263,40 +264,43 @@ class DeepGaussianMixture(MixtureEstimator):
                 f"with to_mixture(n_components) of at most {most:,}"
             )
         flat = self._whitening.flatten(self._model, min(count, self.n_paths_))
-        return flat._named(schema_of(self))
+        return flat.named(self.schema)
 
     @property
     def mixture_(self) -> Mixture:
         """Every path as a flat mixture, which can also condition, marginalise and impute."""
         return self.to_mixture()
 
-    def save(self, path: PathLike) -> None:
-        """Write a file that `mixtura.load` opens."""
-        check_is_fitted(self)
-        state = State(self._model, self._whitening, np.empty(0), 0)
-        state.objectives, state.held_out = self.lower_bounds_, self.validation_scores_
-        saving.to_archive(self, state, self.converged_, self.m_step_).write(path)
+    def check_parameters(self) -> None:
+        options.check_parameters(self)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
 
     def _fit(self, X: Data, sample_weight: Weights, X_val: Data, progress: Progress) -> None:
-        checkpoint = saving.read_checkpoint(self)
+        checkpoint = Checkpoint(self.checkpoint, self.kind())
         seed = int(generator(self.random_state).integers(1 << 53))
-        if checkpoint is not None:
-            seed = saving.seed_of(checkpoint)
+        if checkpoint.model is not None:
+            with checkpoint.reading():
+                theirs = self._parameters_in(checkpoint.model)
+                seed = check_count(checkpoint.state["seed"], "seed", least=0)
+            checkpoint.require_same(self._saved_parameters(), theirs, _FREE)
         rng = np.random.default_rng([0, seed])
         data = read(self, X, sample_weight, X_val, rng, progress)
         fitting = Fitting(self, data, progress)
         mark = [data.fingerprint(), data.held_out is not None] if self.checkpoint else []
-        if checkpoint is not None:
-            state = saving.resume(self, checkpoint, mark, len(data.rows))
+        if checkpoint.model is not None:
+            checkpoint.require_data(mark)
+            with checkpoint.reading():
+                shape = len(data.rows), self.n_features_in_
+                state = saving.resumed_state(checkpoint, options.widths(self), *shape)
         else:
             warm = self.warm_start and self.__sklearn_is_fitted__()
             state = fitting.start(seed, (self._model, self._whitening) if warm else None)
         for _ in fitting.rounds(state):
             if self.checkpoint is not None:
-                saving.to_archive(self, state, False, fitting.m_step, mark).write(self.checkpoint)
+                model = self._archive_of(*self._contents(state, False, fitting.m_step))
+                checkpoint.write(model, *saving.run_contents(state, mark))
             progress("Passes of EM", len(state.objectives), fitting.limit(state))
         converged = fitting.converged(state) or fitting.m_step == "stochastic"
         self._adopt(state, converged, fitting.m_step)
@@ -330,18 +334,29 @@ class DeepGaussianMixture(MixtureEstimator):
         blocks = (whiten(X[i : i + step], self._model.dtype) for i in range(0, len(X), step))
         return np.concatenate([function(rows) for rows in blocks])
 
-    @classmethod
-    def _from_archive(cls, archive: Archive) -> Self:
-        meta, state = archive.meta, saving.fitted_state(archive)
-        self = cls(**meta["parameters"] | {"layers": tuple(meta["parameters"]["layers"])})
-        self.symmetries = archive.arrays.get("symmetries")
-        options.check_parameters(self)
-        options.symmetries(self, state.model.n_features)
-        set_schema(self, Schema.from_state(meta, state.model.n_features))
-        self._adopt(state, bool(meta["converged"]), str(meta["m_step"]))
-        return self
+    def _contents(self, state: State, converged: bool, m_step: str) -> Contents:
+        meta, arrays = saving.model_contents(state, converged, m_step)
+        return meta | self.schema.state(), arrays
 
-    def _summary(self) -> dict[str, object]:
+    def _fitted(self) -> Contents:
+        state = State(self._model, self._whitening, np.empty(0), 0)
+        state.objectives = self.lower_bounds_
+        state.held_out = self.validation_scores_
+        return self._contents(state, self.converged_, self.m_step_)
+
+    def _saved_parameters(self) -> dict[str, Any]:
+        parameters = super()._saved_parameters()
+        if parameters.get("symmetries") is not None:
+            parameters["symmetries"] = np.array(self.symmetries, float)
+        return parameters
+
+    def _restore(self, archive: Archive) -> None:
+        state = saving.fitted_state(archive)
+        options.symmetries(self, state.model.n_features)
+        self.set_schema(Schema.from_state(archive.meta, state.model.n_features))
+        self._adopt(state, bool(archive.meta["converged"]), str(archive.meta["m_step"]))
+
+    def summary(self) -> dict[str, object]:
         summary: dict[str, object] = {
             "layers": " x ".join(map(str, self._model.widths)),
             "paths": self.n_paths_,

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,11 +16,9 @@ from mixtura.core.deep.mixture import DeepMixture
 from mixtura.core.deep.start import STARTS, Starts
 from mixtura.core.deep.symmetry import Symmetries
 from mixtura.core.deep.whitening import Whitening
+from mixtura.models.base import Estimator
 from mixtura.models.deep import options
 from mixtura.models.deep.data import Data
-
-if TYPE_CHECKING:
-    from mixtura.models.deep.estimator import DeepGaussianMixture
 
 _BATCH_ROUNDS = 100
 # While it is not known how long a stream is, the step is halved after this many batches.
@@ -52,7 +49,7 @@ class State:
 class Fitting:
     """One call of `fit`, with the parameters of `estimator`, which it leaves alone."""
 
-    def __init__(self, estimator: "DeepGaussianMixture", data: Data, progress: Progress) -> None:
+    def __init__(self, estimator: Estimator, data: Data, progress: Progress) -> None:
         self.estimator, self.data, self.progress = estimator, data, progress
         self.widths, (count, d) = options.widths(estimator), data.rows.shape
         if sum(self.widths) * (d + 1) ** 2 > options.MAX_CELLS:

@@ -4,7 +4,7 @@ import math
 import os
 from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +12,8 @@ from mixtura._checks import finite_array, is_count
 from mixtura.core.deep.em import M_STEPS
 from mixtura.core.deep.search import SEARCHES, Search
 from mixtura.core.deep.start import STARTS
-from mixtura.models.gaussian.options import check_common, require_valid
-
-if TYPE_CHECKING:
-    from mixtura.models.deep.estimator import DeepGaussianMixture
+from mixtura.models.base import Estimator
+from mixtura.models.options import check_common, check_floor, require_valid
 
 #: The most paths that are ever visited one by one, or given a weight each.
 MAX_EXACT_PATHS = 1 << 20
@@ -38,9 +36,10 @@ _CHOICES = {
 }
 
 
-def check_parameters(model: "DeepGaussianMixture") -> None:
+def check_parameters(model: Estimator) -> None:
     """Raise a ValueError that names the first parameter with a value that it cannot take."""
     check_common(model, _LEAST, _CHOICES)
+    check_floor(model)
     require = partial(require_valid, model)
 
     def fraction(value: Any) -> bool:
@@ -71,23 +70,23 @@ def check_parameters(model: "DeepGaussianMixture") -> None:
     require("search", sides <= _MAX_DATA_SIDES or model.search != "shortlist", f"'ascent' {limit}")
 
 
-def widths(model: "DeepGaussianMixture") -> tuple[int, ...]:
+def widths(model: Estimator) -> tuple[int, ...]:
     """`layers` as plain integers."""
     return tuple(map(int, model.layers))
 
 
-def n_symmetries(model: "DeepGaussianMixture") -> int:
+def n_symmetries(model: Estimator) -> int:
     """How many nodes of the first layer share each matrix."""
     return 1 if model.symmetries is None else np.shape(model.symmetries)[0]
 
 
-def free_widths(model: "DeepGaussianMixture") -> tuple[int, ...]:
+def free_widths(model: Estimator) -> tuple[int, ...]:
     """The number of matrices that each layer learns."""
     first, *others = widths(model)
     return first // n_symmetries(model), *others
 
 
-def symmetries(model: "DeepGaussianMixture", d: int | None = None) -> np.ndarray | None:
+def symmetries(model: Estimator, d: int | None = None) -> np.ndarray | None:
     """`symmetries` as float64 matrices, after checking them, and that they suit d columns."""
     if model.symmetries is None:
         return None
@@ -105,7 +104,7 @@ def symmetries(model: "DeepGaussianMixture", d: int | None = None) -> np.ndarray
     return maps
 
 
-def search(model: "DeepGaussianMixture", layers: tuple[int, ...], *, draw: bool) -> Search:
+def search(model: Estimator, layers: tuple[int, ...], *, draw: bool) -> Search:
     """The E-step. Coordinate ascent often misses, so it is kept for models that need it."""
     kind, paths, sides = model.search, math.prod(layers), math.prod(layers[1:])
     if kind == "auto" and sides <= _AUTO_DATA_SIDES:
@@ -116,19 +115,19 @@ def search(model: "DeepGaussianMixture", layers: tuple[int, ...], *, draw: bool)
     )
 
 
-def factorised(model: "DeepGaussianMixture", n_rows: float) -> bool:
+def factorised(model: Estimator, n_rows: float) -> bool:
     """Whether the path weights are a product. A table needs some rows for each of its cells."""
     if model.path_weights != "auto":
         return model.path_weights == "factorised"
     return math.prod(widths(model)) > min(n_rows / 20, MAX_EXACT_PATHS / 16)
 
 
-def batch_size(model: "DeepGaussianMixture", d: int) -> int:
+def batch_size(model: Estimator, d: int) -> int:
     """The rows of a stochastic step: several for each column, in each node of the widest layer."""
     return model.batch_size or max(_MIN_BATCH, 10 * d * max(free_widths(model)))
 
 
-def m_step(model: "DeepGaussianMixture", n_rows: int, d: int) -> str:
+def m_step(model: Estimator, n_rows: int, d: int) -> str:
     """The M-step for rows in memory."""
     if model.m_step != "auto":
         return model.m_step
@@ -140,6 +139,6 @@ def m_step(model: "DeepGaussianMixture", n_rows: int, d: int) -> str:
     return "folded" if cheaper and sides * d * d <= MAX_CELLS / 8 else "paths"
 
 
-def passes(model: "DeepGaussianMixture", steps_a_pass: int) -> int:
+def passes(model: Estimator, steps_a_pass: int) -> int:
     """The passes of a stochastic fit."""
     return model.max_iter or min(100, math.ceil(_STOCHASTIC_STEPS / steps_a_pass))

@@ -1,6 +1,5 @@
-"""The flat Gaussian mixture as an estimator."""
+"""The estimators whose components have a mean and a covariance."""
 
-# Pickles name this package as the home of what it exports.
-from mixtura.models.gaussian.estimator import GaussianMixture
+from mixtura.formats.pickles import former_classes
 
-__all__ = ["GaussianMixture"]
+__getattr__ = former_classes(__name__)

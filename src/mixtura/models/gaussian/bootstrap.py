@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mixtura.core.em.loop import accelerated_em
-from mixtura.core.em.m_step import MStep
-from mixtura.core.mixture import Mixture
+from mixtura.core.em.steps import expect
+from mixtura.core.families.elliptical import Elliptical
+from mixtura.core.finite_mixture import FiniteMixture
+from mixtura.core.rows.base import Rows
 from mixtura.models.intake.table import Table
 
 # In nats for the whole table. A refit gains about half a nat for each parameter.
@@ -22,25 +24,25 @@ class StandardErrors(NamedTuple):
 
 
 def bootstrap(
-    m_step: MStep,
-    fitted: Mixture,
+    fitted: FiniteMixture[Elliptical],
+    rows: Rows,
     table: Table,
     weight_type: str,
     n_resamples: int,
     rng: np.random.Generator,
-    n_jobs: int | None,
 ) -> StandardErrors:
     """The spread of refits with random weights. No row drops out, so no component can vanish."""
-    weights = np.ones(len(table.rows)) if table.weights is None else table.weights
+    weights = rows.masses
     n = table.tally.evidence(weight_type)
     # How many independent rows each one stands for. The sum of m exponential draws is a gamma draw.
     counted = table.source is not None or table.tally.are_counts(weight_type)
     repeats = np.where(weights > 0, weights * n / weights.sum(), 1) if counted else 1.0
 
-    def refit() -> Mixture:
+    def refit() -> tuple[np.ndarray, np.ndarray]:
         drawn = weights * rng.gamma(repeats, size=len(weights)) / repeats
-        e_step = partial(m_step.expect, X=table.cells, weights=drawn, n_jobs=n_jobs)
-        return accelerated_em(e_step, m_step, fitted, tol=_TOL / n).mixture
+        e_step = partial(expect, rows=rows.with_weights(drawn))
+        mixture = accelerated_em(e_step, fitted, tol=_TOL / n).mixture
+        return mixture.weights, mixture.family.gaussians.means
 
-    drawn = [(each.weights, each.means) for each in (refit() for _ in range(n_resamples))]
+    drawn = [refit() for _ in range(n_resamples)]
     return StandardErrors(*(np.std(values, 0, ddof=1) for values in zip(*drawn, strict=True)))

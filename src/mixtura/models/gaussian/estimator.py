@@ -1,5 +1,6 @@
 """The flat Gaussian mixture as a scikit-learn estimator."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -7,21 +8,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mixtura._checks import Seed, check_count
-from mixtura.core.em import families
-from mixtura.core.em.m_step import MStep
-from mixtura.core.kinds import factor
-from mixtura.core.kinds.background import BackgroundStep, OnBackground, bounding_box
-from mixtura.core.kinds.labelled import LabelledStep
-from mixtura.core.kinds.noisy import Deconvolved, NoisyStep, check_errors, deconvolve
+from mixtura.core.backend import cpu_backend
+from mixtura.core.deconvolution import deconvolve
+from mixtura.core.families import decomposition
+from mixtura.core.families.elliptical import Elliptical
+from mixtura.core.families.factor import Factor
+from mixtura.core.families.gaussian import Gaussian
+from mixtura.core.finite_mixture import FiniteMixture
 from mixtura.core.mixture import Mixture
+from mixtura.core.rows.base import Rows
+from mixtura.core.rows.errors import Deconvolved, check_errors, shaped_errors
 from mixtura.io.tables.chunks import Data
 from mixtura.io.tables.sources import is_source
 from mixtura.models.gaussian import freezing
-from mixtura.models.gaussian.base import FlatMixture, precisions_of
-from mixtura.models.gaussian.options import GivenStart, require_valid
-from mixtura.models.intake.rows import checked_rows, schema_of
+from mixtura.models.gaussian.base import EllipticalMixture, precisions_of
+from mixtura.models.gaussian.given import given_start
+from mixtura.models.intake.rows import checked_rows
 from mixtura.models.intake.sides import Side
 from mixtura.models.intake.table import Table
+from mixtura.models.options import require_valid
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -38,11 +43,12 @@ class _FromFactors:
     def __get__(self, model: "GaussianMixture | None", owner: type) -> Any:
         if model is None or "loadings_" not in vars(model):
             raise AttributeError(f"{owner.__name__!r} object has no attribute {self.name!r}")
-        mixture, place = model.mixture_, _MATRICES.index(self.name)
-        return precisions_of(mixture)[place - 1] if place else mixture.covariances
+        gaussians = model.density_.family.expanded
+        place = _MATRICES.index(self.name)
+        return precisions_of(gaussians)[place - 1] if place else gaussians.covariances
 
 
-class GaussianMixture(FlatMixture):
+class GaussianMixture(EllipticalMixture):
     """A Gaussian mixture fitted by weighted EM, in place of scikit-learn's `GaussianMixture`.
 
     `X` may be an array, a memory map, a data frame, a file path or several, an iterable of chunks,
@@ -133,9 +139,7 @@ class GaussianMixture(FlatMixture):
     [0.25, 0.75]
     """
 
-    _FORMAT_VERSION = 3
-    _TYPES = (*families.NAMES, *families.ALIASES, "factor")
-    _KINDS = (OnBackground, factor.Factors)
+    _TYPES = (*decomposition.NAMES, *decomposition.ALIASES, "factor")
     if not TYPE_CHECKING:
         covariances_, precisions_, precisions_cholesky_ = (_FromFactors() for _ in _MATRICES)
 
@@ -195,108 +199,91 @@ class GaussianMixture(FlatMixture):
     @property
     def mixture_(self) -> Mixture:
         """The fitted density. It follows any edit of `weights_`, `means_` or `covariances_`."""
-        density = self._density
-        if isinstance(density, factor.Factors):
-            return density.expanded._named(schema_of(self))
-        return self._gaussians()
+        return self._gaussian_mixture()
 
     def deconvolve(self, X: Data, errors: Side) -> Deconvolved:
         """The posterior `mean` (n, d) and `covariance` (n, d, d) of each row's true value.
 
         X is an array or a frame, and `errors` is as for `fit`.
         """
-        _at_most_one(["deconvolve", *["background"] * bool(self.background)])
         if is_source(X):
             raise ValueError("deconvolve takes an array or a frame: call it for each chunk")
-        mixture = self.mixture_
+        density = self.density_
         cells = checked_rows(self, X, None, reset=False, side=errors, role="error")[0]
-        check_errors(cells, mixture.n_features)
-        return deconvolve(mixture, cells, self.n_jobs)
+        X, beside = np.hsplit(cells, [density.n_features])
+        errors = shaped_errors(beside, density.n_features)
+        check_errors(X, errors)
+        return deconvolve(density, Rows(X, errors=errors, backend=cpu_backend(self.n_jobs)))
 
-    def _check(self) -> None:
-        super()._check()
+    def check_parameters(self) -> None:
+        super().check_parameters()
         check_count(self.n_factors, "n_factors")
-        for name in ("background", "semi_supervised"):
-            require_valid(
-                self, name, isinstance(getattr(self, name), bool | np.bool_), "True or False"
-            )
-        held, kind = self._held(), self.covariance_type
-        _at_most_one(self._own_e_steps())
-        if held and kind == "factor":
-            _at_most_one(["frozen", "covariance_type='factor'"])
-        if self.precisions_init is not None and kind == "factor":
-            _at_most_one(["precisions_init", "covariance_type='factor'"])
-        if "weights" in held and self.background:
-            _at_most_one(["frozen weights", "background"])
-        base, family = families.parse(kind)
-        if "covariances" in held and (family or (base == "tied" and not held["covariances"].all())):
-            _at_most_one(["frozen covariances of chosen components", f"covariance_type={kind!r}"])
-
-    def _own_e_steps(self) -> list[str]:
-        """The options in use that each replace the E-step."""
-        options = {
-            "background": self.background,
-            "semi_supervised": self.semi_supervised,
-            "covariance_type='factor'": self.covariance_type == "factor",
-            "algorithm='truncated'": self.algorithm == "truncated",
+        held = self._held()
+        kind, shared = decomposition.parse(self.covariance_type)
+        factors = self.covariance_type == "factor"
+        named = f"covariance_type={self.covariance_type!r}"
+        truncated = self.algorithm == "truncated"
+        # Tied or constrained covariances have no M-step for some components alone.
+        coupled = "covariances" in held and (
+            shared is not None or (kind == "tied" and not held["covariances"].all())
+        )
+        clashes = {
+            ("background", "algorithm='truncated'"): self.background and truncated,
+            ("semi_supervised", "algorithm='truncated'"): self.semi_supervised and truncated,
+            (named, "algorithm='truncated'"): factors and truncated,
+            ("frozen", named): factors and bool(held),
+            ("precisions_init", named): factors and self.precisions_init is not None,
+            ("frozen weights", "background"): self.background and "weights" in held,
+            ("frozen covariances of chosen components", named): coupled,
         }
-        return [name for name, used in options.items() if used]
+        for (one, other), clash in clashes.items():
+            if clash:
+                raise ValueError(f"{one} cannot be combined with {other}")
+
+    def count_parameters(self, density: FiniteMixture[Any]) -> int:
+        held = freezing.masks(self.frozen, density.n_components)
+        kind = density.family.covariance_type
+        return density.n_parameters - freezing.n_frozen(held, kind, density.n_features)
 
     def _held(self) -> dict[str, np.ndarray]:
         return freezing.masks(self.frozen, self.n_components)
 
-    def _side(self, y: Side, errors: Side) -> tuple[Side, str]:
+    def _read(self, *arguments: Any, **options: Any) -> Table:
         if not (self.warm_start and self.__sklearn_is_fitted__()):
             freezing.require_values(self._held(), self)
-        if errors is not None:
-            _at_most_one(["errors", *self._own_e_steps()])
-            return errors, "error"
-        if self.semi_supervised and y is None:
-            raise ValueError("semi_supervised requires y to be passed, but the target y is None")
-        return (y if self.semi_supervised else None), "label"
+        return super()._read(*arguments, **options)
 
-    def _m_step(self, plain: MStep, table: Table, earlier: Mixture | None) -> MStep:
-        d, beside = table.rows.shape[1], table.cells.shape[1] - table.rows.shape[1]
-        if held := self._held():
-            freezing.require_values(() if earlier else held, self)
-            plain = replace(
-                plain, frozen=freezing.frozen_at(held, earlier or GivenStart.of(self, d), d)
-            )
-        if self.semi_supervised:
-            if beside != 1:
-                raise ValueError(
-                    "semi_supervised needs one label a row, which only fit takes, as y"
-                )
-            return plain.turned_into(LabelledStep)
-        if beside:
-            check_errors(table.cells, d)
-            return plain.turned_into(NoisyStep)
-        if self.background:
-            widths = np.maximum(
-                table.floor, plain.floor + (0 if plain.least is None else plain.least)
-            )
-            return plain.turned_into(
-                BackgroundStep, bounds=bounding_box(table.rows, table.weights, widths)
-            )
+    def _family_from(
+        self, gaussian: Gaussian, table: Table, earlier: FiniteMixture[Any] | None
+    ) -> Elliptical:
+        d = table.rows.shape[1]
         if self.covariance_type == "factor":
             require_valid(self, "n_factors", self.n_factors <= d, f"at most n_features = {d}")
-            return plain.turned_into(factor.FactorStep, shrinkage=None, n_factors=self.n_factors)
-        return plain
+            return gaussian.turned_into(Factor, shrinkage=None, n_factors=self.n_factors)
+        held = self._held()
+        if not held:
+            return gaussian
+        if earlier is None:
+            freezing.require_values(held, self)
+            source, kind = vars(given_start(self, d)), gaussian.covariance_type
+        else:
+            source, kind = earlier.arrays(), earlier.family.covariance_type
+        return replace(gaussian, frozen=freezing.frozen_at(held, source, kind, d))
+
+    def _family_of(self, gaussian: Gaussian, arrays: Mapping[str, Any]) -> Elliptical:
+        if "loadings" not in arrays:
+            return gaussian
+        return Factor(n_factors=np.shape(arrays["loadings"])[-1])
 
     @property
     def _spreads(self) -> str:
         return "noise_variances_" if "loadings_" in vars(self) else "covariances_"
 
-    def _count(self, density: Mixture) -> int:
-        held = freezing.masks(self.frozen, density.n_components)
-        return super()._count(density) - freezing.n_frozen(
-            held, density.covariance_type, density.n_features
-        )
-
-    def _show(self, density: Mixture) -> None:
+    def _show(self, density: FiniteMixture[Any]) -> None:
+        for name in ("loadings_", "noise_variances_"):
+            self.__dict__.pop(name, None)
         super()._show(density)
-        self.__dict__.pop("noise_variances_", None)
-        if isinstance(density, factor.Factors):
+        if "loadings_" in vars(self):
             self.noise_variances_ = self.covariances_
             for name in _MATRICES:
                 delattr(self, name)
@@ -306,13 +293,10 @@ class GaussianMixture(FlatMixture):
             same = np.isclose(self.precisions_, given, 1e-9, 1e-14 * np.abs(given).max())
             self.precisions_ = np.where(same, given, self.precisions_)
 
-    def _summary(self) -> dict[str, object]:
-        summary, density = super()._summary(), self._density
-        if isinstance(density, OnBackground):
-            summary["background weight"] = round(float(density.parts["background_weight"]), 6)
-        return summary
-
-
-def _at_most_one(options: list[str]) -> None:
-    if len(options) > 1:
-        raise ValueError(f"{options[0]} cannot be combined with {options[1]}")
+    def _saved_parameters(self) -> dict[str, Any]:
+        parameters = super()._saved_parameters()
+        if "frozen" in parameters and not isinstance(self.frozen, str | None):
+            held = freezing.masks(self.frozen, self.density_.n_components)
+            listed = {name: np.flatnonzero(mask).tolist() for name, mask in held.items()}
+            parameters["frozen"] = listed if isinstance(self.frozen, Mapping) else list(listed)
+        return parameters

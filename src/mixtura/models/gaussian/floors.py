@@ -1,16 +1,51 @@
 """What keeps the covariances from collapsing when `reg_covar` is "auto"."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from mixtura.core.columns import probe
-from mixtura.core.em.m_step import MStep, Shrinkage
+from mixtura.core.em.fit import Fit
+from mixtura.core.em.steps import maximise
+from mixtura.core.families.elliptical import Shrinkage
+from mixtura.core.families.gaussian import Gaussian
+from mixtura.core.finite_mixture import FiniteMixture
 from mixtura.core.start.sample import initial_mixture
+from mixtura.models.flat.fitting import Fitting, Options
 from mixtura.models.intake.table import Table
+from mixtura.models.intake.weights import Tally
 
 # Covariances are shrunk when each has fewer complete rows than this for each column it spans.
 _ENOUGH = 3
+
+
+def floored(gaussian: Gaussian, table: Table, options: Options, whole_start: bool) -> Gaussian:
+    """With the automatic floors. From a whole given start, EM is nearly scikit-learn's own."""
+    evidence = _evidence(table, options)
+    least = unseen_widths(table, table.stands_for or evidence)
+    if whole_start:
+        return replace(gaussian, floor=table.floor, least=least)
+    gaussian = replace(gaussian, floor=table.floor, least=np.maximum(least, table.rounding))
+    return shrunk(gaussian, table, options.n_components, evidence)
+
+
+class FlooredFitting(Fitting):
+    """A fit that drops the floors which only guide EM, once it no longer needs them."""
+
+    def _for_all_rows(self, mixture: FiniteMixture[Any]) -> FiniteMixture[Any]:
+        return _changed(mixture, shrinkage=None)
+
+    def _last_step(self, fit: Fit) -> Fit:
+        """The last M-step again, without the rounding's width, which only keeps EM off spikes."""
+        if fit.previous is None or fit.expectation is None:
+            return fit
+        if self.whole or not (self.guarded and self.rounding.any()):
+            return fit
+        n = self.table.stands_for or _evidence(self.table, self.options)
+        rounded = rounded_widths(self.table, n / self.options.n_components)
+        least = np.maximum(unseen_widths(self.table, n), rounded)
+        return replace(fit, mixture=maximise(_changed(fit.previous, least=least), fit.expectation))
 
 
 def unseen_widths(table: Table, n: float) -> np.ndarray:
@@ -34,20 +69,30 @@ def rounded_widths(table: Table, n: float) -> np.ndarray:
     """
     rows = probe(table.rows, table.weights)
     ranges = np.fmax.reduce(rows).astype(np.float64) - np.fmin.reduce(rows)
-    return np.fmin(table.blur, ranges**2 / n)
+    return np.fmin(table.rounding, ranges**2 / n)
 
 
-def shrunk(m_step: MStep, table: Table, k: int, evidence: float) -> MStep:
-    """The step, with a pull towards the clusters' average variances if the rows are few."""
+def shrunk(gaussian: Gaussian, table: Table, k: int, evidence: float) -> Gaussian:
+    """With a pull towards the clusters' average variances if the rows are few."""
     rows, weights = table.rows, table.weights
-    span = 1 if m_step.diagonal else rows.shape[1]
-    copies = 1 if m_step.covariance_type == "tied" else k
-    usable = evidence if m_step.diagonal else evidence * table.complete_share
+    span = 1 if gaussian.diagonal else rows.shape[1]
+    copies = 1 if gaussian.covariance_type == "tied" else k
+    usable = evidence if gaussian.diagonal else evidence * table.complete_share
     lacking = 1 - usable / (_ENOUGH * span * copies)
     if lacking <= 0:
-        return m_step
-    plain = MStep("diag", m_step.floor, m_step.least)
-    clusters = initial_mixture(rows, k, weights, rng=np.random.default_rng(0), m_step=plain)
+        return gaussian
+    plain = Gaussian("diag", gaussian.floor, gaussian.least)
+    clusters = initial_mixture(rows, k, weights, rng=np.random.default_rng(0), family=plain)
     imagined = lacking * (span + 2) * copies / k
-    target = clusters.weights @ clusters.covariances
-    return replace(m_step, shrinkage=Shrinkage(target, imagined / evidence))
+    target = clusters.weights @ clusters.family.gaussians.covariances
+    return replace(gaussian, shrinkage=Shrinkage(target, imagined / evidence))
+
+
+def _evidence(table: Table, options: Options) -> float:
+    """How many rows those in memory are worth."""
+    return Tally.of(table.rows, table.weights).evidence(options.weight_type)
+
+
+def _changed(mixture: FiniteMixture[Any], **settings: Any) -> FiniteMixture[Any]:
+    family = replace(mixture.family, **settings)
+    return FiniteMixture(mixture.weights, family, mixture.n_features, mixture.background)

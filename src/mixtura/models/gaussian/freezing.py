@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 
 from mixtura.core import covariance
-from mixtura.core.em.frozen import Frozen
-from mixtura.core.mixture import Mixture
-from mixtura.models.gaussian.options import GivenStart
+from mixtura.core.families.frozen import Frozen
 
 #: Names of parameters, each with its components or with all of them.
 Freezing = str | Collection[str] | Mapping[str, Collection[int]] | None
@@ -42,11 +40,13 @@ def require_values(held: Collection[str], model: object) -> None:
             raise ValueError(f"frozen {name} need {_SOURCES[name]}, or warm_start after a fit")
 
 
-def frozen_at(held: Mapping[str, np.ndarray], source: GivenStart | Mixture, d: int) -> Frozen:
+def frozen_at(
+    held: Mapping[str, np.ndarray], source: Mapping[str, Any], covariance_type: str, d: int
+) -> Frozen:
     """The parameters that `held` masks, at their values in a start or in an earlier fit."""
-    values = {name: getattr(source, name) for name in held}
+    values = {name: source[name] for name in held}
     if "covariances" in held:
-        values["covariances"] = covariance.stacked(values["covariances"], source.covariance_type, d)
+        values["covariances"] = covariance.stacked(values["covariances"], covariance_type, d)
     return Frozen(**{name: (mask, values[name]) for name, mask in held.items()})
 
 

@@ -6,13 +6,12 @@ from copy import deepcopy
 from typing import Any, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from mixtura.io.tables.sources import is_dask
-from mixtura.models.intake.rows import schema_of
+from mixtura.models.base import Estimator
 
-Model = TypeVar("Model", bound=BaseEstimator)
+Model = TypeVar("Model", bound=Estimator)
 
 
 def lazy_on_dask(method: Callable[[Model, Any], np.ndarray]) -> Callable[[Model, Any], Any]:
@@ -28,7 +27,7 @@ def lazy_on_dask(method: Callable[[Model, Any], np.ndarray]) -> Callable[[Model,
         model = deepcopy(self)  # The result must not follow a later fit.
         if X.npartitions > 1:
             model.n_jobs = 1  # Dask runs the blocks side by side.
-        schema = schema_of(self)
+        schema = self.schema
         names = schema.names if method.__name__ == "transform" else None
         # A task is pickled with `per_row`, which is what the method's name leads to.
         return map_rows(functools.partial(_on_rows, per_row, model), X, schema, names)
@@ -36,6 +35,6 @@ def lazy_on_dask(method: Callable[[Model, Any], np.ndarray]) -> Callable[[Model,
     return per_row
 
 
-def _on_rows(method: Callable[..., np.ndarray], model: BaseEstimator, rows: np.ndarray) -> Any:
+def _on_rows(method: Callable[..., np.ndarray], model: Estimator, rows: np.ndarray) -> Any:
     # As a list of chunks, rows whose columns are matched already need no names.
     return method(model, [rows])

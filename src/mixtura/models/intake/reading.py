@@ -11,19 +11,18 @@ from mixtura._progress import Progress
 from mixtura.core.coreset.value import Coreset
 from mixtura.io.tables.chunks import Data, Weights
 from mixtura.io.tables.sources import as_source, is_source
+from mixtura.models.base import Estimator
 from mixtura.models.coresets import build_coreset, default_size
-from mixtura.models.intake.rows import checked_rows, roles_for, schema_of, set_schema
+from mixtura.models.intake.rows import checked_rows, roles_for
 from mixtura.models.intake.sides import Side
 from mixtura.models.intake.table import Table
 
 if TYPE_CHECKING:
     from distributed import Client
 
-    from mixtura.models.gaussian.base import FlatMixture
-
 
 def read_table(
-    model: "FlatMixture",
+    model: Estimator,
     X: Data,
     sample_weight: Weights,
     rng: np.random.Generator,
@@ -33,7 +32,7 @@ def read_table(
     side: Side = None,
     role: str = "",
 ) -> Table:
-    """The table to fit `model` on. Its columns become the model's, or must match them.
+    """The table to fit a flat mixture on. Its columns become the model's, or must match them.
 
     `side` is the values, or the names of the columns, that have the `role` "label" or "error".
     """
@@ -50,16 +49,17 @@ def read_table(
         roles = roles_for(model, reset=reset, side=side, role=role)
         values = None if roles.side else side
         source = as_source(X, sample_weight, client=model.client, roles=roles, side=values)
-        table = summarise(X._assigned(roles) if isinstance(X, Coreset) else source, None)
+        table = summarise(X.assigned(roles) if isinstance(X, Coreset) else source, None)
         if reset:
-            set_schema(model, source.schema)
+            model.set_schema(source.schema)
     else:
         rows = checked_rows(model, X, sample_weight, reset=reset, min_rows=2, side=side, role=role)
         whole = model.coreset_size is None and model.client is None
         table = Table(*rows) if whole else summarise(*rows)
-    schema = schema_of(model)
+    schema = model.schema
     if (d := len(schema.features)) < table.rows.shape[1]:
-        table = replace(table, rows=np.ascontiguousarray(table.rows[:, :d]), extended=table.rows)
+        features = np.ascontiguousarray(table.rows[:, :d])
+        table = replace(table, rows=features, beside=table.rows[:, d:], role=role)
     return replace(table, schema=schema)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array
 
 from mixtura.core.columns import check_weights, unmasked
@@ -14,42 +13,22 @@ from mixtura.core.schema import Column, Roles, Schema
 from mixtura.io.tables.chunks import Data, Weights
 from mixtura.io.tables.frames import side_cells, weighted
 from mixtura.io.tables.sources import as_source, is_source
+from mixtura.models.base import Estimator
 from mixtura.models.intake.sides import Side, side_names
 
 _CHECKED_ROWS = 1 << 14
 
 
-def set_schema(model: BaseEstimator, schema: Schema) -> None:
-    """Record the columns that a model was fitted on, also under scikit-learn's names."""
-    model._schema, model.n_features_in_ = schema, len(schema.features)
-    vars(model).pop("feature_names_in_", None)
-    if schema.names is not None:
-        model.feature_names_in_ = np.array(schema.names, dtype=object)
-
-
-def schema_of(model: BaseEstimator) -> Schema:
-    """The columns of a fitted model.
-
-    They follow `feature_names_in_`, which users may set, and which is all that old pickles have.
-    """
-    schema, names = getattr(model, "_schema", None), getattr(model, "feature_names_in_", None)
-    names = None if names is None else tuple(names)
-    if schema is not None and schema.names == names:
-        return schema
-    width = model.n_features_in_ if hasattr(model, "n_features_in_") else np.shape(model.means_)[1]
-    return Schema.of(names, width)
-
-
-def roles_for(model: BaseEstimator, *, reset: bool, side: Side = None, role: str = "") -> Roles:
+def roles_for(model: Estimator, *, reset: bool, side: Side = None, role: str = "") -> Roles:
     """What `model` asks of a table. Unless it is `reset`, that is the columns that it has."""
     # A warm start goes on from parameters that belong to named columns.
     warm = getattr(model, "warm_start", False) and hasattr(model, "feature_names_in_")
-    features = schema_of(model) if warm or not reset else None
+    features = model.schema if warm or not reset else None
     return Roles(features, None, side_names(side), role or "label")
 
 
 def checked_rows(
-    model: BaseEstimator,
+    model: Estimator,
     X: Data,
     sample_weight: Weights,
     *,
@@ -81,20 +60,20 @@ def checked_rows(
         schema = schema.plus([Column("", role=role)] * beside.shape[1])
         rows = np.hstack([rows, beside])
     if reset:
-        set_schema(model, schema)
+        model.set_schema(schema)
     elif roles.features is not None:
         _compare(type(model).__name__, roles.features, schema)
     return rows, check_weights(sample_weight, len(rows))
 
 
-def _is_ready(model: BaseEstimator, X: Data) -> bool:
+def _is_ready(model: Estimator, X: Data) -> bool:
     """Whether X is an array with nothing to match. Matching takes as long as scoring few rows."""
     width = getattr(model, "n_features_in_", None)
     plain = type(X) is np.ndarray and X.shape[1:] == (width,)
     return plain and not hasattr(model, "feature_names_in_")
 
 
-def _as_floats(model: BaseEstimator, X: Any, min_rows: int) -> np.ndarray:
+def _as_floats(model: Estimator, X: Any, min_rows: int) -> np.ndarray:
     """X as scikit-learn's `check_array` gives it, which is left to word what is wrong.
 
     That function takes longer than scoring a few rows, and edits every thread's warning filters.
@@ -134,14 +113,14 @@ def _compare(kind: str, fitted: Schema, given: Schema) -> None:
 
 
 def chunks_for(
-    model: BaseEstimator, X: Data, sample_weight: Weights = None
+    model: Estimator, X: Data, sample_weight: Weights = None
 ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
     """Rows with the columns of a fitted model, and their weights."""
     if not is_source(X):
         yield checked_rows(model, X, sample_weight, reset=False)
         return
     empty = True
-    for chunk in as_source(X, sample_weight, roles=Roles(schema_of(model))).chunks():
+    for chunk in as_source(X, sample_weight, roles=Roles(model.schema)).chunks():
         empty = False
         yield chunk
     if empty:

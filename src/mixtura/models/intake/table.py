@@ -2,13 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
+from mixtura.core.backend import cpu_backend
 from mixtura.core.columns import column_moments, default_floor, probe, rounding_steps
-from mixtura.core.em.m_step import MStep
-from mixtura.core.mixture import Mixture
-from mixtura.core.moments import Moments
+from mixtura.core.em.steps import expect
+from mixtura.core.expectation import Expectation
+from mixtura.core.finite_mixture import FiniteMixture
+from mixtura.core.rows.base import Rows
+from mixtura.core.rows.errors import check_errors, shaped_errors
+from mixtura.core.rows.labels import checked_labels
 from mixtura.core.schema import Schema, listed
 from mixtura.io.tables.chunks import Source
 from mixtura.models.intake.weights import Tally
@@ -30,13 +35,16 @@ class Table:
     schema: Schema | None = None
     stands_for: int | None = None
     source: Source | None = None
-    #: The rows with their labels or errors after them, if they have any.
-    extended: np.ndarray | None = None
+    #: Each row's label or errors, (n, s), and which of the two they are.
+    beside: np.ndarray | None = None
+    role: str = ""
 
-    @property
-    def cells(self) -> np.ndarray:
-        """What the E-step reads."""
-        return self.rows if self.extended is None else self.extended
+    def described(self, k: int, n_jobs: int | None) -> Rows:
+        """What the E-step of k components reads, with any labels or errors checked."""
+        rows = _described(self.rows, self.weights, self.beside, self.role, k, n_jobs)
+        if rows.errors is not None:
+            check_errors(rows.X, rows.errors)
+        return rows
 
     @cached_property
     def n_rows(self) -> int:
@@ -59,7 +67,7 @@ class Table:
         return default_floor(self.rows, self.weights, self.columns)
 
     @cached_property
-    def blur(self) -> np.ndarray:
+    def rounding(self) -> np.ndarray:
         """The variance of each column's rounding, (d,)."""
         return rounding_steps(self.rows, self.weights) ** 2 / 12
 
@@ -85,12 +93,11 @@ class Table:
             return Tally.of(self.rows, self.weights)
         return self.source.total(Tally.of)
 
-    def expect(self, m_step: MStep, mixture: Mixture, n_jobs: int | None) -> Moments:
+    def expect(self, mixture: FiniteMixture[Any], n_jobs: int | None) -> Expectation:
         """The E-step on all the data that can be had."""
-        step = partial(m_step.expect, mixture, n_jobs=n_jobs)
         if self.source is None:
-            return step(self.cells, self.weights)
-        return self.source.total(step, n_jobs=n_jobs)
+            return expect(mixture, self.described(mixture.n_components, n_jobs))
+        return self.source.total(partial(_expect_chunk, mixture, self.role, n_jobs), n_jobs=n_jobs)
 
     def name(self, columns: np.ndarray) -> str:
         """The columns that a mask (d,) marks, for a message."""
@@ -112,3 +119,36 @@ class Table:
         huge = ~(np.abs(means) + np.sqrt(variances) < _MAX_WIDTH)
         if huge.any():
             raise ValueError(f"values in {self.name(huge)} exceed {_MAX_WIDTH:g}: rescale them")
+
+
+def _expect_chunk(
+    mixture: FiniteMixture[Any],
+    role: str,
+    n_jobs: int | None,
+    cells: np.ndarray,
+    weights: np.ndarray | None,
+) -> Expectation:
+    """The E-step on a source's chunk, whose last columns are any labels or errors."""
+    X, beside = np.hsplit(cells, [mixture.n_features])
+    return expect(mixture, _described(X, weights, beside, role, mixture.n_components, n_jobs))
+
+
+def _described(
+    X: np.ndarray,
+    weights: np.ndarray | None,
+    beside: np.ndarray | None,
+    role: str,
+    k: int,
+    n_jobs: int | None,
+) -> Rows:
+    labels = errors = None
+    if beside is not None and role == "error":
+        errors = shaped_errors(beside, X.shape[1])
+    if beside is not None and role == "label":
+        if beside.shape[1] != 1:
+            raise ValueError(f"y must hold one label a row, not {beside.shape[1]}")
+        # A row without weight may hold anything.
+        labels = checked_labels(
+            beside[:, 0] if weights is None else beside[:, 0] * (weights > 0), k
+        )
+    return Rows(X, weights, labels, errors, cpu_backend(n_jobs))

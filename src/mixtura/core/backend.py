@@ -1,0 +1,152 @@
+"""The one seam between the algorithms and the machine that scores Gaussians against rows.
+
+EM, the search, truncated EM and the coresets' pilot fits reach the kernels only through a
+`Backend`. `core/cpu/` implements it with Numba, and another device is another implementation.
+
+Throughout, X is (n, d), `weights` is (n,) or None, and `log_weights` (K,) is what is added to each
+component's log-density. Their exponentials need not sum to 1.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Literal, Protocol
+
+import numpy as np
+
+from mixtura.core.gaussians import Gaussians
+from mixtura.core.moments import Moments
+
+#: What can be inferred of rows: (n,), (n,), (n, K), and X with its missing cells filled, (n, d).
+Inference = Literal["log_density", "labels", "responsibilities", "imputed"]
+
+
+class GroupSums(Protocol):
+    """The result of a `GroupedStep` for G groups, each with C candidates."""
+
+    #: (G, C): the candidates, which the step may have put in another order.
+    candidates: np.ndarray
+    #: (G,)
+    log_likelihoods: np.ndarray
+    #: False if a row overflowed its type.
+    finite: bool
+    #: Each row's best component, (n,), and each candidate's summed responsibility, (G, C). They
+    #: are filled only if the step was given `rows`.
+    labels: np.ndarray
+    masses: np.ndarray
+
+    def moments(self) -> Moments:
+        """Those of all the groups together."""
+
+
+#: ``step(weights, ends, candidates, rows)``: an E-step in which the rows up to ``ends[g]`` meet
+#: only ``candidates[g]``. `rows` is which rows of X to take, in order, or None for all.
+GroupedStep = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None], GroupSums]
+
+
+class Backend(Protocol):
+    """Gaussian densities and moments, with no large n x K array unless that is the result."""
+
+    @property
+    def n_jobs(self) -> int | None:
+        """The threads that work beside it may use."""
+
+    def serial(self) -> "Backend":
+        """The same for work that is too small to share out."""
+
+    def e_step(
+        self,
+        gaussians: Gaussians,
+        log_weights: np.ndarray,
+        X: np.ndarray,
+        weights: np.ndarray | None,
+    ) -> tuple[Moments, float]:
+        """The moments under the responsibilities, and the log-likelihood. NaN cells are missing."""
+
+    def grouped_e_step(
+        self, gaussians: Gaussians, log_weights: np.ndarray, X: np.ndarray
+    ) -> GroupedStep:
+        """An E-step on complete rows, each of which meets only components that are near it."""
+
+    def infer(
+        self, gaussians: Gaussians, log_weights: np.ndarray, X: np.ndarray, what: Inference
+    ) -> np.ndarray:
+        """One result for each row. NaN cells are missing."""
+
+    def classify(
+        self, gaussians: Gaussians, log_weights: np.ndarray, X: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The labels and the log-densities of complete rows, in one pass."""
+
+    def half_distances(self, gaussians: Gaussians, X: np.ndarray) -> np.ndarray:
+        """Half the squared Mahalanobis distance of complete rows from each component, (K, n)."""
+
+    def assigned_moments(
+        self,
+        X: np.ndarray,
+        components: np.ndarray,
+        shares: np.ndarray,
+        anchors: np.ndarray,
+        diagonal: bool,
+    ) -> Moments:
+        """The moments when complete row i is in ``components[i]`` by ``shares[i]``, both (n, c).
+
+        The sums are taken about `anchors` (K, d), which should lie near each component's rows.
+        """
+
+    def convolve(
+        self, gaussians: Gaussians, X: np.ndarray, errors: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Score each row's observed cells with its `errors` added to every covariance.
+
+        With T that sum and e the row less the mean, return the log-densities (K, n), the lower
+        triangle of -inverse(T), (K, d (d + 1) / 2, n), and inverse(T) e, (K, d, n). The last two
+        are 0 at missing cells, where `errors`, (n, d) or (n, d, d), must be 0 too.
+        """
+
+
+def cpu_backend(n_jobs: int | None = None) -> Backend:
+    """The Numba kernels, on `n_jobs` threads."""
+    return _cpu_class()(n_jobs)
+
+
+@functools.cache
+def _cpu_class() -> Callable[[int | None], Backend]:
+    # Imported here so that opening a model does not load the compiler.
+    from mixtura.core.cpu.backend import CpuBackend
+
+    return CpuBackend
+
+
+def label_moments(
+    backend: Backend,
+    X: np.ndarray,
+    labels: np.ndarray,
+    k: int,
+    weights: np.ndarray | None = None,
+    *,
+    diagonal: bool = False,
+) -> Moments:
+    """The moments of complete rows X (n, d), each wholly in one of k components."""
+    if len(labels) != len(X) or (len(X) and not 0 <= labels.min() <= labels.max() < k):
+        raise ValueError(f"there must be a label from 0 to {k - 1} for each row")
+    shares = np.ones(len(X)) if weights is None else weights
+    # Any member will do as an anchor: it is near the others, wherever they all are.
+    anchors = np.zeros((k, X.shape[1]))
+    members = np.zeros(k, np.intp)
+    rows = np.flatnonzero(shares)
+    if len(rows):
+        members[labels[rows]] = rows
+        anchors[:] = X[members]
+    return backend.assigned_moments(X, labels[:, None], shares[:, None], anchors, diagonal)
+
+
+def soft_moments(
+    backend: Backend,
+    X: np.ndarray,
+    responsibilities: np.ndarray,
+    anchors: np.ndarray,
+    diagonal: bool,
+) -> Moments:
+    """The moments of complete rows X (n, d) under weighted `responsibilities` (n, K)."""
+    components = np.broadcast_to(np.arange(len(anchors)), responsibilities.shape)
+    return backend.assigned_moments(X, components, responsibilities, anchors, diagonal)

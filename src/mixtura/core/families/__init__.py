@@ -1,0 +1,1 @@
+"""Kinds of component, one a file. `base.Family` is what EM asks of each."""

@@ -1,0 +1,120 @@
+"""Covariances that share a volume, a shape or an orientation (Celeux and Govaert, 1995).
+
+A covariance is ``volume * axes @ diag(shape) @ axes.T``, where the shape's product is 1. As in
+mclust, three letters say whether these are Equal, Variable or the Identity.
+"""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from mixtura.core import covariance
+from mixtura.core.moments import scaled
+
+#: From the fewest parameters to the most. The plain types are VII, VVI, EEE and VVV.
+NAMES = (
+    *("EII", "spherical", "EEI", "VEI", "EVI", "diag", "tied"),
+    *("VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "full"),
+)
+ALIASES = {"VII": "spherical", "VVI": "diag", "EEE": "tied", "VVV": "full"}
+
+_MOST_TURNS, _SETTLED = 50, 1e-9
+# Sweeps of rotations: for a start, and for a later step, which goes on from the last axes.
+_FIRST_SWEEPS, _SWEEPS = 5, 2
+
+
+def parse(name: str) -> tuple[str, "Decomposition | None"]:
+    """The covariance type that holds a named model's covariances, and what else constrains them."""
+    # The noise of a mixture of factor analysers is diagonal.
+    name = "diag" if name == "factor" else ALIASES.get(name, name)
+    if name in covariance.TYPES:
+        return name, None
+    kind = "spherical" if name[1] == "I" else "diag" if name[2] == "I" else "full"
+    return kind, Decomposition(*name)
+
+
+@dataclass(frozen=True)
+class Decomposition:
+    """What the components share: each field is "E", "V" or "I"."""
+
+    volume: str
+    shape: str
+    orientation: str
+
+    def n_parameters(self, k: int, d: int) -> int:
+        """The free numbers in the covariances of k components in d columns."""
+        copies = {"I": 0, "E": 1, "V": k}
+        angles = copies[self.orientation] * d * (d - 1) // 2
+        return copies[self.volume] + copies[self.shape] * (d - 1) + angles
+
+    def fitted(self, stack: np.ndarray, masses: np.ndarray, last: np.ndarray | None) -> np.ndarray:
+        """The allowed stack that best fits a stack of these `masses`, and no worse than `last`."""
+        roots = covariance.repaired_roots(stack)
+        if self.orientation == "I":
+            return self._variances(stack, masses)
+        if self.shape == "E" == self.orientation:
+            return _proportional(stack, masses)
+        if self.orientation == "V":
+            # Unlike the matrix's eigenvalues, these stay positive in columns of very unlike scales.
+            axes, deviations, _ = np.linalg.svd(roots)
+            variances = self._variances(deviations**2, masses)
+        else:
+            guide = stack if last is None else last
+            axes = np.linalg.eigh(np.tensordot(masses, guide, 1))[1]
+            variances = self._variances(_along(axes, roots), masses)
+            for _ in range(_FIRST_SWEEPS if last is None else _SWEEPS):
+                axes = _swept(axes, stack, masses[:, None] / variances)
+                variances = self._variances(_along(axes, roots), masses)
+        halves = axes * np.sqrt(variances)[:, None]
+        return halves @ halves.mT
+
+    def _variances(self, spreads: np.ndarray, masses: np.ndarray) -> np.ndarray:
+        """The most likely variances along fixed axes, given the rows' own, (K, d)."""
+        if self.shape == "I":
+            shapes = np.ones_like(spreads)
+        elif self.shape == "V":
+            shapes = spreads / np.exp(np.log(spreads).mean(1, keepdims=True))
+        elif self.volume == "V":
+            return _proportional(spreads, masses)
+        else:
+            shapes = np.broadcast_to(masses @ spreads, spreads.shape)
+        volumes = (spreads / shapes).mean(1, keepdims=True)
+        return shapes * (masses @ volumes if self.volume == "E" else volumes)
+
+
+def _proportional(stack: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    """The most likely multiples of one entry, found by fitting it and its multipliers in turn."""
+    flat, volumes = stack.reshape(len(stack), -1), np.ones(len(stack))
+    for _ in range(_MOST_TURNS):
+        shared = ((masses / volumes) @ flat).reshape(1, *stack.shape[1:])
+        inverse = 1 / shared if stack.ndim == 2 else np.linalg.inv(shared)
+        before, volumes = volumes, flat @ inverse.ravel() / stack.shape[1]
+        if np.abs(volumes / before - 1).max() ** 2 < _SETTLED:
+            break
+    return scaled(shared, volumes)
+
+
+def _along(axes: np.ndarray, roots: np.ndarray) -> np.ndarray:
+    return np.square(axes.T @ roots).sum(2)
+
+
+def _swept(axes: np.ndarray, stack: np.ndarray, pulls: np.ndarray) -> np.ndarray:
+    """Turn every pair of axes in its plane, to lessen the spreads along them times `pulls`."""
+    for i, j in _rounds(len(axes)):
+        inner, contrast = axes.T @ stack @ axes, pulls[:, j] - pulls[:, i]
+        across, gap = 2 * inner[:, i, j], inner[:, i, i] - inner[:, j, j]
+        angles = np.arctan2((contrast * across).sum(0), (contrast * gap).sum(0)) / 2
+        turn = np.eye(len(axes))
+        turn[i, i] = turn[j, j] = np.cos(angles)
+        turn[j, i] = np.sin(angles)
+        turn[i, j] = -turn[j, i]
+        axes = axes @ turn
+    return axes
+
+
+@functools.lru_cache(maxsize=8)
+def _rounds(d: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """All the pairs of d axes, in rounds in which no axis occurs twice."""
+    i, j = np.triu_indices(d, 1)
+    return [(i[at], j[at]) for total in range(d) if (at := (i + j) % d == total).any()]

@@ -1,0 +1,86 @@
+"""Gaussian components. Their E-step is fused with its sums in the backend's kernels."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from mixtura.core.backend import Inference, soft_moments
+from mixtura.core.expectation import Expectation
+from mixtura.core.families import recovery
+from mixtura.core.families.base import Evaluation, Family
+from mixtura.core.families.elliptical import Elliptical
+from mixtura.core.moments import Moments
+from mixtura.core.rows.base import Rows
+from mixtura.core.rows.errors import TrueValues
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussian(Elliptical):
+    """``p(x | k) = N(x; means[k], covariances[k])``."""
+
+    takes_errors = True
+
+    def tilted(self, log_weights: np.ndarray) -> np.ndarray:
+        """The log-weights plus whatever constant a subclass adds to each log-density."""
+        return log_weights
+
+    def evaluate(self, rows: Rows) -> Evaluation:
+        gaussians = self.gaussians
+        constants = self.tilted(np.zeros(gaussians.n_components))
+        if rows.errors is not None or np.isnan(rows.X).any():
+            hidden = TrueValues(gaussians, rows)
+            return Evaluation(
+                hidden.log_densities.T + constants,
+                lambda shares: hidden.moments(shares.T, self.diagonal),
+            )
+        distances = rows.backend.half_distances(gaussians, rows.X)
+        return Evaluation(
+            constants + gaussians.log_peaks - distances.T,
+            lambda shares: soft_moments(
+                rows.backend, rows.X, shares, gaussians.means, self.diagonal
+            ),
+        )
+
+    def e_step(self, log_weights: np.ndarray, rows: Rows) -> Expectation:
+        if rows.errors is not None:
+            return super().e_step(log_weights, rows)
+        log_weights = self.tilted(log_weights)
+        weights = rows.weights if rows.labels is None else rows.masses * (rows.labels < 0)
+        moments, likelihood = rows.backend.e_step(self.gaussians, log_weights, rows.X, weights)
+        if rows.labels is not None:
+            known, more = self._labelled(log_weights, rows.positive())
+            moments += known
+            likelihood += more
+        return Expectation(moments.counts, moments, likelihood)
+
+    def infer(self, log_weights: np.ndarray, rows: Rows, what: Inference) -> np.ndarray:
+        if rows.errors is not None or rows.labels is not None:
+            return super().infer(log_weights, rows, what)
+        return rows.backend.infer(self.gaussians, self.tilted(log_weights), rows.X, what)
+
+    def marginal(self, columns: np.ndarray) -> Family:
+        return Gaussian(self.covariance_type, fitted=self.gaussians.marginal(columns))
+
+    def for_search(self, proposer: Family) -> Family:
+        return proposer
+
+    def _labelled(self, log_weights: np.ndarray, rows: Rows) -> tuple[Moments, float]:
+        """The E-step on the labelled rows, each of which is scored by its own component alone."""
+        found = []
+        for k in range(len(log_weights)):
+            own = rows[np.flatnonzero(rows.labels == k)]
+            one = self.gaussians.take(np.array([k]))
+            found.append(rows.backend.e_step(one, log_weights[k : k + 1], own.X, own.weights))
+        moments, likelihoods = zip(*found, strict=True)
+        return Moments.joined(moments), sum(likelihoods)
+
+
+class ZeroMeanGaussian(Gaussian):
+    """Components that are all centred on the origin, as those of image patches are."""
+
+    def maximise(self, statistics: Moments, counts: np.ndarray) -> Self:
+        return super().maximise(statistics.centred(0 * statistics.means), counts)
+
+    def split_for(self, moments: Moments, lost: np.ndarray) -> Moments:
+        return recovery.reseed(moments, lost, apart=False)

@@ -1,0 +1,1 @@
+"""What users store: model files, their kinds, checkpoints, and all that earlier releases wrote."""

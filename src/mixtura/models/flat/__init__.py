@@ -1,0 +1,1 @@
+"""What every flat mixture does as an estimator, whatever its family."""

@@ -1,0 +1,434 @@
+"""What every flat mixture does as a scikit-learn estimator. A subclass says what its family is."""
+
+import math
+from collections.abc import Callable, Mapping
+from copy import copy
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import DensityMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from mixtura._checks import Seed, check_count, generator, is_count
+from mixtura._files import PathLike
+from mixtura._progress import Progress, silent
+from mixtura.core.em.fit import Fit
+from mixtura.core.families.base import Family
+from mixtura.core.finite_mixture import FiniteMixture, from_arrays
+from mixtura.core.rows.background import Background
+from mixtura.core.rows.base import Rows
+from mixtura.core.schema import Schema
+from mixtura.core.start.sample import METHODS
+from mixtura.formats.archive import Archive, prefixed
+from mixtura.io.tables.chunks import Data, Weights
+from mixtura.io.tables.frames import is_lazy, with_cells
+from mixtura.io.tables.sources import is_source, twice
+from mixtura.models.base import Contents, Estimator, unchanged_on_failure
+from mixtura.models.diagnosis import warn_about
+from mixtura.models.flat.fitting import Fitting, stand_ins
+from mixtura.models.flat.scores import Selection, checked_selection
+from mixtura.models.intake.lazy import lazy_on_dask
+from mixtura.models.intake.reading import read_table
+from mixtura.models.intake.rows import checked_rows, chunks_for
+from mixtura.models.intake.sides import Side
+from mixtura.models.intake.table import Table
+from mixtura.models.intake.weights import WEIGHT_TYPES, Tally
+from mixtura.models.options import check_common, check_flags, require_valid
+from mixtura.models.stream import CoresetStream
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_LEAST = {
+    "n_components": 1,
+    "max_iter": 0,
+    "n_init": 1,
+    "verbose": 0,
+    "verbose_interval": 1,
+    "refine_passes": 0,
+}
+_CHOICES = {
+    "init_params": METHODS,
+    "algorithm": ("exact", "truncated"),
+    "weight_type": WEIGHT_TYPES,
+}
+
+
+class FlatMixture(DensityMixin, Estimator):
+    """A mixture that EM fits. A subclass supplies `fitting` and `_family_for`.
+
+    Each array of the fitted family is an attribute, and predictions follow any edit of those.
+    """
+
+    n_components: int
+    random_state: Seed
+    warm_start: bool
+    tol: float
+    max_iter: int
+    n_init: int
+    init_params: str
+    verbose: int
+    verbose_interval: int
+    refine_passes: int
+    coreset_size: int | None
+    client: "Client | None"
+    n_jobs: int | None
+    weight_type: str
+    # For the subclasses that lack these parameters.
+    algorithm: str = "exact"
+    background: bool = False
+    semi_supervised: bool = False
+
+    weights_: np.ndarray
+    # What `partial_fit` has seen, and the scores among which `select_mixture` chose this model.
+    _stream: CoresetStream | None = None
+    _selection: dict[str, list[Any]] | None = None
+    _criterion = "bic"
+    # The density that the attributes gave when they were last looked at.
+    _mixture: FiniteMixture[Any] | None = None
+
+    def fit(
+        self,
+        X: Data,
+        y: Side = None,
+        sample_weight: Weights = None,
+        *,
+        errors: Side = None,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Fit to X (n, d). `progress` is called as (stage, done, total or None).
+
+        `y` is ignored unless the model is `semi_supervised`. `errors` are the known variances
+        (n, d), or covariances (n, d, d), of the rows' measurement errors, which the fit removes.
+        For frames and files, both may be names of columns.
+        """
+        self.check_parameters()
+        rng = generator(self.random_state)
+        progress = progress or silent
+        with unchanged_on_failure(self):
+            table = self._read(X, y, sample_weight, errors, rng, progress, reset=True)
+            table.check(self.n_components)
+            earlier = self.density_ if self.warm_start and self.__sklearn_is_fitted__() else None
+            fitting = self.fitting(table, rng, progress, earlier)
+            if earlier:
+                fit = fitting.resume(earlier, getattr(self, "lower_bound_", -math.inf))
+            else:
+                fit = fitting.fresh()
+            fit = fitting.finish(fit)
+            self.adopt(fit, table.weight)
+            warn_about(fit, table)
+        return self
+
+    def fit_predict(
+        self,
+        X: Data,
+        y: Side = None,
+        sample_weight: Weights = None,
+        *,
+        errors: Side = None,
+        progress: Progress | None = None,
+    ) -> np.ndarray:
+        """`fit`, and return each row's most probable component, (n,)."""
+        X, sample_weight = twice(X, sample_weight)
+        self.fit(X, y, sample_weight, errors=errors, progress=progress)
+        return self._per_row("predict", X)
+
+    def partial_fit(self, X: Data, y: object = None, sample_weight: Weights = None) -> Self:
+        """Add a chunk of rows (n, d), and refit on a summary of all the chunks so far.
+
+        The chunks may come in any order and size. After `fit`, draws from the fitted mixture stand
+        for the earlier rows. The model stays unfitted until every column has had a value.
+        """
+        self.check_parameters()
+        if self.semi_supervised:
+            raise ValueError("semi_supervised needs one label a row, which only fit takes, as y")
+        rng = generator(self.random_state)
+        fitted = self.__sklearn_is_fitted__()
+        with unchanged_on_failure(self):
+            stream = copy(self._stream)
+            reset = stream is None and not fitted
+            chunk = checked_rows(self, X, sample_weight, reset=reset, min_rows=0)
+            if len(chunk[0]) == 0:
+                return self
+            if stream is None:
+                stream = CoresetStream(
+                    self.coreset_size, n_components=self.n_components, random_state=rng
+                )
+                if fitted and hasattr(self, "_weight"):
+                    stream.update(*stand_ins(self.density_, self._weight, rng))
+            summary = stream.update(*chunk).coreset()
+            table = Table(summary.points, summary.weights, self.schema)
+            if not np.isnan(table.columns[0]).any():
+                table.check()
+                earlier = self.density_ if fitted else None
+                fit = self.fitting(table, rng, silent, earlier).update(earlier)
+                self.adopt(fit, table.weight)
+            self._stream = stream
+        return self
+
+    @lazy_on_dask
+    def predict(self, X: Data) -> np.ndarray:
+        """Each row's most probable component, (n,)."""
+        return self._per_row("predict", X)
+
+    @lazy_on_dask
+    def predict_proba(self, X: Data) -> np.ndarray:
+        """Each component's posterior probability for each row, (n, K)."""
+        return self._per_row("responsibilities", X)
+
+    @lazy_on_dask
+    def uncertainty(self, X: Data) -> np.ndarray:
+        """The probability that each row is not from the component that `predict` gives, (n,)."""
+        return self._per_row("uncertainty", X)
+
+    @lazy_on_dask
+    def score_samples(self, X: Data) -> np.ndarray:
+        """The log-density of each row's observed cells, (n,)."""
+        return self._per_row("log_density", X)
+
+    def impute(self, X: Data) -> Any:
+        """A copy of X with each missing cell replaced by its mean given the rest of its row.
+
+        A data frame comes back as one of its own kind, with all its columns. Anything else gives
+        an array (n, d).
+        """
+        check_is_fitted(self)
+        if is_source(X) and not is_lazy(X):
+            return self._per_row("impute", X)
+        return with_cells(X, self.schema, lambda data: self._per_row("impute", data))
+
+    def score(self, X: Data, y: object = None, sample_weight: Weights = None) -> float:
+        """The weighted mean log-density of the rows."""
+        return self._likelihood(X, sample_weight)[0]
+
+    def bic(self, X: Data, sample_weight: Weights = None) -> float:
+        """The Bayesian information criterion. Lower is better. See `weight_type` for its n."""
+        mean, n = self._likelihood(X, sample_weight)
+        return -2 * n * mean + self._n_parameters() * math.log(n)
+
+    def aic(self, X: Data, sample_weight: Weights = None) -> float:
+        """Akaike's information criterion. Lower is better."""
+        mean, n = self._likelihood(X, sample_weight)
+        return -2 * n * mean + 2 * self._n_parameters()
+
+    def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Draw rows in random order. Return them, (n, d), and their components, (n,)."""
+        density = self.density_
+        check_count(n_samples, "n_samples")
+        return density.sample(n_samples, generator(self.random_state))
+
+    def save(self, path: PathLike, *, keep_rows: bool = False) -> None:
+        """Write a file that `mixtura.load` opens, and from which `partial_fit` can go on.
+
+        The file holds no rows of data. With `keep_rows` it holds those by which `partial_fit`
+        summarises its chunks, and so goes on exactly as this model would.
+        """
+        (self._archive_with_rows() if keep_rows else self.to_archive()).write(path)
+
+    @property
+    def density_(self) -> FiniteMixture[Any]:
+        """What EM left, with any edits of the attributes. Predictions are its own."""
+        check_is_fitted(self)
+        shown = self._shown_arrays()
+        known = self._mixture
+        if known is None or not _same_arrays(known.arrays(), shown):
+            known = from_arrays(self._family_for(shown, None), shown, self._n_features())
+            self._mixture = known
+        return known
+
+    @property
+    def selection(self) -> Selection | None:
+        """The criterion and the table by which `select_mixture` chose this model, if it did."""
+        return None if self._selection is None else (self._criterion, self._selection)
+
+    def check_parameters(self) -> None:
+        check_common(self, _LEAST, _CHOICES)
+        check_flags(self, "background", "semi_supervised")
+        size = self.coreset_size
+        valid = size is None or is_count(size, self.n_components)
+        require_valid(self, "coreset_size", valid, "None or an integer >= n_components")
+
+    def fitting(
+        self,
+        table: Table,
+        rng: np.random.Generator,
+        progress: Progress,
+        earlier: FiniteMixture[Any] | None = None,
+    ) -> Fitting:
+        """A fit to `table` with this model's parameters, which may go on from an `earlier` one."""
+        raise NotImplementedError
+
+    def adopt(self, fit: Fit, weight: float, selection: Selection | None = None) -> None:
+        """Become the model that EM found on rows of this total weight."""
+        self._weight = weight
+        self._stream = None
+        self._criterion, self._selection = selection or ("bic", None)
+        self.converged_ = fit.converged
+        self.n_iter_ = fit.n_iter
+        self.n_recovered_ = fit.recovered
+        self.lower_bound_ = fit.lower_bound
+        self.lower_bounds_ = fit.lower_bounds
+        self._show(fit.mixture)
+
+    def count_parameters(self, density: FiniteMixture[Any]) -> int:
+        """The free parameters of a density that this model has fitted."""
+        return density.n_parameters
+
+    def summary(self) -> dict[str, object]:
+        density = self.density_
+        summary: dict[str, object] = {
+            "components": density.n_components,
+            "features": density.n_features,
+            "parameters": self._n_parameters(),
+        }
+        if hasattr(self, "feature_names_in_"):
+            summary["columns"] = ", ".join(self.feature_names_in_)
+        summary |= {
+            "rows": f"{self._weight:,.10g}",
+            "iterations": self.n_iter_,
+            "converged": self.converged_,
+            "mean log-likelihood": round(self.lower_bound_, 6),
+        }
+        if density.background is not None:
+            summary["background weight"] = round(density.background.weight, 6)
+        return summary
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "weights_" in vars(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _family_for(self, arrays: Mapping[str, Any], meta: Mapping[str, Any] | None) -> Family:
+        """The family that scores with the attributes' `arrays`, or with a file's and its `meta`."""
+        raise NotImplementedError
+
+    @property
+    def _takes_errors(self) -> bool:
+        return True
+
+    def _read(
+        self,
+        X: Data,
+        y: Side,
+        sample_weight: Weights,
+        errors: Side,
+        rng: np.random.Generator,
+        progress: Progress,
+        *,
+        reset: bool,
+    ) -> Table:
+        """The table to fit on. What cannot be done is refused before any row is read."""
+        if errors is not None and not self._takes_errors:
+            raise ValueError(f"errors cannot be combined with this {type(self).__name__}")
+        if errors is not None and self.algorithm == "truncated":
+            raise ValueError("errors cannot be combined with algorithm='truncated'")
+        if self.semi_supervised and y is None:
+            raise ValueError("semi_supervised requires y to be passed, but the target y is None")
+        if errors is not None and self.semi_supervised:
+            raise ValueError("errors cannot be combined with semi_supervised")
+        side, role = (y, "label") if self.semi_supervised else (errors, "error")
+        role = "" if side is None else role
+        return read_table(self, X, sample_weight, rng, progress, reset=reset, side=side, role=role)
+
+    def _background(self, table: Table, widths: float | np.ndarray) -> Background | None:
+        """The background to fit, no narrower than components of these variances, if any."""
+        if not self.background:
+            return None
+        return Background.around(Rows(table.rows, table.weights), np.maximum(table.floor, widths))
+
+    def _shown_arrays(self) -> dict[str, Any]:
+        """The attributes, by the names that a density has for them."""
+        return {name[:-1]: value for name, value in vars(self).items() if name.endswith("_")}
+
+    def _show(self, density: FiniteMixture[Any]) -> None:
+        """Set the attributes that hold the density's parameters."""
+        for name in ("background_weight_", "background_bounds_"):
+            self.__dict__.pop(name, None)
+        for name in self._mixture.arrays() if self._mixture else ():
+            self.__dict__.pop(f"{name}_", None)
+        self.__dict__.update({f"{name}_": np.array(v)[()] for name, v in density.arrays().items()})
+        self._mixture = density
+
+    def _n_parameters(self) -> int:
+        """The number of free parameters, as in scikit-learn."""
+        return self.count_parameters(self.density_)
+
+    def _estimate_log_prob(self, X: ArrayLike) -> np.ndarray:
+        """Each component's own log-density at each row, (n, K), as in scikit-learn."""
+        family = self.density_.family
+        rows = checked_rows(self, X, None, reset=False)[0]
+        if not np.isfinite(rows).all():
+            raise ValueError("X must be finite, with no missing values")
+        return family.log_density(rows)
+
+    def _per_row(self, method: str, X: Data) -> np.ndarray:
+        compute: Callable[..., np.ndarray] = getattr(self.density_, method)
+        parts = [compute(rows, n_jobs=self.n_jobs) for rows, _ in chunks_for(self, X)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _likelihood(self, X: Data, sample_weight: Weights) -> tuple[float, float]:
+        """The weighted mean of the rows' log-densities, and how many rows they are worth."""
+        density, likelihood, tally = self.density_, 0.0, Tally()
+        for rows, weights in chunks_for(self, X, sample_weight):
+            tally += Tally.of(rows, weights)
+            if weights is None:
+                weights = np.ones(len(rows))
+            elif not weights.all():
+                rows, weights = rows[weights > 0], weights[weights > 0]
+            likelihood += float((weights * density.log_density(rows, n_jobs=self.n_jobs)).sum())
+        if tally.total == 0:
+            raise ValueError("sample_weight is all zero: at least one weight must be positive")
+        return likelihood / tally.total, tally.evidence(self.weight_type)
+
+    def _fitted(self) -> Contents:
+        meta = {
+            **self.schema.state(),
+            "converged": self.converged_,
+            "n_recovered": self.n_recovered_,
+            "weight": self._weight,
+        }
+        if self._selection is not None:
+            meta["selection"] = {"criterion": self._criterion, "scores": self._selection}
+        bounds = np.array(self.lower_bounds_, np.float64)
+        return meta, self.density_.arrays() | {"lower_bounds": bounds}
+
+    def _archive_with_rows(self) -> Archive:
+        check_is_fitted(self)
+        meta, arrays = self._fitted()
+        if self._stream is not None:
+            stream = self._stream.to_archive()
+            meta["stream"] = stream.meta
+            arrays |= prefixed(stream.arrays, "stream/")
+        return self._archive_of(meta, arrays)
+
+    def _pickled_archive(self) -> Archive:
+        return self._archive_with_rows()
+
+    def _restore(self, archive: Archive) -> None:
+        meta, arrays = archive.meta, archive.arrays
+        schema = Schema.from_state(meta, self._width_in(archive))
+        mixture = from_arrays(self._family_for(arrays, meta), arrays, len(schema.features))
+        weight = float(meta["weight"])
+        if not 0 < weight < np.inf:
+            raise ValueError("its total weight is not a positive number")
+        bounds = [float(bound) for bound in arrays["lower_bounds"]]
+        fit = Fit(mixture, bounds, bool(meta["converged"]), int(meta["n_recovered"]))
+        self.set_schema(schema)
+        self.adopt(
+            fit, weight, checked_selection(**meta["selection"]) if "selection" in meta else None
+        )
+        if "stream" in meta:
+            self._stream = CoresetStream.from_archive(archive.part(meta["stream"], "stream/"))
+
+    def _width_in(self, archive: Archive) -> int:
+        """The number of features of the model in a file."""
+        return sum(role == "feature" for _, _, role in archive.meta["schema"]["columns"])
+
+
+def _same_arrays(known: Mapping[str, np.ndarray], shown: Mapping[str, Any]) -> bool:
+    return all(np.array_equal(shown.get(name, ()), array) for name, array in known.items())
