@@ -9,6 +9,7 @@ import sys
 from unittest import mock
 
 import numpy as np
+import own_family  # noqa: F401  One of the saved files needs its class.
 import pandas as pd
 import pyarrow as pa
 import pytest
