@@ -10,6 +10,8 @@ import pytest
 from oracle import blobs, random_mixture
 
 import mixtura as mx
+from mixtura.core import backend
+from mixtura.core.backend import Backend
 
 SOURCE = Path(mx.__file__).parent
 
@@ -21,6 +23,30 @@ def test_only_the_backend_lays_out_gaussians_for_the_kernels():
         path.name for path in files if path.parent.name != "cpu" and behind.search(path.read_text())
     }
     assert users == {"backend.py"}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_another_backend_needs_only_the_protocols_methods(monkeypatch):
+    cpu, used = backend.cpu_backend(), set()
+    promised = {name for name in vars(Backend) if not name.startswith("_")}
+
+    class Another:
+        def __init__(self, n_jobs):
+            self.n_jobs = n_jobs
+
+        def serial(self):
+            return self
+
+        def __getattr__(self, name):
+            used.add(name)
+            return getattr(cpu, name)
+
+    monkeypatch.setattr(backend, "_cpu_class", lambda: Another)
+    X = blobs()[0]
+    mx.GaussianMixture(3, coreset_size=200, random_state=0).fit(X).deconvolve(X, X**2)
+    mx.GaussianMixture(90, algorithm="truncated", max_iter=1, tol=np.inf, reg_covar=1).fit(X)
+    mx.StudentMixture(3, random_state=0).fit(X)
+    assert used == promised - {"n_jobs", "serial"}
 
 
 @pytest.mark.parametrize("rows", [1, 500])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import oracle_kinds as twin
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -355,6 +356,17 @@ def test_frozen_values_keep_every_bit(kind, coreset):
     assert not np.array_equal(model.means_[0], start["means_init"][0])
     at = slice(None) if kind == "tied" else held
     assert_array_equal(model.precisions_[at], start["precisions_init"][at])
+
+
+def test_a_frame_of_starting_means_is_matched_by_name(tmp_path):
+    start = pd.DataFrame({"b": CENTRES[:, 1], "a": CENTRES[:, 0]})
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    model = GaussianMixture(3, means_init=start, frozen="means").fit(frame)
+    assert_array_equal(model.means_, CENTRES)
+    model.save(tmp_path / "m")
+    assert_array_equal(load(tmp_path / "m").fit(frame).means_, CENTRES)
+    with pytest.raises(ValueError, match=r"means_init.*lacks the columns \['c'\]"):
+        model.fit(frame.rename(columns={"b": "c"}))
 
 
 def test_a_frozen_mean_is_what_the_covariance_is_about():

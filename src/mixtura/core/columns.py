@@ -113,7 +113,8 @@ def rounding_steps(X: np.ndarray, weights: np.ndarray | None = None) -> np.ndarr
     Repeating whole rows rounds nothing. So most of a column's values must be tied among distinct
     rows, or else recur and lie on a lattice.
     """
-    rows, steps = probe(X, weights), np.zeros(X.shape[1])
+    rows = probe(X, weights)
+    steps = np.zeros(X.shape[1])
     n_distinct = functools.cache(lambda: len(row_repeats(rows)))
     for j, (values, repeats) in enumerate(_distinct_values(rows, None)):
         # Counts of distinct values, given as weights, are ties too.

@@ -77,8 +77,10 @@ def at_least(stack: np.ndarray, least: np.ndarray) -> np.ndarray:
         roots(stack - np.diag(least))
         return stack
     # With the bounded columns last, the Cholesky factor ends in their spread given the others.
-    order, bounded = np.argsort(least > 0, kind="stable"), np.flatnonzero(least)
-    units, count = np.sqrt(least[bounded]), len(bounded)
+    order = np.argsort(least > 0, kind="stable")
+    bounded = np.flatnonzero(least)
+    units = np.sqrt(least[bounded])
+    count = len(bounded)
     root = repaired_roots(stack[:, order[:, None], order])[:, -count:, -count:] / units[:, None]
     values, vectors = np.linalg.eigh(root @ root.mT)
     lacking = units[:, None] * vectors * np.sqrt(np.maximum(1 - values, 0))[:, None]

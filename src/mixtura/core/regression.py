@@ -84,7 +84,8 @@ class Regression:
         r = len(self.columns)
         result = np.empty((len(self._X), r, r))
         for block in self._blocks(r * r):
-            spread, roots = block.deviations() * np.sqrt(block.shares)[:, :, None], block.roots
+            spread = block.deviations() * np.sqrt(block.shares)[:, :, None]
+            roots = block.roots
             total = spread.mT @ spread
             if roots.ndim == 2:
                 total[:, range(r), range(r)] += block.shares @ roots**2
@@ -96,14 +97,16 @@ class Regression:
     def sample(self, n_draws: int | None = None, random_state: Seed = None) -> np.ndarray:
         """One independent draw for each row, (n, r), or `n_draws` of them, (n, n_draws, r)."""
         count = 1 if n_draws is None else check_count(n_draws, "n_draws")
-        rng, r = generator(random_state), len(self.columns)
+        rng = generator(random_state)
+        r = len(self.columns)
         result = np.empty((len(self._X), count, r))
         for block in self._blocks(count * (r + len(self._weights))):
             ends = block.shares.cumsum(1)[:, None]
             labels = (ends <= rng.random((len(ends), count, 1)) * ends[:, :, -1:]).sum(2)
             noise = rng.standard_normal((*labels.shape, r))
             for k in np.unique(labels):
-                own, root = labels == k, block.roots[k]
+                own = labels == k
+                root = block.roots[k]
                 noise[own] = noise[own] * root if root.ndim == 1 else noise[own] @ root.T
             result[block.rows] = np.take_along_axis(block.means, labels[:, :, None], 1) + noise
         return result[:, 0] if n_draws is None else result
@@ -119,13 +122,15 @@ class Regression:
         backend = cpu_backend(self._n_jobs)
         step = max(1, _BLOCK_CELLS // (count * r + len(self._given) + cells_per_row))
         for rows, seen in by_pattern(np.isnan(self._X)):
-            given, m = self._given[seen], int(seen.sum())
+            given = self._given[seen]
+            m = int(seen.sum())
             # With the given columns first, the Cholesky factor's blocks are the regression on them.
             ordered = self._gaussians.marginal(np.concatenate([given, self.columns]))
             roots = ordered.each(ordered.roots)
             centre = weights @ ordered.means[:, :m]
             if ordered.diagonal:
-                slopes, roots = np.zeros((count, m, r)), roots[:, m:]
+                slopes = np.zeros((count, m, r))
+                roots = roots[:, m:]
             else:
                 slopes = np.linalg.solve(roots[:, :m, :m].mT, roots[:, m:, :m].mT)
                 roots = roots[:, m:, m:]

@@ -88,7 +88,8 @@ def coreset(points: Any, *arguments: Any) -> Any:
 def stream_attributes(state: dict[str, Any]) -> dict[str, Any]:
     """A `CoresetStream`'s, which had names and a width in place of a schema."""
     state = dict(state)
-    names, width = state.pop("_names"), state.pop("_width")
+    names = state.pop("_names")
+    width = state.pop("_width")
     return state | {"_schema": width and _imported("core.schema:Schema").of(names, width)}
 
 

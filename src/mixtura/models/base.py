@@ -65,11 +65,13 @@ class Estimator(Saveable, BaseEstimator):
 
     def __sklearn_clone__(self) -> Self:
         # A Dask client can be shared, but not copied.
-        client = vars(self).get("client")
-        if client is None:
+        if vars(self).get("client") is None:
             return super().__sklearn_clone__()
-        twin = type(self)(**self.get_params(deep=False) | {"client": None}).__sklearn_clone__()
-        return twin.set_params(client=client)
+        alone = object.__new__(type(self))
+        alone.__dict__.update(vars(self), client=None)
+        twin = alone.__sklearn_clone__()
+        twin.client = self.client
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         """The model's file, which later releases migrate, and whatever that file does not give."""

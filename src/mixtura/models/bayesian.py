@@ -171,12 +171,14 @@ class BayesianGaussianMixture(EllipticalMixture):
         self, gaussian: Gaussian, table: Table, n: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """The rows' mean and unbiased covariance. A constant column gets the floor instead."""
-        kind, (means, variances) = gaussian.covariance_type, table.columns
+        kind = gaussian.covariance_type
+        means, variances = table.columns
         stack = np.where(variances > 0, variances, table.floor)[None]
         if not gaussian.diagonal:
             one = Mixture([1.0], [means], [np.diag(stack[0])], "full")
             moments = table.expect(one, self.n_jobs).statistics
-            means, stack = moments.means[0], moments.spreads
+            means = moments.means[0]
+            stack = moments.spreads
             covariance.diagonals(stack)[:, variances == 0] = table.floor[variances == 0]
         stack = stack * (n / max(n - 1, 1))
         return means, stack.mean() if kind == "spherical" else stack[0]
@@ -195,7 +197,8 @@ class BayesianGaussianMixture(EllipticalMixture):
 
 
 def _checked_prior(prior: ArrayLike, kind: str, d: int) -> np.ndarray:
-    values, kind = finite_array(prior, "covariance_prior"), kind.replace("tied", "full")
+    values = finite_array(prior, "covariance_prior")
+    kind = kind.replace("tied", "full")
     shape = {"spherical": (), "diag": (d,), "full": (d, d)}[kind]
     if values.shape != shape:
         raise ValueError(f"covariance_prior must have the shape {shape}, not {values.shape}")

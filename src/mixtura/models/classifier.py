@@ -148,7 +148,8 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
 
     def _fit(self, source: Source, classes: np.ndarray, progress: Progress) -> None:
         counts, totals, variances = _survey(source, len(classes))
-        present, self._varying = np.flatnonzero(totals), variances > 0
+        present = np.flatnonzero(totals)
+        self._varying = variances > 0
         # The floor follows the whole table, since a class may be constant in a column.
         least = variances[self._varying].min() if self._varying.any() else 1.0
         floor = max(self.smoothing, _LEAST_SMOOTHING) * np.maximum(variances, least)
@@ -162,18 +163,21 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
             except ValueError as error:
                 raise ValueError(f"class {classes.tolist()[code]!r}: {error}") from error
         progress("Classes", len(present), len(present))
-        self.classes_, self.priors_ = classes[present], totals[present] / totals.sum()
+        self.classes_ = classes[present]
+        self.priors_ = totals[present] / totals.sum()
         self.mixtures_ = [model.mixture_ for model in models]
         self.n_iter_ = np.array([model.n_iter_ for model in models])
 
     def _log_posterior(self, rows: np.ndarray) -> np.ndarray:
-        scores, mixtures = np.tile(np.log(self.priors_), (len(rows), 1)), self.mixtures_
+        scores = np.tile(np.log(self.priors_), (len(rows), 1))
+        mixtures = self.mixtures_
         if not self._varying.any():
             return scores
         if not self._varying.all():
             # A column that never varied tells no class from another, whatever it holds now.
             columns = np.flatnonzero(self._varying).tolist()
-            rows, mixtures = rows[:, columns], [mixture.marginal(columns) for mixture in mixtures]
+            rows = rows[:, columns]
+            mixtures = [mixture.marginal(columns) for mixture in mixtures]
         for code, mixture in enumerate(mixtures):
             scores[:, code] += mixture.log_density(rows, n_jobs=self.n_jobs)
         return log_softmax(scores, axis=1)
@@ -195,7 +199,8 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
         self.mixtures_ = [
             Mixture.from_arrays(under(arrays, f"{code}/"), kind) for code, kind in kinds
         ]
-        self.classes_, self._varying = arrays["classes"].copy(), arrays["varying"].astype(bool)
+        self.classes_ = arrays["classes"].copy()
+        self._varying = arrays["varying"].astype(bool)
         self.priors_ = finite_array(arrays["priors"], "priors")
         shapes = {self.classes_.shape, self.priors_.shape, (len(self.mixtures_),)}
         widths = {(mixture.n_features,) for mixture in self.mixtures_}
@@ -217,8 +222,10 @@ class _Part(Source):
     """The features of one class, from a source whose last column numbers the classes."""
 
     def __init__(self, source: Source, code: int, n_rows: int) -> None:
-        self._source, self._code = source, code
-        self.schema, self.n_rows = source.schema.features, int(n_rows)
+        self._source = source
+        self._code = code
+        self.schema = source.schema.features
+        self.n_rows = int(n_rows)
 
     def _read(self) -> Iterator[Chunk]:
         for rows, weights in self._source.chunks():
@@ -238,9 +245,12 @@ def _checked_labels(y: ArrayLike) -> np.ndarray:
 
 def _survey(source: Source, n_classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each class's rows and weight, and each column's variance over all the rows."""
-    counts, totals, parts = np.zeros(n_classes, int), np.zeros(n_classes), []
+    counts = np.zeros(n_classes, int)
+    totals = np.zeros(n_classes)
+    parts = []
     for cells, weights in source.chunks():
-        rows, codes = cells[:, :-1], cells[:, -1].astype(int)
+        rows = cells[:, :-1]
+        codes = cells[:, -1].astype(int)
         counts += np.bincount(codes, minlength=n_classes)
         totals += np.bincount(codes, weights, n_classes)
         seen = (np.ones(len(rows)) if weights is None else weights) @ ~np.isnan(rows)
@@ -249,6 +259,7 @@ def _survey(source: Source, n_classes: int) -> tuple[np.ndarray, np.ndarray, np.
         raise ValueError("sample_weight is all zero: at least one weight must be positive")
     seen, means, variances = np.swapaxes(parts, 0, 1)
     # From the least mean, so that a constant column's variance is exactly 0.
-    offsets, shares = means - np.fmin.reduce(means), seen / np.maximum(seen.sum(0), 1e-300)
+    offsets = means - np.fmin.reduce(means)
+    shares = seen / np.maximum(seen.sum(0), 1e-300)
     offsets -= np.nansum(shares * offsets, 0)
     return counts, totals, np.nansum(shares * (variances + offsets**2), 0)

@@ -100,7 +100,9 @@ def finish(plan: CoresetPlan, pieces: Sequence[Coreset], schema: Schema) -> Core
 
 def _reduce(plan: CoresetPlan, source: Source, progress: Progress) -> list[Coreset]:
     """Inner coresets that cover the source, in order."""
-    done, client, shards = 0, source.client, source.shards()
+    done = 0
+    client = source.client
+    shards = source.shards()
     height = plan.block_rows(source.n_features)
 
     def count(coreset: Coreset) -> Coreset:
@@ -145,7 +147,8 @@ def _branch(
     plan: CoresetPlan, number: int, height: int, leaves: Iterable[Coreset], close: bool
 ) -> list[Coreset]:
     """Pieces that cover one shard: at most one if it is to be merged with others."""
-    tree, pieces = MergeTree(plan, number), []
+    tree = MergeTree(plan, number)
+    pieces = []
     for leaf in leaves:
         if leaf.n_rows == height:
             tree = tree.extended([leaf])

@@ -75,7 +75,8 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, AppliedMixture):
     ) -> Self:
         """Fit to whatever `GaussianMixture.fit` takes. `y` is ignored."""
         model = self._select(X, sample_weight, progress)
-        self.mixture_, self.n_iter_ = model.mixture_, model.n_iter_
+        self.mixture_ = model.mixture_
+        self.n_iter_ = model.n_iter_
         self._take_schema(model.schema)
         return self
 

@@ -106,12 +106,14 @@ class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
         X, sample_weight = twice(X, sample_weight)
         model = self._select(X, sample_weight, progress)
         whole = _smoothed(model.mixture_, self.smoothing * np.diag(_covariance(model.mixture_)))
-        kept, kind = ~_rare(whole, self.min_support), whole.covariance_type
+        kept = ~_rare(whole, self.min_support)
+        kind = whole.covariance_type
         covariances = whole.covariances if kind == "tied" else whole.covariances[kept]
         weights = whole.weights[kept]
         with unchanged_on_failure(self):
             self.mixture_ = Mixture(weights / weights.sum(), whole.means[kept], covariances, kind)
-            self.set_aside_, self.n_iter_ = float(whole.weights[~kept].sum()), model.n_iter_
+            self.set_aside_ = float(whole.weights[~kept].sum())
+            self.n_iter_ = model.n_iter_
             self._take_schema(model.schema)
             self.offset_ = self._threshold(X, sample_weight)
         return self
@@ -148,7 +150,8 @@ class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
         return np.where(self.decision_function(X) < 0, -1, 1)
 
     def _scores(self, rows: np.ndarray) -> np.ndarray:
-        mixture, missing = self.mixture_, np.isnan(rows)
+        mixture = self.mixture_
+        missing = np.isnan(rows)
         scores = mixture.log_density(rows, n_jobs=self.n_jobs).astype(np.float64)
         if missing.any():
             precisions = np.linalg.inv(mixture.full_covariances)
@@ -180,7 +183,8 @@ class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
 
     def _restore_densities(self, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> int:
         self.mixture_ = Mixture.from_arrays(arrays, meta["covariance_type"])
-        self.offset_, self.set_aside_ = float(meta["offset"]), float(meta["set_aside"])
+        self.offset_ = float(meta["offset"])
+        self.set_aside_ = float(meta["set_aside"])
         if not (math.isfinite(self.offset_) and 0 <= self.set_aside_ < 1):
             raise ValueError("its threshold or its share set aside is malformed")
         return self.mixture_.n_features
@@ -200,7 +204,8 @@ def _smoothed(mixture: Mixture, variances: np.ndarray) -> Mixture:
 
 def _covariance(mixture: Mixture) -> np.ndarray:
     """That of all the mixture's rows, (d, d)."""
-    weights, offsets = mixture.weights, mixture.means - mixture.weights @ mixture.means
+    weights = mixture.weights
+    offsets = mixture.means - mixture.weights @ mixture.means
     return np.einsum("k,kij->ij", weights, mixture.full_covariances) + offsets.T * weights @ offsets
 
 
@@ -210,7 +215,8 @@ def _rare(mixture: Mixture, min_support: float) -> np.ndarray:
     Distances are whitened by the whole mixture, so that no unit or correlation counts. A group of a
     share s that stands apart then lies about 1 / sqrt(s) from the rest, however far it really is.
     """
-    weights, offsets = mixture.weights, mixture.means - mixture.weights @ mixture.means
+    weights = mixture.weights
+    offsets = mixture.means - mixture.weights @ mixture.means
     places = np.linalg.solve(np.linalg.cholesky(_covariance(mixture)), offsets.T).T
     support = np.exp(-cdist(places, places, "sqeuclidean")) @ weights
     median = np.quantile(support, 0.5, weights=weights, method="inverted_cdf")

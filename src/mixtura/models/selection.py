@@ -29,7 +29,8 @@ from mixtura.models.intake.reading import read_table
 from mixtura.models.intake.table import Table
 
 _FOLDS = 5
-_SMALL_CELLS, _SMALL_COLUMNS = 50_000, 32
+_SMALL_CELLS = 50_000
+_SMALL_COLUMNS = 32
 # Integer weights that average more than this may well be a survey's.
 _LARGE_WEIGHT = 20
 _ROUNDING = 1e-6
@@ -142,10 +143,13 @@ def _select(
 ) -> MixtureSelection:
     """Fit each of the checked `models` that the table has rows enough for, and choose one."""
     table.check(min(model.n_components for model in models))
+    for model in models:
+        model.set_schema(table.schema or Schema.of(None, table.rows.shape[1]))
     models = [model for model in models if model.n_components <= len(table.rows)]
     n = _evidence(table, models[0].weight_type)
     folds = _folds(table, generator(models[0].random_state)) if criterion == "held-out" else []
-    total, done = len(models) * (1 + len(folds)), itertools.count(1)
+    total = len(models) * (1 + len(folds))
+    done = itertools.count(1)
     progress("Candidates", 0, total)
 
     def fits(part: Table) -> Iterator[tuple[int, Fit, Family]]:
@@ -171,7 +175,6 @@ def _select(
         name: [kind(row[name]) for row in rows] for name, kind in SCORES.items() if name in rows[0]
     }
     best = int(np.argmin(scores[criterion]))
-    models[best].set_schema(table.schema or Schema.of(None, table.rows.shape[1]))
     models[best].adopt(outcomes[best][0], table.weight, (criterion, scores))
     warn_about(outcomes[best][0], table)
     return MixtureSelection(models[best], best, scores)

@@ -66,11 +66,15 @@ class CoresetStream(Saveable):
         `sample_weight` is an array (n,), or the name of a frame's column.
         """
         schema, chunk = as_chunk(X, sample_weight, Roles(self._schema))
-        tree, width, count = self._tree, chunk[0].shape[1], len(chunk[0])
+        tree = self._tree
+        width = chunk[0].shape[1]
+        count = len(chunk[0])
         if not self._sized:
-            k, seed = tree.plan.n_components, tree.plan.seed
+            k = tree.plan.n_components
+            seed = tree.plan.seed
             tree = MergeTree(CoresetPlan(default_size(k, width), k, seed))
-        plan, height = tree.plan, tree.plan.block_rows(width)
+        plan = tree.plan
+        height = tree.plan.block_rows(width)
         if self._n_waiting + count < height:
             waiting = _compacted([*self._waiting, copy_of(chunk)]) if count else self._waiting
         else:
@@ -86,7 +90,8 @@ class CoresetStream(Saveable):
 
     def coreset(self) -> Coreset:
         """The coreset of the rows so far. The stream can go on afterwards."""
-        plan, pieces = self._tree.plan, list(self._tree.nodes)
+        plan = self._tree.plan
+        pieces = list(self._tree.nodes)
         if self._waiting:
             pieces.append(plan.whole(*join(self._waiting)))
         return finish(plan, pieces, self._schema or Schema(()))

@@ -13,7 +13,8 @@ from mixtura._kernels.em.balance import swap_rows
 from mixtura._kernels.vectors.simd import LANES
 from mixtura._parallel import ordered_map
 from mixtura.core import covariance
-from mixtura.core.backend import cpu_backend, label_moments
+from mixtura.core.backend import label_moments
+from mixtura.core.rows.base import Rows
 
 _SWEEPS = 3
 _BLOCK_CELLS = 1 << 24
@@ -22,16 +23,19 @@ _BLOCK_CELLS = 1 << 24
 class Partition:
     """Weighted rows divided among k cells. `floor` is added to each cell's variances."""
 
-    def __init__(
-        self, rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, k: int, floor: float
-    ) -> None:
-        self.rows, self.labels, self.total, d = rows, labels, weights.sum(), rows.shape[1]
-        exact = label_moments(cpu_backend(), rows, labels, k, weights)
+    def __init__(self, data: Rows, labels: np.ndarray, k: int, floor: float) -> None:
+        rows, weights = data.X, data.masses
+        self.rows = rows
+        self.labels = labels
+        self.total = weights.sum()
+        d = rows.shape[1]
+        exact = label_moments(data.backend, rows, labels, k, weights)
         widened = exact.spreads
         covariance.diagonals(widened)[:] *= 1 + 1e-6
         covariance.diagonals(widened)[:] += floor
         whiteners = covariance.inverse_roots(covariance.repaired_roots(widened))
-        self.means, self.whiteners = exact.means.astype("f"), whiteners.mT.astype("f")
+        self.means = exact.means.astype("f")
+        self.whiteners = whiteners.mT.astype("f")
         self.roots = np.sqrt(np.maximum(exact.counts / self.total, 1e-200))
         #: With a 1 appended, the products of whitened rows hold their mass and both their moments.
         self.targets = np.zeros((k, *[d + 1 + -(d + 1) % LANES] * 2), np.float32)
@@ -41,7 +45,8 @@ class Partition:
 
     def terms(self, indices: np.ndarray, weights: np.ndarray, out: np.ndarray) -> np.ndarray:
         """Into the zeros `out`: for rows of these weights, the z whose z z' sum to the targets."""
-        labels, d = self.labels[indices], self.rows.shape[1]
+        labels = self.labels[indices]
+        d = self.rows.shape[1]
         factors = np.sqrt(weights / self.total / self.roots[labels]).astype(np.float32)
         for j, members in _groups(labels):
             centred = (self.rows[indices[members]] - self.means[j]) * factors[members, None]

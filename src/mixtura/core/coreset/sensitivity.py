@@ -32,7 +32,8 @@ _PILOT_ROWS_PER_MEAN = 30
 _PILOT_ITERATIONS = 8
 # A fit will divide the rows otherwise than any one pilot does, so the draw suits several. Wide
 # tables get few: their pilots are slow, and have more moments than the draw can match.
-_PILOTS, _PILOT_COLUMNS = (3, 8), 200
+_PILOTS = (3, 8)
+_PILOT_COLUMNS = 200
 # For each pilot, the rows that compete for a place in the final draw.
 _RIVALS = 2
 _EVEN_SHARE = 0.3
@@ -77,7 +78,8 @@ class Cells:
         even = 1 / (self.k * masses)
         if not costs.any():  # Every row is on a centre.
             return even.take(self.labels)
-        alpha, cost = 16 * (math.log2(self.k) + 2), costs.sum()
+        alpha = 16 * (math.log2(self.k) + 2)
+        cost = costs.sum()
         slope = (1 - _EVEN_SHARE) / (cost * (3 + 2 * self.k / alpha))
         offsets = slope * 2 * (costs + cost / alpha) / masses + _EVEN_SHARE * even
         priorities = offsets.take(self.labels)
@@ -107,7 +109,8 @@ class Cells:
         scores = self.weights * priorities
         np.maximum(scores, 1e-200 * scores.max(), out=scores)
         masses, costs = self.sums
-        threshold, kept = kernels.certainty(scores, size), np.empty(size, np.int64)
+        threshold = kernels.certainty(scores, size)
+        kept = np.empty(size, np.int64)
         labels, distances = self._arrays
         innermost = (costs / masses / 2 ** (kernels.RINGS // 2)).astype(np.float32)
         rings = distances.view(np.int32), innermost.view(np.int32)
@@ -126,23 +129,25 @@ def thin(X: np.ndarray, weights: np.ndarray, size: int, k: int, rng: np.random.G
 
 def sample(X: np.ndarray, weights: np.ndarray, size: int, k: int, rng: np.random.Generator) -> Draw:
     """A draw for fitting on: also by each row's influence on a fit, and with balanced moments."""
-    shares, d = weights / weights.max(), X.shape[1]
+    shares = weights / weights.max()
+    d = X.shape[1]
     rows = _standardised(X, shares)
     with serial_blas():
         rough = _rough_cells(rows, shares, min(k, size), rng)
         bounds = rough.sensitivities()
-        pilots = [_cells(pilot, rows, shares) for pilot in _pilots(rows, rough, size, rng)]
+        data = Rows(rows, shares, backend=cpu_backend())
+        pilots = [_cells(pilot, data) for pilot in _pilots(data, rough, size, rng)]
         influences = np.sum([pilot.influences(d) for pilot in pilots], axis=0)
         priorities = _BOUND_SHARE * bounds / (shares @ bounds)
         priorities += (1 - _BOUND_SHARE) * influences / (shares @ influences)
         kept, drawn = pilots[0].draw(priorities, size, rng)
         if d <= _MAX_FULL_FEATURES and (drawn > shares[kept]).any():
-            kept, drawn = _swapped(rows, pilots, priorities, kept, drawn, rng)
+            kept, drawn = _swapped(data, pilots, priorities, kept, drawn, rng)
     return _with_totals(weights, pilots[0], kept, drawn)
 
 
 def _swapped(
-    rows: np.ndarray,
+    data: Rows,
     pilots: list[Cells],
     priorities: np.ndarray,
     kept: np.ndarray,
@@ -150,6 +155,7 @@ def _swapped(
     rng: np.random.Generator,
 ) -> Draw:
     """The draw after swaps with rows that could as well have been drawn. Certain rows stay."""
+    rows = data.X
     cells = pilots[0]
     free = np.flatnonzero(drawn > cells.weights[kept])
     weights = np.maximum(cells.weights, drawn[free[0]] * priorities[kept[free[0]]] / priorities)
@@ -157,9 +163,7 @@ def _swapped(
     spares = cells.draw(priorities, count, rng)[0] if len(rows) > count else np.arange(len(rows))
     spares = np.setdiff1d(spares, kept, assume_unique=True)
     places = cells.neighbours(spares, kept[free])
-    partitions = list(
-        ordered_map(lambda p: Partition(rows, p.weights, p.labels, p.k, _FLOOR), pilots)
-    )
+    partitions = list(ordered_map(lambda p: Partition(data, p.labels, p.k, _FLOOR), pilots))
     kept = balanced(partitions, kept, spares[places >= 0], free[places[places >= 0]], weights, rng)
     return kept, weights[kept]
 
@@ -198,17 +202,18 @@ def _seeding_pool(
 
 
 def _pilots(
-    rows: np.ndarray, rough: Cells, size: int, rng: np.random.Generator
+    data: Rows, rough: Cells, size: int, rng: np.random.Generator
 ) -> Iterator[FiniteMixture[Gaussian]]:
     """Quickly fitted mixtures, each from a start and a draw of its own."""
-    d, bounds = rows.shape[1], rough.sensitivities()
+    d = data.X.shape[1]
+    bounds = rough.sensitivities()
     count = max(_SEEDING_ROWS, min(size, _PILOT_ROWS_PER_MEAN * rough.k * d))
 
     def pool() -> Rows:
-        if len(rows) <= count:
-            return Rows(rows, rough.weights)
+        if len(data) <= count:
+            return data
         kept, masses = rough.draw(bounds, count, rng)
-        return Rows(rows[kept], masses)
+        return data[kept].with_weights(masses)
 
     family = Gaussian("full" if d <= _MAX_FULL_FEATURES else "diag", _FLOOR)
     seeds = Sample(pool(), rough.k, rng)
@@ -218,17 +223,18 @@ def _pilots(
         yield run_em(e_step, start, max_iter=_PILOT_ITERATIONS, tol=1e-2).mixture
 
 
-def _cells(pilot: FiniteMixture[Gaussian], rows: np.ndarray, weights: np.ndarray) -> Cells:
+def _cells(pilot: FiniteMixture[Gaussian], data: Rows) -> Cells:
     """Each row's component in a mixture, and its Mahalanobis distance, squared."""
     gaussians = pilot.family.gaussians
-    labels, densities = cpu_backend().classify(gaussians, pilot.log_weights, rows)
+    labels, densities = data.backend.classify(gaussians, pilot.log_weights, data.X)
     peaks = pilot.log_weights + gaussians.log_peaks
-    return Cells(labels, np.maximum(2 * (peaks[labels] - densities), 0), weights, len(peaks))
+    return Cells(labels, np.maximum(2 * (peaks[labels] - densities), 0), data.masses, len(peaks))
 
 
 def _with_totals(weights: np.ndarray, cells: Cells, kept: np.ndarray, drawn: np.ndarray) -> Draw:
     """Weights in the input's units, with each cell's total. A certain row keeps its own."""
-    labels, shares = cells.labels[kept], cells.weights[kept]
+    labels = cells.labels[kept]
+    shares = cells.weights[kept]
     extra = np.maximum(drawn - shares, 0)
     wanted = np.maximum(cells.sums[0] - np.bincount(labels, shares, cells.k), 0)
     found = np.bincount(labels, extra, cells.k)

@@ -33,7 +33,8 @@ class CoresetPlan:
 
     def whole(self, rows: np.ndarray, weights: np.ndarray | None) -> Coreset:
         """Every row that has weight, as a coreset that may share the rows' memory."""
-        count, indices = len(rows), np.arange(len(rows))
+        count = len(rows)
+        indices = np.arange(len(rows))
         if weights is None:
             weights = np.ones(count)
         elif not weights.all():
@@ -78,9 +79,11 @@ class MergeTree:
 
     def extended(self, leaves: Iterable[Coreset]) -> "MergeTree":
         """The tree with more leaves. This one is unchanged, so an interruption loses nothing."""
-        count, nodes = self.count, list(self.nodes)
+        count = self.count
+        nodes = list(self.nodes)
         for node in leaves:
-            count, level = count + 1, 0
+            count = count + 1
+            level = 0
             while not count >> level & 1:
                 node = self.plan.merge(nodes.pop(), node, self.branch, count, level)
                 level += 1

@@ -82,7 +82,8 @@ class Coreset(Saveable):
         """From parts that are known to be valid, which are not copied."""
         self = cls.__new__(cls)
         self._set(points, weights, indices)
-        self._n_rows, self._n_components = n_rows, n_components
+        self._n_rows = n_rows
+        self._n_components = n_components
         self._schema = schema
         return self
 
@@ -129,7 +130,8 @@ class Coreset(Saveable):
         from mixtura.core.coreset.sensitivity import sample
 
         k = self._n_components if n_components is None else n_components
-        size, k = check_count(size, "size"), check_count(k, "n_components")
+        size = check_count(size, "size")
+        k = check_count(k, "n_components")
         return self._drawn(sample, size, k, generator(random_state))
 
     def thinned(self, size: int, rng: np.random.Generator) -> "Coreset":
@@ -142,10 +144,12 @@ class Coreset(Saveable):
         self, draw: Callable[..., Any], size: int, k: int, rng: np.random.Generator
     ) -> "Coreset":
         # Even when all are kept they are copied, since they may be a view of a caller's rows.
-        kept, weights = np.arange(len(self)), self._weights.copy()
+        kept = np.arange(len(self))
+        weights = self._weights.copy()
         if len(self) > size:
             kept, weights = draw(self._points, self._weights, size, k, rng)
-        points, indices = self._points[kept], self._indices[kept]
+        points = self._points[kept]
+        indices = self._indices[kept]
         return Coreset.unchecked(points, weights, indices, self._n_rows, k, self._schema)
 
     def named(self, schema: Schema, positions: list[int] | None = None) -> "Coreset":
@@ -216,7 +220,8 @@ class Coreset(Saveable):
         indices = arrays["indices"].astype(np.int64, casting="safe")
         if indices.shape != (len(self),) or not ((indices >= 0) & (indices < n_rows)).all():
             raise ValueError("its indices are not rows of its table")
-        self._indices, self._n_rows = read_only(indices), n_rows
+        self._indices = read_only(indices)
+        self._n_rows = n_rows
         return self
 
     def summary(self) -> dict[str, object]:

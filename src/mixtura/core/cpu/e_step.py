@@ -24,14 +24,19 @@ from mixtura.core.moments import Moments
 
 # In a truncated step, a responsibility under this share of the row's largest is dropped.
 _TRUNCATED = 1e-4
-# Up to this many monomials are always cheaper than queues, and past the second figure never.
-_FEW_MONOMIALS, _MAX_MONOMIALS = 48, 600
+# Up to this many monomials are always cheaper than queues.
+_FEW_MONOMIALS = 48
+# Past this many they never are.
+_MAX_MONOMIALS = 600
 # From this many rows, planning the step with care costs less than it saves.
 _MANY_ROWS = 4096
 # Up to this many multiply-adds, any planning costs more than it saves.
 _LITTLE_WORK = 300_000
+# The rows that are scored to see how many each component matters to.
 _PROBED_ROWS = 256
+# The rows that wait for a component before their products are added at once.
 _QUEUE_LENGTH = 64
+# About what a core's second-level cache can spare for the sums by lane.
 _CACHED_BYTES = 1 << 18
 # Of one column of a deep tile.
 _DEEP_BYTES = 2048
@@ -145,7 +150,8 @@ class Step:
         rows = read_only(X[:: len(X) // _PROBED_ROWS], scorer.dtype)
         shares = complete_rows(scorer, rows, scorer.gaussians.n_components)["responsibilities"]
         # Cycles for one row and one component, as measured.
-        queue, product = 50 + terms / 5, 0.75 * terms * scorer.dtype.itemsize / VECTOR_BYTES
+        queue = 50 + terms / 5
+        product = 0.75 * terms * scorer.dtype.itemsize / VECTOR_BYTES
         return (shares > math.exp(self.cut)).mean(0) * queue > product
 
     def add_block(self, X: np.ndarray, weights: np.ndarray | None) -> Sums:
@@ -157,7 +163,8 @@ class Step:
         weights = np.ones(len(X)) if weights is None else weights
         plain = is_whole(X) & (weights > 0)
         if not (sums := self.add_complete(read_only(X[plain]), weights[plain])).finite:
-            plain[:], sums = False, self.add_complete(X[:0], None)
+            plain[:] = False
+            sums = self.add_complete(X[:0], None)
         for batch in self.incomplete.batches(X, np.flatnonzero(~plain & (weights > 0))):
             densities = self.incomplete.add(rows := X.take(batch, 0), weights[batch], sums.grams)
             reject_unscored(rows, densities)
@@ -176,7 +183,8 @@ class Step:
         `groups` is the ends and the candidates, with broad ones first, and `found` the labels and
         the masses to fill.
         """
-        scorer, frame = self.scorer, self.frame
+        scorer = self.scorer
+        frame = self.frame
         gaussians = scorer.gaussians
         dtype = X.dtype
         ends, candidates = groups or (np.array([len(X)]), self.everyone)
@@ -184,10 +192,12 @@ class Step:
         # The kernel holds weights in the rows' own type, whose range they may exceed.
         unit = 1.0 if weights is None else float(weights.max(initial=0)) or 1.0
         scaled = np.empty(0) if weights is None else np.divide(weights, unit, dtype=np.float64)
-        held, depth = round_up(broad.max(), 4), 2
+        held = round_up(broad.max(), 4)
+        depth = 2
         # Sums by lane that do not fit in the cache cost more than folding those of a deeper tile.
         if held * self.terms * VECTOR_BYTES > _CACHED_BYTES:
-            held, depth = 0, _DEEP_BYTES // STRIP_BYTES
+            held = 0
+            depth = _DEEP_BYTES // STRIP_BYTES
         space = (
             scorer.strips(),
             aligned((depth, round_up(candidates.shape[1], 4), scorer.height), dtype),

@@ -52,11 +52,13 @@ class Frame:
             # Rotating a row itself loses the root of the digits that summing it unrotated would.
             worst = np.maximum((squares * precisions).max(1), np.sqrt(cancellations))
             if (broad := wanted & (worst < limit)).sum() > self.broad.sum():
-                self.axes, self.broad = np.ascontiguousarray(axes, scorer.dtype), broad
+                self.axes = np.ascontiguousarray(axes, scorer.dtype)
+                self.broad = broad
 
     def moments(self, totals: np.ndarray) -> Moments:
         """The moments that sums of monomials (K, P) amount to."""
-        d, axes = self.gaussians.n_features, self.axes.astype(np.float64)
+        d = self.gaussians.n_features
+        axes = self.axes.astype(np.float64)
         counts, sums = totals[:, 0], totals[:, 1 : d + 1]
         if self.gaussians.diagonal:
             sums, squares = sums / axes.T, totals[:, d + 1 : 2 * d + 1] / axes.T**2

@@ -10,6 +10,7 @@ from mixtura.core.cpu.e_step import Step, Sums
 from mixtura.core.gaussians import Gaussians
 from mixtura.core.moments import Moments
 
+# The most rows of one task. Each task clears and adds K Gram matrices, so they are few.
 _TASK_ROWS = 1 << 17
 
 

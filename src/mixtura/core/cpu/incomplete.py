@@ -16,8 +16,10 @@ from mixtura.core.cpu.scorer import Scorer
 # Inverting a part of the precision loses as many digits as a column's variance has over what the
 # other columns leave of it. Past this ratio, float32 rows are scored in float64.
 _FLOAT32_INFLATION = 3e3
-# Rows whose products are summed in the working type, and rows that wait for that.
-_TILE, _WAITING = 256, 16
+# Rows whose products are summed in the working type. More would lose digits.
+_TILE = 256
+# Rows that wait for that.
+_WAITING = 16
 
 
 class _Found(NamedTuple):
@@ -50,10 +52,12 @@ class Incomplete:
 
     def add(self, X: np.ndarray, weights: np.ndarray, grams: np.ndarray) -> np.ndarray:
         """Add the rows' expected products to the `grams` of `accumulate`. Return log-densities."""
-        (count, d), unit = self.gaussians.means.shape, weights.max()
+        count, d = self.gaussians.means.shape
+        unit = weights.max()
         found = self._run(X, weights / unit, False)
         sums = np.moveaxis(found.grams[:, : d + 1, : d + 1], -1, 1)
-        sums, widths = sums.reshape(-1, *sums.shape[2:])[:count], np.ones((count, d + 1))
+        sums = sums.reshape(-1, *sums.shape[2:])[:count]
+        widths = np.ones((count, d + 1))
         widths[:, :d] /= self._scales
         if self.gaussians.diagonal:
             grams[:, :, : d + 1] += unit * sums * np.stack([widths**2, widths], 1)
@@ -73,12 +77,15 @@ class Incomplete:
         return self._run_in(read_only(X, np.float64), weights, complete)
 
     def _run_in(self, X: np.ndarray, weights: np.ndarray | None, complete: bool) -> _Found:
-        (n, d), dtype = X.shape, X.dtype
+        n, d = X.shape
+        dtype = X.dtype
         if dtype not in self._models:
             with serial_blas():
                 self._models[dtype] = self._model(dtype)
-        model, most = self._models[dtype], int(_keys(X).max() >> 32)
-        (blocks, lanes), width = model[0].shape, round_up(d + 1, GROUP)
+        model = self._models[dtype]
+        most = int(_keys(X).max() >> 32)
+        blocks, lanes = model[0].shape
+        width = round_up(d + 1, GROUP)
         matrix = 2 if self.gaussians.diagonal else width, width, lanes
         inverted = 0 if self.gaussians.diagonal else most
         # Room for a whole tile with a few gaps a row, and for a group of rows with the most.
@@ -108,8 +115,10 @@ class Incomplete:
         return whiteners[..., 0] if self.gaussians.diagonal else np.linalg.norm(whiteners, axis=1)
 
     def _model(self, dtype: np.dtype) -> tuple[np.ndarray, ...]:
-        gaussians, scales = self.gaussians, self._scales
-        (count, d), lanes = scales.shape, VECTOR_BYTES // dtype.itemsize
+        gaussians = self.gaussians
+        scales = self._scales
+        count, d = scales.shape
+        lanes = VECTOR_BYTES // dtype.itemsize
         # The spare lanes repeat the last component, with no weight.
         padded = np.minimum(np.arange(round_up(count, lanes)), count - 1).reshape(-1, lanes)
 
@@ -122,10 +131,12 @@ class Incomplete:
         whiteners = np.zeros((count, width, width))
         if width:
             whiteners[:, d % 2 : d + d % 2, :d] = self.scorer.whiteners / scales[:, None]
-        anchors, constants = gaussians.means.astype(dtype), laid_out(self.scorer.constants)
+        anchors = gaussians.means.astype(dtype)
+        constants = laid_out(self.scorer.constants)
         constants.reshape(-1)[count:] = -np.inf
-        biases, tolls = (anchors - gaussians.means) * scales, np.log(math.sqrt(2 * np.pi) / scales)
-        parts = anchors, scales, biases, tolls, whiteners, whiteners.mT @ whiteners
+        biases = (anchors - gaussians.means) * scales
+        log_normalisers = np.log(math.sqrt(2 * np.pi) / scales)
+        parts = anchors, scales, biases, log_normalisers, whiteners, whiteners.mT @ whiteners
         return constants, *map(laid_out, parts)
 
 

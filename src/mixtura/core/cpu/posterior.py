@@ -77,7 +77,8 @@ def infer(
 
 def complete_rows(scorer: Scorer, X: np.ndarray, n_shares: int) -> dict[str, np.ndarray]:
     """The kernel's results for read-only rows in the scorer's type, with K or 0 shares for each."""
-    densities, labels = np.empty(len(X), X.dtype), np.empty(len(X), np.intp)
+    densities = np.empty(len(X), X.dtype)
+    labels = np.empty(len(X), np.intp)
     shares = np.empty((len(X), n_shares), X.dtype)
     scores = aligned((1, scorer.gaussians.n_components, scorer.height), X.dtype)
     posterior(X, scorer.model, scorer.strips(), scores, densities, labels, shares)

@@ -50,16 +50,19 @@ class DeepEM:
 
         The nodes move a share `rate` of the way to their optimum, and the weights `weight_rate`.
         """
-        maps, ridge = list(model.maps), np.pad(self.ridge, (0, 1))
+        maps = list(model.maps)
+        ridge = np.pad(self.ridge, (0, 1))
         precisions = _mean_precisions(model)
         workers = self.search if rows.size > _PARALLEL_CELLS else replace(self.search, n_jobs=1)
         # Sorted once, every node's rows have equal noise sides together.
         order = np.lexsort(paths.T[::-1])
-        shares, paths = weights[order] / weights.sum(), paths[order]
+        shares = weights[order] / weights.sum()
+        paths = paths[order]
         for layer in reversed(range(len(maps))):
             # Nodes that share a matrix are fitted as one.
             tied = len(self.symmetries) if self.symmetries and not layer else 1
-            nodes, width = paths[:, layer] // tied, model.widths[layer] // tied
+            nodes = paths[:, layer] // tied
+            width = model.widths[layer] // tied
             before = model.node_weights(layer).reshape(width, tied).sum(axis=1)
             masses, rates = _masses_and_rates(before, nodes, shares, rate, model.n_features)
             ends = np.cumsum(np.bincount(nodes, minlength=width))
@@ -80,14 +83,16 @@ class DeepEM:
             refit = partial(_refit_first, self.symmetries)
             if layer:
                 refit = partial(_refit_node, noise_side, precisions[layer], self.m_step)
-            fitted, pulled = maps[layer].copy(), np.zeros(rows.shape, rows.dtype)
+            fitted = maps[layer].copy()
+            pulled = np.zeros(rows.shape, rows.dtype)
             for k, (matrix, outputs) in zip(used, workers.map(refit, tasks), strict=True):
                 fitted[k * tied : (k + 1) * tied] = matrix
                 if layer:
                     pulled[order[members[k]]] = outputs
             if layer:
                 ridge = (fitted @ ridge @ fitted.mT).mean(axis=0)
-            maps[layer], rows = fitted, pulled
+            maps[layer] = fitted
+            rows = pulled
         return DeepMixture(tuple(maps), _path_weights(model, paths, shares, weight_rate))
 
     def penalty(self, model: DeepMixture) -> float:
@@ -130,7 +135,8 @@ def _refit_first(
     """The new matrix of a node of layer 0, or those of all the nodes that share it."""
     if symmetries is None:
         return node.fit_first(matrix, rows, shares, ridge, rate), None
-    rows, maps = symmetries.pooled(rows, paths[:, 0]), symmetries.maps
+    rows = symmetries.pooled(rows, paths[:, 0])
+    maps = symmetries.maps
     ridge = (maps @ ridge @ maps.mT).mean(axis=0)
     return symmetries.images(node.fit_first(matrix, rows, shares, ridge, rate)), None
 

@@ -13,7 +13,8 @@ def widened(
     model: DeepMixture, width: int, symmetries: Symmetries | None, rng: np.random.Generator
 ) -> DeepMixture:
     """A model of much the same density, with `width` nodes of more even weight in layer 0."""
-    tied, d = len(symmetries) if symmetries else 1, model.n_features
+    tied = len(symmetries) if symmetries else 1
+    d = model.n_features
     masses = model.node_weights(0).reshape(-1, tied).sum(axis=1)
     copies = _apportioned(masses, width // tied)
     parents = np.arange(len(masses)).repeat(copies)

@@ -74,7 +74,8 @@ class DeepMixture:
 
         A rotation of the noise changes nothing, so a node of layer 0 has fewer.
         """
-        d, (first, *others) = self.n_features, self.widths
+        d = self.n_features
+        first, *others = self.widths
         shares = sum(table.size - 1 for table in self.weights)
         return first // tied * d * (d + 3) // 2 + sum(others) * d * (d + 1) + shares
 
@@ -149,13 +150,15 @@ class DeepMixture:
 
     def heaviest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The `count` heaviest paths, in index order, and their weights."""
-        paths, weights = np.zeros((1, 0), np.intp), np.ones(1)
+        paths = np.zeros((1, 0), np.intp)
+        weights = np.ones(1)
         # With a product of weights, every start of a heaviest path is a heaviest start.
         for table in self.weights:
             products = np.outer(weights, table).ravel()
             kept = np.sort(np.argsort(-products, kind="stable")[:count])
             start, *nodes = np.unravel_index(kept, (len(paths), *table.shape))
-            paths, weights = np.column_stack([paths[start], *nodes]), products[kept]
+            paths = np.column_stack([paths[start], *nodes])
+            weights = products[kept]
         return paths, weights
 
     def draw_paths(self, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -39,7 +39,8 @@ def fit_first(
     matrix: np.ndarray, rows: np.ndarray, weights: np.ndarray, ridge: np.ndarray, rate: float
 ) -> np.ndarray:
     """Layer 0's closed form: the Gaussian of the rows, blended with the old one at `rate`."""
-    d, mass = len(matrix) - 1, weights.sum(dtype=float)
+    d = len(matrix) - 1
+    mass = weights.sum(dtype=float)
     points = rows[:, :d].astype(float)
     mean = weights @ points / mass
     centred = (points - mean) * np.sqrt(weights)[:, None]
@@ -62,7 +63,8 @@ def path_energy(noise_side: DeepMixture, rows: NodeRows) -> Energy:
     backward = [padded(layer, noise_side.dtype) for layer in noise_side.maps]
 
     def energy(matrix: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = 0.0, np.zeros((size, size))
+        value = 0.0
+        gradient = np.zeros((size, size))
         for block, squares, slopes in _slopes(noise_side, backward, rows, matrix):
             value += block.weights.astype(float) @ squares / 2
             gradient += (slopes * block.weights[:, None]).T @ block.outputs[:, :size]
@@ -102,7 +104,8 @@ def improve(
     iterations: int,
 ) -> np.ndarray:
     """A V that is no worse than the identity, by preconditioned L-BFGS. `precision` is K."""
-    d, mass = noise_side.n_features, rows.weights.sum(dtype=float)
+    d = noise_side.n_features
+    mass = rows.weights.sum(dtype=float)
     spaced = rows[:: -(-len(rows.weights) // _CURVATURE_ROWS)]
     steps = _Preconditioner(noise_side, spaced, precision, ridge / mass)
     identity = np.eye(d + 1)
@@ -156,7 +159,8 @@ class _Preconditioner:
     def __init__(
         self, noise_side: DeepMixture, rows: NodeRows, precision: np.ndarray, ridge: np.ndarray
     ) -> None:
-        d, dtype = noise_side.n_features, noise_side.dtype
+        d = noise_side.n_features
+        dtype = noise_side.dtype
         shares = rows.weights / rows.weights.sum()
         mean = shares @ rows.outputs[:, :d]
         centred = (rows.outputs[:, :d] - mean) * np.sqrt(shares)[:, None]
@@ -178,8 +182,10 @@ class _Preconditioner:
             curvature += left.T @ (block.outputs[:, : d + 1] @ self.basis.T.astype(dtype)) ** 2
         self.scale = np.maximum(curvature, 0.5) ** -0.5
         coupling = np.minimum(self.scale[:, :d] * self.scale[:, :d].T, 0.8)
-        even, odd = (1 + coupling) ** -0.5, (1 - coupling) ** -0.5
-        self.same, self.opposite = (even + odd) / 2, (even - odd) / 2
+        even = (1 + coupling) ** -0.5
+        odd = (1 - coupling) ** -0.5
+        self.same = (even + odd) / 2
+        self.opposite = (even - odd) / 2
 
     def __call__(self, coordinates: np.ndarray) -> np.ndarray:
         change = self.scale * self._decouple(coordinates.reshape(self.scale.shape))

@@ -134,14 +134,17 @@ def _enumerate(
 ) -> Choice:
     """The best paths and their scores or, given a margin, drawn paths and log p(x)."""
     rng = np.random.default_rng(seed) if margin else None
-    paths, total = paths.copy(), np.full(len(rows), -np.inf)
+    paths = paths.copy()
+    total = np.full(len(rows), -np.inf)
     for path, pulled in _data_sides(model, rows, len(model.maps) - 1, ()):
         scan = _scan_first(model, pulled, np.array([path]), top, margin, rng)
         if rng is None:
-            taken, nodes = scan.top > top, scan.best
+            taken = scan.top > top
+            nodes = scan.best
         else:
             total = np.logaddexp(total, scan.total)
-            taken, nodes = scan.total > total - rng.standard_exponential(len(rows)), scan.drawn
+            taken = scan.total > total - rng.standard_exponential(len(rows))
+            nodes = scan.drawn
         paths[taken] = path
         paths[taken, 0] = nodes[taken]
         top = np.maximum(top, scan.top)
@@ -151,7 +154,8 @@ def _enumerate(
 def _shortlisted(
     shortlist: Shortlist, margin: float, rows: np.ndarray, start: np.ndarray | None, seed: int
 ) -> Choice:
-    guess, rng = _start(shortlist.model, rows, start), np.random.default_rng(seed)
+    guess = _start(shortlist.model, rows, start)
+    rng = np.random.default_rng(seed)
     return Choice(*shortlist.choose(rows, guess, start is not None, margin, rng))
 
 
@@ -164,12 +168,14 @@ def _climb(
     seed: int,
 ) -> Choice:
     """The best of several ascents and then, with `draw`, one Gibbs sweep from there."""
-    rng, steps = np.random.default_rng(seed), range(_MAX_SWEEPS * len(model.maps))
+    rng = np.random.default_rng(seed)
+    steps = range(_MAX_SWEEPS * len(model.maps))
     found = paths, scores = _ascend(model, rows, _start(model, rows, start), steps)
     for _ in range(restarts):
         other = _ascend(model, rows, model.draw_paths(len(rows), rng), steps)
         better = other.scores > scores
-        paths[better], scores[better] = other.paths[better], other.scores[better]
+        paths[better] = other.paths[better]
+        scores[better] = other.scores[better]
     for layer in rng.permutation(len(model.maps)) if draw else ():
         scan = _scan(model, rows, found, layer, _DRAW_MARGIN, rng)
         paths[:, layer] = np.where(np.isfinite(scan.total), scan.drawn, paths[:, layer])
@@ -201,7 +207,8 @@ def _start(model: DeepMixture, rows: np.ndarray, paths: np.ndarray | None) -> np
     """The given paths, or else data sides that suit the rows if layer 0 is one Gaussian."""
     if paths is not None:
         return paths.astype(np.intp)
-    merged, depth = model.merged, len(model.maps)
+    merged = model.merged
+    depth = len(model.maps)
     paths = np.tile([merged.node_weights(j).argmax() for j in range(depth)], (len(rows), 1))
     return _ascend(merged, rows, paths, range(1, depth)).paths
 
@@ -212,7 +219,8 @@ def _ascend(model: DeepMixture, rows: np.ndarray, paths: np.ndarray, steps: rang
     scores = np.full(len(rows), -np.inf, model.dtype)
     settled = np.zeros(len(rows), np.intp)  # How many layers are known to be at their best.
     for step in steps:
-        layer, active = step % depth, np.flatnonzero(settled < depth)
+        layer = step % depth
+        active = np.flatnonzero(settled < depth)
         if not len(active):
             break
         # A scan of layer 0 wants rows of like score together, and the others like matrices.
@@ -244,7 +252,8 @@ def _scan(
     if layer == 0:
         return _scan_first(model, pulled, current.paths, current.scores, margin, rng)
 
-    d, width = model.n_features, model.widths[layer]
+    d = model.n_features
+    width = model.widths[layer]
     matrices = np.concatenate(model.pullers[layer], axis=1)  # type: ignore[call-overload]
     scores = model.log_peaks(current.paths, layer)
     step = max(1, _CANDIDATE_CELLS // matrices.shape[1])
@@ -254,7 +263,8 @@ def _scan(
         noise = model.pull(candidates, np.repeat(current.paths[block], width, axis=0), layer)[:, :d]
         scores[block] -= np.vecdot(noise, noise).reshape(-1, width) / 2
     scores = np.ascontiguousarray(scores.T)
-    top, best = scores.max(axis=0), scores.argmax(axis=0)
+    top = scores.max(axis=0)
+    best = scores.argmax(axis=0)
     if margin == 0:
         return _Scan(top, top, best, best)
     running = np.exp(np.maximum(scores - top, -80)).cumsum(axis=0)
@@ -270,7 +280,8 @@ def _scan_first(
     margin: float,
     rng: np.random.Generator | None,
 ) -> _Scan:
-    count, dtype = len(pulled), model.dtype
+    count = len(pulled)
+    dtype = model.dtype
     uniforms = np.zeros(count, dtype) if rng is None else rng.random(count, dtype)
     out = np.empty((4, count + -count % (2 * VECTOR_BYTES // dtype.itemsize)), dtype)
     scan_nodes(pulled, model.factors, model.log_peaks(paths, 0), floor, margin, uniforms, out)

@@ -31,8 +31,10 @@ class Shortlist:
 
     @classmethod
     def of(cls, model: DeepMixture) -> "Shortlist":
-        d, dtype = model.n_features, model.dtype
-        lanes, sides = 2 * VECTOR_BYTES // dtype.itemsize, math.prod(model.widths[1:])
+        d = model.n_features
+        dtype = model.dtype
+        lanes = 2 * VECTOR_BYTES // dtype.itemsize
+        sides = math.prod(model.widths[1:])
         paths = np.column_stack(np.unravel_index(np.arange(sides), (1, *model.widths[1:])))
         maps = np.zeros((sides + -sides % lanes, d + 1, d + 1), dtype)
         maps[:sides] = np.roll(DeepMixture(model.maps[1:], ()).fold(paths[:, 1:]), 1, axis=1)
@@ -55,7 +57,8 @@ class Shortlist:
 
         A `warm` guess is a whole path, which stays in the running, so hard EM never falls.
         """
-        model, count = self.model, len(rows)
+        model = self.model
+        count = len(rows)
         length = min(model.widths[0], math.ceil(math.sqrt(model.widths[0])) + 2)
         lists = np.empty((count, length), np.intp)
         pulled = model.pull(rows, guess, len(model.maps), 1)
@@ -65,11 +68,14 @@ class Shortlist:
             lists[absent, -1] = guess[absent, 0]
 
         # Rows with the same favourite have much the same list, whose factors then stay in cache.
-        order, step = np.argsort(lists[:, 0]), max(1, _BLOCK_CELLS // self.puller.shape[1])
-        shape, size = self.peaks.shape[1:], len(self.puller)
+        order = np.argsort(lists[:, 0])
+        step = max(1, _BLOCK_CELLS // self.puller.shape[1])
+        shape = self.peaks.shape[1:]
+        size = len(self.puller)
         tiles = aligned((step, shape[0], size, shape[1]), model.dtype)
         table = aligned((step, length, *shape), model.dtype)
-        cells, scores = np.empty(count, np.intp), np.empty(count)
+        cells = np.empty(count, np.intp)
+        scores = np.empty(count)
         for start in range(0, count, step):
             block = order[start : start + step]
             n = len(block)

@@ -53,8 +53,10 @@ class Starts:
         Layer 1 starts as pure scales, the layers above it split the rows by which coordinates
         hold their energy, and layer 0 is left to find their shapes.
         """
-        d, depth = len(self.em.ridge), len(self.widths)
-        points, maps = self.rows[:, :d].astype(float), self._identities()
+        d = len(self.em.ridge)
+        depth = len(self.widths)
+        points = self.rows[:, :d].astype(float)
+        maps = self._identities()
         for layer in reversed(range(depth)):
             keys = energy = np.vecdot(points, points)
             if layer > 1:
@@ -83,7 +85,8 @@ class Starts:
 
     def clusters(self) -> DeepMixture:
         """A flat mixture in layer 0, and in the others slight changes that suit its residuals."""
-        d, maps = len(self.em.ridge), self._identities()
+        d = len(self.em.ridge)
+        maps = self._identities()
         shares, means, covariances = self._flat(self.rows[:, :d], self.widths[0])
         for matrix, mean, covariance in zip(maps[0], means, covariances, strict=True):
             matrix[:d, :d] = _inverse_factor(covariance)
@@ -98,8 +101,10 @@ class Starts:
 
     def nested(self) -> DeepMixture:
         """Clusters within clusters: from the data side in, a flat mixture of what is left."""
-        d, maps = len(self.em.ridge), self._identities()
-        rows, shares = self.rows, [np.empty(0)] * len(maps)
+        d = len(self.em.ridge)
+        maps = self._identities()
+        rows = self.rows
+        shares = [np.empty(0)] * len(maps)
         for layer in reversed(range(len(maps))):
             shares[layer], means, covariances = self._flat(rows[:, :d], self.widths[layer])
             triangular = maps[layer].copy()

@@ -21,7 +21,8 @@ class Symmetries:
     def of(cls, matrices: np.ndarray, whitening: Whitening) -> "Symmetries":
         """From (G, d, d) matrices that act on rows in the data's units."""
         d = len(whitening.centre)
-        whiten, maps = np.eye(d + 1), np.tile(np.eye(d + 1), (len(matrices), 1, 1))
+        whiten = np.eye(d + 1)
+        maps = np.tile(np.eye(d + 1), (len(matrices), 1, 1))
         whiten[:d] = np.column_stack([whitening.basis.T, -whitening.centre @ whitening.basis])
         maps[:, :d, :d] = np.linalg.solve(matrices[0], matrices)
         return cls(whiten @ maps @ np.linalg.inv(whiten))
@@ -42,7 +43,8 @@ class Symmetries:
 
     def pooled(self, rows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
         """The rows of G nodes that share a matrix, as the first of them would see them."""
-        size, which = self.maps.shape[1], nodes % len(self)
+        size = self.maps.shape[1]
+        which = nodes % len(self)
         out = np.empty((len(rows), size))
         for g, matrix in enumerate(self.maps):
             out[which == g] = rows[which == g, :size] @ matrix.T

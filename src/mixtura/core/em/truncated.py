@@ -24,13 +24,18 @@ from mixtura.core.start.kmeans import nearest
 
 _Mixture = FiniteMixture[Gaussian]
 
+#: The components that a row is scored against. More tighten the bound, at a cost in proportion.
 CANDIDATES = 80
 # Keeping more leaves too few places to try others in, and fitted held-out rows worse.
-_KEPT, _RANDOM = 30, 4
+_KEPT = 30
+# Candidates drawn at random, so that a far component can still be found.
+_RANDOM = 4
 # Draws from a component that are scored against all the others, to find its first candidates.
 _PROBES = 8
-# The share of responsibility that must fall to the candidates of the nearest mean, in so many rows.
-_COVERAGE, _CHECKED_ROWS = 0.9, 1024
+# The share of responsibility that must fall to the candidates of the nearest mean.
+_COVERAGE = 0.9
+# The rows on which that is checked.
+_CHECKED_ROWS = 1024
 # Only re-seeding gives a component this many times the weight that the last step found for it.
 _RESEEDED = 2.0
 
@@ -116,7 +121,8 @@ class TruncatedStep:
     def _sort(self, count: int) -> np.ndarray:
         """Put the rows in the order of their labels, and return where each label's rows end."""
         order = np.argsort(self.labels.astype(np.min_scalar_type(count)), kind="stable")
-        self.rows, self.labels = self.rows[order], self.labels[order]
+        self.rows = self.rows[order]
+        self.labels = self.labels[order]
         return np.bincount(self.labels, minlength=count).cumsum()
 
     def _truncated(self, mixture: _Mixture) -> Expectation | None:
@@ -135,7 +141,8 @@ class TruncatedStep:
 
     def _explore(self, masses: np.ndarray) -> None:
         """Replace each group's weakest candidates."""
-        count, rng = len(masses), self.rng
+        count = len(masses)
+        rng = self.rng
         own = np.arange(count)[:, None]
         masses[self.candidates == own] = np.inf
         ranked = np.take_along_axis(self.candidates, np.argsort(-masses, kind="stable"), 1)

@@ -19,9 +19,14 @@ NAMES = (
 )
 ALIASES = {"VII": "spherical", "VVI": "diag", "EEE": "tied", "VVV": "full"}
 
-_MOST_TURNS, _SETTLED = 50, 1e-9
-# Sweeps of rotations: for a start, and for a later step, which goes on from the last axes.
-_FIRST_SWEEPS, _SWEEPS = 5, 2
+# A shared shape and the volumes are fitted in turn, at most this often.
+_MOST_TURNS = 50
+# They have settled when no volume's squared relative change is larger.
+_SETTLED = 1e-9
+# Sweeps of Jacobi rotations for a start.
+_FIRST_SWEEPS = 5
+# A later step goes on from the last axes, and needs fewer.
+_SWEEPS = 2
 
 
 def parse(name: str) -> tuple[str, "Decomposition | None"]:
@@ -85,11 +90,13 @@ class Decomposition:
 
 def _proportional(stack: np.ndarray, masses: np.ndarray) -> np.ndarray:
     """The most likely multiples of one entry, found by fitting it and its multipliers in turn."""
-    flat, volumes = stack.reshape(len(stack), -1), np.ones(len(stack))
+    flat = stack.reshape(len(stack), -1)
+    volumes = np.ones(len(stack))
     for _ in range(_MOST_TURNS):
         shared = ((masses / volumes) @ flat).reshape(1, *stack.shape[1:])
         inverse = 1 / shared if stack.ndim == 2 else np.linalg.inv(shared)
-        before, volumes = volumes, flat @ inverse.ravel() / stack.shape[1]
+        before = volumes
+        volumes = flat @ inverse.ravel() / stack.shape[1]
         if np.abs(volumes / before - 1).max() ** 2 < _SETTLED:
             break
     return scaled(shared, volumes)
@@ -102,8 +109,10 @@ def _along(axes: np.ndarray, roots: np.ndarray) -> np.ndarray:
 def _swept(axes: np.ndarray, stack: np.ndarray, pulls: np.ndarray) -> np.ndarray:
     """Turn every pair of axes in its plane, to lessen the spreads along them times `pulls`."""
     for i, j in _rounds(len(axes)):
-        inner, contrast = axes.T @ stack @ axes, pulls[:, j] - pulls[:, i]
-        across, gap = 2 * inner[:, i, j], inner[:, i, i] - inner[:, j, j]
+        inner = axes.T @ stack @ axes
+        contrast = pulls[:, j] - pulls[:, i]
+        across = 2 * inner[:, i, j]
+        gap = inner[:, i, i] - inner[:, j, j]
         angles = np.arctan2((contrast * across).sum(0), (contrast * gap).sum(0)) / 2
         turn = np.eye(len(axes))
         turn[i, i] = turn[j, j] = np.cos(angles)

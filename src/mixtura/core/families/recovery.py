@@ -46,7 +46,9 @@ def reseed(moments: Moments, lost: np.ndarray, apart: bool = True) -> Moments:
 
     The halves move `apart` along the longest axis, or else differ in size.
     """
-    counts, means, scatters = moments.counts.copy(), moments.means.copy(), moments.scatters.copy()
+    counts = moments.counts.copy()
+    means = moments.means.copy()
+    scatters = moments.scatters.copy()
     counts[lost] = 0
     variances = moments.variances
     wide = np.asarray((variances > 0).any(1))
@@ -55,14 +57,17 @@ def reseed(moments: Moments, lost: np.ndarray, apart: bool = True) -> Moments:
     for k in np.flatnonzero(lost):
         donor = int(np.argmax(counts * wide if (counts * wide).any() else counts))
         counts[k] = counts[donor] = counts[donor] / 2
-        half, wide[k] = scatters[donor] / 2, wide[donor]
+        half = scatters[donor] / 2
+        wide[k] = wide[donor]
         if apart:
             step = 0.7 * _longest_axis(half / counts[k], scale)
             spent = np.square(step) if half.ndim == 1 else np.outer(step, step)
             means[k], means[donor] = means[donor] + step, means[donor] - step
             scatters[k] = scatters[donor] = half - counts[k] * spent
         else:
-            means[k], scatters[k], scatters[donor] = means[donor], 1.3 * half, 0.7 * half
+            means[k] = means[donor]
+            scatters[k] = 1.3 * half
+            scatters[donor] = 0.7 * half
     return replace(moments, counts=counts, means=means, scatters=scatters)
 
 

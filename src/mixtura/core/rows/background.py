@@ -15,6 +15,7 @@ from mixtura._checks import finite_array
 from mixtura.core.columns import rounding_steps
 from mixtura.core.rows.base import Rows
 
+# Enough to take outliers from the first step, and too little to take a cluster.
 _FIRST_WEIGHT = 0.1
 # The background keeps this much, so that a new outlier can still fall to it.
 _LEAST_WEIGHT = 1e-12

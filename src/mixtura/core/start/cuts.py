@@ -7,8 +7,11 @@ that is skewed, if they differ in size, or else flat-topped; two that cross, as 
 
 import numpy as np
 
+#: The longest, the most skewed, the flattest and the heaviest-tailed direction.
 N_CUTS = 4
+# FastICA's steps. EM refines the halves afterwards, so a rough direction will do.
 _REFINEMENTS = 3
+# The thresholds that are tried along a direction.
 _BINS = 64
 
 
@@ -49,7 +52,8 @@ def projections(
 
 def upper_sides(values: np.ndarray, weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Whether each value is above the 2-means threshold of its run. Runs have these `sizes`."""
-    firsts, runs = sizes.cumsum() - sizes, np.repeat(np.arange(len(sizes)), sizes)
+    firsts = sizes.cumsum() - sizes
+    runs = np.repeat(np.arange(len(sizes)), sizes)
     values = values - np.minimum.reduceat(values, firsts)[runs]
     spans = np.maximum.reduceat(values, firsts) + 1e-30
     bins = (values * ((_BINS - 0.5) / spans)[runs]).astype(np.intp)

@@ -55,7 +55,8 @@ class RowSets:
         `noise` is standard normal draws like X, if any column is rounded. `scale` (d,) is what the
         columns are divided by to say which axis is the longest.
         """
-        d, size = self.X.shape[1], np.mean([len(self.sets[index][0]) for index in chosen])
+        d = self.X.shape[1]
+        size = np.mean([len(self.sets[index][0]) for index in chosen])
         work = int(N_CUTS * size * d * (_ROW_WORK + (1 if self.one.diagonal else d)))
         parts = (chosen[block] for block in row_blocks(len(chosen), work, min_rows=1))
         found = ordered_map(partial(self._halves, noise, scale), parts, n_jobs=self.backend.n_jobs)
@@ -91,8 +92,10 @@ class RowSets:
         return self.X.take(np.concatenate(rows), 0), np.concatenate(weights), sizes
 
     def _projections(self, index: int, noise: np.ndarray | None, scale: np.ndarray) -> np.ndarray:
-        (rows, weights), one = self.sets[index], self.one
-        offsets, whitener = self.X.take(rows, 0) - one.means[index], one.whiteners[index]
+        rows, weights = self.sets[index]
+        one = self.one
+        offsets = self.X.take(rows, 0) - one.means[index]
+        whitener = one.whiteners[index]
         if noise is not None:
             # Gaps between a column's few values would pass for a gap between clusters. So noise
             # takes over much of its variance.

@@ -74,10 +74,12 @@ def nearest(
     n_jobs: int | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's nearest centre and its squared distance, with the columns divided by `scale`."""
-    dtype, d = working_type(X), X.shape[1]
+    dtype = working_type(X)
+    d = X.shape[1]
     factors = (np.ones(d) / (1 if scale is None else scale)).astype(dtype)
     targets = _checked_centres(centres, X) * factors
-    labels, distances = np.empty(len(X), np.int32), np.empty(len(X), dtype)
+    labels = np.empty(len(X), np.int32)
+    distances = np.empty(len(X), dtype)
     step = max(1, _PACKED_CELLS // (64 * d)) * 64
 
     def fill(block: slice) -> None:

@@ -63,7 +63,9 @@ class Moves:
         tilted = rounded.tilted(log_weights)
         shares = np.ascontiguousarray(backend.infer(gaussians, tilted, X, "responsibilities").T)
         densities = backend.infer(gaussians, tilted, X, "log_density")
-        groups, sets, present = [], [], []
+        groups = []
+        sets = []
+        present = []
         for group in [*((k,) for k in range(len(shares))), *self._neighbours(gaussians, shares)]:
             share = shares[group[0]] if len(group) == 1 else shares[group[0]] + shares[group[1]]
             if len(members := np.flatnonzero(share > _LEAST_SHARE)):
@@ -110,7 +112,8 @@ class Moves:
     def _is_stale(self, group: Group, now: RowSet) -> bool:
         if group not in self._known:
             return True
-        (members, weights), moved = self._known[group][0], np.zeros(len(self.weights))
+        members, weights = self._known[group][0]
+        moved = np.zeros(len(self.weights))
         moved[members] = weights
         moved[now[0]] -= now[1]
         return bool(np.abs(moved).sum() > _STALE * weights.sum())

@@ -47,7 +47,8 @@ def partitions(
     def run(task: tuple[np.ndarray, np.random.Generator]) -> Partition:
         labels = cluster(*task)
         moments = label_moments(backend, points, labels, k, weights, diagonal=True)
-        shares, variances = moments.counts / moments.weight, moments.variances
+        shares = moments.counts / moments.weight
+        variances = moments.variances
         pooled = shares @ variances + rounding
         variances += rounding + pooled / (np.bincount(labels, minlength=k)[:, None] + 1)
         score = shares @ (np.log(shares + 1e-300) - 0.5 * np.log(variances).sum(1))
@@ -69,7 +70,8 @@ def best_partition(found: list[Partition]) -> Partition:
 
 def _spacings(points: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each column's median gap between values, and its scale with the wider gaps closed."""
-    spacings, occupied = scale.copy(), scale.copy()
+    spacings = scale.copy()
+    occupied = scale.copy()
     for j, column in enumerate(points.T):
         gaps = np.sort(np.diff(np.unique(column)))
         if len(gaps):

@@ -22,11 +22,15 @@ METHODS = ("kmeans", "k-means++", "random", "random_from_data")
 
 #: With more components, chance averages out over them, and trying several starts gains little.
 FEW_COMPONENTS = 256
-_MOST_ROWS, _MOST_CELLS = 1 << 16, 1 << 24
+# The largest sample. A larger one judges starts more surely, and makes the search as much longer.
+_MOST_ROWS = 1 << 16
+_MOST_CELLS = 1 << 24
 #: The search holds each sampled row's share in each component.
 MOST_SHARES = 1 << 24
-# The rows for each column that a component needs, and how much a sample grows for lack of them.
-_ROWS_TO_SPLIT, _GROWTH = 8, 4
+# The rows for each column that a component needs for its halves to be judged.
+_ROWS_TO_SPLIT = 8
+# How much a sample grows for lack of them.
+_GROWTH = 4
 # Up to this many cells times components, waking threads costs more than they save.
 _THREADED_WORK = 100_000
 
@@ -157,7 +161,8 @@ class Sample:
         """Draw half by weight and half by squared distance, which keeps small, far clusters."""
         X, weights = self._data.X, self._data.weights
         total = len(X) if weights is None else weights.sum()
-        rows, masses = [], []
+        rows = []
+        masses = []
         for block in row_blocks(len(X), 0):
             distances = nearest(X[block], self.centre[None], scale=self.scale, n_jobs=1)[1]
             # An incomplete row's distance is infinite here, and it counts as typical.
@@ -190,7 +195,8 @@ class Sample:
         moments = label_moments(
             self.backend, self.points, labels, self.k, self.weights, diagonal=diagonal
         )
-        members, d = np.bincount(labels, minlength=self.k), self.points.shape[1]
+        members = np.bincount(labels, minlength=self.k)
+        d = self.points.shape[1]
         small = np.flatnonzero((members > 0) & (members <= 2 * d))
         if len(small):
             used = members > 0

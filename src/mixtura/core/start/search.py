@@ -1,6 +1,7 @@
 """Looking for the best optimum: a race among starts, and then moves that leave a local one.
 
-The moves are those of split-and-merge EM (Ueda, Nakano, Ghahramani and Hinton, 2000).
+The moves are those of split-and-merge EM (Ueda, Nakano, Ghahramani and Hinton, 2000). The
+constants were tuned on the generator of `benchmarks/em_suite.py`.
 """
 
 import math
@@ -35,6 +36,7 @@ _AFTER_KMEANS = 4
 _AFTER_RIVAL = 2
 _AFTER_WINNER = 4
 _AFTER_MOVE = 3
+# In nats a row. Optima that differ by less are not worth telling apart with longer runs.
 _TOL = 1e-2
 # In nats a row: the least that a move must gain.
 _WORTHWHILE = 1e-3
@@ -45,8 +47,10 @@ _MERGE_ALLOWANCE = 3.0
 # k-means would split on a column of few values. So its variance is taken to be larger by a squared
 # step, which is this many times the variance of its rounding.
 _SQUARED_STEP = 12
-# The search may take as long as this many E-steps on all the data, or that many on the sample.
-_STEPS, _MOST_STEPS = 150, 600
+# The search may take as long as this many E-steps on all the data.
+_STEPS = 150
+# However large the data, it takes no more than this many on the sample.
+_MOST_STEPS = 600
 
 
 class SplitMergeSearch:

@@ -33,8 +33,10 @@ _SHORT_RUN = 4
 _TRIMMED = (0.3, 0.15)
 # Log-densities that differ by less are equal but for rounding.
 _ROUNDING = 1e-4
-# In nats: how much thinner an outlier is for each column, and a clear lead for each row.
-_FAR, _CLEAR = 2.0, 0.05
+# In nats for each column: how far below the median an outlier's log-density is.
+_FAR = 2.0
+# In nats a row: a lead on the other rows that no likelihood of the outliers outweighs.
+_CLEAR = 0.05
 # Pruning ends when this many simplifications in a row have failed.
 _TRIES = 3
 

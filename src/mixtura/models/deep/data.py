@@ -41,7 +41,8 @@ class Data:
     def batches(self, size: int) -> Iterator[Rows]:
         """One pass over the source."""
         assert self.source is not None
-        chunks, self._first_pass = self._first_pass or self.source.chunks(), None
+        chunks = self._first_pass or self.source.chunks()
+        self._first_pass = None
         return rechunk(_usable(chunks), size)  # type: ignore[return-value]
 
     def fingerprint(self) -> int | None:
@@ -89,7 +90,8 @@ def read(
 
 
 def _degeneracy(table: Table, widths: tuple[int, ...]) -> str | None:
-    rows, constant = probe(table.rows, table.weights), table.columns[1] == 0
+    rows = probe(table.rows, table.weights)
+    constant = table.columns[1] == 0
     if (distinct := len(row_repeats(rows))) <= max(widths) and distinct < len(rows):
         return f"there are only {distinct} distinct rows"
     if constant.any():
@@ -145,7 +147,9 @@ def _collect(
 def _stream(model: Estimator, source: Source) -> Data:
     """A stream with its first two batches at hand, or a table if it has no more than that."""
     wanted = max(2 * options.batch_size(model, source.n_features), *options.widths(model))
-    chunks, head, count = _usable(source.chunks()), [], 0
+    chunks = _usable(source.chunks())
+    head = []
+    count = 0
     for chunk in chunks:
         head.append(chunk)
         if (count := count + len(chunk[0])) > wanted:

@@ -306,11 +306,16 @@ class DeepGaussianMixture(DensityMixin, Estimator):
         self._adopt(state, converged, fitting.m_step)
 
     def _adopt(self, state: State, converged: bool, m_step: str) -> None:
-        self._model, self._whitening = state.best or state.model, state.whitening
+        self._model = state.best or state.model
+        self._whitening = state.whitening
         tied = options.n_symmetries(self)
-        self.n_paths_, self.n_parameters_ = self._model.n_paths, self._model.n_parameters(tied)
-        self.converged_, self.m_step_, self.n_iter_ = converged, m_step, len(state.objectives)
-        self.lower_bounds_, self.lower_bound_ = state.objectives, state.objectives[-1]
+        self.n_paths_ = self._model.n_paths
+        self.n_parameters_ = self._model.n_parameters(tied)
+        self.converged_ = converged
+        self.m_step_ = m_step
+        self.n_iter_ = len(state.objectives)
+        self.lower_bounds_ = state.objectives
+        self.lower_bound_ = state.objectives[-1]
         self.validation_scores_ = state.held_out
 
     def _search(self) -> Search:
@@ -330,7 +335,8 @@ class DeepGaussianMixture(DensityMixin, Estimator):
 
     def _on_rows(self, function: Callable[[np.ndarray], np.ndarray], X: np.ndarray) -> np.ndarray:
         require_complete(X)
-        step, whiten = max(1, _SCORED_CELLS // (X.shape[1] + 16)), self._whitening.rows
+        step = max(1, _SCORED_CELLS // (X.shape[1] + 16))
+        whiten = self._whitening.rows
         blocks = (whiten(X[i : i + step], self._model.dtype) for i in range(0, len(X), step))
         return np.concatenate([function(rows) for rows in blocks])
 

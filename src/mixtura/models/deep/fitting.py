@@ -50,8 +50,11 @@ class Fitting:
     """One call of `fit`, with the parameters of `estimator`, which it leaves alone."""
 
     def __init__(self, estimator: Estimator, data: Data, progress: Progress) -> None:
-        self.estimator, self.data, self.progress = estimator, data, progress
-        self.widths, (count, d) = options.widths(estimator), data.rows.shape
+        self.estimator = estimator
+        self.data = data
+        self.progress = progress
+        self.widths = options.widths(estimator)
+        count, d = data.rows.shape
         if sum(self.widths) * (d + 1) ** 2 > options.MAX_CELLS:
             raise ValueError(
                 f"layers={self.widths} on {d} columns would hold over {options.MAX_CELLS:,} "
@@ -66,12 +69,14 @@ class Fitting:
 
     def start(self, seed: int, earlier: tuple[DeepMixture, Whitening] | None) -> State:
         """The state before the first round: afresh, or from an `earlier` fit."""
-        estimator, data = self.estimator, self.data
+        estimator = self.estimator
+        data = self.data
         if earlier is not None:
             return self._resumed(*earlier, seed)
 
         self.progress("Seeding", 0, None)
-        rng, dtype = np.random.default_rng(seed), data.rows.dtype
+        rng = np.random.default_rng(seed)
+        dtype = data.rows.dtype
         whitening = Whitening.of(data.rows, data.weights, self._floor)
         ridge = whitening.ridge(self._floor, dtype)
         size = max(2 * self.batch_size, 2 * max(self.widths), 16_384)
@@ -93,7 +98,8 @@ class Fitting:
         return State(model, whitening, ridge, seed)
 
     def _resumed(self, model: DeepMixture, whitening: Whitening, seed: int) -> State:
-        (first, *others), d = self.widths, self.data.rows.shape[1]
+        first, *others = self.widths
+        d = self.data.rows.shape[1]
         if (model.widths[1:], model.n_features) != (tuple(others), d) or first < model.widths[0]:
             raise ValueError(
                 "layers or the number of columns has changed, and only the first layer may grow: "
@@ -112,10 +118,8 @@ class Fitting:
         if self.data.source is None and self.m_step == "stochastic":
             state.steps = max(1, round(len(rows) / self.batch_size))
         while len(state.objectives) < self.limit(state) and not self.converged(state):
-            began, rng = (
-                time.perf_counter(),
-                np.random.default_rng([len(state.objectives) + 1, state.seed]),
-            )
+            began = time.perf_counter()
+            rng = np.random.default_rng([len(state.objectives) + 1, state.seed])
             advance = self._stochastic_round if self.m_step == "stochastic" else self._batch_round
             state.objectives.append(advance(em, state, rows, rng) + state.whitening.log_det)
             if self.data.held_out is not None:
@@ -128,7 +132,8 @@ class Fitting:
         """Whether the last rounds have all failed to gain `tol` on those before them."""
         if self.m_step == "stochastic" and not state.held_out:
             return False  # Most of its last gain comes only as the step shrinks.
-        scores, patience = state.held_out or state.objectives, self.estimator.n_iter_no_change
+        scores = state.held_out or state.objectives
+        patience = self.estimator.n_iter_no_change
         if len(scores) <= patience:
             return False
         return max(scores[-patience:]) < max(scores[:-patience]) + self.estimator.tol
@@ -138,7 +143,8 @@ class Fitting:
 
     @cached_property
     def _floor(self) -> np.ndarray:
-        floor, d = self.estimator.reg_covar, self.data.rows.shape[1]
+        floor = self.estimator.reg_covar
+        d = self.data.rows.shape[1]
         if isinstance(floor, str):
             return default_floor(self.data.rows, self.data.weights)
         if np.shape(floor) not in ((), (d,)):
@@ -174,7 +180,8 @@ class Fitting:
                 if state.paths is None:
                     state.paths = np.zeros((len(rows), len(self.widths)), np.intp)
                 state.paths[members] = paths
-            total, weight = total + scores @ weights, weight + weights.sum()
+            total = total + scores @ weights
+            weight = weight + weights.sum()
             rate, weight_rate = self._rates(state, step, len(batch))
             state.model = em.maximize(state.model, batch, weights, paths, rate, weight_rate)
         state.steps = step + 1

@@ -106,7 +106,9 @@ def symmetries(model: Estimator, d: int | None = None) -> np.ndarray | None:
 
 def search(model: Estimator, layers: tuple[int, ...], *, draw: bool) -> Search:
     """The E-step. Coordinate ascent often misses, so it is kept for models that need it."""
-    kind, paths, sides = model.search, math.prod(layers), math.prod(layers[1:])
+    kind = model.search
+    paths = math.prod(layers)
+    sides = math.prod(layers[1:])
     if kind == "auto" and sides <= _AUTO_DATA_SIDES:
         kind = "exact" if paths <= _AUTO_EXACT_PATHS else "shortlist"
     possible = {"exact": paths <= MAX_EXACT_PATHS, "shortlist": sides <= _MAX_DATA_SIDES}

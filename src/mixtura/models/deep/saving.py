@@ -36,7 +36,8 @@ def run_contents(state: State, fingerprint: list[Any]) -> Contents:
 def fitted_state(archive: Archive) -> State:
     """The model in a file and the record of its fit, after checking their arrays."""
     arrays = archive.arrays
-    centre, basis = finite_array(arrays["centre"], "centre"), finite_array(arrays["basis"], "basis")
+    centre = finite_array(arrays["centre"], "centre")
+    basis = finite_array(arrays["basis"], "basis")
     d = len(centre)
     if not d or centre.shape != (d,) or basis.shape != (d, d) or not np.linalg.slogdet(basis)[0]:
         raise ValueError("its centre and basis do not make a whitening")
@@ -79,7 +80,8 @@ def _model_arrays(model: DeepMixture) -> dict[str, np.ndarray]:
 
 def _model(arrays: Mapping[str, np.ndarray], depth: int, d: int) -> DeepMixture:
     # The kernels check no bounds, so every shape is checked here.
-    maps, dtype = [], arrays["layer0"].dtype
+    maps = []
+    dtype = arrays["layer0"].dtype
     for j in range(depth):
         stored = arrays[f"layer{j}"]
         shape = (d, d + 1) if j else (d * (d + 3) // 2,)

@@ -373,7 +373,9 @@ class FlatMixture(DensityMixin, Estimator):
 
     def _likelihood(self, X: Data, sample_weight: Weights) -> tuple[float, float]:
         """The weighted mean of the rows' log-densities, and how many rows they are worth."""
-        density, likelihood, tally = self.density_, 0.0, Tally()
+        density = self.density_
+        likelihood = 0.0
+        tally = Tally()
         for rows, weights in chunks_for(self, X, sample_weight):
             tally += Tally.of(rows, weights)
             if weights is None:

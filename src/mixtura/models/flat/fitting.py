@@ -28,7 +28,8 @@ from mixtura.models.intake.table import Table
 _FEW_ITERATIONS = 20
 # A gain hides less of the fit, and costs more, the more parameters share it. So `tol` is for this
 # many parameters, and EM aims closer for fewer, down to the last share of it.
-_PARAMETERS, _CLOSEST_AIM = 10_000, 0.003
+_PARAMETERS = 10_000
+_CLOSEST_AIM = 0.003
 # A fit on a coreset of m rows is off by p / 2m nats anyway, and stops within this share of that.
 _SAMPLING_SHARE = 0.02
 _CHANGED = (
@@ -105,7 +106,8 @@ class Fitting:
 
     def continued(self, earlier: FiniteMixture[Any]) -> FiniteMixture[Any]:
         """An earlier fit's parameters, under this fit's constraints and in its background's box."""
-        family, background = self.target.family, self.target.background
+        family = self.target.family
+        background = self.target.background
         shape = (self.options.n_components, self.rows.X.shape[1])
         if (
             (earlier.n_components, earlier.n_features) != shape
@@ -162,7 +164,8 @@ class Fitting:
         return fit
 
     def _starts(self) -> Starts:
-        options, table = self.options, self.table
+        options = self.options
+        table = self.table
         # A start must not fail for want of a floor where the fit itself would not.
         proposer = self.proposer
         if not np.all(proposer.floor):

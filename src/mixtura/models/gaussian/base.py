@@ -22,7 +22,7 @@ from mixtura.models.base import Contents
 from mixtura.models.flat.base import FlatMixture
 from mixtura.models.gaussian.bootstrap import StandardErrors, bootstrap
 from mixtura.models.gaussian.floors import FlooredFitting, floored
-from mixtura.models.gaussian.given import STARTS, given_start
+from mixtura.models.gaussian.given import STARTS, given_start, means_in_order
 from mixtura.models.intake.sides import Side
 from mixtura.models.intake.table import Table
 from mixtura.models.options import check_choices, check_floor
@@ -150,6 +150,8 @@ class EllipticalMixture(FlatMixture):
 
     def _saved_parameters(self) -> dict[str, Any]:
         parameters = super()._saved_parameters()
+        if "means_init" in parameters:
+            parameters["means_init"] = means_in_order(self)
         for name in STARTS:
             if parameters.get(name) is not None:
                 parameters[name] = finite_array(parameters[name], name)
@@ -158,7 +160,8 @@ class EllipticalMixture(FlatMixture):
 
 def precisions_of(gaussians: Gaussians) -> tuple[np.ndarray, np.ndarray]:
     """The inverse covariances and their upper Cholesky factors, in scikit-learn's shapes."""
-    kind, whiteners = gaussians.covariance_type, gaussians.whiteners
+    kind = gaussians.covariance_type
+    whiteners = gaussians.whiteners
     upper = whiteners if gaussians.diagonal else whiteners.mT
     precisions = covariance.unstacked(covariance.inverses(whiteners), kind)
     return precisions, covariance.unstacked(upper, kind).copy()

@@ -2,17 +2,19 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 
 from mixtura._checks import finite_array
 from mixtura.core import covariance
 from mixtura.core.families import decomposition
+from mixtura.core.frames import as_frame
+from mixtura.core.schema import Roles
 from mixtura.core.start.given import GivenStart
+from mixtura.models.base import Estimator
 
 STARTS = ("weights_init", "means_init", "precisions_init")
 
 
-def given_start(model: BaseEstimator, d: int) -> GivenStart:
+def given_start(model: Estimator, d: int) -> GivenStart:
     """The checked values of a model that is to be fitted on d columns."""
     count = model.n_components
     kind = decomposition.parse(model.covariance_type)[0]
@@ -26,8 +28,19 @@ def given_start(model: BaseEstimator, d: int) -> GivenStart:
         roots = covariance.roots(covariance.stacked(precisions, kind, d), "precisions_init")
         stack = covariance.inverses(covariance.inverse_roots(roots))
         covariances = covariance.unstacked(stack, kind)
-    means = _shaped(model.means_init, "means_init", (count, d))
+    means = _shaped(means_in_order(model), "means_init", (count, d))
     return GivenStart(weights, means, covariances, kind)
+
+
+def means_in_order(model: Estimator) -> ArrayLike | None:
+    """`means_init`. The columns of a frame are matched to the model's by name."""
+    frame = as_frame(model.means_init)
+    if frame is None or not hasattr(model, "feature_names_in_"):
+        return model.means_init
+    try:
+        return frame.rows(frame.schema.assign(Roles(model.schema)).cells)
+    except ValueError as error:
+        raise ValueError(f"means_init does not match the table: {error}") from error
 
 
 def _shaped(values: ArrayLike | None, name: str, shape: tuple[int, ...]) -> np.ndarray | None:
