@@ -101,13 +101,14 @@ class Frame:
     def filled(self, positions: Sequence[int], before: np.ndarray, after: np.ndarray) -> Any:
         """A frame like the original, with the cells that `before` lacks taken from `after`.
 
-        Both are the columns at `positions`. Arrays of records give `after` itself.
+        Both are the columns at `positions`.
         """
         import narwhals.stable.v2 as nw
 
         original, missing = self._original, np.isnan(before)
         if getattr(getattr(original, "dtype", None), "names", None):
-            return after
+            names = [original.dtype.names[j] for j in positions]
+            return _filled_records(original, names, missing, after)
         columns = [
             _filled(self.table[:, positions[j]], np.flatnonzero(missing[:, j]), after[:, j])
             for j in np.flatnonzero(missing.any(0)).tolist()
@@ -156,6 +157,15 @@ def _type_of(series: "nw.Series[Any]") -> str:
         return "real"
     numeric = all(issubclass(kind, Real | Decimal | np.bool_) for kind in set(map(type, values)))
     return "real" if numeric and values.dtype.kind == "O" else "text"
+
+
+def _filled_records(data: Any, names: list[str], missing: np.ndarray, values: np.ndarray) -> Any:
+    """A copy of records, whose columns cannot change their types, with `values` in the gaps."""
+    data = data.copy()
+    for name, gaps, column in zip(names, missing.T, values.T, strict=True):
+        fills = column[gaps] if data.dtype[name].kind == "f" else column[gaps].round()
+        data[name][gaps] = fills * data[name].unit if hasattr(data[name], "to_value") else fills
+    return data
 
 
 def _filled(series: "nw.Series[Any]", gaps: np.ndarray, values: np.ndarray) -> "nw.Series[Any]":

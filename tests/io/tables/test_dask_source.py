@@ -165,3 +165,15 @@ def test_predictions_join_parquet_with_unused_columns(model, tmp_path):
     found = data.assign(label=model.predict(data))
     for part in found.compute(), found[["c", "label"]].compute():
         np.testing.assert_array_equal(part["label"], model.predict(frame))
+
+
+def test_errors_are_matched_by_name_and_numbers_read_in_any_type():
+    frame = pd.DataFrame(X.round(), columns=["a", "b"])
+    errors = pd.DataFrame({"b": 4.0, "a": np.full(len(X), 0.1)})
+    expected = mx.GaussianMixture().fit(X.round(), errors=errors.to_numpy()[:, ::-1])
+    data = dd.from_pandas(frame, npartitions=3).astype({"a": object, "b": "category"})
+    for given in errors, dd.from_pandas(errors, npartitions=3):
+        found = mx.GaussianMixture().fit(data, errors=given)
+        np.testing.assert_allclose(found.covariances_, expected.covariances_)
+    with pytest.raises(ValueError, match="name the errors after them"):
+        found.standard_errors(data[["b", "a"]], errors=errors.to_numpy())

@@ -67,3 +67,14 @@ def test_a_lazy_frame_is_read_as_its_result():
     assert mx.build_coreset(frame.lazy(), 50).feature_names == ("x", "y", "w")
     with pytest.raises(ValueError, match=r"'who' \(text\)"):
         mx.GaussianMixture().fit(frame.lazy().with_columns(who=pl.lit("Ada")))
+
+
+def test_an_astropy_table_keeps_its_columns_and_units():
+    table = pytest.importorskip("astropy.table")
+    columns = {"who": ["a", "b"], "y": np.ma.array([1.0, 9], mask=[0, 1]), "x": [np.nan, 2]}
+    model = mx.GaussianMixture(covariance_type="diag").fit(pd.DataFrame({"x": [3, 4], "y": [7, 8]}))
+    for kind in table.Table, table.QTable:
+        given = kind(columns, units={"x": "m"})
+        done = model.impute(given)
+        assert (type(done), done["x"].unit, np.isnan(given["x"][0])) == (kind, "m", True)
+        assert done.as_array().tolist() == [("a", 1, 3.5), ("b", 7.5, 2)]

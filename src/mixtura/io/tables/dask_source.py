@@ -13,6 +13,7 @@ from dask.optimization import cull
 from dask.typing import Key
 from dask.utils import get_default_shuffle_method
 
+from mixtura.core.frames import as_frame
 from mixtura.core.schema import Column, Roles, Schema
 from mixtura.io.tables.chunks import Chunk, Shard, Source, Weights, rechunk
 from mixtura.io.tables.frames import arrange, as_chunk, side_cells, weighted
@@ -45,15 +46,18 @@ class DaskSource(Source):
     ) -> None:
         data, roles = _as_table(data), weighted(roles, weights)
         self.schema = arrange(_sample(data), None, roles)[0]
-        roles = replace(roles, features=self.schema)
+        roles, role = replace(roles, features=self.schema), roles.side_role
+        if side is not None:
+            features, lazy = self.schema.features, dask.is_dask_collection(side)
+            known = _sample(side) if lazy else side
+            cells = side_cells(known, len(known), role, features, _in_order(data, features))
+            side = side if lazy else cells
+            self.schema = self.schema.plus([Column("", role=role)] * cells.shape[1])
         if _is_array(data):
             self.n_rows = None if np.isnan(data.shape[0]) else int(data.shape[0])
         else:
             data = _needed(data, self.schema)
-        if side is not None:
-            width = side_cells(_sample(side), 0, roles.side_role, self.schema.features).shape[1]
-            self.schema = self.schema.plus([Column("", role=roles.side_role)] * width)
-        others = {"weight": None if isinstance(weights, str) else weights, roles.side_role: side}
+        others = {"weight": None if isinstance(weights, str) else weights, role: side}
         # Unless the client is its default, Dask would shuffle through one machine's files, which
         # on a cluster can lose rows without an error.
         by_files = on_cluster and get_default_shuffle_method() == "disk"
@@ -142,7 +146,17 @@ def _sample(data: Any) -> Any:
     """The same columns with no rows."""
     if _is_array(data):
         return np.empty((0, *data.shape[1:]), data.dtype)
-    return data._meta if dask.is_dask_collection(data) else np.asarray(data)[:0]
+    # Only their cells can tell whether objects, or categories yet unknown, are numbers.
+    meta = data._meta if data.ndim == 2 else data._meta.to_frame()
+    untold = [n for n, kind in meta.dtypes.items() if str(kind) in ("object", "category")]
+    return meta.astype(dict.fromkeys(untold, float))
+
+
+def _in_order(data: Collection, features: Schema) -> bool:
+    """Whether the collection has these features in their own order."""
+    frame = as_frame(_sample(data))
+    positions = frame.schema.match(features) if frame and features.named else []
+    return positions == sorted(positions)
 
 
 def _needed(frame: "DataFrame", schema: Schema) -> "DataFrame":

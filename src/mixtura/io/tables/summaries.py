@@ -27,6 +27,7 @@ _DOUBTFUL_LABEL = re.compile(r"(?:min|max|count|n|sd|sem?|var|range|all|\d\d%)[.
 _TAIL = 12
 #: With fewer rows above, an unlabelled one may be their sum by chance.
 _FEW_ROWS = 5
+_FEW_UNITS = 20
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,9 @@ class _Tally:
         if not (sums | means)[seen].all():
             return False
         largest = np.fmax(np.abs(self.low), np.abs(self.high))
-        if (sums & (np.abs(row) > (1 if apart else 1.5) * largest)).any():
+        # A few small counts add up to another all too easily.
+        least = largest if apart else np.fmax(1.5 * largest, _FEW_UNITS * unit)
+        if (sums & (np.abs(row) > least)).any():
             return True
         chances = np.fmin(1, 2 * np.where(means, unit, slack) / (self.high - self.low))
         return bool(chances[seen].prod() < 1e-2 if apart else chances[seen & ~means].prod() < 1e-6)
