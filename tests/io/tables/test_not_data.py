@@ -109,6 +109,25 @@ def test_a_last_row_of_data_stays(write, last):
     assert len(read(write(BODY + last), exclude=["name"])[1]) == 31
 
 
+@pytest.mark.filterwarnings("ignore:.*totals")
+def test_words_of_statistics_may_be_data(write):
+    names = ["Maximum", *FRAME["name"][1:-1], "Maximum"]
+    sentences = pd.DataFrame(
+        {
+            "name": [f"Mean {i}" for i in range(3000)],
+            "a": np.random.default_rng(1).random(3000).round(2),
+        }
+    )
+    for frame, foot in (
+        (FRAME.assign(name=names), ""),
+        (FRAME.assign(name=[*FRAME["name"][:-1], "SE"]), line("Total", np.sum)),
+        (FRAME.assign(grade=["Good"] * 29 + ["Average"]), ""),
+        (sentences, ""),
+    ):
+        path = write(frame.to_csv(index=False) + foot)
+        np.testing.assert_array_equal(read(path, columns=["a"])[1][:, 0], frame["a"])
+
+
 def test_seeded_tables_without_a_header_lose_no_row(write):
     refused = 0
     for seed in range(150):

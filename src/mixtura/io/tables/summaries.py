@@ -3,31 +3,32 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from mixtura.io.tables.cells import Block, Record
+from mixtura.io.tables.cells import Block
 
 _SUMS = "(?:sub-?)?totals?|totale|totaal|sum|summe|suma|somme|gesamt|average|avg|mean"
-_WITHIN = re.compile(rf"\b(?:{_SUMS})\b", re.IGNORECASE)
+#: A short phrase that starts or ends with one of those words.
+_PHRASE = re.compile(rf"^ *(?:{_SUMS})\b.{{0,30}}$|^.{{0,30}}\b(?:{_SUMS}):? *$", re.IGNORECASE)
 _LABEL = re.compile(
     rf"(?:(?:grand|overall|column|sub) )?(?:{_SUMS}|mittelwert|durchschnitt|moyenne|promedio|median"
     r"|minimum|maximum|variance|std?\.? ?(?:dev\.?)?|standard (?:deviation|error))"
     r"(?: ?\(.*\))? ?:?",
     re.IGNORECASE,
 )
-#: These also name people and places, so they count only beside a summary or by their arithmetic.
+#: These also name people and places, so they count only after a summary or by their arithmetic.
 _DOUBTFUL_LABEL = re.compile(r"(?:min|max|count|n|sd|sem?|var|range|all|\d\d%)[.:]?", re.IGNORECASE)
 #: How many of a table's last rows may summarise it.
 _TAIL = 12
 #: With fewer rows above, an unlabelled one may be their sum by chance.
 _FEW_ROWS = 5
 _FEW_UNITS = 20
+#: After this many phrases that were no subtotals, the next to add up would do so by chance.
+_MOST_MISSES = 5
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class _Tally:
         if (sums & (np.abs(row) > least)).any():
             return True
         chances = np.fmin(1, 2 * np.where(means, unit, slack) / (self.high - self.low))
-        return bool(chances[seen].prod() < 1e-2 if apart else chances[seen & ~means].prod() < 1e-6)
+        return bool(chances[seen].prod() < 1e-3 if apart else chances[seen & ~means].prod() < 1e-6)
 
     def is_extreme(self, row: np.ndarray) -> bool:
         """Whether `row` holds the least, the greatest or the count of each of several columns."""
@@ -105,6 +106,7 @@ class Summaries:
         self._first: tuple[int, np.ndarray] | None = None
         #: Whether a label marks subtotals. If its first row was none, it is a category.
         self._labels: dict[str, bool] = {}
+        self._misses = 0
 
     def find(self, block: Block, rows: np.ndarray, data: np.ndarray, last: bool) -> list[int]:
         """The summaries among the block's rows at the positions `data`.
@@ -115,11 +117,12 @@ class Summaries:
         body, found, done = data[: len(data) - len(tail)], [], 0
         with np.errstate(all="ignore"):
             for place, label in self._labelled(block, rows, body):
-                if self._labels.get(label, True):
+                if self._labels.get(label, self._misses < _MOST_MISSES):
                     self._add(block, rows, body[done:place])
                     row = rows[body[place]]
                     is_summary = self._labels.setdefault(label, self._explains(row, True))
                     found += [body[place]] * is_summary
+                    self._misses += not is_summary
                     done, self._closed = place + is_summary, self._closed or is_summary
             self._add(block, rows, body[done:])
             found += self._in_tail(block, rows, tail)
@@ -133,7 +136,7 @@ class Summaries:
         # A label may also stand in a first column of numbers.
         for i in {*self._text, *([0] if np.isinf(rows).any() else [])}:
             cells = block.columns[i].take(pa.array(data))
-            hits = compute.match_substring_regex(cells, _WITHIN.pattern, ignore_case=True)
+            hits = compute.match_substring_regex(cells, _PHRASE.pattern, ignore_case=True)
             places = compute.indices_nonzero(hits)
             labels.update(zip(places.to_pylist(), cells.take(places).to_pylist(), strict=True))
         return sorted((place, label.strip()) for place, label in labels.items())
@@ -141,32 +144,36 @@ class Summaries:
     def _in_tail(self, block: Block, rows: np.ndarray, tail: np.ndarray) -> list[int]:
         """The summaries among the last rows, where a label such as Median needs no arithmetic."""
         records = block.records(tail)
-        labels = list(map(self._label, records))
-        foot = list(takewhile(partial(self._is_label, labels), reversed(labels)))
-        sure = any(map(_LABEL.fullmatch, foot)) or {"min", "max"} <= set(map(str.lower, foot))
+        labels = [next(filter(None, record.cells)) for record in records]
+        foot = len(tail)
+        while foot and self._names_statistic(block, records[foot - 1].cells, labels[foot - 1]):
+            foot -= 1
+        both_extremes = {"min", "max"} <= set(map(str.lower, labels[foot:]))
         found: list[int] = []
         for place, (at, record, label) in enumerate(zip(tail, records, labels, strict=True)):
-            worded, nameless = bool(_WITHIN.search(label)), 0 in self._text and not record.cells[0]
+            worded = filter(_PHRASE.search, record.cells if self._misses < _MOST_MISSES else ())
+            phrase = next(worded, None)
+            nameless = 0 in self._text and not record.cells[0]
             follows = bool(found) and found[-1] == tail[place - 1]
-            is_summary = self._explains(rows[at], worded or nameless or follows)
-            if place >= len(tail) - len(foot):
-                is_summary = is_summary or sure or self._whole.is_extreme(rows[at])
-            if self._labels.setdefault(label, is_summary) if worded else is_summary:
+            is_summary = self._explains(rows[at], bool(phrase) or nameless or follows)
+            if place >= foot:
+                sure = follows or _LABEL.fullmatch(label)
+                extreme = both_extremes and label.lower() in ("min", "max")
+                is_summary = bool(is_summary or sure or extreme or self._whole.is_extreme(rows[at]))
+            if self._labels.setdefault(phrase, is_summary) if phrase else is_summary:
                 found.append(at)
                 self._closed = True
             else:
                 self._add(block, rows, tail[place : place + 1])
         return found
 
-    def _is_label(self, labels: list[str], label: str) -> bool:
-        """Whether one of the last rows' labels names a statistic, and is no category."""
-        known = _LABEL.fullmatch(label) or _DOUBTFUL_LABEL.fullmatch(label)
-        return bool(known) and self._labels.get(label, labels.count(label) == 1)
-
-    @staticmethod
-    def _label(record: Record) -> str:
-        worded = (c for c in record.cells if _LABEL.fullmatch(c) or _WITHIN.search(c))
-        return next(worded, next(filter(None, record.cells), ""))
+    def _names_statistic(self, block: Block, cells: list[str], label: str) -> bool:
+        """Whether a row's first cell does, and is no category that other rows have too."""
+        if not (_LABEL.fullmatch(label) or _DOUBTFUL_LABEL.fullmatch(label)):
+            return False
+        column = block.columns[min(cells.index(label), len(block.columns) - 1)]
+        repeats = compute.sum(compute.equal(column, label), min_count=0).as_py()
+        return self._labels.get(label, repeats <= 1)
 
     def _explains(self, row: np.ndarray, apart: bool) -> bool:
         return self._whole.explains(row, apart) or (apart and self._section.explains(row, apart))
