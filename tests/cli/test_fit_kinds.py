@@ -72,6 +72,9 @@ def test_known_labels_and_errors_are_columns(run):
     assert (table(run("predict m t.csv")).component == 2 - LABELS).mean() > 0.99
     run("fit t.csv -k 3 -o m --errors ex,ey --exclude known")
     np.testing.assert_allclose(mx.load("m").covariances_, [np.diag([0.5, 1])] * 3, atol=0.25)
+    run("fit t.csv -k 3 -o m --errors ex,ey --labels known")
+    np.testing.assert_allclose(mx.load("m").covariances_, [np.diag([0.5, 1])] * 3, atol=0.25)
+    assert (table(run("predict m t.csv")).component == 2 - LABELS).mean() > 0.99
 
 
 def test_frozen_values_come_from_the_start(run):

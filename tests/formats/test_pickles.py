@@ -77,6 +77,7 @@ def test_the_second_releases_other_objects_go_on(second):
     X = second["X"]
     assert second["unfitted"].fit(X).n_components == 4
     assert second["stream"].update(X).coreset().feature_names == ("a", "b", "c")
+    assert second["models"]["imputer"].mixture_.feature_names == ("a", "b", "c")
     assert len(second["coreset"].compress(10)) == 10
     assert second["models"]["streamed"].partial_fit(X).summary()["rows"] == "240"
     np.testing.assert_allclose(second["mixture"].log_density(X), second["results"]["plain"])

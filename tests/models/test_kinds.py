@@ -117,6 +117,20 @@ def test_a_step_with_known_errors_and_gaps(seed, k, d, full):
     assert_allclose(covariance, np.einsum("nk,nkij->nij", shares, spreads), atol=1e-9)
 
 
+@few
+@cases
+def test_a_step_with_gaps_labels_errors_and_a_background_at_once(seed, k, d):
+    rows, w, start, options = problem(seed, k, d)
+    rng = np.random.default_rng(seed)
+    rows[:, 1:][rng.random((150, d - 1)) < 0.1] = np.nan
+    y, errors = np.maximum(rng.integers(-3, k, 150), -1), rng.random((150, d))
+    model = GaussianMixture(**options, background=True, semi_supervised=True)
+    model.fit(rows, y, w, errors=errors)
+    box, matrices = [np.nanmin(rows, 0), np.nanmax(rows, 0)], errors[:, None] * np.eye(d)
+    expected = twin.described_step(rows, w, y, matrices, box, 0.1, None, *start)[:-1]
+    assert_step(model, expected, model.background_weight_)
+
+
 @pytest.mark.parametrize("kind", TYPES)
 @pytest.mark.parametrize("prior", ["dirichlet_process", "dirichlet_distribution"])
 @pytest.mark.parametrize("priors", [{}, {"mean_prior": [1, 2], "mean_precision_prior": 0.3}])
@@ -403,6 +417,7 @@ def test_frozen_weights_find_their_own_clusters(weights):
         ({"frozen": "centres"}, {}, "frozen must name"),
         ({"semi_supervised": True}, {}, "requires y"),
         ({"semi_supervised": True}, {"y": LABELS + 1}, "from 0 to 2.*not 3"),
+        ({"semi_supervised": True}, {"y": np.c_[LABELS, LABELS]}, "one label a row"),
         ({"semi_supervised": True}, {"y": LABELS[1:]}, "1500 rows"),
         ({"covariance_type": "factor", "n_factors": 3}, {}, "n_factors"),
         ({}, {"errors": X}, "errors of row 0"),

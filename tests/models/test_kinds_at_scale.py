@@ -80,6 +80,29 @@ def test_dask(name, client):
     assert is_right(model.predict(rows).compute() + 1, LABELS, 0.99)
 
 
+def test_labels_and_errors_come_together_from_any_source(tmp_path, client):
+    import dask.array as da
+    import dask.dataframe as dd
+
+    def means(data, y, errors, **options):
+        model = mx.GaussianMixture(3, semi_supervised=True, random_state=0, **options)
+        return model.fit(data, y, errors=errors).means_
+
+    whole, named = means(X, KNOWN, ERRORS), ["a_var", "b_var"]
+    frame = FRAME.assign(b_var=ERRORS[:, 1], y=KNOWN, a_var=ERRORS[:, 0])
+    frame.to_parquet(tmp_path / "t.parquet")
+    passes = {"coreset_size": 400, "refine_passes": 30, "tol": 1e-6}
+    for found in (
+        means(frame, "y", named),
+        means(frame.drop(columns="y"), KNOWN, named),
+        means(frame.drop(columns=named), "y", ERRORS),
+        means(tmp_path / "t.parquet", "y", named, **passes),
+        means(*(da.from_array(each, 700) for each in (X, KNOWN, ERRORS)), client=client, **passes),
+        means(dd.from_pandas(frame.drop(columns="y"), 2), KNOWN, named),
+    ):
+        assert_allclose(found, whole, atol=1e-3)
+
+
 @pytest.mark.parametrize("name", [name for name in MODELS if name not in ("labels", "errors")])
 def test_partial_fit_goes_on_from_fit(name):
     model = fitted(name, X[::2]).partial_fit(X[1::2])

@@ -45,9 +45,14 @@ class Roles:
     #: The columns of a fitted model. None takes all that have no other role.
     features: "Schema | None" = None
     weight: str | None = None
-    #: The columns that go with the features, and whether each is a "label" or an "error".
-    side: tuple[str, ...] = ()
-    side_role: str = "label"
+    #: The columns of known labels, and of measurement errors, which go with the features.
+    labels: tuple[str, ...] = ()
+    errors: tuple[str, ...] = ()
+
+    @property
+    def side(self) -> tuple[str, ...]:
+        """The columns that are read with the features."""
+        return self.labels + self.errors
 
 
 class Assignment(NamedTuple):
@@ -141,25 +146,26 @@ class Schema:
     def assign(self, roles: Roles) -> Assignment:
         """Give each column its role. Those that are read must be numeric."""
         weight = None if roles.weight is None else self._source_of("weight", roles.weight)
-        side = [self._source_of(roles.side_role, name) for name in roles.side]
+        labels = [self._source_of("label", name) for name in roles.labels]
+        errors = [self._source_of("error", name) for name in roles.errors]
         if roles.features is None:
-            features = self._free([weight, *side])
+            features = self._free([weight, *labels, *errors])
         else:
-            features = self.match(roles.features.features, [weight, *side])
-        if side and roles.side_role == "error":
-            order = self.at(side).paired_with(self.at(features))
-            side = side if order is None else [side[j] for j in order]
-        return self.assigned(features, weight, side, roles.side_role)
+            features = self.match(roles.features.features, [weight, *labels, *errors])
+        if errors and (order := self.at(errors).paired_with(self.at(features))):
+            errors = [errors[j] for j in order]
+        return self.assigned(features, weight, labels, errors)
 
     def assigned(
         self,
         features: Sequence[int],
         weight: int | None,
-        side: Sequence[int] = (),
-        side_role: str = "label",
+        labels: Sequence[int] = (),
+        errors: Sequence[int] = (),
     ) -> Assignment:
         """`assign`, for columns that have been found."""
-        used = [(j, "feature") for j in features] + [(j, side_role) for j in side]
+        used = [(j, "feature") for j in features]
+        used += [(j, "label") for j in labels] + [(j, "error") for j in errors]
         used += [] if weight is None else [(weight, "weight")]
         require_numbers(self.columns[j] for j, _ in used if self.columns[j].type != "empty")
         unused = sorted(set(range(len(self))) - {j for j, _ in used})
@@ -167,7 +173,7 @@ class Schema:
             Column(self.columns[j].name, self.columns[j].type, role)
             for j, role in used + [(j, "kept") for j in unused]
         )
-        return Assignment(Schema(columns, self.named), [*features, *side], weight)
+        return Assignment(Schema(columns, self.named), [*features, *labels, *errors], weight)
 
     def reassigned(self, roles: Roles) -> tuple["Schema", list[int]]:
         """`assign`, for rows that have been read, and so hold only the `cells`."""

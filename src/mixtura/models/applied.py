@@ -41,6 +41,11 @@ class AppliedMixture(Estimator):
         tags.input_tags.allow_nan = True
         return tags
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if hasattr(self, "feature_names_in_"):  # The densities follow the estimator's columns.
+            self._take_schema(self.schema)
+
     def _densities(self) -> Contents:
         """The fitted densities, for a model file."""
         raise NotImplementedError

@@ -1,7 +1,7 @@
 """Dask arrays and frames as a Source. Each block of rows is a shard."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -16,7 +16,7 @@ from dask.utils import get_default_shuffle_method
 from mixtura.core.frames import as_frame
 from mixtura.core.schema import Column, Roles, Schema
 from mixtura.io.tables.chunks import Chunk, Shard, Source, Weights, rechunk
-from mixtura.io.tables.frames import arrange, as_chunk, side_cells, weighted
+from mixtura.io.tables.frames import arrange, as_chunk, side_cells, weighted, with_side
 from mixtura.io.tables.reader import chunk_rows
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ _SHUFFLES = ("zpartd-", "shuffle-barrier-")
 
 class DaskSource(Source):
     """`weights` is the name of a frame's column. It may also be values for the same rows, as
-    the labels or errors in `side` are.
+    those of the roles "label" and "error" in `sides` are.
     """
 
     def __init__(
@@ -41,29 +41,30 @@ class DaskSource(Source):
         data: Collection,
         weights: "Weights | Collection",
         roles: Roles,
-        side: Any = None,
+        sides: Mapping[str, Any],
         on_cluster: bool = False,
     ) -> None:
         data, roles = _as_table(data), weighted(roles, weights)
         self.schema = arrange(_sample(data), None, roles)[0]
-        roles, role = replace(roles, features=self.schema), roles.side_role
-        if side is not None:
-            features, lazy = self.schema.features, dask.is_dask_collection(side)
+        roles = replace(roles, features=self.schema)
+        others = {"weight": None if isinstance(weights, str) else weights}
+        for role, side in sides.items():
+            features = self.schema.features
+            lazy = dask.is_dask_collection(side)
             known = _sample(side) if lazy else side
             cells = side_cells(known, len(known), role, features, _in_order(data, features))
-            side = side if lazy else cells
+            others[role] = side if lazy else cells
             self.schema = self.schema.plus([Column("", role=role)] * cells.shape[1])
         if _is_array(data):
             self.n_rows = None if np.isnan(data.shape[0]) else int(data.shape[0])
         else:
             data = _needed(data, self.schema)
-        others = {"weight": None if isinstance(weights, str) else weights, role: side}
         # Unless the client is its default, Dask would shuffle through one machine's files, which
         # on a cluster can lose rows without an error.
         by_files = on_cluster and get_default_shuffle_method() == "disk"
         with dask.config.set({"dataframe.shuffle.method": "tasks"} if by_files else {}):
             blocks = _together(data, others)
-        hold = dask.delayed(partial(_hold, roles))
+        hold = dask.delayed(partial(_hold, roles, tuple(sides)))
         self._shards = [hold(number, block) for number, block in enumerate(blocks)]
         self._separate: dict[Client | None, list[Delayed]] = {}
 
@@ -256,15 +257,13 @@ def _lengths(data: Collection) -> tuple[int, ...]:
     return (data.copy().compute_chunk_sizes() if np.isnan(data.shape[0]) else data).chunks[0]
 
 
-def _hold(roles: Roles, number: int, block: tuple[Any, Any, Any]) -> Shard:
-    data, weights, side = block
+def _hold(roles: Roles, side_roles: Sequence[str], number: int, block: tuple[Any, ...]) -> Shard:
+    data, weights, *sides = block
     try:
         schema, (rows, weights) = as_chunk(data, weights, roles)
-        if side is not None:
-            beside = side_cells(side, len(rows), roles.side_role, schema.features)
-            # Labels are small integers, so they need not widen float32 rows.
-            labels = roles.side_role == "label"
-            rows = np.hstack([rows, beside.astype(rows.dtype) if labels else beside])
+        for role, side in zip(side_roles, sides, strict=True):
+            beside = side_cells(side, len(rows), role, schema.features)
+            rows = with_side(rows, beside, role, len(schema.features))
     except ValueError as error:
         raise ValueError(f"partition {number}: {error}") from error
     return Shard(number, partial(_pieces, rows, weights))

@@ -109,6 +109,14 @@ def side_cells(side: Any, n: int, role: str, features: Schema, in_order: bool = 
     return cells.reshape(n, math.prod(cells.shape[1:]))
 
 
+def with_side(rows: np.ndarray, beside: np.ndarray, role: str, d: int) -> np.ndarray:
+    """Rows of d features, with labels or errors in their place: labels first, and errors last."""
+    if role == "error":
+        return np.hstack([rows, beside])
+    # Labels are small integers, so they need not widen float32 rows.
+    return np.hstack([rows[:, :d], beside.astype(rows.dtype), rows[:, d:]])
+
+
 def with_cells(data: Any, schema: Schema | None, complete: Callable[[Any], np.ndarray]) -> Any:
     """A frame with the gaps in the columns of `schema` filled in, and all else as it was.
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,7 +32,7 @@ def labelled(
 
         # Dask may give the rows in another order each time, so `codes` would not follow them.
         side = map_values(classes.searchsorted, y) if is_dask(y) else codes
-        source: Source = DaskSource(data, weights, replace(roles, side_role="label"), side)
+        source: Source = DaskSource(data, weights, roles, {"label": side})
         source.schema = _with_label(source.schema, column)
         return source, classes
     return _Coded(rereadable(as_source(data, weights, roles=roles)), codes, column), classes

@@ -69,12 +69,12 @@ def as_source(
     *,
     client: "Client | None" = None,
     roles: Roles = _ANY,
-    side: Any = None,
+    sides: Mapping[str, Any] | None = None,
 ) -> Source:
     """A Source of an array, a frame, paths, chunks, a Dask collection or a coreset.
 
     Its rows hold the columns that `roles` asks for. Those of a Dask collection may end with the
-    labels or errors in `side`.
+    values that `sides` has for the roles "label" and "error".
     """
     if isinstance(data, Iterator):  # Such as Path.glob's.
         head = list(islice(data, 1))
@@ -82,9 +82,10 @@ def as_source(
     source: Source
     if isinstance(data, Source | Coreset) and sample_weight is not None:
         raise ValueError("a coreset or an opened table brings its own weights: drop sample_weight")
-    if side is not None and not is_dask(data):
+    if sides and not is_dask(data):
+        role = next(iter(sides))
         raise ValueError(
-            f"with files, chunks or lazy frames, name the columns that hold the {roles.side_role}s"
+            f"with files, chunks or lazy frames, name the columns that hold the {role}s"
         )
     if isinstance(data, Source):
         source = data
@@ -98,7 +99,7 @@ def as_source(
     elif is_dask(data):
         from mixtura.io.tables.dask_source import DaskSource
 
-        source = DaskSource(data, sample_weight, roles, side, on_cluster=client is not None)
+        source = DaskSource(data, sample_weight, roles, sides or {}, on_cluster=client is not None)
     elif is_source(data) and not is_lazy(data):
         source = IterableSource(data, sample_weight, roles)
     else:

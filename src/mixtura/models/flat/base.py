@@ -329,11 +329,9 @@ class FlatMixture(DensityMixin, Estimator):
             raise ValueError("errors cannot be combined with algorithm='truncated'")
         if self.semi_supervised and y is None:
             raise ValueError("semi_supervised requires y to be passed, but the target y is None")
-        if errors is not None and self.semi_supervised:
-            raise ValueError("errors cannot be combined with semi_supervised")
-        side, role = (y, "label") if self.semi_supervised else (errors, "error")
-        role = "" if side is None else role
-        return read_table(self, X, sample_weight, rng, progress, reset=reset, side=side, role=role)
+        given = {"label": y if self.semi_supervised else None, "error": errors}
+        sides = {role: side for role, side in given.items() if side is not None}
+        return read_table(self, X, sample_weight, rng, progress, reset=reset, sides=sides)
 
     def _background(self, table: Table, widths: float | np.ndarray) -> Background | None:
         """The background to fit, no narrower than components of these variances, if any."""

@@ -206,10 +206,12 @@ class GaussianMixture(EllipticalMixture):
 
         X is an array or a frame, and `errors` is as for `fit`.
         """
+        if errors is None:
+            raise ValueError("deconvolve needs the rows' errors")
         if is_source(X):
             raise ValueError("deconvolve takes an array or a frame: call it for each chunk")
         density = self.density_
-        cells = checked_rows(self, X, None, reset=False, side=errors, role="error")[0]
+        cells = checked_rows(self, X, None, reset=False, sides={"error": errors})[0]
         X, beside = np.hsplit(cells, [density.n_features])
         errors = shaped_errors(beside, density.n_features)
         check_errors(X, errors)

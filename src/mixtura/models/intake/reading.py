@@ -14,7 +14,7 @@ from mixtura.io.tables.sources import as_source, is_source
 from mixtura.models.base import Estimator
 from mixtura.models.coresets import build_coreset, default_size
 from mixtura.models.intake.rows import checked_rows, roles_for
-from mixtura.models.intake.sides import Side
+from mixtura.models.intake.sides import Sides, side_values
 from mixtura.models.intake.table import Table
 
 if TYPE_CHECKING:
@@ -29,13 +29,9 @@ def read_table(
     progress: Progress,
     *,
     reset: bool = True,
-    side: Side = None,
-    role: str = "",
+    sides: Sides | None = None,
 ) -> Table:
-    """The table to fit a flat mixture on. Its columns become the model's, or must match them.
-
-    `side` is the values, or the names of the columns, that have the `role` "label" or "error".
-    """
+    """The table to fit a flat mixture on. Its columns become the model's, or must match them."""
     summarise = partial(
         _summarise,
         n_components=model.n_components,
@@ -46,20 +42,24 @@ def read_table(
         progress=progress,
     )
     if is_source(X):
-        roles = roles_for(model, reset=reset, side=side, role=role)
-        values = None if roles.side else side
-        source = as_source(X, sample_weight, client=model.client, roles=roles, side=values)
+        roles = roles_for(model, reset=reset, sides=sides)
+        values = side_values(sides)
+        source = as_source(X, sample_weight, client=model.client, roles=roles, sides=values)
         table = summarise(X.assigned(roles) if isinstance(X, Coreset) else source, None)
         if reset:
             model.set_schema(source.schema)
     else:
-        rows = checked_rows(model, X, sample_weight, reset=reset, min_rows=2, side=side, role=role)
+        rows = checked_rows(model, X, sample_weight, reset=reset, min_rows=2, sides=sides)
         whole = model.coreset_size is None and model.client is None
         table = Table(*rows) if whole else summarise(*rows)
     schema = model.schema
     if (d := len(schema.features)) < table.rows.shape[1]:
+        labelled = "label" in (sides or {})
+        n_labels = table.rows.shape[1] - d
+        if labelled and "error" not in (sides or {}) and n_labels != 1:
+            raise ValueError(f"y must hold one label a row, not {n_labels}")
         features = np.ascontiguousarray(table.rows[:, :d])
-        table = replace(table, rows=features, beside=table.rows[:, d:], role=role)
+        table = replace(table, rows=features, beside=table.rows[:, d:], labelled=labelled)
     return replace(table, schema=schema)
 
 

@@ -11,20 +11,21 @@ from mixtura.core.columns import check_weights, unmasked
 from mixtura.core.frames import as_frame
 from mixtura.core.schema import Column, Roles, Schema
 from mixtura.io.tables.chunks import Data, Weights
-from mixtura.io.tables.frames import side_cells, weighted
+from mixtura.io.tables.frames import side_cells, weighted, with_side
 from mixtura.io.tables.sources import as_source, is_source
 from mixtura.models.base import Estimator
-from mixtura.models.intake.sides import Side, side_names
+from mixtura.models.intake.sides import Sides, side_names, side_values
 
 _CHECKED_ROWS = 1 << 14
 
 
-def roles_for(model: Estimator, *, reset: bool, side: Side = None, role: str = "") -> Roles:
+def roles_for(model: Estimator, *, reset: bool, sides: Sides | None = None) -> Roles:
     """What `model` asks of a table. Unless it is `reset`, that is the columns that it has."""
     # A warm start goes on from parameters that belong to named columns.
     warm = getattr(model, "warm_start", False) and hasattr(model, "feature_names_in_")
     features = model.schema if warm or not reset else None
-    return Roles(features, None, side_names(side), role or "label")
+    sides = sides or {}
+    return Roles(features, None, side_names(sides.get("label")), side_names(sides.get("error")))
 
 
 def checked_rows(
@@ -34,16 +35,15 @@ def checked_rows(
     *,
     reset: bool,
     min_rows: int = 1,
-    side: Side = None,
-    role: str = "",
+    sides: Sides | None = None,
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """A table in memory as floats, and its weights. With `reset`, its columns become the model's.
 
-    Each row ends with its labels or errors, as `role` says: the values or the columns in `side`.
+    Each row ends with any label and errors: the values or the columns in `sides`.
     """
-    if not reset and side is None and sample_weight is None and _is_ready(model, X):
+    if not reset and not sides and sample_weight is None and _is_ready(model, X):
         return _as_floats(model, X, min_rows), None
-    roles = weighted(roles_for(model, reset=reset, side=side, role=role), sample_weight)
+    roles = weighted(roles_for(model, reset=reset, sides=sides), sample_weight)
     frame, in_order = as_frame(X), True
     if frame is None:
         rows = _as_floats(model, unmasked(X), min_rows)
@@ -55,10 +55,10 @@ def checked_rows(
         rows = _as_floats(model, frame.rows(cells), min_rows)
         sample_weight = sample_weight if weight is None else frame.rows([weight])[:, 0]
         in_order = cells == sorted(cells)
-    if side is not None and not roles.side:
+    for role, side in side_values(sides).items():
         beside = side_cells(side, len(rows), role, schema.features, in_order)
         schema = schema.plus([Column("", role=role)] * beside.shape[1])
-        rows = np.hstack([rows, beside])
+        rows = with_side(rows, beside, role, len(schema.features))
     if reset:
         model.set_schema(schema)
     elif roles.features is not None:

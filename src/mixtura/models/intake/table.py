@@ -35,13 +35,13 @@ class Table:
     schema: Schema | None = None
     stands_for: int | None = None
     source: Source | None = None
-    #: Each row's label or errors, (n, s), and which of the two they are.
+    #: Each row's label, if they are `labelled`, and then any errors, (n, s).
     beside: np.ndarray | None = None
-    role: str = ""
+    labelled: bool = False
 
     def described(self, k: int, n_jobs: int | None) -> Rows:
         """What the E-step of k components reads, with any labels or errors checked."""
-        rows = _described(self.rows, self.weights, self.beside, self.role, k, n_jobs)
+        rows = _described(self.rows, self.weights, self.beside, self.labelled, k, n_jobs)
         if rows.errors is not None:
             check_errors(rows.X, rows.errors)
         return rows
@@ -97,7 +97,9 @@ class Table:
         """The E-step on all the data that can be had."""
         if self.source is None:
             return expect(mixture, self.described(mixture.n_components, n_jobs))
-        return self.source.total(partial(_expect_chunk, mixture, self.role, n_jobs), n_jobs=n_jobs)
+        return self.source.total(
+            partial(_expect_chunk, mixture, self.labelled, n_jobs), n_jobs=n_jobs
+        )
 
     def name(self, columns: np.ndarray) -> str:
         """The columns that a mask (d,) marks, for a message."""
@@ -123,32 +125,29 @@ class Table:
 
 def _expect_chunk(
     mixture: FiniteMixture[Any],
-    role: str,
+    labelled: bool,
     n_jobs: int | None,
     cells: np.ndarray,
     weights: np.ndarray | None,
 ) -> Expectation:
     """The E-step on a source's chunk, whose last columns are any labels or errors."""
     X, beside = np.hsplit(cells, [mixture.n_features])
-    return expect(mixture, _described(X, weights, beside, role, mixture.n_components, n_jobs))
+    return expect(mixture, _described(X, weights, beside, labelled, mixture.n_components, n_jobs))
 
 
 def _described(
     X: np.ndarray,
     weights: np.ndarray | None,
     beside: np.ndarray | None,
-    role: str,
+    labelled: bool,
     k: int,
     n_jobs: int | None,
 ) -> Rows:
     labels = errors = None
-    if beside is not None and role == "error":
-        errors = shaped_errors(beside, X.shape[1])
-    if beside is not None and role == "label":
-        if beside.shape[1] != 1:
-            raise ValueError(f"y must hold one label a row, not {beside.shape[1]}")
+    if beside is not None and labelled:
         # A row without weight may hold anything.
-        labels = checked_labels(
-            beside[:, 0] if weights is None else beside[:, 0] * (weights > 0), k
-        )
+        labels = checked_labels(beside[:, 0] * (1 if weights is None else weights > 0), k)
+        beside = beside[:, 1:]
+    if beside is not None and beside.shape[1]:
+        errors = shaped_errors(beside, X.shape[1])
     return Rows(X, weights, labels, errors, cpu_backend(n_jobs))
