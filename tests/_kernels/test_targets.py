@@ -19,7 +19,7 @@ TWINS = [
     "tests/core/test_deep_search.py::test_density_is_the_sum_over_paths",
     "tests/models/test_kinds.py::test_a_step_with_known_errors_and_gaps",
     "tests/models/test_kinds.py::test_a_student_step",
-    "tests/test_pickles.py::test_a_deep_mixture_scores_as_it_did",
+    "tests/formats/test_pickles.py::test_a_deep_mixture_scores_as_it_did",
     "tests/imaging/test_denoiser.py::test_exact_gate_on_every_patch_is_classic_epll",
     "tests/imaging/test_denoiser.py::test_learned_gates_come_near_the_exact_one",
     "tests/imaging/test_prior.py::test_every_format_still_opens",

@@ -104,6 +104,15 @@ def test_gaps_labels_and_a_background_combine_with_it():
     assert (found[1500:] == -1).mean() > 0.95
 
 
+def test_a_background_of_counts_draws_counts_and_streams():
+    rows = np.vstack([X, np.random.default_rng(0).integers(0, 60, (150, 3))])
+    fitted = model(background=True).fit(rows)
+    drawn, labels = fitted.sample(20_000)
+    assert drawn.dtype.kind == "i"
+    assert (drawn[labels == -1].min(), drawn[labels == -1].max()) == (0, 59)
+    assert_finds_the_rates(fitted.partial_fit(rows))
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_search_is_judged_by_the_family(seed):
     """Gaussians on yes/no items prefer spikes to the classes."""

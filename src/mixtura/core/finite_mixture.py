@@ -96,7 +96,6 @@ class FiniteMixture(Generic[F]):
         labels = rng.choice(self.n_components, n, p=self._weights)
         X = self.family.sample(labels, rng)
         if self.background is not None:
-            X = X.astype(np.float64, copy=False)
             self.background.scatter(X, labels, rng)
         return X, labels
 

@@ -77,5 +77,7 @@ class Background:
     def scatter(self, X: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> None:
         """Put uniform draws, labelled -1, in place of its share of the components' draws."""
         own = rng.random(len(X)) < self.weight
-        X[own] = rng.uniform(self.bounds[0], self.bounds[1], X[own].shape)
+        draws = rng.uniform(self.bounds[0], self.bounds[1], X[own].shape)
+        # The box reaches half a step beyond the counts, so that each is as likely.
+        X[own] = draws if X.dtype.kind == "f" else np.rint(draws)
         labels[own] = -1
