@@ -77,7 +77,7 @@ class Reading:
     def open(self, paths: Sequence[str], choose: "Chooser", keep: Sequence[str] = ()) -> "Table":
         """These files as one table."""
         from mixtura.io.tables.file_source import Table
-        from mixtura.io.tables.layout import TextOptions
+        from mixtura.io.tables.grid import TextOptions
         from mixtura.io.tables.numbers import MISSING
 
         _check_paths(paths)

@@ -29,7 +29,7 @@ from mixtura.io.tables.formats import (
     root_of,
     shown_name,
 )
-from mixtura.io.tables.layout import TextOptions
+from mixtura.io.tables.grid import TextOptions
 from mixtura.io.tables.numbers import MISSING, parse_number
 from mixtura.io.tables.partitions import partitions_of
 from mixtura.io.tables.reader import Style, TableFile

@@ -20,7 +20,7 @@ import pyarrow as pa
 
 from mixtura._files import PathLike
 from mixtura.io.tables.binary import NumpyFile, ParquetFile
-from mixtura.io.tables.layout import TextOptions
+from mixtura.io.tables.grid import TextOptions
 from mixtura.io.tables.partitions import with_partitions
 from mixtura.io.tables.reader import TableFile
 from mixtura.io.tables.text import TextFile

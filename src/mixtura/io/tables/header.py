@@ -2,15 +2,13 @@
 
 import re
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mixtura.io.tables.cells import Record, filled_width
+from mixtura.io.tables.grid import Grid
 from mixtura.io.tables.numbers import any_number
-
-if TYPE_CHECKING:
-    from mixtura.io.tables.layout import Grid
 
 _NO_UNIT = re.compile(r"[-\N{EN DASH}\N{EM DASH}]+")
 #: With fewer rows below it, nothing about a row of numbers is odd.
@@ -25,7 +23,7 @@ class Header(NamedTuple):
     notes: list[str]
 
 
-def header_of_words(grid: "Grid") -> Header | None:
+def header_of_words(grid: Grid) -> Header | None:
     """The row above the numbers that names their columns, if there is one."""
     above = [record for record in grid.records if not grid.start or record.line < grid.start.line]
     named = [(record, names) for record in above if (names := _as_names(grid, record))]
@@ -51,7 +49,7 @@ def header_of_words(grid: "Grid") -> Header | None:
     return Header(names, grid.after(last).line - 1, notes)
 
 
-def header_of_numbers(grid: "Grid") -> Header:
+def header_of_numbers(grid: Grid) -> Header:
     """For a table with no row of words: its first row if that is wavelengths, years or the like."""
     rows = [r for r in grid.rows if grid.has_number(r) or not any(map(grid.is_text, r.cells))]
     if not rows:
@@ -68,7 +66,7 @@ def header_of_numbers(grid: "Grid") -> Header:
     return Header(None, min(r.line for r in [first, *([] if notes else grid.empty)]) - 1, notes)
 
 
-def _numbers_are_names(grid: "Grid", first: Record, below: list[Record]) -> bool:
+def _numbers_are_names(grid: Grid, first: Record, below: list[Record]) -> bool:
     """Two signs that a row is unlike those below make it a header, and one leaves it in doubt."""
     columns = [i for i in grid.numeric if first.cells[i] in grid.numbers]
     names = np.array([any_number(first.cells[i]) for i in columns])
@@ -105,7 +103,7 @@ def _is_scale(names: np.ndarray, values: np.ndarray) -> bool:
     return any(like[0] and like[1:].mean() < 0.5 for like in (even, steady))
 
 
-def _is_label(grid: "Grid", first: Record, below: list[Record]) -> bool:
+def _is_label(grid: Grid, first: Record, below: list[Record]) -> bool:
     """Whether the first cell is a word or a gap of another form than all the cells beneath it."""
 
     def form(cell: str) -> str:
@@ -121,7 +119,7 @@ def _is_label(grid: "Grid", first: Record, below: list[Record]) -> bool:
     return all(others) and (not corner or numbered or (repeats and corner not in others))
 
 
-def _as_names(grid: "Grid", record: Record) -> list[str] | None:
+def _as_names(grid: Grid, record: Record) -> list[str] | None:
     """A row's cells as one name a column, if it can be a header of words."""
     cells, width, used = record.cells, grid.width, max(grid.numeric, default=0) + 1
     if record.hashed and (cells[0] != "#" or grid.delimiter == " "):
@@ -142,25 +140,25 @@ def _as_names(grid: "Grid", record: Record) -> list[str] | None:
     return cells if mostly_text and 2 * sum(map(bool, rest)) >= len(rest) else None
 
 
-def _variety(grid: "Grid", record: Record) -> int:
+def _variety(grid: Grid, record: Record) -> int:
     if record.hashed or record.cells[0].endswith(":"):
         return 0
     return len({cell for cell in record.cells if grid.is_text(cell) and cell[0] not in "[("})
 
 
-def _may_be_units(grid: "Grid", record: Record) -> bool:
+def _may_be_units(grid: Grid, record: Record) -> bool:
     if grid.width == 1 or grid.has_number(record) or record.hashed:
         return False
     return any(map(grid.is_text, grid.numeric_cells(record.cells)))
 
 
-def _has_dashes_for_gaps(grid: "Grid", dashes: Record) -> bool:
+def _has_dashes_for_gaps(grid: Grid, dashes: Record) -> bool:
     below = (grid.numeric_cells(row.cells) for row in grid.rows if row.line > dashes.line)
     used = any(_NO_UNIT.fullmatch(cell) for cells in below for cell in cells)
     return used and grid.options.missing.issuperset(dashes.cells)
 
 
-def _titles(grid: "Grid", first: Record) -> list[str]:
+def _titles(grid: Grid, first: Record) -> list[str]:
     """A note of the lines above the table, other than comments."""
     lines = [r.line for r in grid.records if r.line < first.line and not r.hashed]
     if not lines:

@@ -1,50 +1,19 @@
 """The sniffer: the layout of a delimited text table, worked out from its first lines."""
 
-import codecs
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mixtura.core.schema import Column, distinct_names, tidy_name
-from mixtura.io.tables.cells import Block, Record, UnclosedQuote, filled_width
+from mixtura.io.tables.cells import Block, UnclosedQuote, filled_width
+from mixtura.io.tables.grid import Grid, TextOptions
 from mixtura.io.tables.header import header_of_numbers, header_of_words
-from mixtura.io.tables.numbers import MISSING, decimal_mark, is_number, parse_number
+from mixtura.io.tables.numbers import decimal_mark, parse_number
 
 #: The delimiter of a table with one column: a character that text does not hold.
 NO_DELIMITER = "\x1f"
 _DELIMITERS = ("\t", ";", "|", ",", " ")
-_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 _SEP_LINE = re.compile(r'"?sep=(.)"?\s*')
-
-
-@dataclass(frozen=True)
-class TextOptions:
-    """What the user says about a text table. None leaves a matter to be worked out."""
-
-    delimiter: str | None = None
-    decimal: str | None = None
-    header: bool | None = None
-    encoding: str | None = None
-    missing: frozenset[str] = MISSING
-    #: Whether empty rows at the end are padding. They are not if another file's rows follow.
-    padded: bool = True
-
-    def __post_init__(self) -> None:
-        if self.delimiter is not None:
-            delimiter = _DELIMITER_NAMES.get(self.delimiter, self.delimiter)
-            if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
-                raise ValueError(
-                    f"the delimiter must be one character, 'tab' or 'space', not {delimiter!r}"
-                )
-            object.__setattr__(self, "delimiter", delimiter)
-        if self.decimal not in (None, ".", ","):
-            raise ValueError(f"the decimal mark must be '.' or ',', not {self.decimal!r}")
-        try:
-            codecs.getincrementaldecoder(self.encoding or "utf-8")
-            "".encode(self.encoding or "utf-8")  # Refuses codecs that are not for text.
-        except LookupError:
-            raise ValueError(f"{self.encoding!r} is not the name of a text encoding") from None
 
 
 @dataclass(frozen=True)
@@ -72,7 +41,7 @@ def sniff(lines: Sequence[str], whole: bool, options: TextOptions) -> Layout:
     given = options.delimiter or (declared and TextOptions(declared[1]).delimiter)
     start = 1 if declared else 0
     sample, failure = "".join(lines[start:]), None
-    grids: list[Grid] = []
+    grids: list[_Headed] = []
     for delimiter in [given] if given else [d for d in _DELIMITERS if d in sample] + [NO_DELIMITER]:
         # Blanks split text such as "Site 7" too, so they never overrule a delimiter that works.
         if delimiter == " " and any(grid.is_convincing() for grid in grids):
@@ -84,66 +53,21 @@ def sniff(lines: Sequence[str], whole: bool, options: TextOptions) -> Layout:
         except ValueError as error:  # Too many columns.
             failure = error
             continue
-        grids.append(Grid(block, delimiter, options))
+        grids.append(_Headed(block, delimiter, options))
     if failure is not None and not any(grid.digits for grid in grids):
         raise failure
     # As one column, any table with a title has a header, and perhaps a row that reads as a number.
     most = max(grid.digits for grid in grids)
     grids = [grid for grid in grids if grid.width > 1 or 2 * grid.digits >= most]
-    return max(grids, key=Grid.merit).layout(whole)
+    return max(grids, key=_Headed.merit).layout(whole)
 
 
-class Grid:
-    """The sample as one delimiter would have it.
-
-    Its `records` are all that hold anything, and its `rows` those with the table's `width`.
-    The `numeric` columns are mostly numbers, and have nothing else in the row at the `start`.
-    """
+class _Headed(Grid):
+    """A grid and its header, by which one delimiter is weighed against another."""
 
     def __init__(self, block: Block, delimiter: str, options: TextOptions) -> None:
-        self.delimiter, self.options = delimiter, options
-        every = block.records(range(len(block.lines)))
-        end = Record(every[0].line + block.n_lines, [])
-        self._next = {a.line: b for a, b in zip(every, [*every[1:], end], strict=True)}
-        self.records = [record for record in every if any(record.cells)]
-        self.empty = [record for record in every if record.cells and not any(record.cells)]
-        distinct = {cell for record in self.records for cell in record.cells}
-        self.numbers = set(filter(is_number, distinct - options.missing))
-        plain = [record for record in self.records if not record.hashed]
-        plain = plain if any(map(self.has_number, plain)) else self.records
-        tally: Counter[int] = Counter()
-        for record in plain:
-            digits = "".join(cell for cell in record.cells if cell in self.numbers)
-            tally[len(record.cells)] += sum(map(str.isalnum, digits))
-        self.width, self.digits = max(tally.items(), key=lambda item: item[::-1], default=(0, 0))
-        self.rows = [record for record in plain if len(record.cells) == self.width]
-        columns = zip(*(row.cells for row in self.rows if self.has_number(row)), strict=True)
-        self.numeric = [
-            i
-            for i, cells in enumerate(columns)
-            if sum(cell in self.numbers for cell in cells) >= max(1, sum(map(self.is_text, cells)))
-        ]
-        if 0 not in self.numeric:  # Then a hash may belong to an identifier, as in "#12".
-            fitting = (record for record in self.records if len(record.cells) == self.width)
-            self.rows = [row for row in fitting if not row.hashed or self._is_clean(row)]
-        self.start = next(filter(self._is_clean, self.rows), None)
+        super().__init__(block, delimiter, options)
         self._header = header_of_words(self)
-
-    def after(self, record: Record) -> Record:
-        """The next row, which may be a blank line."""
-        return self._next[record.line]
-
-    def has_number(self, record: Record) -> bool:
-        """Whether any cell is a number."""
-        return not self.numbers.isdisjoint(record.cells)
-
-    def is_text(self, cell: str) -> bool:
-        """Whether a cell is neither a number nor missing."""
-        return cell not in self.numbers and cell not in self.options.missing
-
-    def numeric_cells(self, cells: list[str]) -> list[str]:
-        """A row's cells in the numeric columns."""
-        return [cells[i] for i in self.numeric if i < len(cells)]
 
     def merit(self) -> tuple[bool, bool, int]:
         """What the best delimiter has most of. With no number anywhere, the widest wins."""
@@ -174,9 +98,6 @@ class Grid:
             role = "kept" if row_labels or i >= used else "feature"
             columns.append(_column(name, role, values[i], decimal or ".", whole))
         return Layout(self.delimiter, decimal, skip, header, columns, used, rows, notes)
-
-    def _is_clean(self, row: Record) -> bool:
-        return self.has_number(row) and not any(map(self.is_text, self.numeric_cells(row.cells)))
 
 
 def _column(name: str, role: str, cells: list[str], decimal: str, whole: bool) -> Column:

@@ -12,7 +12,8 @@ from pyarrow import compute
 
 from mixtura.core.schema import listed, tidy_name
 from mixtura.io.tables.cells import Block, Record, filled_width
-from mixtura.io.tables.layout import TextOptions, shown, sniff
+from mixtura.io.tables.grid import TextOptions
+from mixtura.io.tables.layout import shown, sniff
 from mixtura.io.tables.numbers import as_numbers, decimal_mark, is_number, marks_in, parse_number
 from mixtura.io.tables.reader import Batch, Style, TableFile, chunk_rows
 from mixtura.io.tables.summaries import Summaries
