@@ -231,9 +231,11 @@ class FlatMixture(DensityMixin, Estimator):
     def density_(self) -> FiniteMixture[Any]:
         """What EM left, with any edits of the attributes. Predictions are its own."""
         check_is_fitted(self)
-        shown = self._shown_arrays()
         known = self._mixture
-        if known is None or not _same_arrays(known.arrays(), shown):
+        if known is None or not all(
+            np.array_equal(self._shown(name), array) for name, array in known.arrays().items()
+        ):
+            shown = self._shown_arrays()
             known = from_arrays(self._family_for(shown, None), shown, self._n_features())
             self._mixture = known
         return known
@@ -339,6 +341,10 @@ class FlatMixture(DensityMixin, Estimator):
             return None
         return Background.around(Rows(table.rows, table.weights), np.maximum(table.floor, widths))
 
+    def _shown(self, name: str) -> Any:
+        """The attribute that holds the density's array of this name, or None."""
+        return vars(self).get(name + "_")
+
     def _shown_arrays(self) -> dict[str, Any]:
         """The attributes, by the names that a density has for them."""
         return {name[:-1]: value for name, value in vars(self).items() if name.endswith("_")}
@@ -428,7 +434,3 @@ class FlatMixture(DensityMixin, Estimator):
     def _width_in(self, archive: Archive) -> int:
         """The number of features of the model in a file."""
         return sum(role == "feature" for _, _, role in archive.meta["schema"]["columns"])
-
-
-def _same_arrays(known: Mapping[str, np.ndarray], shown: Mapping[str, Any]) -> bool:
-    return all(np.array_equal(shown.get(name, ()), array) for name, array in known.items())

@@ -123,8 +123,11 @@ class EllipticalMixture(FlatMixture):
         """The attribute that holds the family's "covariances"."""
         return "covariances_"
 
+    def _shown(self, name: str) -> Any:
+        return vars(self).get(self._spreads if name == "covariances" else name + "_")
+
     def _shown_arrays(self) -> dict[str, Any]:
-        return super()._shown_arrays() | {"covariances": getattr(self, self._spreads)}
+        return super()._shown_arrays() | {"covariances": self._shown("covariances")}
 
     def _n_features(self) -> int:
         return np.shape(self.means_)[-1] if "means_" in vars(self) else super()._n_features()
