@@ -5,16 +5,13 @@ import tempfile
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from mixtura.io.images.page import Page
+from typing import Any
 
 
-class LazyPages(Sequence["Page"]):
+class LazyPages(Sequence[Any]):
     """`count` pages of one size, each of which is read when it is asked for."""
 
-    def __init__(self, count: int, read: Callable[[int], "Page"]) -> None:
+    def __init__(self, count: int, read: Callable[[int], Any]) -> None:
         self._count, self._read = count, read
 
     def __len__(self) -> int:
@@ -32,7 +29,7 @@ class Spool:
         self._offsets: dict[int, int] = {}
         weakref.finalize(self, self._file.close)
 
-    def __setitem__(self, index: int, page: "Page") -> None:
+    def __setitem__(self, index: int, page: object) -> None:
         self._offsets[index] = self._file.seek(0, 2)
         pickle.dump(page, self._file, pickle.HIGHEST_PROTOCOL)
 

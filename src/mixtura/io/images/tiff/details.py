@@ -8,11 +8,10 @@ import numpy as np
 import tifffile
 
 from mixtura.io.images.metadata import exif
-from mixtura.io.images.page import Colour
 from mixtura.io.images.tiff.geotiff import GEO_TAGS
 
 PALETTE, YCBCR = 3, 6
-PHOTOMETRIC: dict[Colour, int] = {
+PHOTOMETRIC: dict[str, int] = {
     "negative": 0,
     "grey": 1,
     "rgb": 2,

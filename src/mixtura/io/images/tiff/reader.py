@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from decimal import Decimal
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import numpy as np
 import tifffile
@@ -43,7 +43,7 @@ from mixtura.io.images.tiff.details import (
     read_exif,
 )
 
-_COLOURS = {code: colour for colour, code in PHOTOMETRIC.items()}
+_COLOURS = {code: cast(Colour, colour) for colour, code in PHOTOMETRIC.items()}
 _JPEG_COMPRESSIONS, _LERC = (6, 7, 33007, 34892), 34887
 _MOSAIC = 32803
 # What is missed of the tags that are not kept, where a tag's own name does not say.
