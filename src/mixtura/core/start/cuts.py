@@ -3,22 +3,31 @@
 Gaussian rows look alike in every direction once they are whitened. Two clusters show as a direction
 that is skewed, if they differ in size, or else flat-topped; two that cross, as one with heavy tails
 (Peña and Prieto, 2001). Among many columns those signs are faint, so the longest axis is cut too.
+A tight cluster inside a broad one shows in no direction, but as the place where rows lie closest.
 """
 
 import numpy as np
 
-#: The longest, the most skewed, the flattest and the heaviest-tailed direction.
-N_CUTS = 4
+# With more columns, a few neighbours say little of the density, and a tight cluster shows anyway.
+_FEW_COLUMNS = 16
+# The closest rows are looked for among this many, each with so many neighbours.
+_PROBED = 256
+_NEIGHBOURS = 4
 # FastICA's steps. EM refines the halves afterwards, so a rough direction will do.
 _REFINEMENTS = 3
 # The thresholds that are tried along a direction.
 _BINS = 64
 
 
+def n_cuts(d: int) -> int:
+    """The longest, the most skewed, the flattest and the heaviest-tailed direction; and a core."""
+    return 4 + (d <= _FEW_COLUMNS)
+
+
 def projections(
     z: np.ndarray, weights: np.ndarray, longest: np.ndarray, columns: np.ndarray | None
 ) -> np.ndarray:
-    """Whitened rows (n, d) along each direction, (N_CUTS, n). Heavy tails are folded together.
+    """Whitened rows (n, d) along each direction, (n_cuts, n). Heavy tails are folded together.
 
     `columns` (d, d) are the directions of the table's own columns, unless they are those of z.
     """
@@ -47,7 +56,19 @@ def projections(
             moved[1:] -= 3 * directions[2:]
             directions[1:] = moved
     np.abs(y[-1], out=y[-1])
-    return y
+    return np.vstack([y, _in_core(z, weights)]) if z.shape[1] <= _FEW_COLUMNS else y
+
+
+def _in_core(z: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Which rows are in the smallest ball that holds about a fiftieth of the weight, (n,)."""
+    picks = np.unique(weights.cumsum().searchsorted((np.arange(_PROBED) + 0.5) / _PROBED))
+    few = z[picks]
+    lengths = np.vecdot(few, few)
+    squares = (lengths - 2 * few @ few.T).astype(np.float32)
+    rank = min(_NEIGHBOURS, len(few) - 1)
+    radii = np.partition(squares, rank)[:, rank] + lengths
+    offsets = z - few[radii.argmin()]
+    return np.vecdot(offsets, offsets) <= 1.001 * radii.min()
 
 
 def upper_sides(values: np.ndarray, weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:

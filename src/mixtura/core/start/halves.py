@@ -14,7 +14,7 @@ from mixtura.core.buffers import row_blocks
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.families.rounded import RoundedGaussian
 from mixtura.core.moments import Moments, scaled
-from mixtura.core.start.cuts import N_CUTS, projections, upper_sides
+from mixtura.core.start.cuts import n_cuts, projections, upper_sides
 
 #: The indices of some rows, and their weights.
 RowSet = tuple[np.ndarray, np.ndarray]
@@ -57,7 +57,7 @@ class RowSets:
         """
         d = self.X.shape[1]
         size = np.mean([len(self.sets[index][0]) for index in chosen])
-        work = int(N_CUTS * size * d * (_ROW_WORK + (1 if self.one.diagonal else d)))
+        work = int(n_cuts(d) * size * d * (_ROW_WORK + (1 if self.one.diagonal else d)))
         parts = (chosen[block] for block in row_blocks(len(chosen), work, min_rows=1))
         found = ordered_map(partial(self._halves, noise, scale), parts, n_jobs=self.backend.n_jobs)
         moments, likelihoods = zip(*found, strict=True)
@@ -66,7 +66,8 @@ class RowSets:
     def _halves(
         self, noise: np.ndarray | None, scale: np.ndarray, chosen: np.ndarray
     ) -> tuple[Moments, np.ndarray]:
-        parents = np.repeat(chosen, N_CUTS)
+        cuts = n_cuts(self.X.shape[1])
+        parents = np.repeat(chosen, cuts)
         rows, weights, sizes = self._gathered(parents)
         values = np.concatenate(
             [self._projections(index, noise, scale) for index in chosen], axis=None
@@ -74,7 +75,7 @@ class RowSets:
         labels = 2 * np.repeat(np.arange(len(parents)), sizes) + upper_sides(values, weights, sizes)
         halves = self._label_moments(rows, labels, 2 * len(parents), weights)
         halves, likelihoods = self._run_em(halves, parents, rows, weights, sizes, _STEPS[0])
-        best = likelihoods.reshape(-1, N_CUTS).argmax(1) + N_CUTS * np.arange(len(chosen))
+        best = likelihoods.reshape(-1, cuts).argmax(1) + cuts * np.arange(len(chosen))
         halves = halves[np.ravel(2 * best[:, None] + [0, 1])]
         halves, likelihoods = self._run_em(halves, chosen, *self._gathered(chosen), _STEPS[1])
         return self._shrunk(halves, chosen), likelihoods
