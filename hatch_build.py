@@ -42,6 +42,8 @@ def fit() -> None:
     gappy = np.where(rng.random(rows.shape) < 0.1, np.nan, rows)
     for X in (rows, rows[:200], np.float32(rows), gappy):
         mx.GaussianMixture(3, random_state=0).fit(X).predict(X)
+    answers = np.c_[rows, rng.random((5000, 3)) < 0.3]
+    mx.LatentClassMixture(3, random_state=0).fit(answers)
     # A fit runs this kernel only if a component collapses.
     mx.Mixture([1.0], rows[:1], np.eye(3)[None]).family.log_density(rows)
 

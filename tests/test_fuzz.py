@@ -191,6 +191,7 @@ def test_a_tampered_prior_restores_or_is_refused(scratch, saved, kind):
 
 def on_rows(model, rows):
     """A result that takes the model's parameters through the kernels."""
+    rows = rows.round() if hasattr(model, "rates_") else rows  # Counts are whole.
     for method in ("score_samples", "predict_proba", "transform", "log_density"):
         if hasattr(model, method):
             return getattr(model, method)(rows)

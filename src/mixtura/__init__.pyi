@@ -37,7 +37,9 @@ from .models.deep.estimator import DeepGaussianMixture as DeepGaussianMixture
 from .models.family import FamilyMixture as FamilyMixture
 from .models.gaussian.estimator import GaussianMixture as GaussianMixture
 from .models.imputer import MixtureImputer as MixtureImputer
+from .models.latent.estimator import LatentClassMixture as LatentClassMixture
 from .models.outliers import MixtureOutlierDetector as MixtureOutlierDetector
+from .models.plotting.plot import plot as plot
 from .models.selection import select_mixture as select_mixture
 from .models.stream import CoresetStream as CoresetStream
 from .models.student import StudentMixture as StudentMixture

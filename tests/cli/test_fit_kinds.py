@@ -37,7 +37,8 @@ def table(text):
 def test_without_k_the_size_and_the_family_are_chosen(run):
     FRAME[::3].to_parquet("t.parquet")
     lines = run("fit t.parquet -o m --plot m.png").splitlines()
-    assert sum("True" in line or "False" in line for line in lines) == 140
+    assert sum("True" in line or "False" in line for line in lines) == 5
+    assert len(mx.load("m").selection[1]["bic"]) == 140
     assert next(line for line in lines if "<- best" in line).split()[:2] == ["3", "EII"]
     assert Image.open("m.png").width > 1000
 

@@ -1,5 +1,6 @@
 """``mixtura impute``."""
 
+import gzip
 import io
 from decimal import Decimal
 from pathlib import Path
@@ -57,8 +58,8 @@ def test_columns_without_names_are_matched_by_position(cli):
     np.testing.assert_allclose(found[["x", "y"]], MODEL.impute(GAPPY))
 
 
-@pytest.mark.parametrize("text", ["1,\n0.5,2\n", "x1,x2,,\n1,,,\n0.5,2,,\n"])
-def test_the_output_has_a_header_and_no_padding(cli, tmp_path, text):
+@pytest.mark.parametrize("text", ["1,\n0.5,2\n", "x1\tx2\t\t\n1\t\t\t\n0.5\t2\t\t\n"])
+def test_an_output_of_another_layout_has_a_header_and_no_padding(cli, tmp_path, text):
     mx.Mixture([1], [[0, 7]], [1]).save("model")
     (tmp_path / "t.csv").write_text(text)
     assert cli("impute", "model", "t.csv").out == "x1,x2\n1,7\n0.5,2\n"
@@ -89,6 +90,27 @@ def test_only_the_gaps_of_text_change(cli, tmp_path, text, gap):
     (folder / "t.csv").write_text(text.replace("GAP", gap))
     assert cli("impute", "model", "lr=0.1/t.csv", "--missing", -999, "-o", "o.csv").status == 0
     assert (tmp_path / "o.csv").read_text() == text.replace("GAP", "7,5" if ";" in text else "7.5")
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz"])
+def test_line_ends_titles_and_totals_stay_as_they_are(cli, tmp_path, end, name):
+    fills_with_7("x", "y")
+    lines = [
+        *("Sales by shop", "", "shop,x,y,,", '"Mill\r\nLane, ""old""",GAP,20,,', "# shut in May"),
+        *(
+            ' "Quay", 30 ,GAP,,',
+            ",GAP,GAP,,",
+            '"Hill\nTop",50,60,,',
+            "Total,80,80,,",
+            "Source: tills",
+        ),
+    ]
+    text = end.join(lines).encode()
+    pack = gzip.compress if name.endswith(".gz") else bytes
+    (tmp_path / name).write_bytes(pack(text.replace(b"GAP", b"")))
+    assert cli("impute", "model", name, "-o", "o.csv").status == 0
+    assert (tmp_path / "o.csv").read_bytes() == text.replace(b"GAP", b"7.5")
 
 
 def test_codes_in_text_stay_text_in_parquet(cli, tmp_path):

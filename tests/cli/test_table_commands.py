@@ -84,7 +84,8 @@ def test_fit_chooses_among_sizes_and_plot_shows_the_choice(cli):
     assert (fields(result.out)["components"], result.out.count("full")) == ("3", 5)
     assert cli("plot", "chosen.mixtura", "blobs.csv").status == 0
     assert cli("plot", "model", "blobs.csv", "--axes", "y").status == 0
-    assert Image.open("chosen.png").width == 2 * Image.open("model.png").width
+    # A third panel has the scores.
+    assert Image.open("chosen.png").width > 1.4 * Image.open("model.png").width
 
 
 def test_fit_says_when_the_best_size_is_the_largest_tried(cli):

@@ -88,8 +88,9 @@ def test_a_bad_file_among_many_is_named(client, files):
 
 
 def test_a_text_column_of_a_dask_frame_is_named(client):
+    coreset = build(dd.from_pandas(FRAME.assign(who="a"), npartitions=2), client=client)
     with pytest.raises(ValueError, match="'who'"):
-        build(dd.from_pandas(FRAME.assign(who="a"), npartitions=2), client=client)
+        mx.GaussianMixture().fit(coreset)
 
 
 def test_a_worker_killed_midway_changes_nothing(client, files):

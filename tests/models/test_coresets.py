@@ -127,7 +127,7 @@ def test_a_far_cluster_of_weight_one_over_root_n_is_kept():
         (iter([]), {}, "no chunks"),
         (np.r_[X, [[0, np.inf]]], {}, "row 1501, column 2 is infinite"),
         ([X, X[:, :1]], {}, "chunk 2: it has 1 columns"),
-        (pd.DataFrame({"x": [1], "who": ["a"]}), {}, "'who'"),
+        (pd.DataFrame({"x": [1], "day": [pd.Timestamp(0)]}), {}, "'day'"),
         (X, {"sample_weight": [1]}, "1500 rows, but the weights have shape"),
         (X, {"sample_weight": -(X[:, 0] ** 2)}, "row 1 is negative"),
         (X, {"sample_weight": np.nan * X[:, 0]}, "is NaN"),

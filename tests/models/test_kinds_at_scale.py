@@ -36,12 +36,17 @@ def fitted(name, data=X, weights=None, y=KNOWN, errors=ERRORS, **options):
         return model.fit(data, y, weights, errors=errors if name == "errors" else None)
 
 
+def exact(name):
+    """What a model that was fitted with errors must be told of rows that have none."""
+    return {"errors": 0} if name == "errors" else {}
+
+
 @each_kind
 def test_integer_weights_are_repeated_rows(name):
     counts = np.random.default_rng(0).integers(4, size=1500)
     rows, y, errors = (np.repeat(each, counts, 0) for each in (X, KNOWN, ERRORS))
     weighted, repeated = fitted(name, X, counts), fitted(name, rows, None, y, errors)
-    assert_allclose(weighted.score_samples(X), repeated.score_samples(X), atol=1e-6)
+    assert_allclose(*(m.score_samples(X, **exact(name)) for m in (weighted, repeated)), atol=1e-6)
 
 
 @each_kind
@@ -61,7 +66,7 @@ def test_a_coreset_of_a_file_and_its_passes_give_the_whole_fit(name, tmp_path):
     options = {"coreset_size": 400, "refine_passes": 30}
     model = fitted(name, tmp_path / "t.parquet", None, "y", ["ea", "eb"], **options)
     assert model.feature_names_in_.tolist() == ["a", "b"]
-    assert model.score(FRAME) == pytest.approx(whole.score(FRAME), abs=0.01)
+    assert model.score(frame) == pytest.approx(whole.score(frame), abs=0.01)
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +82,7 @@ def test_dask(name, client):
 
     rows, y, errors = (da.from_array(each, 700) for each in (X, KNOWN, ERRORS))
     model = fitted(name, rows, None, y, errors, client=client, coreset_size=400, refine_passes=2)
-    assert is_right(model.predict(rows).compute() + 1, LABELS, 0.99)
+    assert is_right(model.predict(rows, **exact(name)).compute() + 1, LABELS, 0.99)
 
 
 def test_labels_and_errors_come_together_from_any_source(tmp_path, client):
@@ -118,8 +123,8 @@ def test_files_and_pickles_keep_everything(name, tmp_path):
         np.testing.assert_equal(again.get_params(), model.get_params())
         for attribute in (each for each in vars(model) if each.endswith("_")):
             assert_array_equal(getattr(again, attribute), getattr(model, attribute))
-        assert_array_equal(again.predict_proba(FRAME), model.predict_proba(FRAME))
-        assert again.bic(FRAME) == model.bic(FRAME)
+        assert_array_equal(*(m.predict_proba(FRAME, **exact(name)) for m in (again, model)))
+        assert again.bic(FRAME, **exact(name)) == model.bic(FRAME, **exact(name))
 
 
 @pytest.mark.parametrize(

@@ -218,7 +218,8 @@ def test_an_accelerated_fit_that_runs_out_of_iterations_says_so():
 def test_standard_errors_of_clear_clusters_are_those_of_a_mean_and_a_proportion(weight):
     X, labels = blobs()
     weights, n = weight and np.full(1500, weight), 1500 * (weight if weight == 4 else 1)
-    model = GaussianMixture(3, random_state=0).fit(X, sample_weight=weights)
+    kind = "counts" if weight == 4 else "auto"
+    model = GaussianMixture(3, random_state=0, weight_type=kind).fit(X, sample_weight=weights)
     errors = model.standard_errors(X, sample_weight=weights, n_resamples=200)
     np.testing.assert_allclose(errors.weights, np.sqrt(2 / 9 / n), rtol=0.2)
     np.testing.assert_allclose(errors.means.mean(), np.sqrt(3 / n), rtol=0.07)

@@ -189,7 +189,7 @@ def test_fit_predict_and_fit_transform_take_what_fit_takes():
             assert stages
     model, errors = mx.GaussianMixture(3, random_state=0), np.full(X.shape, 0.1)
     found = model.fit_predict(X, errors=errors)
-    np.testing.assert_array_equal(found, model.fit(X, errors=errors).predict(X))
+    np.testing.assert_array_equal(found, model.fit(X, errors=errors).predict(X, errors=errors))
 
 
 def test_a_saved_model_holds_rows_only_if_asked(tmp_path):

@@ -107,10 +107,11 @@ def test_a_few_heavy_rows_of_a_survey_are_no_cluster(seed, tmp_path):
     assert load(tmp_path / "m").selection == ("bic", found.scores_)
 
 
-def test_large_integer_weights_get_a_note_unless_their_type_is_given():
-    weights = np.random.default_rng(0).integers(500, 5000, 300)
-    with pytest.warns(UserWarning, match="survey weights"):
-        select_mixture(X[::5], [3], sample_weight=weights)
+@pytest.mark.parametrize("span", [(5, 25), (1, 30), (500, 5000)])
+def test_integer_weights_whose_type_decides_the_choice_are_asked_about(span):
+    weights = np.random.default_rng(0).integers(*span, 300)
+    with pytest.raises(ValueError, match="set weight_type"):
+        select_mixture(X[::5], range(2, 8), sample_weight=weights, random_state=0)
     with warnings.catch_warnings(action="error"):
         found = select_mixture(X[::5], range(2, 6), sample_weight=weights, weight_type="relative")
     assert found.best_estimator_.n_components == 3
@@ -143,3 +144,31 @@ def test_the_family_is_the_one_that_mclust_chooses(data, family, bic, agreement)
     assert best.covariance_type == family
     assert best.bic(rows) < bic + 0.1
     assert adjusted_rand_score(classes, best.predict(rows)) > agreement
+
+
+def test_entropy_and_the_further_criteria_are_those_of_the_literature():
+    data = X / [3, 3] + np.random.default_rng(0).normal(size=X.shape)
+    found = select_mixture(data, [1, 3], criterion="sabic", random_state=0)
+    row = pd.DataFrame(found.scores_).iloc[1]
+    shares = found.best_estimator_.predict_proba(data)
+    assert row["entropy"] == pytest.approx(1 + (shares * np.log(shares)).sum() / 1500 / np.log(3))
+    assert row["sabic"] == pytest.approx(17 * np.log(1502 / 24) - 2 * row["log_likelihood"])
+    assert row["caic"] == pytest.approx(row["bic"] + 17)
+
+
+def test_the_bootstrap_test_stops_at_the_true_size(tmp_path):
+    found = select_mixture(X[::10], range(1, 7), criterion="blrt", n_draws=19, random_state=0)
+    p = found.scores_["blrt"]
+    assert (found.best_estimator_.n_components, p[1:3]) == (3, [0.05, 0.05])
+    assert p[3] > 0.05
+    assert np.isnan(p[:1] + p[4:]).all()
+    found.best_estimator_.save(tmp_path / "m")
+    np.testing.assert_equal(load(tmp_path / "m").selection, ("blrt", found.scores_))
+
+
+def test_the_bootstrap_test_seldom_rejects_a_true_model():
+    rng = np.random.default_rng(0)
+    options = {"criterion": "blrt", "n_draws": 19, "random_state": 0}
+    tables = [rng.random((150, 5)) < 0.4 for _ in range(20)]
+    sizes = [select_mixture(each, [1, 2], **options).best_index_ for each in tables]
+    assert sum(sizes) <= 3

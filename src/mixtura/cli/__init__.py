@@ -21,7 +21,7 @@ _COMMANDS = {
     "score": "Print the likelihood of tables under a model.",
     "impute": "Fill in the missing cells of tables.",
     "sample": "Draw new rows from a model.",
-    "plot": "Draw a model's components over the data.",
+    "plot": "Draw what a model's components are.",
     "coreset": "Summarise tables in one pass as a few weighted rows.",
     "demo": "Damage a sample photograph, and restore it.",
     "restore": "Remove noise, blur, holes or JPEG blocks from images.",

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from mixtura._printable import printable
 from mixtura._progress import Progress
 
 _SECONDS_BETWEEN_LINES = 10
@@ -12,11 +13,6 @@ _SECONDS_BETWEEN_LINES = 10
 
 class UsageError(ValueError):
     """A wrong option, or options that do not go together."""
-
-
-def printable(text: str) -> str:
-    """`text` with its control characters escaped, so that a name cannot drive the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def note(text: str) -> None:

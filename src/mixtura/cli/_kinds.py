@@ -1,7 +1,7 @@
 """From the options of ``mixtura fit`` to a fitted model of the kind that they ask for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from mixtura.models.selection import MixtureSelection
 
 _CLASSES = {
+    "auto": "GaussianMixture",
     "gaussian": "GaussianMixture",
+    "latent-class": "LatentClassMixture",
     "bayesian": "BayesianGaussianMixture",
     "student": "StudentMixture",
     "classifier": "MixtureClassifier",
@@ -27,6 +29,7 @@ _CLASSES = {
     "imputer": "MixtureImputer",
 }
 _FLAGS = {
+    "columns": "--types",
     "client": "--scheduler",
     "coreset_size": "--coreset",
     "refine_passes": "--passes",
@@ -52,8 +55,11 @@ class Kind:
     Parameters
     ----------
     kind
+        auto is latent-class if the table has categories or yes/no answers, and else gaussian.
         bayesian empties the components that it does not need, and student has heavy tails. The last
         three are a mixture for each class, an outlier detector, and a model for mixtura impute.
+    types
+        Columns to take as gaussian, categorical, count or inflated, as in visits:count.
     background
         Add a uniform component for outliers, which predict labels -1.
     factors
@@ -69,9 +75,17 @@ class Kind:
         some, as in means:0,2. It can be repeated.
     """
 
-    kind: Literal["gaussian", "bayesian", "student", "classifier", "outliers", "imputer"] = (
-        "gaussian"
-    )
+    kind: Literal[
+        "auto",
+        "gaussian",
+        "latent-class",
+        "bayesian",
+        "student",
+        "classifier",
+        "outliers",
+        "imputer",
+    ] = "auto"
+    types: list[str] | None = None
     background: bool = False
     factors: Count | None = None
     labels: str | None = None
@@ -84,6 +98,21 @@ class Kind:
         """The numeric columns that are read with the features."""
         known = [self.labels] if self.labels and self.kind != "classifier" else []
         return [*known, *split_names(self.errors or [])]
+
+    def with_standard_errors(self) -> "Kind":
+        """These options, for a kind of model that has standard errors."""
+        if self.kind == "latent-class" or self.types:
+            raise UsageError("--standard-errors cannot be combined with a latent class mixture")
+        return replace(self, kind="gaussian") if self.kind == "auto" else self
+
+    def _settled(self, earlier: object) -> "Kind":
+        """With the kind that other options imply, if it is left to the table."""
+        if self.kind != "auto":
+            return self
+        if self.types or type(earlier).__name__ == _CLASSES["latent-class"]:
+            return replace(self, kind="latent-class")
+        gaussian = self.background or self.labels or self.errors or self.start
+        return replace(self, kind="gaussian") if gaussian else self
 
     def fitter(
         self,
@@ -103,6 +132,7 @@ class Kind:
         if self.kind == "classifier" and not self.labels:
             raise UsageError("--kind classifier needs --labels, the column of classes")
         earlier = mixtura.load(self.start) if self.start else None
+        self = self._settled(earlier)
         if earlier is not None:
             if type(earlier).__name__ != _CLASSES[self.kind] or not hasattr(earlier, "warm_start"):
                 raise UsageError(f"--kind {self.kind} cannot go on from a {type(earlier).__name__}")
@@ -111,6 +141,7 @@ class Kind:
                 covariance or earlier.covariance_type,
             )
         chosen = {
+            "columns": self.types and _types(self.types),
             "background": self.background,
             "semi_supervised": bool(self.labels) and self.kind != "classifier",
             "warm_start": earlier is not None,
@@ -144,15 +175,19 @@ class Fitter:
         kind, applied = self.kind, not hasattr(self.model, "warm_start")
         alone: dict[str, object] = {
             "--labels": kind.labels,
-            "--errors": kind.errors,
             "--start": kind.start,
         }
-        alone[f"--kind {kind.kind}"] = kind.kind != "gaussian"
+        alone[f"--kind {kind.kind}"] = kind.kind in ("bayesian", "student")
         flags = [flag for flag, used in alone.items() if used]
         if self._chooses and flags and not applied:
             raise UsageError(f"{flags[0]} needs one size and covariance type, such as -k 3")
         if self.criterion != "bic" and applied:
             raise UsageError(f"--criterion cannot be combined with --kind {kind.kind}")
+
+    @property
+    def categories(self) -> tuple[str, ...] | None:
+        """Whether the model takes columns of words. See `Roles.categories`."""
+        return () if self.kind.kind == "auto" else self.model.wanted_categories
 
     @property
     def _chooses(self) -> bool:
@@ -170,14 +205,21 @@ class Fitter:
             model.set_params(**{name: value for name, value in given.items() if value})
             return model.fit(data, kind.labels, progress=progress), None
         model.set_params(client=client)
+        options = model.get_params()
+        del options["n_components"], options["covariance_type"]
         if self._chooses:
-            options = model.get_params()
-            del options["n_components"], options["covariance_type"]
+            if kind.kind == "gaussian":
+                options |= {"columns": "gaussian", "errors": self._errors}
             kinds = self.covariance or ("full" if self.sizes else "auto")
             found = mixtura.select_mixture(
                 data, sizes, kinds, criterion=self.criterion, progress=progress, **options
             )
             return found.best_estimator_, found
+        if kind.kind == "auto":
+            from mixtura.models.candidates import fit_suited
+
+            covariance = self.covariance or "full"
+            return fit_suited(data, sizes[-1], covariance, progress=progress, **options), None
         model.set_params(n_components=sizes[-1], covariance_type=self.covariance or "full")
         return model.fit(data, kind.labels, errors=self._errors, progress=progress), None
 
@@ -196,6 +238,20 @@ class Fitter:
     @property
     def _errors(self) -> list[str] | None:
         return split_names(self.kind.errors) if self.kind.errors else None
+
+
+def _types(texts: list[str]) -> dict[str, str]:
+    from mixtura.core.variables import KINDS
+
+    types = {}
+    for text in split_names(texts):
+        name, _, kind = text.rpartition(":")
+        if not name or kind not in KINDS:
+            raise UsageError(
+                f"--types takes COLUMN:TYPE, with one of {', '.join(KINDS)}, not {text!r}"
+            )
+        types[name] = kind
+    return types
 
 
 def _frozen(texts: list[str], k: int) -> dict[str, list[int]]:

@@ -9,18 +9,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 from mixtura._extras import require
-from mixtura.cli._console import UsageError, printable
+from mixtura._printable import printable
+from mixtura.cli._console import UsageError
 from mixtura.cli._output import check_model_name, check_output
 
 if TYPE_CHECKING:
     from distributed import Client
 
     from mixtura.core.coreset.value import Coreset
+    from mixtura.core.schema import Roles
     from mixtura.io.tables.choice import Chooser
     from mixtura.io.tables.file_source import Table
 
@@ -31,6 +33,7 @@ OptionalOutput = Annotated[Path | None, Parameter(alias="-o")]
 WeightType = Literal["auto", "counts", "relative"]
 
 _CONNECT_SECONDS = 10
+_MOST_CANDIDATES = 5
 
 
 @Parameter(name="*", group="Reading tables")
@@ -65,17 +68,30 @@ class Reading:
     missing: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
 
     def chooser(
-        self, weights: str | None, ignore: Sequence[str] = (), width: int | None = None
+        self,
+        weights: str | None,
+        ignore: Sequence[str] = (),
+        width: int | None = None,
+        categories: Sequence[str] | None = None,
     ) -> "Chooser":
-        """The columns that the options ask for. Text columns are skipped, with a warning."""
+        """The columns that the options ask for. Without `categories`, text is skipped."""
         from mixtura.io.tables.choice import choose_columns
 
         columns = split_names(self.columns) if self.columns else None
         exclude = [*split_names(self.exclude or []), *ignore]
-        return partial(choose_columns, columns, exclude, weights, True, width=width)
+        return partial(
+            choose_columns, columns, exclude, weights, True, width=width, categories=categories
+        )
 
-    def open(self, paths: Sequence[str], choose: "Chooser", keep: Sequence[str] = ()) -> "Table":
+    def open(
+        self,
+        paths: Sequence[str],
+        choose: "Chooser",
+        keep: Sequence[str] = (),
+        roles: "Roles | None" = None,
+    ) -> "Table":
         """These files as one table."""
+        from mixtura.core.schema import Roles
         from mixtura.io.tables.file_source import Table
         from mixtura.io.tables.grid import TextOptions
         from mixtura.io.tables.numbers import MISSING
@@ -89,7 +105,7 @@ class Reading:
                 options = replace(options, **{name: value})  # type: ignore[arg-type]
             except ValueError as error:
                 raise UsageError(f"--{name}: {error}") from error
-        return Table(paths, options, choose, keep)
+        return Table(paths, options, choose, keep, roles or Roles())
 
 
 def check_table_output(
@@ -148,13 +164,16 @@ def open_data(
     reading: Reading,
     weights: str | None,
     ignore: Sequence[str] = (),
+    categories: tuple[str, ...] | None = (),
 ) -> "Table | Coreset":
-    """The tables to fit or summarise, or the union of saved coresets."""
+    """The tables to fit or summarise, or the union of saved coresets. See `Roles.categories`."""
     from mixtura.core.coreset.value import Coreset
+    from mixtura.core.schema import Roles
     from mixtura.formats.kinds import load
 
     if not paths or not all(map(_saved_kind, paths)):
-        return reading.open(paths, reading.chooser(weights, ignore))
+        choose = reading.chooser(weights, ignore, categories=categories)
+        return reading.open(paths, choose, roles=Roles(categories=categories))
     if weights or reading != Reading():
         raise UsageError("the options for reading tables do not apply to a saved coreset")
     coresets = [load(path) for path in paths]
@@ -184,6 +203,19 @@ def print_fields(fields: Mapping[str, object], show: Callable[[str], None] = pri
         elif isinstance(value, bool):
             value = "yes" if value else "no"
         show(printable(f"{name}: {value:.10g}" if isinstance(value, float) else f"{name}: {value}"))
+
+
+def print_description(saved: Any) -> None:
+    """Print a model's summary and, if it has them, its best candidates and its profile."""
+    print_fields(saved.summary())
+    if selection := getattr(saved, "selection", None):
+        from mixtura.models.flat.scores import as_text
+
+        criterion, scores = selection
+        lines = as_text(criterion, scores, _MOST_CANDIDATES).split("\n")
+        print("", *map(printable, lines), sep="\n")
+    if hasattr(saved, "profile"):
+        print(f"\n{saved.profile()}")
 
 
 @contextmanager

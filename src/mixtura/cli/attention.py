@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
-from mixtura.cli._console import UsageError, compile_notice, note, printable, progress_bar
+from mixtura._printable import printable
+from mixtura.cli._console import UsageError, compile_notice, note, progress_bar
 from mixtura.cli._flags import Count, Positive, Seed, Share
 from mixtura.cli._output import check_output, check_picture_output
 

@@ -4,7 +4,8 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
-from mixtura.cli._console import compile_notice, printable
+from mixtura._printable import printable
+from mixtura.cli._console import compile_notice
 from mixtura.cli._flags import NonNegative
 from mixtura.cli._output import check_picture_output
 

@@ -18,6 +18,7 @@ from mixtura.cli._tables import (
     check_model_output,
     cluster,
     open_data,
+    print_description,
     print_fields,
 )
 from mixtura.cli.plot import check_picture
@@ -36,7 +37,7 @@ def fit(
     components: Annotated[str | None, Parameter(alias="-k")] = None,
     layers: str | None = None,
     covariance: Covariance | None = None,
-    criterion: Literal["bic", "aic", "icl", "held-out"] = "bic",
+    criterion: Literal["bic", "aic", "icl", "sabic", "caic", "held-out", "blrt"] = "bic",
     weights: str | None = None,
     weight_type: WeightType | None = None,
     standard_errors: bool = False,
@@ -54,7 +55,7 @@ def fit(
     kind: Kind | None = None,
     reading: Reading | None = None,
 ) -> None:
-    """Fit a mixture to the numeric columns of tables.
+    """Fit a mixture to tables, and say what its components are.
 
     Parameters
     ----------
@@ -70,11 +71,11 @@ def fit(
         The covariance type, or one of mclust's families; all chooses among its 14. The default is
         full, but without -k it is chosen too.
     criterion
-        What chooses among several candidates.
+        What chooses among several candidates. blrt is the bootstrap likelihood-ratio test.
     weights
         The column that holds the rows' weights.
     weight_type
-        Whether a weight counts rows, or is relative, as a survey's is. By default integers count.
+        Whether a weight counts rows, or is relative, as a survey's is. Asked for if it matters.
     standard_errors
         Also print the weights and means, with their standard errors.
     plot
@@ -137,9 +138,12 @@ def fit(
         "client": scheduler,
     }
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if standard_errors:
+        kind = kind.with_standard_errors()
     fitter = None if layers else kind.fitter(sizes, covariance, criterion, options)
     read = replace(reading, columns=[*reading.columns, *kind.sides]) if reading.columns else reading
-    data = open_data(tables, read, weights, [kind.labels] if kind.labels and not kind.sides else [])
+    classes = [kind.labels] if kind.labels and not kind.sides else []
+    data = open_data(tables, read, weights, classes, fitter.categories if fitter else None)
     with cluster(scheduler, jobs) as client, compile_notice(), progress_bar() as progress:
         if fitter:
             model, scores = fitter.fit(data, client, progress)
@@ -151,12 +155,12 @@ def fit(
         model.save(output)
         spread = fitter.standard_errors(model, data) if fitter and standard_errors else None
     if scores is not None:
-        print(f"{scores}\n")
         tried = scores.scores_["n_components"]
         if min(tried) < model.n_components == max(tried):
             note(f"the best size, {max(tried)}, is the largest tried: a larger one may be better")
-    print_fields(model.summary())
+    print_description(model)
     if spread:
+        print()
         print_fields(spread)
     if plot:
         from mixtura.core.coreset.value import Coreset

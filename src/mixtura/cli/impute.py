@@ -1,5 +1,6 @@
 """``mixtura impute``."""
 
+from functools import partial
 from pathlib import Path
 
 from mixtura.cli._console import compile_notice, note, progress_bar
@@ -11,11 +12,12 @@ def impute(
     /,
     *tables: TablePath,
     output: OptionalOutput = None,
+    errors: list[str] | None = None,
     reading: Reading | None = None,
 ) -> None:
     """Write tables again, with each missing cell replaced by its mean given the rest of its row.
 
-    Every other cell is copied as it is.
+    A category gets the likeliest value. Every other cell is copied as it is.
 
     Parameters
     ----------
@@ -27,14 +29,18 @@ def impute(
     output
         A .csv, .tsv, .csv.gz or .parquet file; or .npy, for the model's columns alone. The default
         is CSV on standard output.
+    errors
+        The columns of error variances, or none. By default they are those of the fit.
     """
     from mixtura.cli._models import TableModel
     from mixtura.io.tables.choice import EVERY
     from mixtura.io.tables.filling import write_filled
 
     check_table_output(output, [model], tables)
-    opened = TableModel(model)
-    table, mixture = opened.open(tables, reading or Reading(), keep=[EVERY]), opened.folded()
+    opened = TableModel(model, errors=errors)
+    table = opened.open(tables, reading or Reading(), keep=[EVERY])
+    complete = partial(opened.infer, what="imputed")
+    fractions = bool(opened.mixture is None or opened.mixture.family.real_valued)
     with compile_notice(), progress_bar() as progress:
-        filled = write_filled(output, table, opened.labels, mixture.impute, progress)
+        filled = write_filled(output, table, opened.labels, complete, progress, fractions)
     note(f"filled {filled:,} cell{'s' * (filled != 1)}")

@@ -2,11 +2,11 @@
 
 import os
 
-from mixtura.cli._tables import print_fields
+from mixtura.cli._tables import print_description, print_fields
 
 
 def info(file: str, /) -> None:
-    """Describe a saved model, prior or coreset.
+    """Describe a saved model, prior or coreset. A mixture's components are described too.
 
     Parameters
     ----------
@@ -17,4 +17,5 @@ def info(file: str, /) -> None:
 
     bundled = file in ("grey", "colour") and not os.path.isfile(file)
     saved = mixtura.PatchPrior.bundled(file) if bundled else mixtura.load(file)
-    print_fields({"kind": type(saved).__name__, **saved.summary()})
+    print_fields({"kind": type(saved).__name__})
+    print_description(saved)

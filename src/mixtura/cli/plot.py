@@ -8,7 +8,7 @@ from mixtura.cli._output import check_output, check_picture_output
 from mixtura.cli._tables import OptionalOutput, Reading, TablePath, split_names
 
 _FORMATS = ("png", "svg", "pdf")
-_DEFAULT_AXES, _MOST_AXES = 4, 8
+_MOST_AXES = 8
 _MOST_COMPONENTS = 500
 
 
@@ -21,7 +21,7 @@ def plot(
     overwrite: bool = False,
     reading: Reading | None = None,
 ) -> None:
-    """Draw a model's components over the data, and the scores of the candidates if it had any.
+    """Draw a model's profile, its components over the data, and any candidates' scores.
 
     Parameters
     ----------
@@ -32,23 +32,28 @@ def plot(
     output
         A .png, .svg or .pdf file. The default is the model's name with .png.
     axes
-        The model's columns to draw, by name or by position from 1; by default the first four.
+        The model's columns to draw, by name or by position from 1; by default the most telling two.
     overwrite
         Replace the picture if it exists.
     """
     output = output or model.with_suffix(".png")
     kind = check_picture(output, overwrite)
+    from matplotlib.figure import Figure
+
     from mixtura._files import atomic_write
-    from mixtura.cli._drawing import draw_model, uniform_sample
     from mixtura.cli._models import TableModel
+    from mixtura.models.plotting.panels import Drawing
+    from mixtura.models.plotting.plot import uniform_sample
 
     opened = TableModel(model)
+    opened.errors = []  # The rows are drawn as they were measured.
     shown = _positions(split_names(axes or []), opened.labels)
     table = opened.open(tables, reading or Reading()) if tables else None
     check_output(output, [model, *(table.paths if table else [])])
     with compile_notice(), progress_bar() as progress:
-        rows = None if table is None else uniform_sample(table, progress)
-        figure = draw_model(opened, opened.folded(_MOST_COMPONENTS), shown, rows)
+        rows = None if table is None else uniform_sample(table.chunks(), progress)
+        mixture = opened.folded(_MOST_COMPONENTS)
+        figure = Drawing(mixture, opened.schema, shown, rows, opened.selection).on(Figure)
     with atomic_write(output) as file:
         figure.savefig(file, format=kind, dpi=120)
     note(f"wrote {output}")
@@ -70,4 +75,4 @@ def _positions(names: list[str], labels: list[str]) -> list[int]:
     positions = list(dict.fromkeys(known[name] for name in names))
     if len(positions) > _MOST_AXES:
         raise UsageError(f"--axes takes at most {_MOST_AXES} columns")
-    return positions or list(range(min(len(labels), _DEFAULT_AXES)))
+    return positions

@@ -1,5 +1,6 @@
 """``mixtura predict``."""
 
+from functools import partial
 from pathlib import Path
 
 from mixtura.cli._console import UsageError
@@ -15,6 +16,7 @@ def predict(
     probabilities: bool = False,
     log_density: bool = False,
     uncertainty: bool = False,
+    errors: list[str] | None = None,
     reading: Reading | None = None,
 ) -> None:
     """Write each row's most probable component, from 0, in the order of the rows.
@@ -38,6 +40,8 @@ def predict(
         Add the row's log-density, which is low for an outlier.
     uncertainty
         Add the probability that the row is from another component.
+    errors
+        The columns of error variances, or none. By default they are those of the fit.
     """
     import numpy as np
     import pyarrow as pa
@@ -46,7 +50,7 @@ def predict(
     from mixtura.cli._rows import write_rows
 
     check_table_output(output, [model], tables)
-    opened = TableModel(model, JUDGES)
+    opened = TableModel(model, JUDGES, errors)
     table, saved = opened.open(tables, reading or Reading(), keep=keep), opened.saved
     if opened.kind in JUDGES and log_density:
         raise UsageError(f"--log-density needs a density, and {model} holds a {opened.kind}")
@@ -66,16 +70,16 @@ def predict(
         shares_of, labels = saved.predict_proba, list(classes)
     elif unsure:
         mixture = opened.folded()
-        shares_of = mixture.responsibilities
+        shares_of = partial(opened.infer, what="responsibilities")
         labels = [*range(mixture.n_components), "background"][: len(mixture.label_shares)]
     names = ["component" if classes is None else "class", *["log_density"] * log_density]
     names += ["uncertainty"] * uncertainty
     names += [f"probability_{label}" for label in (labels if probabilities else ())]
 
     def results(rows: np.ndarray, _: np.ndarray | None) -> list[np.ndarray]:
-        best = opened.predict(rows)
+        best = opened.infer(rows, "labels")
         columns = [pa.array(best.tolist(), pa.string()) if best.dtype.kind in "OU" else best]
-        columns += [opened.log_density(rows)] if log_density else []
+        columns += [opened.infer(rows, "log_density")] if log_density else []
         shares = shares_of(rows) if unsure else np.empty((0, 0))
         columns += [1 - shares.max(1)] if uncertainty else []
         return [*columns, *(shares.T if probabilities else ())]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from mixtura.cli._console import progress_bar
+from mixtura.cli._console import UsageError, progress_bar
 from mixtura.cli._flags import Count, Seed
 from mixtura.cli._tables import OptionalOutput, check_table_output
 
@@ -35,22 +35,22 @@ def sample(
     seed
         The random seed. By default each run differs.
     """
-    import numpy as np
-
     from mixtura._checks import generator
     from mixtura.cli._models import TableModel
     from mixtura.core.schema import distinct_names
     from mixtura.io.tables.reader import chunk_rows
-    from mixtura.io.tables.writer import write_table
+    from mixtura.io.tables.writer import Cells, format_of, write_table
 
     check_table_output(output, [model])
     opened, rng = TableModel(model), generator(seed)
+    if opened.schema.worded and format_of(output) == "numpy":
+        raise UsageError("columns of words need a .csv, .tsv or .parquet output")
     step = chunk_rows(opened.n_features)
 
-    def draws() -> Iterator[list[np.ndarray]]:
+    def draws() -> Iterator[list[Cells]]:
         for start in range(0, rows, step):
             X, components = opened.sample(min(step, rows - start), rng)
-            yield [*X.T, *[components] * labels]
+            yield [*opened.cells(X), *[components] * labels]
             progress("Drawing rows", start + len(X), rows)
 
     with progress_bar() as progress:

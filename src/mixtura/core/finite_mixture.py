@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,8 @@ from mixtura.core.rows.background import Background
 from mixtura.core.rows.base import Rows
 
 F = TypeVar("F", bound=Family, covariant=True)
+
+Result = Inference | Literal["uncertainty"]
 
 _MOST_SHARES = 1 << 22
 
@@ -76,10 +78,7 @@ class FiniteMixture(Generic[F]):
 
     def uncertainty(self, X: ArrayLike, *, n_jobs: int | None = None) -> np.ndarray:
         """One less the largest responsibility of each row of X (n, d), as (n,)."""
-        rows = self._rows(X, n_jobs)
-        height = max(1, _MOST_SHARES // self.n_components)
-        blocks = (rows[start : start + height] for start in range(0, max(len(rows), 1), height))
-        return 1 - np.concatenate([self.infer(each, "responsibilities").max(1) for each in blocks])
+        return self.infer(self._rows(X, n_jobs), "uncertainty")
 
     def impute(self, X: ArrayLike, *, n_jobs: int | None = None) -> np.ndarray:
         """A copy of X (n, d) with each missing cell replaced by its mean given the row's others."""
@@ -107,11 +106,17 @@ class FiniteMixture(Generic[F]):
             background = Background(background.bounds[:, kept], background.weight)
         return FiniteMixture(self._weights, self.family.marginal(kept), len(kept), background)
 
-    def infer(self, rows: Rows, what: Inference) -> np.ndarray:
+    def infer(self, rows: Rows, what: Result) -> np.ndarray:
         """One result for each of some rows that have been checked, and may have errors."""
+        if what == "uncertainty":
+            height = max(1, _MOST_SHARES // self.n_components)
+            blocks = (rows[start : start + height] for start in range(0, max(len(rows), 1), height))
+            return 1 - np.concatenate([self.infer(b, "responsibilities").max(1) for b in blocks])
+        # A missing cell follows the parameters, so that no regression is flattened.
+        family = self.family if what == "imputed" else self.family.scoring
         if self.background is None:
-            return self.family.infer(self.log_weights, rows, what)
-        return self._infer_on(self.background, rows, what)
+            return family.infer(self.log_weights, rows, what)
+        return self._infer_on(self.background, family, rows, what)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """All the parameters, by name."""
@@ -121,12 +126,14 @@ class FiniteMixture(Generic[F]):
     def _rows(self, X: ArrayLike, n_jobs: int | None) -> Rows:
         return Rows(as_rows(X, self.n_features), backend=cpu_backend(n_jobs))
 
-    def _infer_on(self, background: Background, rows: Rows, what: Inference) -> np.ndarray:
-        inner = self.family.infer(self.log_weights, rows, "log_density")
+    def _infer_on(
+        self, background: Background, family: Family, rows: Rows, what: Inference
+    ) -> np.ndarray:
+        inner = family.infer(self.log_weights, rows, "log_density")
         densities, inliers = background.divide(rows.X, inner)
         if what == "log_density":
             return densities.astype(working_type(rows.X))
-        found = self.family.infer(self.log_weights, rows, what)
+        found = family.infer(self.log_weights, rows, what)
         if what == "labels":
             # The background wins if it is likelier than the best component, not than all of them.
             labels = np.where(inliers > 0.5, found, -1)

@@ -7,20 +7,27 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mixtura.core.schema import Column, Schema, distinct_names
+from mixtura.core.categories import Words, grown, with_categories, words_for
+from mixtura.core.schema import Assignment, Column, Roles, Schema, distinct_names
 
 if TYPE_CHECKING:
     import narwhals.stable.v2 as nw
+    import pyarrow as pa
 
 #: float64 holds every integer up to this.
 EXACT_INTEGERS = 2**53
 
 
-def as_frame(data: Any) -> "Frame | None":
-    """A frame, a series or an array of records as a `Frame`. Anything else gives None."""
+def as_frame(data: Any, roles: Roles | None = None) -> "Frame | None":
+    """A frame, a series or an array of records as a `Frame`. Anything else gives None.
+
+    If `roles` take words, rows that hold any are a frame too.
+    """
     fields = getattr(getattr(data, "dtype", None), "names", None)
     if not fields and isinstance(data, np.ndarray | list | tuple):
-        return None
+        worded = roles is not None and roles.features is not None and bool(roles.features.worded)
+        learns = roles is not None and roles.categories is not None
+        return _from_objects(data, worded) if worded or learns else None
     import narwhals.stable.v2 as nw
 
     native = _from_records(data, fields) if fields else data
@@ -44,6 +51,41 @@ def as_frame(data: Any) -> "Frame | None":
     if isinstance(table, nw.LazyFrame):
         table = table.collect()
     return Frame(table, labels or table.columns, data) if isinstance(table, nw.DataFrame) else None
+
+
+def matched(X: Any, schema: Schema) -> tuple[Any, list[int] | None]:
+    """The features of `schema` in a frame, and where they were. Anything else is left as it is."""
+    roles = Roles(schema)
+    frame = as_frame(X, roles)
+    if frame is None:
+        return X, None
+    found = frame.assign(roles)
+    return frame.rows(found.cells, found.schema), found.cells
+
+
+def _from_objects(data: Any, expected: bool) -> "Frame | None":
+    """Rows of words and numbers. Unless words are `expected`, there must be some."""
+    if isinstance(data, np.ndarray) and data.dtype.kind not in "OU":
+        return None
+    cells = np.asarray(data, object)
+    if cells.ndim != 2 or not (expected or any(isinstance(cell, str) for cell in cells.flat)):
+        return None
+    import narwhals.stable.v2 as nw
+    import pyarrow as pa
+
+    table = pa.table({str(j): _as_arrow(column) for j, column in enumerate(cells.T)})
+    return Frame(nw.from_native(table, eager_only=True), range(cells.shape[1]), cells)
+
+
+def _as_arrow(cells: np.ndarray) -> "pa.Array":
+    """Objects as their common type, or else as text."""
+    import pyarrow as pa
+
+    try:
+        return pa.array(cells, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        gaps = [cell is None or cell != cell for cell in cells]  # NaN is unlike itself.
+        return pa.array(cells.astype(str), mask=np.array(gaps, bool))
 
 
 def _from_records(data: Any, fields: Sequence[str]) -> Any:
@@ -77,12 +119,46 @@ class Frame:
             detail = f"values of type {dtype}" if kind == "other" else ""
             columns.append(Column("" if made_up else name, kind, detail=detail))
         self.schema = Schema(tuple(columns), named)
+        self._words: dict[int, Words] = {}
 
-    def rows(self, positions: Sequence[int]) -> np.ndarray:
-        """These numeric columns, with NaN for nulls: float32 if they all are, else float64."""
+    def words(self, position: int) -> Words:
+        """A column's cells as text."""
+        if position not in self._words:
+            import narwhals.stable.v2 as nw
+
+            series = self.table[:, position]
+            if self._dtypes[position] in (nw.Object, nw.Unknown):
+                objects = series.to_numpy().astype(object)
+                objects[series.is_null().to_numpy()] = None
+                cells = _as_arrow(objects)
+            else:
+                cells = series.to_arrow()
+            self._words[position] = Words.of(cells)
+        return self._words[position]
+
+    def assign(self, roles: Roles) -> Assignment:
+        """`Schema.assign`, with any words that `roles` are to learn."""
+        if roles.categories is None:
+            return self.schema.assign(roles)
+        if roles.features is None:
+            text = [j for j, column in enumerate(self.schema.columns) if column.type == "text"]
+            counts = {j: self.words(j).counts() for j in text}
+            return with_categories(self.schema, counts, roles.categories).assign(roles)
+        schema, cells, weight = self.schema.assign(roles)
+        changes = {
+            j: grown(schema.columns[j], self.words(cells[j]).counts()) for j in schema.worded
+        }
+        return Assignment(schema.changed(changes), cells, weight)
+
+    def rows(self, positions: Sequence[int], schema: Schema | None = None) -> np.ndarray:
+        """These columns, with NaN for nulls: float32 if they all are, else float64.
+
+        They are numeric, but for those whose words are numbered in the `schema` that they make.
+        """
         import narwhals.stable.v2 as nw
 
-        dtypes = [self._dtypes[j] for j in positions]
+        levels = {positions[j]: schema.columns[j].levels for j in schema.worded} if schema else {}
+        dtypes = [nw.String if j in levels else self._dtypes[j] for j in positions]
         single = all(dtype == nw.Float32 for dtype in dtypes)
         if dtypes and (single or all(dtype == nw.Float64 for dtype in dtypes)):
             every = list(positions) == list(range(len(self._dtypes)))
@@ -91,6 +167,9 @@ class Frame:
                 return rows
         columns = np.empty((len(dtypes), len(self.table)), np.float32 if single else np.float64)
         for column, j in zip(columns, positions, strict=True):
+            if j in levels:
+                column[:] = self.words(j).coded(levels[j] or ())
+                continue
             series = self.table[:, j]
             values = series.to_numpy()
             if values.dtype.kind not in "biuf" or series.null_count():
@@ -98,20 +177,27 @@ class Frame:
             column[:] = values
         return columns.T
 
-    def filled(self, positions: Sequence[int], before: np.ndarray, after: np.ndarray) -> Any:
-        """A frame like the original, with the cells that `before` lacks taken from `after`.
-
-        Both are the columns at `positions`.
-        """
+    def filled(self, found: Assignment, after: np.ndarray) -> Any:
+        """A frame like the original, with the gaps in the `found` columns taken from `after`."""
         import narwhals.stable.v2 as nw
 
-        original, missing = self._original, np.isnan(before)
-        if getattr(getattr(original, "dtype", None), "names", None):
-            names = [original.dtype.names[j] for j in positions]
-            return _filled_records(original, names, missing, after)
-        columns = [
-            _filled(self.table[:, positions[j]], np.flatnonzero(missing[:, j]), after[:, j])
+        original, positions, own = self._original, found.cells, found.schema.columns
+        missing = np.isnan(self.rows(positions, found.schema))
+        fills = {
+            j: after[:, j] if own[j].levels is None else words_for(after[:, j], own[j])
             for j in np.flatnonzero(missing.any(0)).tolist()
+        }
+        if getattr(getattr(original, "dtype", None), "names", None):
+            gaps = {original.dtype.names[positions[j]]: (missing[:, j], fills[j]) for j in fills}
+            return _filled_records(original, gaps)
+        if isinstance(original, np.ndarray):
+            cells = original.copy()
+            for j, values in fills.items():
+                cells[missing[:, j], positions[j]] = values[missing[:, j]]
+            return cells
+        columns = [
+            _filled(self.table[:, positions[j]], np.flatnonzero(missing[:, j]), values)
+            for j, values in fills.items()
         ]
         table = self.table.clone()
         native = (table.with_columns(*columns) if columns else table).to_native()
@@ -159,11 +245,11 @@ def _type_of(series: "nw.Series[Any]") -> str:
     return "real" if numeric and values.dtype.kind == "O" else "text"
 
 
-def _filled_records(data: Any, names: list[str], missing: np.ndarray, values: np.ndarray) -> Any:
-    """A copy of records, whose columns cannot change their types, with `values` in the gaps."""
+def _filled_records(data: Any, columns: dict[str, tuple[np.ndarray, np.ndarray]]) -> Any:
+    """A copy of records, whose columns cannot change their types, with values in their gaps."""
     data = data.copy()
-    for name, gaps, column in zip(names, missing.T, values.T, strict=True):
-        fills = column[gaps] if data.dtype[name].kind == "f" else column[gaps].round()
+    for name, (gaps, column) in columns.items():
+        fills = column[gaps].round() if data.dtype[name].kind in "biu" else column[gaps]
         data[name][gaps] = fills * data[name].unit if hasattr(data[name], "to_value") else fills
     return data
 
@@ -174,12 +260,44 @@ def _filled(series: "nw.Series[Any]", gaps: np.ndarray, values: np.ndarray) -> "
 
     dtype, places = series.dtype, gaps.tolist()
     fills: Any = values[gaps]
+    coded = values.dtype == object or dtype in (nw.Categorical, nw.Enum, nw.Boolean)
+    if coded and (column := _with_categories(series, gaps, fills)) is not None:
+        return column
     if dtype.is_float():
         return series.scatter(places, fills.astype(np.float32) if dtype == nw.Float32 else fills)
     if isinstance(dtype, nw.Decimal):
         fills = [Decimal(f"{fill:.{dtype.scale}f}") for fill in fills]
     elif dtype.is_integer() and np.abs(values).max() >= EXACT_INTEGERS:
         fills = list(map(round, fills.tolist()))
-    elif dtype != nw.Object:
+    elif dtype != nw.Object and values.dtype != object:
         return nw.new_series(series.name, values, nw.Float64, backend=series.implementation)
     return series.scatter(places, fills)
+
+
+def _with_categories(
+    series: "nw.Series[Any]", gaps: np.ndarray, fills: np.ndarray
+) -> "nw.Series[Any] | None":
+    """A column of words, codes or Booleans in its own type, unless that cannot hold the `fills`."""
+    import narwhals.stable.v2 as nw
+
+    dtype, places = series.dtype, gaps.tolist()
+    if dtype == nw.Boolean:
+        return series.scatter(places, fills == 1) if np.isin(fills, (0, 1)).all() else None
+    if _is_pandas_category(series):
+        native = series.to_native().copy()
+        known = native.cat.categories.tolist()
+        new = [fill for fill in dict.fromkeys(fills.tolist()) if fill not in known]
+        if new and fills.dtype != object:
+            return None
+        native = native.cat.add_categories(new)
+        native.iloc[gaps] = fills
+        return nw.from_native(native, series_only=True)
+    if fills.dtype != object:
+        return None
+    if series.implementation.is_pandas_like():  # Where a cast would change objects to strings.
+        native = series.to_native()
+        native = native.copy() if dtype == nw.String else native.astype(object)
+        native.iloc[gaps] = fills
+        return nw.from_native(native, series_only=True)
+    words = series.cast(nw.String).scatter(places, fills.tolist())
+    return words.cast(dtype) if dtype in (nw.Categorical, nw.Enum) else words

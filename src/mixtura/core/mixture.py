@@ -1,6 +1,7 @@
 """A Gaussian mixture as an immutable value."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +12,13 @@ from mixtura.core import covariance
 from mixtura.core.columns import as_rows
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.finite_mixture import FiniteMixture, checked_weights
-from mixtura.core.frames import as_frame
+from mixtura.core.frames import matched
 from mixtura.core.gaussians import Gaussians
+from mixtura.core.profile import Profile
 from mixtura.core.regression import Regression
 from mixtura.core.rows.base import Rows
-from mixtura.core.schema import Roles, Schema
+from mixtura.core.schema import Schema
+from mixtura.core.univariate import Univariate
 from mixtura.formats.archive import Archive
 from mixtura.formats.kinds import Saveable
 
@@ -65,10 +68,17 @@ class Mixture(FiniteMixture[Gaussian], Saveable):
         self._assemble(checked_weights(weights), gaussians, Schema.of(feature_names, d))
 
     @classmethod
-    def of(cls, weights: np.ndarray, gaussians: Gaussians, schema: Schema | None = None) -> Self:
+    def of(
+        cls,
+        weights: np.ndarray,
+        gaussians: Gaussians,
+        schema: Schema | None = None,
+        resolution: np.ndarray | None = None,
+    ) -> Self:
         """From parts that are known to be valid, over the features of `schema`."""
         self = cls.__new__(cls)
         self._assemble(weights, gaussians, schema or Schema.of(None, gaussians.n_features))
+        self.family = replace(self.family, resolution=resolution)
         return self
 
     def _assemble(self, weights: np.ndarray, gaussians: Gaussians, schema: Schema) -> None:
@@ -107,14 +117,15 @@ class Mixture(FiniteMixture[Gaussian], Saveable):
 
         Of a frame it is the mixture's columns, in the frame's order.
         """
-        rows, positions = _matched(X, self._schema)
+        rows, positions = matched(X, self._schema)
         completed = super().impute(rows, n_jobs=n_jobs)
         return completed if positions is None else completed[:, np.argsort(positions)]
 
     def marginal(self, columns: Sequence[int | str]) -> "Mixture":
         """The mixture of the given columns alone, by position or by name, in the given order."""
         kept = self._positions(columns)
-        return Mixture.of(self.weights, self._gaussians.marginal(kept), self._schema.at(kept))
+        part, resolution = self._gaussians.marginal(kept), self.family.resolution_of(kept)
+        return Mixture.of(self.weights, part, self._schema.at(kept), resolution)
 
     def condition(self, columns: Sequence[int | str], values: ArrayLike) -> "Mixture":
         """The mixture of the other columns, given that `columns` take `values`."""
@@ -155,14 +166,38 @@ class Mixture(FiniteMixture[Gaussian], Saveable):
         The result has the other columns' `mean`, `variance` and `covariance`, and can `sample`.
         """
         positions = self._positions(given)
-        rows = _matched(X, self._schema.at(positions))[0]
+        rows = matched(X, self._schema.at(positions))[0]
         return Regression(
             self.weights, self._gaussians, as_rows(rows, len(positions)), positions, n_jobs
         )
 
+    def cdf(self, x: ArrayLike) -> np.ndarray:
+        """For a mixture of one column, the probability of a value of at most x, in x's shape."""
+        return Univariate(self.weights, self._gaussians).cdf(x)
+
+    def quantile(self, p: ArrayLike) -> np.ndarray:
+        """The inverse of `cdf`."""
+        return Univariate(self.weights, self._gaussians).quantile(p)
+
+    def thresholds(self) -> np.ndarray:
+        """For one column, where each component hands over to the one with the next mean, (K - 1,).
+
+        There the two are equally probable. It is NaN if one is the more probable everywhere.
+        """
+        return Univariate(self.weights, self.family.scoring.gaussians).thresholds()
+
+    def profile(self) -> Profile:
+        """What the components are: their shares, means, spreads and traits."""
+        return Profile(self, self._schema)
+
+    @property
+    def schema(self) -> Schema:
+        """Its columns."""
+        return self._schema
+
     def named(self, schema: Schema) -> "Mixture":
         """The same density over the features of `schema`."""
-        return Mixture.of(self.weights, self._gaussians, schema)
+        return Mixture.of(self.weights, self._gaussians, schema, self.family.resolution)
 
     def to_archive(self) -> Archive:
         meta = {"covariance_type": self.covariance_type, **self._schema.state()}
@@ -172,12 +207,14 @@ class Mixture(FiniteMixture[Gaussian], Saveable):
     def from_archive(cls, archive: Archive) -> Self:
         mixture = cls.from_arrays(archive.arrays, archive.meta["covariance_type"])
         schema = Schema.from_state(archive.meta, mixture.n_features)
-        return cls.of(mixture.weights, mixture.family.gaussians, schema)
+        return cls.of(mixture.weights, mixture.family.gaussians, schema, mixture.family.resolution)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], covariance_type: str) -> Self:
         """The inverse of `arrays`."""
-        return cls(arrays["weights"], arrays["means"], arrays["covariances"], covariance_type)
+        mixture = cls(arrays["weights"], arrays["means"], arrays["covariances"], covariance_type)
+        mixture.family = mixture.family.with_arrays(arrays)
+        return mixture
 
     def summary(self) -> dict[str, object]:
         return {
@@ -194,13 +231,15 @@ class Mixture(FiniteMixture[Gaussian], Saveable):
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = self.weights, self.means, self.covariances, self.covariance_type
-        return Mixture, arguments, {"feature_names": self.feature_names}
+        state = {"feature_names": self.feature_names, "resolution": self.family.resolution}
+        return Mixture, arguments, state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._schema = Schema.of(state["feature_names"], self.n_features)
+        self.family = replace(self.family, resolution=state.get("resolution"))
 
     def _rows(self, X: ArrayLike, n_jobs: int | None) -> Rows:
-        return super()._rows(_matched(X, self._schema)[0], n_jobs)
+        return super()._rows(matched(X, self._schema)[0], n_jobs)
 
     def _positions(self, columns: Sequence[int | str]) -> np.ndarray:
         positions = np.atleast_1d(columns)
@@ -214,15 +253,6 @@ class Mixture(FiniteMixture[Gaussian], Saveable):
         if len(np.unique(positions % d)) < len(positions):
             raise ValueError(f"columns {positions.tolist()} name a column twice")
         return positions % d
-
-
-def _matched(X: ArrayLike, schema: Schema) -> tuple[ArrayLike, list[int] | None]:
-    """The columns of `schema` in a frame, and where they were. Anything else is left as it is."""
-    frame = as_frame(X)
-    if frame is None:
-        return X, None
-    positions = frame.schema.assign(Roles(schema)).cells
-    return frame.rows(positions), positions
 
 
 def _by_key(values: Any, schema: Schema) -> list[float]:

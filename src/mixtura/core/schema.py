@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from mixtura._checks import check_names
@@ -31,11 +31,15 @@ class Column:
     role: str = "feature"
     #: What it holds, for a message. This may quote a cell, so it never reaches a model.
     detail: str = field(default="", compare=False)
+    #: The words of a text column that is read as categories. A cell is then its place among them.
+    levels: tuple[str, ...] | None = None
 
     @property
     def holds(self) -> str | None:
-        """What is in it, if that is not numbers."""
-        return None if self.type in NUMERIC else self.detail or _NOT_NUMERIC[self.type]
+        """What is in it, if that cannot be read as numbers."""
+        if self.type in NUMERIC or self.levels is not None:
+            return None
+        return self.detail or _NOT_NUMERIC[self.type]
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,9 @@ class Roles:
     #: The columns of known labels, and of measurement errors, which go with the features.
     labels: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
+    #: Unless this is None, text is read as categories, and new words are learned. It names the
+    #: columns that are wanted even if they look like identifiers.
+    categories: tuple[str, ...] | None = None
 
     @property
     def side(self) -> tuple[str, ...]:
@@ -102,6 +109,28 @@ class Schema:
         """The features' names, if they have any."""
         return tuple(column.name for column in self.features.columns) if self.named else None
 
+    @functools.cached_property
+    def worded(self) -> list[int]:
+        """The positions of the features that are categories of words."""
+        return [j for j, column in enumerate(self.features.columns) if column.levels is not None]
+
+    def changed(self, columns: Mapping[int, Column]) -> "Schema":
+        """With other columns at some positions."""
+        each = (columns.get(j, column) for j, column in enumerate(self.columns))
+        return Schema(tuple(each), self.named) if columns else self
+
+    def with_levels(self, positions: Sequence[int], wanted: "Schema") -> "Schema":
+        """With the columns at `positions` read as the `wanted` features are: as words, or not."""
+        changes = {}
+        for j, model in zip(positions, wanted.features.columns, strict=False):
+            if self.columns[j].levels != model.levels:
+                changes[j] = replace(self.columns[j], type="text", levels=model.levels)
+        return self.changed(changes)
+
+    def nameless(self) -> "Schema":
+        """The same columns, as those of a bare array."""
+        return Schema(tuple(replace(column, name="") for column in self.columns), named=False)
+
     def plus(self, columns: Iterable[Column]) -> "Schema":
         """With further columns, each among those of its role."""
         ordered = sorted([*self.columns, *columns], key=lambda column: ROLES.index(column.role))
@@ -154,7 +183,8 @@ class Schema:
             features = self.match(roles.features.features, [weight, *labels, *errors])
         if errors and (order := self.at(errors).paired_with(self.at(features))):
             errors = [errors[j] for j in order]
-        return self.assigned(features, weight, labels, errors)
+        schema = self if roles.features is None else self.with_levels(features, roles.features)
+        return schema.assigned(features, weight, labels, errors)
 
     def assigned(
         self,
@@ -170,7 +200,7 @@ class Schema:
         require_numbers(self.columns[j] for j, _ in used if self.columns[j].type != "empty")
         unused = sorted(set(range(len(self))) - {j for j, _ in used})
         columns = tuple(
-            Column(self.columns[j].name, self.columns[j].type, role)
+            replace(self.columns[j], role=role, detail="")
             for j, role in used + [(j, "kept") for j in unused]
         )
         return Assignment(Schema(columns, self.named), [*features, *labels, *errors], weight)
@@ -201,7 +231,10 @@ class Schema:
 
     def state(self) -> dict[str, Any]:
         """The entry of a model file's header."""
-        columns = [[column.name, column.type, column.role] for column in self.columns]
+        columns = [
+            [c.name, c.type, c.role, *([] if c.levels is None else [list(c.levels)])]
+            for c in self.columns
+        ]
         return {"schema": {"named": self.named, "columns": columns}}
 
     @staticmethod
@@ -210,7 +243,10 @@ class Schema:
         saved = meta["schema"]
         if saved is None:
             return Schema.of(None, width)
-        columns = tuple(Column(name, kind, role) for name, kind, role in saved["columns"])
+        columns = tuple(
+            Column(name, kind, role, levels=tuple(map(str, levels[0])) if levels else None)
+            for name, kind, role, *levels in saved["columns"]
+        )
         schema = Schema(columns, bool(saved["named"]))
         valid = all(
             isinstance(c.name, str) and c.type in (*NUMERIC, *_NOT_NUMERIC) and c.role in ROLES

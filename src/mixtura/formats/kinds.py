@@ -26,6 +26,7 @@ KINDS = {
     "FamilyMixture": "mixtura.models.family",
     "GaussianMixture": "mixtura.models.gaussian.estimator",
     "KarklinLewickiPrior": "mixtura.training.karklin_lewicki",
+    "LatentClassMixture": "mixtura.models.latent.estimator",
     "Mixture": "mixtura.core.mixture",
     "MixtureClassifier": "mixtura.models.classifier",
     "MixtureImputer": "mixtura.models.imputer",

@@ -10,31 +10,45 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from mixtura._checks import Seed, check_count
-from mixtura._progress import Progress
+from mixtura._progress import Progress, silent
 from mixtura.core.coreset.value import Coreset
 from mixtura.core.mixture import Mixture
-from mixtura.core.schema import Schema
+from mixtura.core.product_mixture import ProductMixture, state_of
+from mixtura.core.schema import Roles, Schema
 from mixtura.formats.archive import Archive
 from mixtura.io.tables.chunks import Data, Weights
 from mixtura.io.tables.sources import as_source, is_source
 from mixtura.models.base import Contents, Estimator
+from mixtura.models.candidates import fit_suited
 from mixtura.models.diagnosis import smoothed
-from mixtura.models.gaussian.estimator import GaussianMixture
 from mixtura.models.intake.rows import checked_rows, chunks_for
-from mixtura.models.selection import select_mixture
+from mixtura.models.intake.table import Table
+from mixtura.models.latent.columns import Columns, named_categorical
+from mixtura.models.selection import select
 
 SIZES = (1, 2, 4, 8, 16)
-_PASSED_ON = ("reg_covar", "max_iter", "n_init", "coreset_size", "random_state", "n_jobs")
+_PASSED_ON = (
+    *("columns", "reg_covar", "max_iter", "n_init", "coreset_size", "random_state", "n_jobs"),
+    "weight_type",
+)
+
+Density = Mixture | ProductMixture
 
 
 class AppliedMixture(Estimator):
-    """An estimator that fits `GaussianMixture`s, and keeps only their densities."""
+    """An estimator that fits Gaussian or latent class mixtures, and keeps only their densities."""
 
     n_components: int | Sequence[int]
     covariance_type: str | Sequence[str]
     random_state: Seed
     n_jobs: int | None
+    columns: Columns
+    weight_type: str
     n_iter_: Any
+
+    @property
+    def wanted_categories(self) -> tuple[str, ...]:
+        return named_categorical(self.columns)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -65,26 +79,34 @@ class AppliedMixture(Estimator):
 
     def _select(
         self, X: Data, sample_weight: Weights, progress: Progress | None, **options: Any
-    ) -> GaussianMixture:
+    ) -> Any:
         """The best of the candidates, by BIC."""
-        options |= {name: getattr(self, name) for name in _PASSED_ON if hasattr(self, name)}
+        options = {
+            name: getattr(self, name) for name in _PASSED_ON if hasattr(self, name)
+        } | options
         if is_source(X) and not isinstance(X, Coreset):
-            X, sample_weight = as_source(X, sample_weight), None
-        sizes = self._sizes(X, sample_weight)
+            roles = Roles(categories=self.wanted_categories)
+            X, sample_weight = as_source(X, sample_weight, roles=roles), None
+        elif not isinstance(X, Coreset):
+            reader = clone(self)
+            rows = checked_rows(reader, X, sample_weight, reset=True, min_rows=2)
+            X, sample_weight = Table(*rows, reader.schema), None
+        sizes, kind = self._sizes(X), self.covariance_type
         with smoothed(hasattr(self, "smoothing")):
-            if len(sizes) == 1 and isinstance(kind := self.covariance_type, str):
-                model = GaussianMixture(sizes[0], covariance_type=kind, **options)
-                return model.fit(X, sample_weight=sample_weight, progress=progress)
-            return select_mixture(
-                X,
-                sizes,
-                self.covariance_type,
-                sample_weight=sample_weight,
-                progress=progress,
-                **options,
-            ).best_estimator_
+            if len(sizes) == 1 and isinstance(kind, str):
+                return fit_suited(
+                    X,
+                    sizes[0],
+                    kind,
+                    sample_weight=sample_weight,
+                    progress=progress,
+                    inflated=False,
+                    **options,
+                )
+            found = select(X, sample_weight, sizes, kind, options, progress or silent, applied=True)
+            return found.best_estimator_
 
-    def _sizes(self, X: Data, sample_weight: Weights) -> list[int]:
+    def _sizes(self, X: Data) -> list[int]:
         """The least size, and those that leave each component more distinct rows than columns.
 
         With fewer, a flat component wins on a likelihood that only the floor bounds.
@@ -94,10 +116,7 @@ class AppliedMixture(Estimator):
         if len(sizes) < 2 or not getattr(X, "rereadable", True):
             return sizes
         distinct: set[bytes] = set()
-        if is_source(X):
-            chunks = as_source(X, sample_weight).chunks()
-        else:
-            chunks = iter([checked_rows(clone(self), X, sample_weight, reset=True)])
+        chunks = [(X.rows, X.weights)] if isinstance(X, Table) else as_source(X).chunks()
         least = 1
         for rows, weights in chunks:
             least = 2 if self.covariance_type in ("diag", "spherical") else rows.shape[1] + 1
@@ -111,7 +130,7 @@ class AppliedMixture(Estimator):
         """Record the columns, here and in the fitted densities."""
         self.set_schema(schema)
         if hasattr(self, "mixture_"):
-            self.mixture_: Mixture = self.mixture_.named(schema)
+            self.mixture_: Density = self.mixture_.named(schema)
 
     def _per_row(self, function: Callable[[np.ndarray], np.ndarray], X: Data) -> np.ndarray:
         check_is_fitted(self)
@@ -121,6 +140,20 @@ class AppliedMixture(Estimator):
     def summary(self) -> dict[str, object]:
         names = getattr(self, "feature_names_in_", None)
         return {} if names is None else {"columns": ", ".join(names)}
+
+
+def density_state(mixture: Density) -> dict[str, Any]:
+    """What a model file's header holds of a density."""
+    if isinstance(mixture, ProductMixture):
+        return state_of(mixture.family)
+    return {"covariance_type": mixture.covariance_type}
+
+
+def density_in(meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Density:
+    """The inverse of `density_state` and the density's `arrays`."""
+    if "variables" in meta:
+        return ProductMixture.from_arrays(arrays, meta)
+    return Mixture.from_arrays(arrays, meta["covariance_type"])
 
 
 def check_share(value: object, name: str, most: float) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from inspect import signature
 from typing import Any, ClassVar, Self
 
@@ -10,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from mixtura._checks import saved_seed
-from mixtura.core.schema import Schema
+from mixtura.core.schema import Schema, require_numbers
 from mixtura.formats import pickles
 from mixtura.formats.archive import Archive, prefixed, under
 from mixtura.formats.kinds import KINDS, Saveable, reference_to, up_to_date
@@ -44,8 +45,17 @@ class Estimator(Saveable, BaseEstimator):
             return self._schema
         return Schema.of(names, self._n_features())
 
+    @property
+    def wanted_categories(self) -> tuple[str, ...] | None:
+        """Whether it takes columns of words. See `Roles.categories`."""
+        return None
+
     def set_schema(self, schema: Schema) -> None:
         """Record the columns that it is fitted on, also under scikit-learn's names."""
+        if self.wanted_categories is None:
+            require_numbers(
+                replace(column, levels=None) for column in schema.at(schema.worded).columns
+            )
         self._schema = schema
         self.n_features_in_ = len(schema.features)
         self.__dict__.pop("feature_names_in_", None)

@@ -138,7 +138,7 @@ class BayesianGaussianMixture(EllipticalMixture):
         self, gaussian: Gaussian, table: Table, earlier: FiniteMixture[Any] | None
     ) -> VariationalGaussian:
         d = table.rows.shape[1]
-        n = table.tally.evidence(self.weight_type)
+        n = table.tally.sure_evidence(self.weight_type, "the number of components")
         freedom = self.degrees_of_freedom_prior or d
         if freedom <= d - 1:
             raise ValueError(

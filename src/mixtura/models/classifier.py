@@ -21,10 +21,19 @@ from mixtura.formats.archive import prefixed, under
 from mixtura.io.tables.chunks import Chunk, Data, Source, Weights
 from mixtura.io.tables.labels import labelled
 from mixtura.io.tables.sources import ArraySource, is_source
-from mixtura.models.applied import SIZES, AppliedMixture, check_share
+from mixtura.models.applied import (
+    SIZES,
+    AppliedMixture,
+    Density,
+    check_share,
+    density_in,
+    density_state,
+)
 from mixtura.models.base import unchanged_on_failure
+from mixtura.models.candidates import read_suited
 from mixtura.models.intake.lazy import lazy_on_dask
 from mixtura.models.intake.rows import checked_rows
+from mixtura.models.latent.columns import Columns
 
 _LEAST_SMOOTHING = 1e-9
 # scikit-learn's checks swap the warning filters, and two at once may not put them back.
@@ -44,8 +53,10 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
     smoothing : float, default=1e-3
         This share of each column's variance over all classes is added to every component's. Raise
         it if a class has few rows for its columns.
-    max_iter, n_init, coreset_size, random_state, n_jobs
+    max_iter, n_init, coreset_size, random_state, n_jobs, weight_type
         As for `GaussianMixture`, for each class.
+    columns : dict or str, optional
+        As for `LatentClassMixture`, which is fitted if any column is categorical or a count.
 
     Attributes
     ----------
@@ -77,6 +88,8 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
         coreset_size: int | None = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
+        columns: Columns = None,
+        weight_type: str = "auto",
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -86,6 +99,8 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
         self.coreset_size = coreset_size
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.columns = columns
+        self.weight_type = weight_type
 
     def fit(
         self,
@@ -106,7 +121,9 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
             if not (is_source(X) or isinstance(y, str)):
                 rows = checked_rows(self, X, sample_weight, reset=True)
                 X, sample_weight = ArraySource(*rows, schema=self.schema), None
-            source, classes = labelled(X, y, sample_weight, Roles(), _checked_labels)
+            source, classes = labelled(
+                X, y, sample_weight, Roles(categories=self.wanted_categories), _checked_labels
+            )
             self._fit(source, classes, progress or silent)
             self._take_schema(source.schema)
         return self
@@ -144,7 +161,7 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
 
     def _take_schema(self, schema: Schema) -> None:
         super()._take_schema(schema)
-        self.mixtures_: list[Mixture] = [mixture.named(schema) for mixture in self.mixtures_]
+        self.mixtures_: list[Density] = [mixture.named(schema) for mixture in self.mixtures_]
 
     def _fit(self, source: Source, classes: np.ndarray, progress: Progress) -> None:
         counts, totals, variances = _survey(source, len(classes))
@@ -153,12 +170,19 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
         # The floor follows the whole table, since a class may be constant in a column.
         least = variances[self._varying].min() if self._varying.any() else 1.0
         floor = max(self.smoothing, _LEAST_SMOOTHING) * np.maximum(variances, least)
+        # Every class has every category, or one that it lacks would count as missing there.
+        whole = _Part(source, None, counts.sum())
+        options = {"columns": self.columns or {}, "n_jobs": self.n_jobs}
+        variables = read_suited(
+            whole, None, 1, options, np.random.default_rng(0), silent, inflated=False
+        ).variables
+        options = {"reg_covar": floor, "columns": variables or "gaussian"}
         models = []
         for done, code in enumerate(present.tolist()):
             progress("Classes", done, len(present))
             try:
                 models.append(
-                    self._select(_Part(source, code, counts[code]), None, None, reg_covar=floor)
+                    self._select(_Part(source, code, counts[code]), None, None, **options)
                 )
             except ValueError as error:
                 raise ValueError(f"class {classes.tolist()[code]!r}: {error}") from error
@@ -170,14 +194,17 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
 
     def _log_posterior(self, rows: np.ndarray) -> np.ndarray:
         scores = np.tile(np.log(self.priors_), (len(rows), 1))
-        mixtures = self.mixtures_
+        mixtures: list[Any] = self.mixtures_
         if not self._varying.any():
             return scores
         if not self._varying.all():
             # A column that never varied tells no class from another, whatever it holds now.
-            columns = np.flatnonzero(self._varying).tolist()
-            rows = rows[:, columns]
-            mixtures = [mixture.marginal(columns) for mixture in mixtures]
+            if isinstance(mixtures[0], Mixture):
+                columns = np.flatnonzero(self._varying).tolist()
+                rows = rows[:, columns]
+                mixtures = [mixture.marginal(columns) for mixture in mixtures]
+            else:
+                rows = np.where(self._varying, rows, np.nan)
         for code, mixture in enumerate(mixtures):
             scores[:, code] += mixture.log_density(rows, n_jobs=self.n_jobs)
         return log_softmax(scores, axis=1)
@@ -192,12 +219,15 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
         arrays = {"classes": classes, "priors": self.priors_, "varying": self._varying}
         for code, mixture in enumerate(self.mixtures_):
             arrays |= prefixed(mixture.arrays(), f"{code}/")
-        return {"covariance_types": [m.covariance_type for m in self.mixtures_]}, arrays
+        meta = density_state(self.mixtures_[0])
+        del meta["covariance_type"]
+        return meta | {"covariance_types": [m.covariance_type for m in self.mixtures_]}, arrays
 
     def _restore_densities(self, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> int:
         kinds = enumerate(meta["covariance_types"])
         self.mixtures_ = [
-            Mixture.from_arrays(under(arrays, f"{code}/"), kind) for code, kind in kinds
+            density_in({**meta, "covariance_type": kind}, under(arrays, f"{code}/"))
+            for code, kind in kinds
         ]
         self.classes_ = arrays["classes"].copy()
         self._varying = arrays["varying"].astype(bool)
@@ -219,9 +249,9 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
 
 
 class _Part(Source):
-    """The features of one class, from a source whose last column numbers the classes."""
+    """The features of one class or of all, from a source whose last column numbers the classes."""
 
-    def __init__(self, source: Source, code: int, n_rows: int) -> None:
+    def __init__(self, source: Source, code: int | None, n_rows: int) -> None:
         self._source = source
         self._code = code
         self.schema = source.schema.features
@@ -229,7 +259,7 @@ class _Part(Source):
 
     def _read(self) -> Iterator[Chunk]:
         for rows, weights in self._source.chunks():
-            own = rows[:, -1] == self._code
+            own = slice(None) if self._code is None else rows[:, -1] == self._code
             yield np.ascontiguousarray(rows[own, :-1]), None if weights is None else weights[own]
 
 

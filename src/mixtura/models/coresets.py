@@ -11,7 +11,7 @@ from mixtura._parallel import limited_threads, ordered_map
 from mixtura._progress import Progress, silent
 from mixtura.core.coreset.tree import CoresetPlan, MergeTree
 from mixtura.core.coreset.value import Coreset
-from mixtura.core.schema import Schema
+from mixtura.core.schema import Roles, Schema
 from mixtura.io.tables.chunks import Chunk, Data, Shard, Source, Weights, read_here, rechunk
 from mixtura.io.tables.sources import as_source
 
@@ -41,6 +41,7 @@ def build_coreset(
     ----------
     X : array, frame, path or paths, iterable of chunks, or Dask collection
         Rows of d numbers, with NaN for a missing cell. A chunk may be a pair, (rows, weights).
+        Columns of words are kept as categories, for a `LatentClassMixture`.
     size : int
         The number of points. A table with no more rows than this is kept whole.
     n_components : int, default=10
@@ -69,7 +70,7 @@ def build_coreset(
     (array([0, 1, 2]), 100000)
     """
     plan = make_plan(size, n_components, random_state)
-    source = as_source(X, sample_weight, client=client)
+    source = as_source(X, sample_weight, client=client, roles=Roles(categories=()))
     with limited_threads(n_jobs):
         if isinstance(X, Coreset):  # Its points keep their rows in the first table.
             return finish(plan, [X], source.schema)

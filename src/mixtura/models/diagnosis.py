@@ -16,6 +16,7 @@ from mixtura.core.families.elliptical import Elliptical
 from mixtura.core.families.recovery import flat_columns
 from mixtura.core.finite_mixture import FiniteMixture
 from mixtura.core.moments import Moments
+from mixtura.core.schema import listed
 from mixtura.models.intake.table import Table
 
 # The variance left in a standardised column that others explain. float32 rounding leaves 1e-14.
@@ -44,12 +45,20 @@ def warn_about(fit: Fit, table: Table) -> None:
             "Best performing initialization did not converge. Raise max_iter or tol, or try "
             "another start."
         )
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warnings.warn(message, ConvergenceWarning, stacklevel=5)
     if fit.recovered and not _SMOOTHED.get():
         message = f"{fit.recovered} of the components collapsed during EM, and were re-seeded"
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warnings.warn(message, ConvergenceWarning, stacklevel=5)
+    if table.strays and not _SMOOTHED.get():
+        numbers = listed(str(row + 1) for row in sorted(table.strays))
+        which = f"{len(table.strays)} of the rows" if table.stands_for else f"row {numbers}"
+        message = (
+            f"left {which} out of the fit: lone rows so far from all the others, such as typing "
+            "errors, would each take a component"
+        )
+        warnings.warn(message, UserWarning, stacklevel=5)
     for message in _causes(fit.previous, fit.expectation, table):
-        warnings.warn(message, UserWarning, stacklevel=3)
+        warnings.warn(message, UserWarning, stacklevel=5)
 
 
 def _causes(mixture: FiniteMixture[Any], expectation: Expectation, table: Table) -> Iterator[str]:

@@ -10,11 +10,12 @@ from sklearn.utils import Tags
 
 from mixtura._checks import Seed
 from mixtura._progress import Progress
-from mixtura.core.mixture import Mixture
+from mixtura.core.categories import UNSEEN, decoded
 from mixtura.io.tables.chunks import Data, Weights
 from mixtura.io.tables.sources import twice
-from mixtura.models.applied import SIZES, AppliedMixture
+from mixtura.models.applied import SIZES, AppliedMixture, density_in, density_state
 from mixtura.models.intake.lazy import lazy_on_dask
+from mixtura.models.latent.columns import Columns
 
 
 class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, AppliedMixture):
@@ -27,8 +28,10 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, AppliedMixture):
     n_components : int or sequence of int, default=(1, 2, 4, 8, 16)
     covariance_type : str or sequence of str, default="full"
         Of several sizes or types, BIC chooses.
-    reg_covar, max_iter, n_init, coreset_size, random_state, n_jobs
+    reg_covar, max_iter, n_init, coreset_size, random_state, n_jobs, weight_type
         As for `GaussianMixture`.
+    columns : dict or str, optional
+        As for `LatentClassMixture`, which is fitted if any column is categorical or a count.
 
     Attributes
     ----------
@@ -55,6 +58,8 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, AppliedMixture):
         coreset_size: int | None = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
+        columns: Columns = None,
+        weight_type: str = "auto",
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -64,6 +69,8 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, AppliedMixture):
         self.coreset_size = coreset_size
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.columns = columns
+        self.weight_type = weight_type
 
     def fit(
         self,
@@ -89,13 +96,25 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, AppliedMixture):
         progress: Progress | None = None,
     ) -> Any:
         """`fit`, and then `transform`. A column of weights is left out of the result."""
-        X, sample_weight = twice(X, sample_weight)
+        X, sample_weight = twice(X, sample_weight, self.wanted_categories)
         return self.fit(X, y, sample_weight, progress=progress).transform(X)
 
     @lazy_on_dask
     def transform(self, X: Data) -> np.ndarray:
-        """The model's columns of X, (n, d), with no cell missing and the others as they were."""
-        return self._per_row(lambda rows: self.mixture_.impute(rows, n_jobs=self.n_jobs), X)
+        """The model's columns of X, (n, d), with no cell missing and the others as they were.
+
+        They are objects if any column holds words. An unseen word counts as missing.
+        """
+        return self._per_row(self._completed, X)
+
+    def _completed(self, rows: np.ndarray) -> np.ndarray:
+        schema = self.schema
+        if schema.worded:
+            rows = rows.copy()
+            rows[:, schema.worded] = np.where(
+                rows[:, schema.worded] == UNSEEN, np.nan, rows[:, schema.worded]
+            )
+        return decoded(self.mixture_.impute(rows, n_jobs=self.n_jobs), schema)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -103,10 +122,10 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, AppliedMixture):
         return tags
 
     def _densities(self) -> tuple[dict[str, object], dict[str, np.ndarray]]:
-        return {"covariance_type": self.mixture_.covariance_type}, self.mixture_.arrays()
+        return density_state(self.mixture_), self.mixture_.arrays()
 
     def _restore_densities(self, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> int:
-        self.mixture_ = Mixture.from_arrays(arrays, meta["covariance_type"])
+        self.mixture_ = density_in(meta, arrays)
         return self.mixture_.n_features
 
     def summary(self) -> dict[str, object]:

@@ -5,23 +5,32 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-from scipy.spatial.distance import cdist
-from sklearn.base import OutlierMixin
+from sklearn.base import OutlierMixin, clone
 
 from mixtura._checks import Seed
-from mixtura._progress import Progress
-from mixtura.core.mixture import Mixture
-from mixtura.core.regression import by_pattern
+from mixtura._progress import Progress, silent
+from mixtura.core.normality import normal_part, typical_scores
+from mixtura.core.product_mixture import ProductMixture
 from mixtura.io.tables.chunks import Data, Weights
 from mixtura.io.tables.sources import twice
-from mixtura.models.applied import SIZES, AppliedMixture, check_share
+from mixtura.models.applied import (
+    SIZES,
+    AppliedMixture,
+    check_share,
+    density_in,
+    density_state,
+)
 from mixtura.models.base import unchanged_on_failure
 from mixtura.models.intake.lazy import lazy_on_dask
 from mixtura.models.intake.rows import chunks_for
+from mixtura.models.intake.table import Table
+from mixtura.models.intake.weights import Tally
+from mixtura.models.latent.columns import Columns
 
-# Among many clusters of one size, each has few rows near it, and yet none is unusual.
-_BELOW_MEDIAN = 1 / 3
-_MOST_SET_ASIDE = 0.25
+# With more rows than this for each parameter, a fit flatters them by under a hundredth of a nat.
+_ROWS_PER_PARAMETER = 100
+_FOLDS = 10
+_MOST_CELLS = 1 << 24
 
 
 class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
@@ -37,14 +46,16 @@ class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
     covariance_type : str or sequence of str, default="full"
         Of several sizes or types, BIC chooses.
     contamination : float, default=0.1
-        The share of the training rows that `predict` flags. It changes no score.
+        The share of new rows like the training rows that `predict` flags. It changes no score.
     min_support : float, default=0.1
         A group that stands apart is normal if it has this share of the rows, or a third of the
         median row's support. 0 keeps every component, which suits training rows known to be clean.
     smoothing : float, default=1e-3
         This share of each column's variance is added to every component's.
-    max_iter, n_init, coreset_size, random_state, n_jobs
+    max_iter, n_init, coreset_size, random_state, n_jobs, weight_type
         As for `GaussianMixture`.
+    columns : dict or str, optional
+        As for `LatentClassMixture`, which is fitted if any column is categorical or a count.
 
     Attributes
     ----------
@@ -79,6 +90,8 @@ class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
         coreset_size: int | None = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
+        columns: Columns = None,
+        weight_type: str = "auto",
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -90,6 +103,8 @@ class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
         self.coreset_size = coreset_size
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.columns = columns
+        self.weight_type = weight_type
 
     def fit(
         self,
@@ -100,23 +115,23 @@ class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
         progress: Progress | None = None,
     ) -> Self:
         """Fit to whatever `GaussianMixture.fit` takes. `y` is ignored."""
+        self._fit(X, sample_weight, progress)
+        return self
+
+    def _fit(self, X: Data, sample_weight: Weights, progress: Progress | None) -> float:
+        """Return the threshold for these rows themselves."""
         check_share(self.contamination, "contamination", 0.5)
         check_share(self.min_support, "min_support", 1)
         check_share(self.smoothing, "smoothing", 1)
-        X, sample_weight = twice(X, sample_weight)
+        X, sample_weight = twice(X, sample_weight, self.wanted_categories)
         model = self._select(X, sample_weight, progress)
-        whole = _smoothed(model.mixture_, self.smoothing * np.diag(_covariance(model.mixture_)))
-        kept = ~_rare(whole, self.min_support)
-        kind = whole.covariance_type
-        covariances = whole.covariances if kind == "tied" else whole.covariances[kept]
-        weights = whole.weights[kept]
         with unchanged_on_failure(self):
-            self.mixture_ = Mixture(weights / weights.sum(), whole.means[kept], covariances, kind)
-            self.set_aside_ = float(whole.weights[~kept].sum())
+            self.mixture_, self.set_aside_ = normal_part(
+                model.mixture_, self.smoothing, self.min_support
+            )
             self.n_iter_ = model.n_iter_
             self._take_schema(model.schema)
-            self.offset_ = self._threshold(X, sample_weight)
-        return self
+            return self._set_threshold(model, X, sample_weight)
 
     def fit_predict(
         self,
@@ -126,10 +141,10 @@ class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
         *,
         progress: Progress | None = None,
     ) -> np.ndarray:
-        """`fit`, and then `predict`."""
-        X, sample_weight = twice(X, sample_weight)
-        self.fit(X, y, sample_weight, progress=progress)
-        return np.where(self._per_row(self._scores, X) < self.offset_, -1, 1)
+        """`fit`, and then flag the share `contamination` of these rows themselves."""
+        X, sample_weight = twice(X, sample_weight, self.wanted_categories)
+        offset = self._fit(X, sample_weight, progress)
+        return np.where(self._per_row(self._scores, X) < offset, -1, 1)
 
     @lazy_on_dask
     def score_samples(self, X: Data) -> np.ndarray:
@@ -150,39 +165,67 @@ class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
         return np.where(self.decision_function(X) < 0, -1, 1)
 
     def _scores(self, rows: np.ndarray) -> np.ndarray:
-        mixture = self.mixture_
-        missing = np.isnan(rows)
-        scores = mixture.log_density(rows, n_jobs=self.n_jobs).astype(np.float64)
-        if missing.any():
-            precisions = np.linalg.inv(mixture.full_covariances)
-            for own, seen in by_pattern(missing):
-                # The mean log-density of the missing cells, given the others and the component.
-                block = precisions[:, ~seen][:, :, ~seen] / (2 * math.pi * math.e)
-                scores[own] += mixture.weights @ np.linalg.slogdet(block)[1] / 2
-        return scores
+        return typical_scores(self.mixture_, rows, self.n_jobs)
 
-    def _threshold(self, X: Data, sample_weight: Weights) -> float:
-        """Halfway between the last score within the `contamination` and the next."""
-        parts = []
-        for rows, weights in chunks_for(self, X, sample_weight):
-            weights = np.ones(len(rows)) if weights is None else weights
-            parts.append([self._scores(rows[weights > 0]), weights[weights > 0]])
+    def _set_threshold(self, model: Any, X: Data, sample_weight: Weights) -> float:
+        """Set that for new rows, and return that for these, which a fit may flatter."""
+        few = _ROWS_PER_PARAMETER * self.mixture_.n_parameters
+        parts, chunks, cells = [], [], 0
+        for rows, given in chunks_for(self, X, sample_weight):
+            weights = np.ones(len(rows)) if given is None else given
+            rows, weights = rows[weights > 0], weights[weights > 0]
+            parts.append([self._scores(rows), weights])
+            cells += rows.size
+            chunks += [rows] if cells <= _MOST_CELLS else []
         scores, weights = np.hstack(parts)
-        scores, places = np.unique(scores, return_inverse=True)
-        ends = np.bincount(places, weights).cumsum()
-        count = np.searchsorted(ends, (self.contamination + 1e-12) * ends[-1])
-        return float(scores[max(count - 1, 0) : count + 1].mean())
+        self.offset_ = own = _threshold(scores, weights, self.contamination)
+        tally = Tally.of(scores, weights)
+        n = tally.evidence(self.weight_type)
+        if not 2 * _FOLDS <= n <= few or cells > _MOST_CELLS:
+            return own
+        counted = tally.whole and tally.are_counts(self.weight_type)
+        scores, weights = self._held_out(model, np.concatenate(chunks), weights, counted)
+        share = self.contamination
+        flagged = weights[scores < self.offset_].sum() / weights.sum()
+        # Within its standard error, a difference is the folds' own noise.
+        if flagged > share + math.sqrt(max(share, 1 / n) * (1 - share) / n):
+            self.offset_ = _threshold(scores, weights, share)
+        return own
+
+    def _held_out(
+        self, model: Any, rows: np.ndarray, weights: np.ndarray, counted: bool
+    ) -> np.ndarray:
+        """The rows' scores under refits without them, and their weights, (2, m)."""
+        # Sorted rows are dealt out in turn, so repeating a row is the same as weighting it.
+        order = np.lexsort(rows.T)
+        rows, weights = rows[order], weights[order]
+        ends = np.r_[0, weights.cumsum()] if counted else np.arange(len(rows) + 1)
+        twin = clone(model)
+        twin.set_schema(model.schema)
+        if isinstance(self.mixture_, ProductMixture):
+            twin.columns = self.mixture_.family.variables
+        parts = []
+        for fold in range(_FOLDS):
+            held = np.diff((ends + fold) // _FOLDS) * (1 if counted else weights)
+            table = Table(rows, weights - held, model.schema)
+            mixture = self.mixture_
+            if table.n_rows and not np.isnan(table.columns[0]).any():
+                fitting = twin.fitting(table, np.random.default_rng(0), silent)
+                twin.adopt(fitting.finish(fitting.resume(model.density_)), table.weight)
+                mixture = normal_part(twin.mixture_, self.smoothing, self.min_support)[0]
+            parts.append([typical_scores(mixture, rows[held > 0], self.n_jobs), held[held > 0]])
+        return np.hstack(parts)
 
     def _densities(self) -> tuple[dict[str, object], dict[str, np.ndarray]]:
         meta = {
-            "covariance_type": self.mixture_.covariance_type,
+            **density_state(self.mixture_),
             "offset": self.offset_,
             "set_aside": self.set_aside_,
         }
         return meta, self.mixture_.arrays()
 
     def _restore_densities(self, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> int:
-        self.mixture_ = Mixture.from_arrays(arrays, meta["covariance_type"])
+        self.mixture_ = density_in(meta, arrays)
         self.offset_ = float(meta["offset"])
         self.set_aside_ = float(meta["set_aside"])
         if not (math.isfinite(self.offset_) and 0 <= self.set_aside_ < 1):
@@ -194,33 +237,9 @@ class MixtureOutlierDetector(OutlierMixin, AppliedMixture):
         return self.mixture_.summary() | super().summary() | own
 
 
-def _smoothed(mixture: Mixture, variances: np.ndarray) -> Mixture:
-    """The mixture with independent noise of these variances, (d,), added to its rows."""
-    kind = mixture.covariance_type
-    noise = variances.mean() if kind == "spherical" else variances
-    noise = noise if kind in ("diag", "spherical") else np.diag(noise)
-    return Mixture(mixture.weights, mixture.means, mixture.covariances + noise, kind)
-
-
-def _covariance(mixture: Mixture) -> np.ndarray:
-    """That of all the mixture's rows, (d, d)."""
-    weights = mixture.weights
-    offsets = mixture.means - mixture.weights @ mixture.means
-    return np.einsum("k,kij->ij", weights, mixture.full_covariances) + offsets.T * weights @ offsets
-
-
-def _rare(mixture: Mixture, min_support: float) -> np.ndarray:
-    """A mask of the components with little support, (K,).
-
-    Distances are whitened by the whole mixture, so that no unit or correlation counts. A group of a
-    share s that stands apart then lies about 1 / sqrt(s) from the rest, however far it really is.
-    """
-    weights = mixture.weights
-    offsets = mixture.means - mixture.weights @ mixture.means
-    places = np.linalg.solve(np.linalg.cholesky(_covariance(mixture)), offsets.T).T
-    support = np.exp(-cdist(places, places, "sqeuclidean")) @ weights
-    median = np.quantile(support, 0.5, weights=weights, method="inverted_cdf")
-    order = support.argsort()
-    rare = support < min(min_support, _BELOW_MEDIAN * median)
-    rare[order] &= weights[order].cumsum() <= _MOST_SET_ASIDE
-    return rare
+def _threshold(scores: np.ndarray, weights: np.ndarray, share: float) -> float:
+    """Halfway between the last score within this `share` of the weight and the next."""
+    scores, places = np.unique(scores, return_inverse=True)
+    ends = np.bincount(places, weights).cumsum()
+    count = np.searchsorted(ends, (share + 1e-12) * ends[-1])
+    return float(scores[max(count - 1, 0) : count + 1].mean())

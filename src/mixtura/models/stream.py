@@ -65,7 +65,9 @@ class CoresetStream(Saveable):
 
         `sample_weight` is an array (n,), or the name of a frame's column.
         """
-        schema, chunk = as_chunk(X, sample_weight, Roles(self._schema))
+        schema, chunk = as_chunk(X, sample_weight, Roles(self._schema, categories=()))
+        if self._schema is not None:
+            schema = self._schema.with_levels(range(len(schema.features)), schema)
         tree = self._tree
         width = chunk[0].shape[1]
         count = len(chunk[0])
@@ -85,7 +87,7 @@ class CoresetStream(Saveable):
                 return plan.leaf(plan.whole(*numbered[1]), 0, numbered[0])
 
             tree = tree.extended(ordered_map(leaf, enumerate(blocks, tree.count)))
-        vars(self).update(_tree=tree, _waiting=waiting, _schema=self._schema or schema, _sized=True)
+        vars(self).update(_tree=tree, _waiting=waiting, _schema=schema, _sized=True)
         return self
 
     def coreset(self) -> Coreset:

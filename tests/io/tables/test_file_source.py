@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from small_tables import CLEAN, GERMAN, ROWS, read
 
-from mixtura import open_table
+from mixtura import GaussianMixture, open_table
 from mixtura.core import schema
 
 
@@ -23,10 +23,10 @@ def test_the_library_names_text_and_date_columns(tmp_path, suffix):
     path = tmp_path / f"table.{suffix}"
     getattr(frame, f"to_{suffix}")(path)
     with pytest.raises(ValueError, match=r"not numeric.*'who'.*'day'"):
-        open_table(path)
+        GaussianMixture().fit(path)
     assert read(path, exclude=["who", "DAY"])[0] == ("x",)
     with pytest.raises(ValueError, match="'who'"):
-        read(path, columns=["who"])
+        GaussianMixture().fit(open_table(path, columns=["who"]))
 
 
 def test_many_files_are_ordered_and_matched_by_name(write, tmp_path):

@@ -141,7 +141,7 @@ def test_quotes_and_line_breaks_in_text_at_any_block_size(write, monkeypatch):
     [
         ("", "it is empty"),
         ("x,y\n", "no rows of data"),
-        ("a,b\nc,d\n", "no numeric column"),
+        ("a,b\nc,d\ne,f\ng,h\n", "no column is left"),
         (CLEAN + "1,about 2\n", "line 5, column 'y': 'about 2' is not a number"),
         (CLEAN.replace("1.5", "oops"), "line 2, column 'x': 'oops' is not a number"),
         (CLEAN + "#DIV/0!,2\n", "line 5, column 'x': '#DIV/0!'"),

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from mixtura._checks import Seed, check_count, generator
 from mixtura.core.buffers import read_only, working_type
+from mixtura.core.categories import grown, recoded
 from mixtura.core.schema import Roles, Schema
 from mixtura.formats import pickles
 from mixtura.formats.archive import Archive
@@ -152,15 +153,20 @@ class Coreset(Saveable):
         indices = self._indices[kept]
         return Coreset.unchecked(points, weights, indices, self._n_rows, k, self._schema)
 
-    def named(self, schema: Schema, positions: list[int] | None = None) -> "Coreset":
-        """With this schema, which describes the columns at `positions`, or all of them."""
-        points = self._points if positions is None else self._points.take(positions, axis=1)
-        arrays = points, self._weights, self._indices
+    def named(self, schema: Schema) -> "Coreset":
+        """With this schema."""
+        arrays = self._points, self._weights, self._indices
         return Coreset.unchecked(*arrays, self._n_rows, self._n_components, schema)
 
     def assigned(self, roles: Roles) -> "Coreset":
         """With the columns that `roles` asks for."""
-        return self.named(*self._schema.reassigned(roles)) if roles != Roles() else self
+        if roles.features is None and not roles.side:
+            return self
+        schema, positions = self._schema.reassigned(roles)
+        points = self._points.take(positions, axis=1)
+        points = recoded(points, self._schema.cells.at(positions), schema)
+        arrays = points, self._weights, self._indices
+        return Coreset.unchecked(*arrays, self._n_rows, self._n_components, schema)
 
     def __add__(self, other: "Coreset") -> "Coreset":
         if not isinstance(other, Coreset):
@@ -168,20 +174,24 @@ class Coreset(Saveable):
         widths = self._points.shape[1], other.points.shape[1]
         if widths[0] != widths[1]:
             raise ValueError("one coreset has {} columns, and the other {}".format(*widths))
-        points = other.points
+        points, schema = other.points, self._schema
         if self._schema != other.schema:
             try:
-                points = points[:, other.schema.cells.match(self._schema.cells)]
+                order = other.schema.cells.match(schema.cells)
             except ValueError:
                 names = self.feature_names, other.feature_names
                 raise ValueError("the coresets' columns differ: {} and {}".format(*names)) from None
+            theirs = other.schema.cells.at(order)
+            words = {j: theirs.columns[j].levels or () for j in schema.worded}
+            schema = schema.changed({j: grown(schema.columns[j], words[j]) for j in words})
+            points = recoded(points[:, order], theirs, schema)
         return Coreset.unchecked(
             np.concatenate([self._points, points]),
             np.concatenate([self._weights, other.weights]),
             np.concatenate([self._indices, self._n_rows + other.indices]),
             self._n_rows + other.n_rows,
             max(self._n_components, other.n_components),
-            other.schema if other.schema.named > self._schema.named else self._schema,
+            other.schema if other.schema.named > schema.named else schema,
         )
 
     def __radd__(self, other: object) -> "Coreset":

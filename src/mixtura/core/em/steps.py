@@ -22,7 +22,7 @@ def expect(mixture: FiniteMixture[Family], rows: Rows) -> Expectation:
     if rows.X.shape[1] != mixture.n_features:  # The kernels check no bounds.
         raise ValueError(f"X must have the shape (n, {mixture.n_features}), not {rows.X.shape}")
     if mixture.background is None:
-        return mixture.family.e_step(mixture.log_weights, rows)
+        return mixture.family.scoring.e_step(mixture.log_weights, rows)
     return _expect_on(mixture.background, mixture, rows.positive())
 
 
@@ -43,7 +43,8 @@ def moved(
 
 
 def _expect_on(background: Background, mixture: FiniteMixture[Family], rows: Rows) -> Expectation:
-    inner = mixture.family.infer(mixture.log_weights, rows, "log_density")
+    family = mixture.family.scoring
+    inner = family.infer(mixture.log_weights, rows, "log_density")
     densities, inliers = background.divide(rows.X, inner)
     if rows.labels is not None:
         known = rows.labels >= 0
@@ -52,7 +53,7 @@ def _expect_on(background: Background, mixture: FiniteMixture[Family], rows: Row
     masses = rows.masses
     inlying = rows.with_weights(masses * np.maximum(inliers, _LEAST_INLIER))
     return replace(
-        mixture.family.e_step(mixture.log_weights, inlying),
+        family.e_step(mixture.log_weights, inlying),
         log_likelihood=float(masses @ densities),
         background=float(masses @ (1 - inliers)),
     )

@@ -13,6 +13,7 @@ from mixtura.core.backend import Inference
 from mixtura.core.buffers import working_type
 from mixtura.core.expectation import Expectation, reject_unscored
 from mixtura.core.gaussians import Gaussians
+from mixtura.core.marginals import Marginal, spreads
 from mixtura.core.rows.base import Rows
 from mixtura.core.rows.labels import rule_out
 
@@ -21,6 +22,8 @@ _BLOCK_SCORES = 1 << 16
 # In an E-step, no responsibility is under the exponential of this. So a component that has lost
 # its rows still has a count to divide by.
 _LEAST_LOG_SHARE = -300.0
+# These many draws give a mean within a fiftieth of a deviation.
+_DRAWS = 10_000
 
 
 class Evaluation(NamedTuple):
@@ -115,9 +118,24 @@ class Family(ABC):
         """The components of these columns alone."""
         raise ValueError(f"{type(self).__name__} has no marginal method")
 
+    def marginals(self, k: int) -> list[Marginal]:
+        """What each column looks like in the k components. By default, draws show that."""
+        labels = np.arange(k).repeat(_DRAWS)
+        draws = self.sample(labels, np.random.default_rng(0)).reshape(k, _DRAWS, -1)
+        return spreads(draws.mean(1), draws.var(1))
+
+    def elliptical_columns(self, d: int) -> list[int]:
+        """Those of the d columns whose `marginal` has means and covariances, and so ellipses."""
+        return []
+
     def impute(self, X: np.ndarray, responsibilities: np.ndarray) -> np.ndarray:
         """Each cell's mean given its row's observed cells, (n, d). Only NaN cells are used."""
         raise ValueError(f"{type(self).__name__} cannot impute: it has no impute method")
+
+    @property
+    def scoring(self) -> "Family":
+        """The components by which rows are scored, if they are wider than their parameters say."""
+        return self
 
     # The E-step, from the methods above. A family with a faster one overrides these.
 
@@ -128,6 +146,10 @@ class Family(ABC):
                 f"{type(self).__name__} does not support missing values (NaN): impute them first"
             )
         return Evaluation(self.log_density(rows.X), partial(self.statistics, rows.X))
+
+    def completed(self, rows: Rows, responsibilities: np.ndarray) -> np.ndarray:
+        """`impute`, for a family that `takes_errors`."""
+        return self.impute(rows.X, responsibilities)
 
     def block_height(self, k: int, rows: Rows) -> int:
         """How many of these rows to evaluate at once under k components."""
@@ -157,7 +179,7 @@ class Family(ABC):
                 return shares.argmax(0)
             if what == "imputed":
                 gaps = np.isnan(block.X)
-                means = self.impute(block.X, shares.T) if gaps.any() else block.X
+                means = self.completed(block, shares.T) if gaps.any() else block.X
                 return np.where(gaps, means, block.X).astype(dtype)
             return (densities if what == "log_density" else shares.T).astype(dtype)
 
@@ -193,12 +215,23 @@ class Family(ABC):
 
         `rows` are a sample of the data. By default, this is an M-step on its responsibilities.
         """
-        shares = rows.backend.infer(gaussians, np.log(weights), rows.X, "responsibilities")
-        shares = np.maximum(shares, np.exp(_LEAST_LOG_SHARE), dtype=np.float64)
-        shares *= rows.masses[:, None]
+        shares = self.first_shares(weights, gaussians, rows)
         counts = shares.sum(0)
         family = self.maximise(self.statistics(rows.X, shares), counts)
         return family.mixing_weights(counts), family
+
+    def coordinates(self, X: np.ndarray) -> np.ndarray:
+        """The rows as points of the space in which clusters are proposed, (n, m).
+
+        Override it if distances between the rows' own values mean little, as with categories.
+        """
+        return X
+
+    def first_shares(self, weights: np.ndarray, gaussians: Gaussians, rows: Rows) -> np.ndarray:
+        """The rows' weighted responsibilities under proposed clusters, (n, K). None is 0."""
+        points = self.coordinates(rows.X)
+        shares = rows.backend.infer(gaussians, np.log(weights), points, "responsibilities")
+        return np.maximum(shares, np.exp(_LEAST_LOG_SHARE), dtype=np.float64) * rows.masses[:, None]
 
     def for_search(self, proposer: "Family") -> "Family":
         """The family by whose objective the search judges the `proposer`'s Gaussian clusters."""

@@ -3,10 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from mixtura._checks import finite_array
 from mixtura.core import covariance
 from mixtura.core.em.acceleration import leaps
 from mixtura.core.expectation import Expectation
@@ -15,6 +17,7 @@ from mixtura.core.families.base import Evaluation, Family
 from mixtura.core.families.decomposition import Decomposition
 from mixtura.core.families.frozen import Frozen
 from mixtura.core.gaussians import Gaussians
+from mixtura.core.marginals import Marginal, spreads
 from mixtura.core.moments import Moments, scaled
 from mixtura.core.rows.base import Rows
 from mixtura.core.rows.errors import TrueValues
@@ -55,6 +58,8 @@ class Elliptical(Family):
         Added to the variances.
     least : array of shape (d,), optional
         No component is narrower, in any direction, than these variances.
+    resolution : array of shape (d,), optional
+        Rows are scored as if that held of these variances, whatever the matrices are.
     shrinkage, decomposition, frozen : optional
         A prior on the covariances, what they share, and the parameters that are held fixed.
     fitted : Gaussians, optional
@@ -68,6 +73,7 @@ class Elliptical(Family):
     decomposition: Decomposition | None = None
     frozen: Frozen | None = None
     fitted: Gaussians | None = None
+    resolution: np.ndarray | None = None
 
     takes_missing = True
     real_valued = True
@@ -87,6 +93,19 @@ class Elliptical(Family):
     def diagonal(self) -> bool:
         """Whether the diagonals of the scatters are all that it needs."""
         return covariance.is_diagonal(self.covariance_type)
+
+    @cached_property
+    def scoring(self) -> Self:
+        if self.resolution is None:
+            return self
+        gaussians = self.gaussians
+        stack = replace(self, least=self.resolution).widened(gaussians.stack).copy()
+        wide = Gaussians.repaired(gaussians.means, stack, gaussians.covariance_type)
+        return replace(self, fitted=wide, resolution=None)
+
+    def with_floors(self, least: np.ndarray, resolution: np.ndarray | None) -> Self:
+        """With these least variances for its parameters, and for its scores."""
+        return replace(self, least=least, resolution=resolution)
 
     def turned_into(self, kind: type[Kind], **changes: Any) -> Kind:
         """A family of another kind with the same constraints, means and matrices."""
@@ -110,6 +129,30 @@ class Elliptical(Family):
         if rows.errors is None:
             return super().block_height(k, rows)
         return TrueValues.block_height(k, rows.X.shape[1])
+
+    def marginals(self, k: int) -> list[Marginal]:
+        return spreads(self.gaussians.means, self.gaussians.variances)
+
+    def elliptical_columns(self, d: int) -> list[int]:
+        return list(range(d))
+
+    def impute(self, X: np.ndarray, responsibilities: np.ndarray) -> np.ndarray:
+        return self.completed(Rows(X), responsibilities)
+
+    def completed(self, rows: Rows, responsibilities: np.ndarray) -> np.ndarray:
+        gaussians = self.expanded
+        if gaussians.diagonal:
+            return responsibilities @ gaussians.means
+        height = TrueValues.block_height(*gaussians.means.shape)
+        blocks = [slice(start, start + height) for start in range(0, len(rows), height)]
+        return np.vstack(
+            [
+                np.einsum(
+                    "nk,knd->nd", responsibilities[at], TrueValues(gaussians, rows[at]).means()
+                )
+                for at in blocks
+            ]
+        )
 
     def maximise(self, statistics: Moments, counts: np.ndarray) -> Self:
         return self.at(self.estimate(statistics))
@@ -157,11 +200,21 @@ class Elliptical(Family):
         return means.size + self.decomposition.n_parameters(*means.shape)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {"means": self.gaussians.means, "covariances": self.gaussians.covariances}
+        arrays = {"means": self.gaussians.means, "covariances": self.gaussians.covariances}
+        return arrays | ({} if self.resolution is None else {"resolution": self.resolution})
 
     def with_arrays(self, arrays: Mapping[str, np.ndarray]) -> Self:
-        kind = self.covariance_type
-        return self.at(Gaussians.checked(arrays["means"], arrays["covariances"], kind))
+        gaussians = Gaussians.checked(arrays["means"], arrays["covariances"], self.covariance_type)
+        resolution = None
+        if "resolution" in arrays:
+            resolution = finite_array(arrays["resolution"], "resolution")
+            if resolution.shape != (gaussians.n_features,) or resolution.min() < 0:
+                raise ValueError("resolution must be a variance for each column")
+        return replace(self, fitted=gaussians, resolution=resolution)
+
+    def resolution_of(self, columns: np.ndarray) -> np.ndarray | None:
+        """The `resolution` of these columns alone."""
+        return None if self.resolution is None else self.resolution[columns]
 
     def check_shape(self, k: int, d: int) -> None:
         if (shape := self.gaussians.means.shape) != (k, d):
@@ -195,12 +248,10 @@ class Elliptical(Family):
         weights = self.mixing_weights(path[-1][0].counts)
 
         def size(change: list[np.ndarray]) -> float:
-            return float(weights @ self._fisher_lengths(*change[:3]))
+            return float(weights @ self.fisher_lengths(*change[:3]))
 
         for length, (log_counts, means, stack, extras) in leaps(points, size, reach):
-            if _is_positive(stack, self.floor):
-                masses = np.exp(log_counts)
-                moments = Moments(masses, means, scaled(stack, masses), extras)
+            if moments := self.moments_at(np.exp(log_counts), means, stack, extras):
                 counts = self.counts_of(moments)
                 return counts, self.maximise(moments, counts), length
         return None
@@ -228,7 +279,15 @@ class Elliptical(Family):
         """The moments with a heavy component split for each that `lost` (K,) marks."""
         return recovery.reseed(moments, lost)
 
-    def _fisher_lengths(self, logs: np.ndarray, means: np.ndarray, stack: np.ndarray) -> np.ndarray:
+    def moments_at(
+        self, counts: np.ndarray, means: np.ndarray, stack: np.ndarray, extras: Any = 0.0
+    ) -> Moments | None:
+        """The moments where a leap has landed, unless its `stack` is no covariances."""
+        if not _is_positive(stack, self.floor):
+            return None
+        return Moments(counts, means, scaled(stack, counts), extras)
+
+    def fisher_lengths(self, logs: np.ndarray, means: np.ndarray, stack: np.ndarray) -> np.ndarray:
         """A change's squared length by each component's Fisher information, which has no units."""
         whiteners = self.gaussians.whiteners
         if self.gaussians.diagonal:

@@ -21,6 +21,7 @@ from mixtura.core.families.base import Evaluation, Family
 from mixtura.core.families.elliptical import Elliptical
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.gaussians import Gaussians
+from mixtura.core.marginals import Marginal, spreads
 from mixtura.core.moments import Moments, scaled
 from mixtura.core.rows.base import Rows
 
@@ -156,6 +157,10 @@ class Factor(Elliptical):
             self, fitted=self.gaussians.marginal(columns), loadings=self.loadings[:, columns]
         )
         return Gaussian(fitted=part.expanded)
+
+    def marginals(self, k: int) -> list[Marginal]:
+        variances = self.gaussians.covariances + np.vecdot(self.loadings, self.loadings)
+        return spreads(self.gaussians.means, variances)
 
     def start(
         self, weights: np.ndarray, gaussians: Gaussians, rows: Rows

@@ -13,6 +13,10 @@ from mixtura.core.families.elliptical import Elliptical
 from mixtura.core.moments import Moments
 from mixtura.core.rows.base import Rows
 from mixtura.core.rows.errors import TrueValues
+from mixtura.core.rows.gaps import independent, with_gaps
+
+# With no more columns, the kernels spend longer on arranging the rows than NumPy on the sums.
+_FEW_COLUMNS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +32,18 @@ class Gaussian(Elliptical):
     def evaluate(self, rows: Rows) -> Evaluation:
         gaussians = self.gaussians
         constants = self.tilted(np.zeros(gaussians.n_components))
-        if rows.errors is not None or np.isnan(rows.X).any():
+        if rows.errors is not None:
             hidden = TrueValues(gaussians, rows)
             return Evaluation(
                 hidden.log_densities.T + constants,
                 lambda shares: hidden.moments(shares.T, self.diagonal),
             )
+        if np.isnan(rows.X).any():
+            densities, statistics = with_gaps(gaussians, rows)
+            return Evaluation(densities + constants, statistics)
+        if gaussians.diagonal and gaussians.n_features <= _FEW_COLUMNS:
+            densities, statistics = independent(gaussians, rows.X)
+            return Evaluation(densities + constants, statistics)
         distances = rows.backend.half_distances(gaussians, rows.X)
         return Evaluation(
             constants + gaussians.log_peaks - distances.T,
@@ -60,7 +70,8 @@ class Gaussian(Elliptical):
         return rows.backend.infer(self.gaussians, self.tilted(log_weights), rows.X, what)
 
     def marginal(self, columns: np.ndarray) -> Family:
-        return Gaussian(self.covariance_type, fitted=self.gaussians.marginal(columns))
+        part = self.gaussians.marginal(columns)
+        return Gaussian(self.covariance_type, fitted=part, resolution=self.resolution_of(columns))
 
     def for_search(self, proposer: Family) -> Family:
         return proposer

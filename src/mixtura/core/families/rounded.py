@@ -1,6 +1,8 @@
 """The likelihood by which Gaussian fits to rounded values are compared."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 from typing import Self
 
 import numpy as np
@@ -57,6 +59,15 @@ class RoundedGaussian(Gaussian):
         """Which of these parts of a unit weight are light among k, and short of rows."""
         lacking = self._lacking(shares.counts, shares.means.shape[1])
         return (lacking > 0) & (shares.counts < _LIGHT / k)
+
+    def pooled(self, moments: Moments) -> Moments | None:
+        """With the undersampled components as one and the others empty, if there are several."""
+        shares = moments * (1 / moments.weight)
+        light = np.flatnonzero(self.undersampled(shares, len(moments.counts)))
+        if len(light) < 2:
+            return None
+        one = reduce(add, (moments[[each]] for each in light))
+        return moments.replaced(light, Moments.joined([one, *[one * 0] * (len(light) - 1)]))
 
     def _lacking(self, shares: np.ndarray, d: int) -> np.ndarray:
         """The share of the rows that a covariance needs which each component lacks."""

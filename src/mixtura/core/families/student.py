@@ -92,13 +92,9 @@ class Student(Elliptical):
             return TrueValues.block_height(k, rows.X.shape[1])
         return super().block_height(k, rows)
 
-    def impute(self, X: np.ndarray, responsibilities: np.ndarray) -> np.ndarray:
-        return np.einsum(
-            "nk,knd->nd", responsibilities, TrueValues(self.gaussians, Rows(X)).means()
-        )
-
     def marginal(self, columns: np.ndarray) -> Self:
-        return self.at(self.gaussians.marginal(columns))
+        part = self.gaussians.marginal(columns)
+        return replace(self, fitted=part, resolution=self.resolution_of(columns))
 
     def counts_of(self, moments: Moments) -> np.ndarray:
         # A leap or a re-seeding may leave a deficit that is larger than the count.

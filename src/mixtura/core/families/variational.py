@@ -144,8 +144,26 @@ class VariationalGaussian(Gaussian):
         first, second = np.triu_indices(len(used), 1)
         for at in np.argsort(distances[first, second], kind="stable"):
             i, j = used[first[at]], used[second[at]]
-            pair = Moments.joined([moments[[i]] + moments[[j]], moments[[j]] * 0])
-            yield self._ordered(moments.replaced([i, j], pair))
+            both = moments[[i]] + moments[[j]]
+            if not self._are_distinct(Moments.joined([moments[[i, j]], both]), moments.weight):
+                pair = Moments.joined([both, moments[[j]] * 0])
+                yield self._ordered(moments.replaced([i, j], pair))
+
+    def _are_distinct(self, three: Moments, weight: float) -> bool:
+        """Whether BIC prefers two sets of rows to the third, their union, though they share none.
+
+        The default prior expects each component to be as wide as the table, so the bound may rise
+        by merging clusters that are far apart, which EM would never do.
+        """
+        rows = three.counts * (self.n_rows / weight)
+        kind = "full" if self.covariance_type == "tied" else self.covariance_type
+        # A few rows are flat by chance, so each set gets one more, as wide as the union.
+        scatters = three.scatters + three.spreads[2] * (weight / self.n_rows)
+        widened = replace(three, counts=three.counts + weight / self.n_rows, scatters=scatters)
+        gaussians = Gaussian(kind, self.floor, self.least).estimate(widened)
+        likelihoods = rows * (gaussians.log_peaks + np.log(rows / rows[2]))
+        cost = (gaussians.n_parameters / 3 + 1) * np.log(self.n_rows) / 2
+        return bool(likelihoods[:2].sum() - likelihoods[2] > cost)
 
     @property
     def reseeds(self) -> bool:

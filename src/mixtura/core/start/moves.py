@@ -55,7 +55,7 @@ class Moves:
         `mixing` (K,) are the weights of the `gaussians`.
         """
         backend = self.sample.backend
-        X = self.sample.rows.X
+        X = self.sample.cells
         rounded = self.rounded.at(gaussians)
         log_weights = rounded.log_weights(mixing)
         if np.isnan(X).any():

@@ -1,5 +1,6 @@
 """The Gaussian clusters that EM starts from. None depends on the columns' units or offsets."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from functools import reduce
@@ -22,6 +23,9 @@ METHODS = ("kmeans", "k-means++", "random", "random_from_data")
 
 #: With more components, chance averages out over them, and trying several starts gains little.
 FEW_COMPONENTS = 256
+# The smallest sample. A family with its own coordinates has no fused E-step, and so gets fewer.
+_LEAST_ROWS = 8192
+_LEAST_CODED_ROWS = 3072
 # The largest sample. A larger one judges starts more surely, and makes the search as much longer.
 _MOST_ROWS = 1 << 16
 _MOST_CELLS = 1 << 24
@@ -45,8 +49,10 @@ class Sample:
     ----------
     rows : Rows
         With their missing cells and errors, but no labels, which only number a start's components.
-    points, weights : array
-        The rows' values with no cell missing, and their weights.
+    cells, points, weights : array
+        The rows' `coordinates`, the same with no cell missing, and their weights.
+    coded : bool
+        Whether those coordinates are other than the rows' own values.
     """
 
     def __init__(
@@ -57,20 +63,26 @@ class Sample:
         columns: tuple[np.ndarray, np.ndarray] | None = None,
         stands_for: int | None = None,
         diagonal: bool = False,
+        coordinates: Callable[[np.ndarray], np.ndarray] = np.asarray,
     ) -> None:
         self.k = k
         self.rng = rng
         self._data = data
-        self.centre, variances = columns or column_moments(data.X, data.weights)
-        self.scale = np.sqrt(np.where(variances > 0, variances, 1.0))
+        self._coordinates = coordinates
+        means, variances = columns or column_moments(data.X, data.weights)
+        self.centre, self.scale = self._own_units = _units(means, variances)
         self._varying = int(np.count_nonzero(variances))
         self._n = len(data) if data.weights is None else int(np.count_nonzero(data.weights))
         self._stands_for = stands_for or self._n
-        d = data.X.shape[1]
+        first = data.X[:1]
+        placed = coordinates(first)
+        self.coded = placed is not first
+        d = placed.shape[1]
         self._most = min(_MOST_ROWS, _MOST_CELLS // d, MOST_SHARES // k)
         # On fewer rows than there are parameters, the start that overfits most would win.
         wanted = k * (128 if diagonal else max(64, 12 * d, d * d // 2))
-        self.resized(max(8192, 16 * k, min(wanted, _MOST_ROWS, _MOST_CELLS // d)))
+        least = _LEAST_CODED_ROWS if self.coded else _LEAST_ROWS
+        self.resized(max(least, 16 * k, min(wanted, _MOST_ROWS, _MOST_CELLS // d)))
 
     def resized(self, size: int) -> Self:
         """Take about this many rows of the data afresh, in place."""
@@ -84,7 +96,7 @@ class Sample:
         else:
             rows = np.arange(n) if weights is None else np.flatnonzero(weights)
             masses = np.ones(n) if weights is None else weights[rows]
-        points = np.where(np.isnan(X[rows]), self.centre, X[rows])
+        points = np.where(np.isnan(X[rows]), self._own_units[0], X[rows])
         order = _sorting(points)
         points = points[order]
         firsts = np.flatnonzero(np.r_[True, (points[1:] != points[:-1]).any(1)])
@@ -95,6 +107,10 @@ class Sample:
             self.backend = self.backend.serial()
         taken = self._data[rows[order[firsts]]]
         self.rows = Rows(taken.X, self.weights, errors=taken.errors, backend=self.backend)
+        self.cells = self._coordinates(taken.X)
+        if self.coded:
+            self.centre, self.scale = _units(*column_moments(self.cells, self.weights))
+            self.points = np.where(np.isnan(self.cells), self.centre, self.cells)
         return self
 
     def enlarged(self, weights: np.ndarray, diagonal: bool) -> Self | None:
@@ -124,7 +140,7 @@ class Sample:
 
         A spike on the zeros of a sparse column would otherwise outweigh any real cluster.
         """
-        X = self.rows.X
+        X = self.cells
         noise = np.zeros(X.shape)
         for j, column in enumerate(X.T):
             values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
@@ -137,7 +153,8 @@ class Sample:
                 noise[tied, j] = self.rng.uniform(-1, 1, n_tied) * reach * n_tied / counts.sum()
         twin = copy(self)
         twin.points = self.points + noise
-        twin.rows = replace(self.rows, X=X + noise.astype(X.dtype))
+        twin.cells = X + noise.astype(X.dtype)
+        twin.rows = self.rows if self.coded else replace(self.rows, X=twin.cells)
         return twin
 
     def clustered(self, basis: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
@@ -160,11 +177,12 @@ class Sample:
     def _draw(self, size: int) -> tuple[np.ndarray, np.ndarray]:
         """Draw half by weight and half by squared distance, which keeps small, far clusters."""
         X, weights = self._data.X, self._data.weights
+        centre, scale = self._own_units
         total = len(X) if weights is None else weights.sum()
         rows = []
         masses = []
         for block in row_blocks(len(X), 0):
-            distances = nearest(X[block], self.centre[None], scale=self.scale, n_jobs=1)[1]
+            distances = nearest(X[block], centre[None], scale=scale, n_jobs=1)[1]
             # An incomplete row's distance is infinite here, and it counts as typical.
             distances = np.where(np.isfinite(distances), distances / max(self._varying, 1), 1.0)
             mass = np.ones(len(distances)) if weights is None else weights[block]
@@ -226,6 +244,11 @@ def mixture_of(moments: Moments, family: Gaussian) -> FiniteMixture[Gaussian]:
         moments = family.split_for(moments, empty)
     weights = moments.counts / moments.weight
     return FiniteMixture(weights, family.maximise(moments, moments.counts), moments.means.shape[1])
+
+
+def _units(means: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The columns' centres and scales. One without values or without spread has any."""
+    return np.nan_to_num(means), np.sqrt(np.where(variances > 0, variances, 1.0))
 
 
 def _sorting(points: np.ndarray) -> np.ndarray:

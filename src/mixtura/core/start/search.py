@@ -7,9 +7,7 @@ constants were tuned on the generator of `benchmarks/em_suite.py`.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
 from itertools import islice
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -143,20 +141,17 @@ class SplitMergeSearch:
 
     def _pooled(self, fit: Fit) -> list[Fit]:
         """A short run with the undersampled components as one, if k-means spent many on tails."""
-        moments = self._clusters(fit)[0]
-        shares = moments * (1 / moments.weight)
-        light = np.flatnonzero(self.proposer.undersampled(shares, self.sample.k))
-        if len(light) < 2:
-            return []
-        one = reduce(add, (moments[[each]] for each in light))
-        pooled = Moments.joined([one, *[one * 0] * (len(light) - 1)])
-        return [self._try(moments.replaced(light, pooled), _AFTER_KMEANS)]
+        pooled = self.proposer.pooled(self._clusters(fit)[0])
+        return [] if pooled is None else [self._try(pooled, _AFTER_KMEANS)]
 
     def _moments_like(self, rival: Clusters) -> Moments:
         """Those of a start of the right type and size. A smaller one gets empty components."""
-        gaussians = rival.family.gaussians
-        stack = gaussians.variances if self.proposer.diagonal else gaussians.full_covariances
-        moments = Moments(rival.weights, gaussians.means, scaled(stack, rival.weights))
+        if self.sample.coded:
+            moments = self._moments_under(rival, rival.n_components)
+        else:
+            gaussians = rival.family.gaussians
+            stack = gaussians.variances if self.proposer.diagonal else gaussians.full_covariances
+            moments = Moments(rival.weights, gaussians.means, scaled(stack, rival.weights))
         spare = [moments[[0]] * 0] * (self.sample.k - rival.n_components)
         return Moments.joined([moments, *spare])
 
@@ -165,13 +160,16 @@ class SplitMergeSearch:
         assert fit.expectation is not None
         if self.gaussian and self.rows.errors is None:
             return fit.expectation.statistics, fit.mixture
+        moments = self._moments_under(fit.mixture, self.sample.k)
+        return moments, mixture_of(moments, self.proposer)
+
+    def _moments_under(self, mixture: FiniteMixture[Any], k: int) -> Moments:
+        """Those of the sample's points in each of a mixture's k components."""
         sample = self.sample
-        shares = fit.mixture.infer(self.rows, "responsibilities")[:, : sample.k]
+        shares = mixture.infer(self.rows, "responsibilities")[:, :k]
         anchors = sample.points[shares.argmax(0)].astype(np.float64)
         shares = shares * sample.weights[:, None]
-        diagonal = self.proposer.diagonal
-        moments = soft_moments(sample.backend, sample.points, shares, anchors, diagonal)
-        return moments, mixture_of(moments, self.proposer)
+        return soft_moments(sample.backend, sample.points, shares, anchors, self.proposer.diagonal)
 
     def _improved(self, fit: Fit) -> Fit | None:
         """The first move that gains enough, if any of the most promising does."""

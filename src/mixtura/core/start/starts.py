@@ -20,10 +20,11 @@ from mixtura.core.em.steps import expect
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.families.rounded import RoundedGaussian
 from mixtura.core.finite_mixture import FiniteMixture
+from mixtura.core.moments import Moments
 from mixtura.core.rows.base import Rows
 from mixtura.core.rows.errors import observed_errors
 from mixtura.core.start.given import GivenStart
-from mixtura.core.start.sample import FEW_COMPONENTS, MOST_SHARES, Sample
+from mixtura.core.start.sample import FEW_COMPONENTS, MOST_SHARES, Sample, mixture_of
 from mixtura.core.start.search import SplitMergeSearch
 from mixtura.core.start.target import Clusters, Target, reordered
 
@@ -116,10 +117,18 @@ class Starts:
             mixture, clusters = self._searched(sample, target, rivals, enough)
         else:
             clusters = sample.start(self.proposer, self.method, self.given.means)
+            if self.method == "kmeans" and self.given.empty:
+                clusters = self._with_broad_tails(clusters, sample)
         if not self.given.empty:
             mixture = None
             clusters = self.given.over(clusters)
         return mixture or target.start(clusters, sample.rows), clusters
+
+    def _with_broad_tails(self, clusters: Clusters, sample: Sample) -> Clusters:
+        """k-means spends centres on far rows, a few each, and leaves none for new far rows."""
+        judge = replace(RoundedGaussian.of(self.proposer, self.rounding), n_rows=len(sample.points))
+        pooled = judge.pooled(Moments.of(clusters.weights, clusters.family.gaussians))
+        return clusters if pooled is None else mixture_of(pooled, self.proposer)
 
     def _searched(
         self, sample: Sample, target: Target, rivals: Sequence[Clusters], enough: bool

@@ -29,7 +29,7 @@ class Target:
     def start(self, clusters: Clusters, rows: Rows) -> FiniteMixture[Any]:
         """The mixture that starts from these clusters of a sample's `rows`."""
         weights, family = self.family.start(clusters.weights, clusters.family.gaussians, rows)
-        return FiniteMixture(weights, family, clusters.n_features, self.background)
+        return FiniteMixture(weights, family, rows.X.shape[1], self.background)
 
 
 def reordered(clusters: Clusters, order: np.ndarray) -> Clusters:

@@ -179,7 +179,9 @@ class NumpyFile(TableFile):
         fields, step = array.dtype.names, chunk_rows(len(self.columns))
         for start in range(0, len(array), step):
             part = np.asarray(array[start : start + step])
-            if fields:
+            if not positions:
+                rows = np.empty((len(part), 0))
+            elif fields:
                 rows = np.column_stack([part[fields[i]] for i in positions])
             else:
                 rows = np.take(part, positions, axis=1)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
 
+from mixtura.core.categories import with_categories
 from mixtura.core.schema import Roles, describe, listed, require_numbers
 from mixtura.io.tables.numbering import row_numbers
 from mixtura.io.tables.reader import TableFile
@@ -40,7 +41,9 @@ def choose_for(
     if roles.features and roles.features.named and file.named:
         return file.schema.assign(roles)[1:]
     width = len(roles.features.features) + len(roles.side) if roles.features else None
-    return choose_columns(None, exclude, roles.weight, False, file, width)
+    worded = roles.features is not None and bool(roles.features.worded)
+    categories = () if worded else roles.categories
+    return choose_columns(None, exclude, roles.weight, False, file, width, categories)
 
 
 def choose_columns(
@@ -50,10 +53,12 @@ def choose_columns(
     skip_text: bool,
     file: TableFile,
     width: int | None = None,
+    categories: Sequence[str] | None = None,
 ) -> tuple[list[int], int | None]:
     """A Chooser, given all but `file`. With `skip_text`, a text column is only a warning.
 
     Row numbers are left out, unless they are needed to make up the `width` of a model.
+    `categories` is as in `Roles`.
     """
     weight = None if weights is None else find_columns(file, [weights])[0]
     unwanted = {weight, *find_columns(file, exclude)}
@@ -61,14 +66,20 @@ def choose_columns(
         chosen = [i for i in find_columns(file, columns) if i not in unwanted]
     else:
         chosen = [i for i, c in enumerate(file.columns) if i not in unwanted and c.role != "kept"]
-        others = [file.columns[i] for i in chosen if file.columns[i].holds]
+        worded = [] if categories is None else [i for i in chosen if file.columns[i].type == "text"]
+        if worded and len(chosen) != width:
+            cells = zip(worded, file.first_cells(worded), strict=False)
+            counts = {i: file.words(column).counts() for i, column in cells}
+            found = with_categories(file.schema, counts, categories or ()).columns
+            chosen = [i for i in chosen if found[i].role != "kept"]
+        others = [file.columns[i] for i in chosen if file.columns[i].holds and i not in worded]
         if others and len(others) == len(chosen):
             raise ValueError(f"it has no numeric column: {describe(others)}")
         if not skip_text:
             require_numbers(others)
         elif others:
             warnings.warn(f"skipped columns that are not numeric: {describe(others)}", stacklevel=1)
-        chosen = [i for i in chosen if not file.columns[i].holds]
+        chosen = [i for i in chosen if not file.columns[i].holds or i in worded]
         if len(chosen) != width and (numbers := row_numbers(file, chosen)):
             names = listed(repr(file.columns[i].name) for i in numbers)
             warnings.warn(f"skipped columns that only number the rows: {names}", stacklevel=1)

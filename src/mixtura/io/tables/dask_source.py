@@ -13,6 +13,7 @@ from dask.optimization import cull
 from dask.typing import Key
 from dask.utils import get_default_shuffle_method
 
+from mixtura.core.categories import with_categories
 from mixtura.core.frames import as_frame
 from mixtura.core.schema import Column, Roles, Schema
 from mixtura.io.tables.chunks import Chunk, Shard, Source, Weights, rechunk
@@ -45,8 +46,12 @@ class DaskSource(Source):
         on_cluster: bool = False,
     ) -> None:
         data, roles = _as_table(data), weighted(roles, weights)
-        self.schema = arrange(_sample(data), None, roles)[0]
-        roles = replace(roles, features=self.schema)
+        if roles.categories is not None and roles.features is None and not _is_array(data):
+            roles = replace(roles, features=_with_categories(data, roles))
+            self.schema = roles.features or Schema(())
+        else:
+            self.schema = arrange(_sample(data), None, roles)[0]
+        roles = replace(roles, features=self.schema, categories=None)
         others = {"weight": None if isinstance(weights, str) else weights}
         for role, side in sides.items():
             features = self.schema.features
@@ -81,15 +86,15 @@ class DaskSource(Source):
 def map_rows(
     function: Callable[[np.ndarray], np.ndarray],
     data: Collection,
-    schema: Schema,
+    roles: Roles,
     names: Sequence[str] | None = None,
 ) -> Collection:
-    """`function` of the features of `schema` in each block, lazily.
+    """`function` of the cells that `roles` asks for in each block, lazily.
 
     A frame gives a series, or a frame whose columns have these `names`. An array would be a graph
     of its own, and so would not follow the frame's rows through a shuffle or a projection.
     """
-    data, roles = _as_table(data), Roles(schema)
+    data = _as_table(data)
     found, (rows, _) = as_chunk(_sample(data), None, roles)
     # A trial on one row gives the result's type and shape, and raises what every block would.
     meta = function(np.zeros((1, rows.shape[1]), rows.dtype))[:0]
@@ -151,6 +156,27 @@ def _sample(data: Any) -> Any:
     meta = data._meta if data.ndim == 2 else data._meta.to_frame()
     untold = [n for n, kind in meta.dtypes.items() if str(kind) in ("object", "category")]
     return meta.astype(dict.fromkeys(untold, float))
+
+
+def _with_categories(data: "DataFrame", roles: Roles) -> Schema:
+    """The frame's schema, from a pass over the columns that may hold words."""
+    frame = as_frame(_sample(data))
+    assert frame is not None
+    untold = [
+        j
+        for j, kind in enumerate(data.dtypes)
+        if str(kind) in ("object", "category") or frame.schema.columns[j].type == "text"
+    ]
+    found = dask.compute(*(data[data.columns[j]].value_counts() for j in untold))
+    schema, counts = frame.schema, {}
+    for j, sizes in zip(untold, found, strict=True):
+        values = as_frame(sizes.index.to_frame(index=False))
+        assert values is not None
+        if (kind := values.schema.columns[0].type) == "text":
+            counts[j] = values.words(0).counts(sizes.to_numpy())
+        elif kind == "category":
+            schema = schema.changed({j: replace(schema.columns[j], type=kind)})
+    return with_categories(schema, counts, roles.categories or ()).assign(roles).schema
 
 
 def _in_order(data: Collection, features: Schema) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -11,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from mixtura._files import PathLike
-from mixtura.core.schema import Column, Roles, Schema, listed
+from mixtura.core.categories import Words, grown
+from mixtura.core.schema import Roles, Schema, listed
 from mixtura.io.tables.choice import (
     EVERY,
     Chooser,
@@ -32,7 +34,7 @@ from mixtura.io.tables.formats import (
 from mixtura.io.tables.grid import TextOptions
 from mixtura.io.tables.numbers import MISSING, parse_number
 from mixtura.io.tables.partitions import partitions_of
-from mixtura.io.tables.reader import Style, TableFile
+from mixtura.io.tables.reader import LINES, Style, TableFile
 
 #: A chunk, and its rows' cells in the kept columns.
 KeptChunk = tuple[Chunk, list[pa.Array]]
@@ -74,6 +76,7 @@ def open_table(
     -------
     iterable
         Its items are arrays of shape (rows, columns), or ``(rows, weights)`` pairs with `weights`.
+        In those, a word is its place among its column's categories, in their order of arrival.
 
     Examples
     --------
@@ -85,7 +88,8 @@ def open_table(
     """
     options = TextOptions(delimiter, decimal, header, encoding, MISSING | set(_strings(missing)))
     names = None if columns is None else _strings(columns)
-    return Table(paths, options, partial(choose_columns, names, _strings(exclude), weights, False))
+    choose = partial(choose_columns, names, _strings(exclude), weights, False, categories=())
+    return Table(paths, options, choose, roles=Roles(categories=()))
 
 
 def open_paths(
@@ -97,7 +101,8 @@ def open_paths(
     """Bare paths as a table with the columns that `roles` asks for."""
     if not isinstance(weights, str | None):
         raise ValueError("with files, sample_weight must be the name of a column")
-    return Table(paths, TextOptions(), partial(choose_for, replace(roles, weight=weights), exclude))
+    choose = partial(choose_for, replace(roles, weight=weights), exclude)
+    return Table(paths, TextOptions(), choose, roles=roles)
 
 
 def _strings(values: Iterable[str]) -> list[str]:
@@ -107,9 +112,12 @@ def _strings(values: Iterable[str]) -> list[str]:
     return values
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Selection:
-    """The columns chosen from the first file. The weights, if any, come last."""
+    """The columns chosen from the first file. The weights, if any, come last.
+
+    While it `learns`, the schema gains each new word that is read.
+    """
 
     schema: Schema
     missing: frozenset[str]
@@ -119,6 +127,7 @@ class _Selection:
     named: bool
     width: int
     kept: list[str]
+    learns: bool
 
     def locate(self, file: TableFile) -> list[int]:
         if self.named and file.named:
@@ -130,20 +139,41 @@ class _Selection:
     def locate_kept(self, file: TableFile) -> list[int]:
         return find_columns(file, self.kept, by_position=not self.named)
 
-    def read(self, file: TableFile, name: str, span: range | None) -> Iterator[KeptChunk]:
+    def read(
+        self, file: TableFile, name: str, span: range | None, more: Sequence[int] = ()
+    ) -> Iterator[KeptChunk]:
+        """`more` are the positions of further columns to keep."""
         markers = [parse_number(cell, ".") for cell in self.missing - MISSING]
         sentinels = [marker for marker in markers if marker is not None]
         with blamed_on(name):
             before, labels = file.rows_before(span), Schema.of(self.labels, len(self.labels))
-            for rows, kept in file.read(self.locate(file), span, self.locate_kept(file)):
+            positions, worded = self.locate(file), self.schema.worded
+            numeric = [i for j, i in enumerate(positions) if j not in worded]
+            carried = [*(positions[j] for j in worded), *self.locate_kept(file), *more]
+            for rows, cells in file.read(numeric, span, carried):
+                kept = cells[len(worded) :]
                 if sentinels:
                     like = np.array(sentinels, rows.dtype if rows.dtype.kind == "f" else None)
                     rows = np.where(np.isin(rows, like), np.nan, rows)
+                if worded:
+                    rows = self._with_words(rows, list(map(file.words, cells[: len(worded)])))
                 if self.weighted and np.isnan(rows[:, -1]).any():
                     rows[np.isnan(rows).all(1), -1] = 0  # An empty row counts for nothing.
                 values, weights = (rows[:, :-1], rows[:, -1]) if self.weighted else (rows, None)
                 yield checked(values, weights, labels, before), kept
                 before += len(rows)
+
+    def _with_words(self, numbers: np.ndarray, columns: list[Words]) -> np.ndarray:
+        worded = self.schema.worded
+        rows = np.empty((len(numbers), len(self.labels)))
+        rows[:, np.setdiff1d(range(len(self.labels)), worded)] = numbers
+        for j, words in zip(worded, columns, strict=True):
+            if self.learns:
+                self.schema = self.schema.changed(
+                    {j: grown(self.schema.columns[j], words.counts())}
+                )
+            rows[:, j] = words.coded(self.schema.columns[j].levels or ())
+        return rows
 
     def read_path(
         self, path: str, name: str, options: TextOptions, span: range | None
@@ -156,7 +186,7 @@ class Table(Source):
     """Files with the same columns. All are opened at once, so that a bad one is named early.
 
     `chunks_with_kept` gives the columns that `keep` names as they are. `kept` has their names,
-    and `styles` says how each file is written.
+    and `styles` says how each file is written. `roles` say which of the chosen columns are words.
     """
 
     def __init__(
@@ -165,7 +195,9 @@ class Table(Source):
         options: TextOptions,
         choose: Chooser,
         keep: Sequence[str] = (),
+        roles: Roles = Roles(),  # noqa: B008  It is frozen.
     ) -> None:
+        self._roles = roles
         paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
         self.paths, self._options, self._choose = find_tables(paths), options, choose
         self._keep, self._outside = keep, partitions_of(root_of(paths))
@@ -178,7 +210,7 @@ class Table(Source):
         self._waiting: list[str] = []
         self.n_rows = 0
         select = partial(
-            _select, options, choose, partial(find_kept, names=keep, outside=self._outside)
+            _select, options, choose, roles, partial(find_kept, names=keep, outside=self._outside)
         )
         with ExitStack() as undo:
             undo.push(self._streams)
@@ -187,9 +219,14 @@ class Table(Source):
             undo.pop_all()
         if self._selection is None:
             raise ValueError(f"{listed(map(shown_name, self.paths))}: there are no rows of data")
-        self.schema = self._selection.schema
         self.labels: tuple[str, ...] = tuple(self._selection.labels[: self.n_features])
         self.kept: list[str] = self._selection.kept
+
+    @property
+    def schema(self) -> Schema:  # type: ignore[override]
+        """Its columns, with the words that have been read so far."""
+        assert self._selection is not None
+        return self._selection.schema
 
     def _add(
         self, path: str, options: TextOptions, select: Callable[[TableFile], _Selection]
@@ -241,9 +278,13 @@ class Table(Source):
             (features, weight), [taken] = self._choose(file), find_columns(file, [name])
             return [i for i in features if i != taken], weight
 
-        return Table(self.paths, self._options, choose, [name])
+        return Table(self.paths, self._options, choose, [name], self._roles)
 
     def shards(self) -> list[Shard] | None:
+        assert self._selection is not None
+        if self.client and self.rereadable and self._selection.learns:
+            deque(self.chunks(), 0)  # Every worker must number the words alike.
+            self._selection.learns = False
         shards = [Shard(i, partial(_chunks, read)) for i, read in enumerate(self._readers)]
         return shards if self.rereadable else None
 
@@ -262,6 +303,13 @@ class Table(Source):
             for read in self._readers:
                 for chunk, kept in read():
                     yield chunk, list(map(_cast, self.kept, kept, types))
+
+    def chunks_with_lines(self) -> Iterator[KeptChunk]:
+        """`chunks_with_kept` of one text file, with each row's first line as a last column."""
+        assert self._selection is not None
+        [path] = self.paths
+        with open_file(path, path, self._options) as file:
+            yield from self._selection.read(file, path, None, [LINES])
 
     def __iter__(self) -> Iterator[np.ndarray | Chunk]:
         return (chunk[0] if chunk[1] is None else chunk for chunk in self.chunks())
@@ -287,19 +335,34 @@ def _common_type(types: set[pa.DataType]) -> pa.DataType:
 
 
 def _select(
-    options: TextOptions, choose: Chooser, keep: Callable[[TableFile], list[int]], file: TableFile
+    options: TextOptions,
+    choose: Chooser,
+    roles: Roles,
+    keep: Callable[[TableFile], list[int]],
+    file: TableFile,
 ) -> _Selection:
     features, weight = choose(file)
     positions = features if weight is None else [*features, weight]
     labels = [file.columns[i].name for i in positions]
     kept = [file.columns[i].name for i in keep(file)]
-    # A column that holds text here is refused when it is read, with its line and cell.
-    types = (
-        replace(c, type="real") if i in positions and c.holds else c
-        for i, c in enumerate(file.columns)
-    )
-    columns = (c if file.named else Column("", c.type) for c in types)
-    schema = Schema(tuple(columns), file.named).assigned(features, weight).schema
-    return _Selection(
-        schema, options.missing, labels, positions, weight is not None, file.named, file.width, kept
-    )
+    schema = file.schema if file.named else file.schema.nameless()
+    if roles.features is not None:
+        schema = schema.with_levels(features, roles.features)
+    elif roles.categories is not None:
+        # A column that is asked for as categories may mix numbers and words, as "2" and "3+" do.
+        text = [
+            i
+            for i in features
+            if schema.columns[i].type == "text"
+            or (file.columns[i].name in roles.categories and np.isinf(file.head([i])).any())
+        ]
+        schema = schema.changed(
+            {i: replace(schema.columns[i], type="text", levels=()) for i in text}
+        )
+    # Any other column that holds text here is refused when it is read, with its line and cell.
+    others = [i for i in positions if schema.columns[i].holds]
+    schema = schema.changed({i: replace(schema.columns[i], type="real") for i in others})
+    schema = schema.assigned(features, weight).schema
+    learns = roles.categories is not None and bool(schema.worded)
+    shape = weight is not None, file.named, file.width
+    return _Selection(schema, options.missing, labels, positions, *shape, kept, learns)

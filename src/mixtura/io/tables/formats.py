@@ -169,6 +169,16 @@ def open_file(path: str, name: str, options: TextOptions) -> Iterator[TableFile]
         yield file
 
 
+@contextmanager
+def open_lines(path: str, encoding: str | None) -> Iterator[Iterator[str]]:
+    """The lines of a text file, with their own ends."""
+    with open(path, "rb") as raw:
+        packed = next(filter(raw.peek(_SIGNATURE_BYTES).startswith, _COMPRESSIONS), None)
+        stream = cast(io.BufferedReader, _COMPRESSIONS[packed](raw)) if packed else raw
+        with io.TextIOWrapper(stream, encoding, newline="") as text:
+            yield text
+
+
 def _is_parquet(path: str, start: bytes) -> bool:
     # A text table may well begin with a column named PAR1.
     return start.startswith(_PARQUET) and path.lower().endswith((".parquet", ".pq"))

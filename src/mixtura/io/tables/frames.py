@@ -57,16 +57,19 @@ def weighted(roles: Roles, weights: Weights) -> Roles:
 
 def arrange(data: Any, weights: Weights, roles: Roles) -> tuple[Schema, np.ndarray, Weights]:
     """The schema of an array or a frame under `roles`, its cells, and its weights, unchecked."""
-    roles, frame = weighted(roles, weights), as_frame(data)
+    roles, frame = weighted(roles, weights), as_frame(data, roles)
     if frame is None:
         rows = _as_array(data)
         schema = Schema.of(None, rows.shape[1])
         schema.assign(roles)  # An array has nothing to arrange, but may lack what is asked.
+        if roles.features is not None:
+            schema = schema.with_levels(range(len(schema)), roles.features)
         return schema, rows, _off_device(weights)
-    schema, cells, weight = frame.schema.assign(roles)
+    schema, cells, weight = frame.assign(roles)
     if not schema.features:
         raise ValueError("no column is left to use")
-    return schema, frame.rows(cells), weights if weight is None else frame.rows([weight])[:, 0]
+    rows = frame.rows(cells, schema)
+    return schema, rows, weights if weight is None else frame.rows([weight])[:, 0]
 
 
 def is_blank(data: Any) -> bool:
@@ -122,10 +125,10 @@ def with_cells(data: Any, schema: Schema | None, complete: Callable[[Any], np.nd
 
     `complete` gives those columns of a table without gaps. Anything but a frame gives its result.
     """
-    frame = as_frame(data)
+    roles = Roles(schema)
+    frame = as_frame(data, roles)
     if frame is None:
         return complete(data)
-    positions = frame.schema.assign(Roles(schema)).cells
+    found = frame.assign(roles)
     # A query has been run by now. A second run might give the rows in another order.
-    after = complete(frame.table.to_native() if frame.schema.named else data)
-    return frame.filled(positions, frame.rows(positions), after)
+    return frame.filled(found, complete(frame.table.to_native() if frame.schema.named else data))

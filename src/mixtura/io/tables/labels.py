@@ -1,5 +1,6 @@
 """Rows with their classes, which may be text, as a source whose last column numbers them."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -35,7 +36,10 @@ def labelled(
         source: Source = DaskSource(data, weights, roles, {"label": side})
         source.schema = _with_label(source.schema, column)
         return source, classes
-    return _Coded(rereadable(as_source(data, weights, roles=roles)), codes, column), classes
+    source = rereadable(as_source(data, weights, roles=roles))
+    if source.schema.worded and roles.features is None:
+        deque(source.chunks(), 0)  # Which learns all the words.
+    return _Coded(source, codes, column), classes
 
 
 def _with_label(schema: Schema, label: Column) -> Schema:

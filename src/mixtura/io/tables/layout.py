@@ -78,7 +78,8 @@ class _Headed(Grid):
     def is_convincing(self) -> bool:
         """Whether this delimiter works. A comma may be a decimal mark, unless there is a header."""
         plain = self.delimiter in "\t;|" or (self.delimiter == "," and self._header is not None)
-        return plain and self.width > 1 and self.digits > 0
+        regular = len(self.rows) > 0.9 * len(self.records)  # As a table of words alone is.
+        return plain and self.width > 1 and (self.digits > 0 or regular)
 
     def layout(self, whole: bool) -> Layout:
         """The header and the columns' types under this delimiter."""

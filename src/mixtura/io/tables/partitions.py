@@ -9,6 +9,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
+from mixtura.core.categories import Words
 from mixtura.core.schema import Column
 from mixtura.io.tables.numbers import parse_number
 from mixtura.io.tables.reader import Batch, TableFile
@@ -50,6 +51,12 @@ class _Partitioned(TableFile):
     def head(self, positions: Sequence[int]) -> np.ndarray:
         return self._file.head(positions)
 
+    def first_cells(self, positions: Sequence[int]) -> list[pa.Array]:
+        return self._file.first_cells(positions)
+
+    def words(self, cells: pa.Array) -> Words:
+        return self._file.words(cells)
+
     def cell_type(self, position: int) -> pa.DataType:
         return pa.string() if position in self._values else self._file.cell_type(position)
 
@@ -58,7 +65,7 @@ class _Partitioned(TableFile):
     ) -> Iterator[Batch]:
         numbers = {j: self._number(i) for j, i in enumerate(positions) if i in self._values}
         own = [i for i in positions if i not in self._values]
-        if not own:
+        if not own and all(i in self._values for i in keep):
             raise ValueError("choose at least one column that is in the file itself")
         for rows, cells in self._file.read(own, span, [i for i in keep if i not in self._values]):
             for j, number in numbers.items():

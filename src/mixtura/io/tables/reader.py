@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mixtura.core.categories import Words
 from mixtura.core.schema import Column, Schema
 
 if TYPE_CHECKING:
@@ -18,6 +19,8 @@ MAX_COLUMNS = 20_000
 #: About how many cells a reader yields at a time.
 CHUNK_CELLS = 1 << 20
 HEAD_ROWS = 1000
+#: Among the positions of a text file's columns to keep, the line on which each row starts.
+LINES = -1
 
 #: Rows of numbers, and the same rows' cells in the columns that are kept as they are.
 Batch = tuple[np.ndarray, list["pa.Array"]]
@@ -30,13 +33,17 @@ class Style:
     #: Of text. The decimal mark is None if its first rows have none.
     delimiter: str | None = None
     decimal: str | None = "."
-    #: Whether it starts with the byte-order mark by which Excel knows UTF-8.
-    signed: bool = False
+    encoding: str | None = None
     #: How the header spells each column's name.
     headings: Mapping[str, str] = field(default_factory=dict)
     #: Of Parquet, whose metadata may stand for a column: pandas' index of consecutive numbers.
     schema: "pa.Schema | None" = None
     implied: str | None = None
+
+    @property
+    def signed(self) -> bool:
+        """Whether it starts with the byte-order mark by which Excel knows UTF-8."""
+        return self.encoding == "utf-8-sig"
 
 
 class TableFile(ABC):
@@ -78,6 +85,15 @@ class TableFile(ABC):
         """The first rows of these columns, which `read` still gives afterwards."""
         first = next(self.read(positions, None), None)
         return np.empty((0, len(positions))) if first is None else first[0][:HEAD_ROWS]
+
+    def first_cells(self, positions: Sequence[int]) -> list["pa.Array"]:
+        """The first cells of these columns as they are, which `read` still gives afterwards."""
+        first = next(self.read([], None, positions), None)
+        return [] if first is None else first[1]
+
+    def words(self, cells: "pa.Array") -> Words:
+        """Some cells of one of its columns, as text."""
+        return Words.of(cells)
 
     @abstractmethod
     def cell_type(self, position: int) -> "pa.DataType":

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mixtura.core.categories import recoded
 from mixtura.core.coreset.value import Coreset
 from mixtura.core.schema import Roles, Schema
 from mixtura.io.tables.chunks import Chunk, Shard, Source, Weights, checked, copy_of, cut
@@ -124,12 +125,14 @@ def rereadable(source: Source) -> Source:
     return ArraySource(*chunk, schema=source.schema)
 
 
-def twice(data: Any, weights: Weights) -> tuple[Any, Weights]:
+def twice(
+    data: Any, weights: Weights, categories: tuple[str, ...] | None = None
+) -> tuple[Any, Weights]:
     """Data that is to be read more than once, and its weights. A stream is held in memory."""
     paths = [data] if isinstance(data, str | os.PathLike) else data if is_paths(data) else []
     piped = any(path == "-" or Path(path).is_fifo() for path in paths)
     if piped or isinstance(data, Iterator) or not getattr(data, "rereadable", True):
-        return rereadable(as_source(data, weights)), None
+        return rereadable(as_source(data, weights, roles=Roles(categories=categories))), None
     # A second run of a query might give the rows in another order.
     return data.collect() if is_lazy(data) else data, weights
 
@@ -139,24 +142,27 @@ class _Assigned(Source):
 
     def __init__(self, source: Source, roles: Roles) -> None:
         self.schema, positions = source.schema.reassigned(roles)
+        self._order = positions
         same = positions == list(range(source.n_features))
         self._source, self._positions = source, None if same else positions
         self.n_rows, self.rereadable, self.client = source.n_rows, source.rereadable, source.client
 
     def _read(self) -> Iterator[Chunk]:
-        return _columns(self._positions, self._source.chunks)
+        return self._arranged(self._source.chunks)
 
     def shards(self) -> "Sequence[Shard | Delayed] | None":
         shards = self._source.shards()
-        if shards is None or self._positions is None:
+        if shards is None or (self._positions is None and not self.schema.worded):
             return shards
         # Only files give shards whose columns are still to be arranged.
-        return [Shard(s.number, partial(_columns, self._positions, s.read)) for s in shards]
+        return [Shard(s.number, partial(self._arranged, s.read)) for s in shards]
 
-
-def _columns(positions: list[int] | None, read: Callable[[], Iterable[Chunk]]) -> Iterator[Chunk]:
-    for rows, weights in read():
-        yield rows if positions is None else rows.take(positions, axis=1), weights
+    def _arranged(self, read: Callable[[], Iterable[Chunk]]) -> Iterator[Chunk]:
+        for rows, weights in read():
+            rows = rows if self._positions is None else rows.take(self._positions, axis=1)
+            if self.schema.worded:  # The source may be learning its words as it goes.
+                rows = recoded(rows, self._source.schema.cells.at(self._order), self.schema)
+            yield rows, weights
 
 
 class ArraySource(Source):
@@ -241,7 +247,10 @@ class IterableSource(Source):
         items, self._begun = self._begun or self._items, None
         count = 0
         for number, item in enumerate(items, 1):
-            chunk = self._convert(item, number)[1]
+            schema, chunk = self._convert(item, number)
+            if self.schema.worded:  # With any new words.
+                self.schema = self.schema.with_levels(range(len(schema.features)), schema)
+                self._roles = replace(self._roles, features=self.schema)
             count += len(chunk[0])
             yield chunk
         if self._first_count not in (None, count):

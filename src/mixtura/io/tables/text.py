@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
+from mixtura.core.categories import Words
 from mixtura.core.schema import listed, tidy_name
 from mixtura.io.tables.cells import Block, Record, filled_width
 from mixtura.io.tables.grid import TextOptions
 from mixtura.io.tables.layout import shown, sniff
 from mixtura.io.tables.numbers import as_numbers, decimal_mark, is_number, marks_in, parse_number
-from mixtura.io.tables.reader import Batch, Style, TableFile, chunk_rows
+from mixtura.io.tables.reader import LINES, Batch, Style, TableFile, chunk_rows
 from mixtura.io.tables.summaries import Summaries
 
 MAX_LINE = 1 << 20
@@ -35,13 +36,15 @@ class TextFile(TableFile):
         layout = self._layout = sniff(self._sample, whole, options)
         self._decimal = layout.decimal
         self._footer: Record | None = None
-        self._held = 0  # Empty rows, which are data only if more data follows.
+        self._held = np.empty(
+            0, int
+        )  # The lines of empty rows, which are data only if more data follows.
         self.columns, self.named = layout.columns, layout.header is not None
         self.valueless = all(column.type == "empty" for column in self.columns)
         body = (line.strip(" \n") for line in self._sample[layout.skip :])
         self.empty = self.valueless and not (self.width and any(s[:1] not in "#" for s in body))
         headings = dict(zip((c.name for c in self.columns), layout.header or (), strict=False))
-        self.style = Style(layout.delimiter, layout.decimal, encoding == "utf-8-sig", headings)
+        self.style = Style(layout.delimiter, layout.decimal, encoding, headings)
         for note in layout.notes:
             self._warn(note)
 
@@ -49,8 +52,14 @@ class TextFile(TableFile):
         return pa.string()
 
     def head(self, positions: Sequence[int]) -> np.ndarray:
-        columns = [pa.array([row[i] for row in self._layout.rows], pa.string()) for i in positions]
-        return as_numbers(columns, self._decimal or ".", self._options.missing)
+        return as_numbers(self.first_cells(positions), self._decimal or ".", self._options.missing)
+
+    def first_cells(self, positions: Sequence[int]) -> list[pa.Array]:
+        return [pa.array([row[i] for row in self._layout.rows], pa.string()) for i in positions]
+
+    def words(self, cells: pa.Array) -> Words:
+        # Among words, "None" is an answer.
+        return Words.of(cells, self._options.missing - {"None"})
 
     def read(
         self, positions: Sequence[int], span: range | None, keep: Sequence[int] = ()
@@ -59,7 +68,8 @@ class TextFile(TableFile):
         line, summaries, skipped = self._layout.skip, Summaries(text), []
         for part, last in self._parts():
             block = Block(part, self._layout.delimiter, self.width, line)
-            rows = self._numbers([block.columns[i] for i in positions])
+            columns = [block.columns[i] for i in positions]
+            rows = self._numbers(columns) if columns else np.empty((len(block.lines), 0))
             filled, empty = self._sort_rows(block, rows)
             found = summaries.find(block, rows, filled, last)
             skipped += block.lines[found].tolist()
@@ -69,12 +79,14 @@ class TextFile(TableFile):
             if len(filled):
                 yield from self._release(positions, keep)
                 data = np.union1d(filled, empty[empty < end]) if len(empty) else filled
+                kept = [pa.array(block.lines) if i == LINES else block.columns[i] for i in keep]
                 if len(data) == len(rows):
-                    yield rows, [block.columns[i] for i in keep]
+                    yield rows, kept
                 else:
-                    yield rows[data], [block.columns[i].take(data) for i in keep]
+                    yield rows[data], [cells.take(data) for cells in kept]
             # Empty rows that lead up to totals or notes only set those apart.
-            self._held += 0 if found and found[-1] > end else int((empty > end).sum())
+            if not (found and found[-1] > end):
+                self._held = np.r_[self._held, block.lines[empty[empty > end]]]
             line += block.n_lines
         if not self._options.padded:
             yield from self._release(positions, keep)
@@ -89,8 +101,8 @@ class TextFile(TableFile):
         elif summaries:
             lines = listed(map(str, summaries))
             self._warn(f"skipped lines {lines}, taken as rows of totals or averages")
-        if self._held:
-            self._warn(f"skipped {self._held:,} empty row{'s' * (self._held > 1)} below the table")
+        if count := len(self._held):
+            self._warn(f"skipped {count:,} empty row{'s' * (count > 1)} below the table")
         if self._footer is not None:
             self._warn(f"skipped the notes below the table, from line {self._footer.line}")
 
@@ -135,10 +147,10 @@ class TextFile(TableFile):
 
     def _release(self, positions: Sequence[int], keep: Sequence[int]) -> Iterator[Batch]:
         """The empty rows that were held back."""
-        while count := min(self._held, chunk_rows(len(positions))):
-            self._held -= count
-            nulls = [pa.nulls(count, "string") for _ in keep]
-            yield np.full((count, len(positions)), np.nan), nulls
+        while count := min(len(self._held), chunk_rows(len(positions))):
+            lines, self._held = np.split(self._held, [count])
+            kept = [pa.array(lines) if i == LINES else pa.nulls(count, "string") for i in keep]
+            yield np.full((count, len(positions)), np.nan), kept
 
     def _numbers(self, columns: list[pa.Array]) -> np.ndarray:
         if self._decimal is None:
@@ -155,8 +167,11 @@ class TextFile(TableFile):
         """
         header, finite = self._layout.header, np.isfinite(rows)
         odd = np.zeros(len(rows), bool) if finite.all() else np.isinf(rows).any(1) | ~finite.any(1)
+        if wordy := not rows.shape[1]:
+            odd = block.columns[0].is_null().to_numpy(zero_copy_only=False).copy()
         odd[list(block.ragged)] = True
-        for start in ["#", *([header[0]] if header and any(map(is_number, header)) else [])]:
+        repeats = header and (wordy or any(map(is_number, header)))
+        for start in ["#", *([header[0]] if header and repeats else [])]:
             first = compute.utf8_ltrim(block.columns[0], " \ufeff")
             odd[compute.indices_nonzero(compute.starts_with(first, start)).to_numpy()] = True
         places = np.flatnonzero(odd)

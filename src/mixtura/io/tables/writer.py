@@ -95,9 +95,20 @@ def write_table(
         elif kind == "numpy":
             _numpy(file, first.schema, every)
         else:
-            delimiter = "\t" if name.removesuffix(".gz").endswith(".tsv") else delimiter
+            delimiter = delimiter_of(path, delimiter)
             header = "\ufeff" * signed + delimiter.join(_heading(each, guarded) for each in names)
             _text(file, name.endswith(".gz"), _lines(header, every, delimiter, guarded))
+
+
+def delimiter_of(path: PathLike | None, default: str) -> str:
+    """The delimiter of the text that is written under this name."""
+    return "\t" if os.fspath(path or "").lower().removesuffix(".gz").endswith(".tsv") else default
+
+
+def write_text(path: PathLike | None, parts: Iterable[str]) -> None:
+    """Write text as it is, in UTF-8."""
+    with nullcontext(sys.stdout.buffer) if path is None else atomic_write(path) as file:
+        _text(file, os.fspath(path or "").lower().endswith(".gz"), map(str.encode, parts))
 
 
 def _as_arrow(cells: Cells) -> pa.Array:
@@ -111,7 +122,7 @@ def _heading(name: str, guarded: bool) -> str:
     return name if re.fullmatch(r"[\w.'=+\-@]*", name) else '"' + name.replace('"', '""') + '"'
 
 
-def _written(name: str, cells: pa.Array, delimiter: str, guarded: bool) -> pa.Array:
+def as_text(name: str, cells: pa.Array, delimiter: str, guarded: bool) -> pa.Array:
     """Cells as text. If `guarded`, an apostrophe precedes any that a spreadsheet would run."""
     kind = cells.type
     try:
@@ -139,7 +150,7 @@ def _lines(
     pending = f"{header}\n".encode(errors="replace")
     for batch in filter(len, batches):
         columns = zip(batch.schema.names, batch.columns, strict=True)
-        cells = [_written(name, column, delimiter, guarded) for name, column in columns]
+        cells = [as_text(name, column, delimiter, guarded) for name, column in columns]
         lines = compute.binary_join_element_wise(*cells, delimiter)
         whole = compute.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
         yield b"".join([pending, whole[0].as_buffer(), b"\n"])
@@ -150,7 +161,8 @@ def _text(file: BinaryIO, packed: bool, parts: Iterator[bytes]) -> None:
     with gzip.GzipFile("", "wb", 3, file, mtime=0) if packed else nullcontext(file) as sink:
         for part in parts:
             if file.isatty():  # Where a control character would be obeyed, it is spelt out.
-                part = _CONTROL.sub(lambda code: ascii(code[0])[1:-1], part.decode()).encode()
+                text = part.decode().replace("\r\n", "\n")
+                part = _CONTROL.sub(lambda code: ascii(code[0])[1:-1], text).encode()
             sink.write(part)
             file.flush()
 

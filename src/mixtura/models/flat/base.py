@@ -1,8 +1,9 @@
 """What every flat mixture does as a scikit-learn estimator. A subclass says what its family is."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from copy import copy
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,9 +15,11 @@ from sklearn.utils.validation import check_is_fitted
 from mixtura._checks import Seed, check_count, generator, is_count
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
+from mixtura.core.categories import decoded
 from mixtura.core.em.fit import Fit
 from mixtura.core.families.base import Family
-from mixtura.core.finite_mixture import FiniteMixture, from_arrays
+from mixtura.core.finite_mixture import FiniteMixture, Result, from_arrays
+from mixtura.core.profile import Profile
 from mixtura.core.rows.background import Background
 from mixtura.core.rows.base import Rows
 from mixtura.core.schema import Schema
@@ -28,12 +31,13 @@ from mixtura.io.tables.sources import is_source, twice
 from mixtura.models.base import Contents, Estimator, unchanged_on_failure
 from mixtura.models.diagnosis import warn_about
 from mixtura.models.flat.fitting import Fitting, stand_ins
-from mixtura.models.flat.scores import Selection, checked_selection
+from mixtura.models.flat.scores import Selection, checked_selection, criteria
+from mixtura.models.flat.strays import MOST_STRAYS, stray_level, without
 from mixtura.models.intake.lazy import lazy_on_dask
 from mixtura.models.intake.reading import read_table
 from mixtura.models.intake.rows import checked_rows, chunks_for
-from mixtura.models.intake.sides import Side
-from mixtura.models.intake.table import Table
+from mixtura.models.intake.sides import Side, Sides
+from mixtura.models.intake.table import Table, rows_of
 from mixtura.models.intake.weights import WEIGHT_TYPES, Tally
 from mixtura.models.options import check_common, check_flags, require_valid
 from mixtura.models.stream import CoresetStream
@@ -77,6 +81,7 @@ class FlatMixture(DensityMixin, Estimator):
     n_jobs: int | None
     weight_type: str
     # For the subclasses that lack these parameters.
+    covariance_type: str = "full"
     algorithm: str = "exact"
     background: bool = False
     semi_supervised: bool = False
@@ -86,6 +91,8 @@ class FlatMixture(DensityMixin, Estimator):
     _stream: CoresetStream | None = None
     _selection: dict[str, list[Any]] | None = None
     _criterion = "bic"
+    # If the fit left rows out, the log-density below which the criteria do so too.
+    _stray_level: float | None = None
     # The density that the attributes gave when they were last looked at.
     _mixture: FiniteMixture[Any] | None = None
 
@@ -108,18 +115,30 @@ class FlatMixture(DensityMixin, Estimator):
         rng = generator(self.random_state)
         progress = progress or silent
         with unchanged_on_failure(self):
-            table = self._read(X, y, sample_weight, errors, rng, progress, reset=True)
-            table.check(self.n_components)
-            earlier = self.density_ if self.warm_start and self.__sklearn_is_fitted__() else None
-            fitting = self.fitting(table, rng, progress, earlier)
-            if earlier:
-                fit = fitting.resume(earlier, getattr(self, "lower_bound_", -math.inf))
-            else:
-                fit = fitting.fresh()
-            fit = fitting.finish(fit)
-            self.adopt(fit, table.weight)
-            warn_about(fit, table)
+            table = self.read(X, y, sample_weight, errors, rng, progress, reset=True)
+            self.fit_table(table, rng, progress)
         return self
+
+    def fit_table(self, table: Table, rng: np.random.Generator, progress: Progress) -> None:
+        """Fit to a table that has been read, and has the model's schema."""
+        table.check(self.n_components)
+        earlier = self.density_ if self.warm_start and self.__sklearn_is_fitted__() else None
+        fitting = self.fitting(table, rng, progress, earlier)
+        if earlier:
+            fit = fitting.resume(earlier, getattr(self, "lower_bound_", -math.inf))
+        else:
+            fit = fitting.fresh()
+            while len(table.strays) < MOST_STRAYS and len(strays := fitting.strays(fit)):
+                table = without(table, strays)
+                fitting = self.fitting(table, rng, progress)
+                fit = fitting.fresh()
+        self.conclude(fitting.finish(fit), table)
+
+    def conclude(self, fit: Fit, table: Table, selection: Selection | None = None) -> None:
+        """Become the model that EM found on `table`, and warn of whatever is wrong with it."""
+        self.adopt(fit, table.weight, selection)
+        self._stray_level = stray_level(fit.mixture, table)
+        warn_about(fit, table)
 
     def fit_predict(
         self,
@@ -131,11 +150,13 @@ class FlatMixture(DensityMixin, Estimator):
         progress: Progress | None = None,
     ) -> np.ndarray:
         """`fit`, and return each row's most probable component, (n,)."""
-        X, sample_weight = twice(X, sample_weight)
+        X, sample_weight = twice(X, sample_weight, self.wanted_categories)
         self.fit(X, y, sample_weight, errors=errors, progress=progress)
-        return self._per_row("predict", X)
+        return self._per_row("labels", X, errors)
 
-    def partial_fit(self, X: Data, y: object = None, sample_weight: Weights = None) -> Self:
+    def partial_fit(
+        self, X: Data, y: object = None, sample_weight: Weights = None, *, errors: Side = None
+    ) -> Self:
         """Add a chunk of rows (n, d), and refit on a summary of all the chunks so far.
 
         The chunks may come in any order and size. After `fit`, draws from the fitted mixture stand
@@ -149,7 +170,10 @@ class FlatMixture(DensityMixin, Estimator):
         with unchanged_on_failure(self):
             stream = copy(self._stream)
             reset = stream is None and not fitted
-            chunk = checked_rows(self, X, sample_weight, reset=reset, min_rows=0)
+            sides = self._error_sides(X, errors, reset)
+            chunk = checked_rows(
+                self, X, sample_weight, reset=reset, min_rows=0, sides=sides, learn=True
+            )
             if len(chunk[0]) == 0:
                 return self
             if stream is None:
@@ -157,9 +181,12 @@ class FlatMixture(DensityMixin, Estimator):
                     self.coreset_size, n_components=self.n_components, random_state=rng
                 )
                 if fitted and hasattr(self, "_weight"):
-                    stream.update(*stand_ins(self.density_, self._weight, rng))
+                    draws, weights = stand_ins(self.density_, self._weight, rng)
+                    # They are true values, and so have no errors.
+                    beside = chunk[0].shape[1] - draws.shape[1]
+                    stream.update(np.pad(draws, [(0, 0), (0, beside)]), weights)
             summary = stream.update(*chunk).coreset()
-            table = Table(summary.points, summary.weights, self.schema)
+            table = Table.of_cells(summary.points, summary.weights, self.schema)
             if not np.isnan(table.columns[0]).any():
                 table.check()
                 earlier = self.density_ if fitted else None
@@ -169,26 +196,30 @@ class FlatMixture(DensityMixin, Estimator):
         return self
 
     @lazy_on_dask
-    def predict(self, X: Data) -> np.ndarray:
-        """Each row's most probable component, (n,)."""
-        return self._per_row("predict", X)
+    def predict(self, X: Data, *, errors: Side = None) -> np.ndarray:
+        """Each row's most probable component, (n,).
+
+        Here and in every other method, `errors` is as for `fit`, or one variance for all the cells.
+        A model that was fitted with errors needs them, and finds those that were named columns.
+        """
+        return self._per_row("labels", X, errors)
 
     @lazy_on_dask
-    def predict_proba(self, X: Data) -> np.ndarray:
+    def predict_proba(self, X: Data, *, errors: Side = None) -> np.ndarray:
         """Each component's posterior probability for each row, (n, K)."""
-        return self._per_row("responsibilities", X)
+        return self._per_row("responsibilities", X, errors)
 
     @lazy_on_dask
-    def uncertainty(self, X: Data) -> np.ndarray:
+    def uncertainty(self, X: Data, *, errors: Side = None) -> np.ndarray:
         """The probability that each row is not from the component that `predict` gives, (n,)."""
-        return self._per_row("uncertainty", X)
+        return self._per_row("uncertainty", X, errors)
 
     @lazy_on_dask
-    def score_samples(self, X: Data) -> np.ndarray:
+    def score_samples(self, X: Data, *, errors: Side = None) -> np.ndarray:
         """The log-density of each row's observed cells, (n,)."""
-        return self._per_row("log_density", X)
+        return self._per_row("log_density", X, errors)
 
-    def impute(self, X: Data) -> Any:
+    def impute(self, X: Data, *, errors: Side = None) -> Any:
         """A copy of X with each missing cell replaced by its mean given the rest of its row.
 
         A data frame comes back as one of its own kind, with all its columns. Anything else gives
@@ -196,28 +227,36 @@ class FlatMixture(DensityMixin, Estimator):
         """
         check_is_fitted(self)
         if is_source(X) and not is_lazy(X):
-            return self._per_row("impute", X)
-        return with_cells(X, self.schema, lambda data: self._per_row("impute", data))
+            return decoded(self._per_row("imputed", X, errors), self.schema)
+        return with_cells(X, self.schema, lambda data: self._per_row("imputed", data, errors))
 
-    def score(self, X: Data, y: object = None, sample_weight: Weights = None) -> float:
+    def score(
+        self, X: Data, y: object = None, sample_weight: Weights = None, *, errors: Side = None
+    ) -> float:
         """The weighted mean log-density of the rows."""
-        return self._likelihood(X, sample_weight)[0]
+        return self._likelihood(X, sample_weight, errors)[0]
 
-    def bic(self, X: Data, sample_weight: Weights = None) -> float:
+    def bic(self, X: Data, sample_weight: Weights = None, *, errors: Side = None) -> float:
         """The Bayesian information criterion. Lower is better. See `weight_type` for its n."""
-        mean, n = self._likelihood(X, sample_weight)
-        return -2 * n * mean + self._n_parameters() * math.log(n)
+        return self._criteria(X, sample_weight, errors)["bic"]
 
-    def aic(self, X: Data, sample_weight: Weights = None) -> float:
+    def aic(self, X: Data, sample_weight: Weights = None, *, errors: Side = None) -> float:
         """Akaike's information criterion. Lower is better."""
-        mean, n = self._likelihood(X, sample_weight)
-        return -2 * n * mean + 2 * self._n_parameters()
+        return self._criteria(X, sample_weight, errors)["aic"]
 
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """Draw rows in random order. Return them, (n, d), and their components, (n,)."""
         density = self.density_
         check_count(n_samples, "n_samples")
-        return density.sample(n_samples, generator(self.random_state))
+        rows, labels = density.sample(n_samples, generator(self.random_state))
+        return decoded(rows, self.schema), labels
+
+    def profile(self) -> Profile:
+        """Each component's share, its means and spreads or category shares, and its traits.
+
+        It prints as a table, also in a notebook, and `to_frame` gives all of it.
+        """
+        return Profile(self.density_, self.schema)
 
     def save(self, path: PathLike, *, keep_rows: bool = False) -> None:
         """Write a file that `mixtura.load` opens, and from which `partial_fit` can go on.
@@ -265,7 +304,7 @@ class FlatMixture(DensityMixin, Estimator):
     def adopt(self, fit: Fit, weight: float, selection: Selection | None = None) -> None:
         """Become the model that EM found on rows of this total weight."""
         self._weight = weight
-        self._stream = None
+        self._stream = self._stray_level = None
         self._criterion, self._selection = selection or ("bic", None)
         self.converged_ = fit.converged
         self.n_iter_ = fit.n_iter
@@ -313,7 +352,7 @@ class FlatMixture(DensityMixin, Estimator):
     def _takes_errors(self) -> bool:
         return True
 
-    def _read(
+    def read(
         self,
         X: Data,
         y: Side,
@@ -351,7 +390,7 @@ class FlatMixture(DensityMixin, Estimator):
 
     def _show(self, density: FiniteMixture[Any]) -> None:
         """Set the attributes that hold the density's parameters."""
-        for name in ("background_weight_", "background_bounds_"):
+        for name in ("background_weight_", "background_bounds_", "resolution_"):
             self.__dict__.pop(name, None)
         for name in self._mixture.arrays() if self._mixture else ():
             self.__dict__.pop(f"{name}_", None)
@@ -364,32 +403,69 @@ class FlatMixture(DensityMixin, Estimator):
 
     def _estimate_log_prob(self, X: ArrayLike) -> np.ndarray:
         """Each component's own log-density at each row, (n, K), as in scikit-learn."""
-        family = self.density_.family
+        family = self.density_.family.scoring
         rows = checked_rows(self, X, None, reset=False)[0]
         if not np.isfinite(rows).all():
             raise ValueError("X must be finite, with no missing values")
         return family.log_density(rows)
 
-    def _per_row(self, method: str, X: Data) -> np.ndarray:
-        compute: Callable[..., np.ndarray] = getattr(self.density_, method)
-        parts = [compute(rows, n_jobs=self.n_jobs) for rows, _ in chunks_for(self, X)]
+    def _error_sides(self, X: Data, errors: Side, reset: bool = False) -> Sides:
+        """The errors to read with X: those that are given, or else the columns of the fit's."""
+        own = () if reset else self.schema.having("error").columns
+        if errors is None and own:
+            errors = [column.name for column in own]
+            if not all(errors) or isinstance(X, np.ndarray):
+                raise ValueError(
+                    "the model was fitted with errors of measurement: pass these rows' own as "
+                    "errors=, or errors=0 if they are exact"
+                )
+        if errors is not None and not self._takes_errors:
+            raise ValueError(f"errors cannot be combined with this {type(self).__name__}")
+        return {} if errors is None else {"error": errors}
+
+    def _blocks(self, X: Data, sample_weight: Weights, errors: Side) -> Iterator[Rows]:
+        """The rows of X with their weights and errors, a chunk at a time."""
+        d = self._n_features()
+        if isinstance(errors, Real):
+            if not 0 <= float(errors) < math.inf:
+                raise ValueError(f"errors must be variances of at least 0, not {errors}")
+            sides: Sides = {}
+        else:
+            sides = self._error_sides(X, errors)
+        for cells, weights in chunks_for(self, X, sample_weight, sides):
+            if isinstance(errors, Real) and errors:
+                self._error_sides(X, errors)
+                cells = np.hstack([cells, np.full_like(cells, errors)])
+            yield rows_of(cells, weights, d, self.n_jobs)
+
+    def _per_row(self, what: Result, X: Data, errors: Side = None) -> np.ndarray:
+        density = self.density_
+        parts = [density.infer(rows, what) for rows in self._blocks(X, None, errors)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _likelihood(self, X: Data, sample_weight: Weights) -> tuple[float, float]:
-        """The weighted mean of the rows' log-densities, and how many rows they are worth."""
+    def _likelihood(
+        self, X: Data, sample_weight: Weights, errors: Side, least: float | None = None
+    ) -> tuple[float, Tally]:
+        """The weighted mean of the log-densities that are at `least` this, and their tally."""
         density = self.density_
         likelihood = 0.0
         tally = Tally()
-        for rows, weights in chunks_for(self, X, sample_weight):
-            tally += Tally.of(rows, weights)
-            if weights is None:
-                weights = np.ones(len(rows))
-            elif not weights.all():
-                rows, weights = rows[weights > 0], weights[weights > 0]
-            likelihood += float((weights * density.log_density(rows, n_jobs=self.n_jobs)).sum())
+        for block in self._blocks(X, sample_weight, errors):
+            rows = block.positive()
+            densities = density.infer(rows, "log_density")
+            if least is not None:
+                rows, densities = rows[densities >= least], densities[densities >= least]
+            tally += Tally.of(rows.X, rows.weights)
+            likelihood += float((rows.masses * densities).sum())
         if tally.total == 0:
             raise ValueError("sample_weight is all zero: at least one weight must be positive")
-        return likelihood / tally.total, tally.evidence(self.weight_type)
+        return likelihood / tally.total, tally
+
+    def _criteria(self, X: Data, sample_weight: Weights, errors: Side) -> dict[str, float]:
+        """Of all the rows but any strays."""
+        mean, tally = self._likelihood(X, sample_weight, errors, self._stray_level)
+        n = tally.sure_evidence(self.weight_type, "the criterion")
+        return criteria(mean, self._n_parameters(), n)
 
     def _fitted(self) -> Contents:
         meta = {
@@ -398,6 +474,8 @@ class FlatMixture(DensityMixin, Estimator):
             "n_recovered": self.n_recovered_,
             "weight": self._weight,
         }
+        if self._stray_level is not None:
+            meta["stray_level"] = self._stray_level
         if self._selection is not None:
             meta["selection"] = {"criterion": self._criterion, "scores": self._selection}
         bounds = np.array(self.lower_bounds_, np.float64)
@@ -428,9 +506,11 @@ class FlatMixture(DensityMixin, Estimator):
         self.adopt(
             fit, weight, checked_selection(**meta["selection"]) if "selection" in meta else None
         )
+        if "stray_level" in meta:
+            self._stray_level = float(meta["stray_level"])
         if "stream" in meta:
             self._stream = CoresetStream.from_archive(archive.part(meta["stream"], "stream/"))
 
     def _width_in(self, archive: Archive) -> int:
         """The number of features of the model in a file."""
-        return sum(role == "feature" for _, _, role in archive.meta["schema"]["columns"])
+        return sum(role == "feature" for _, _, role, *_ in archive.meta["schema"]["columns"])

@@ -22,6 +22,7 @@ from mixtura.core.start.given import GivenStart
 from mixtura.core.start.sample import Sample
 from mixtura.core.start.starts import Starts
 from mixtura.core.start.target import Clusters, Target
+from mixtura.models.flat.strays import strays_of
 from mixtura.models.intake.table import Table
 
 # A caller who allows fewer iterations is counting them, and gets plain ones from a plain start.
@@ -117,7 +118,7 @@ class Fitting:
             raise ValueError(_CHANGED)
         if background and earlier.background:
             background = background.with_weight(earlier.background.weight)
-        family = family.with_arrays(earlier.family.arrays())
+        family = family.with_arrays(earlier.family.scoring.arrays())
         return FiniteMixture(earlier.weights, family, earlier.n_features, background)
 
     def update(self, earlier: FiniteMixture[Any] | None) -> Fit:
@@ -155,6 +156,13 @@ class Fitting:
             recovered=min(fit.recovered + last.recovered, options.n_components),
         )
 
+    def strays(self, fit: Fit) -> np.ndarray:
+        """The rows that have each won a component, if the fit is to do without them."""
+        given = not self.given.empty or self.rows.labels is not None
+        if not self.guarded or given or self.target.family.prunes:
+            return np.empty(0, np.intp)
+        return strays_of(fit, self.rows, self.table.tally.evidence(self.options.weight_type))
+
     def _for_all_rows(self, mixture: FiniteMixture[Any]) -> FiniteMixture[Any]:
         """A fit on a coreset, as the start of passes over all the data."""
         return mixture
@@ -175,7 +183,8 @@ class Fitting:
             self.progress("Seeding", 0, None)
             columns = table.columns if rows is self.rows else None
             k = options.n_components
-            return Sample(rows, k, self.rng, columns, table.stands_for, proposer.diagonal)
+            space = proposer.diagonal, self.target.family.coordinates
+            return Sample(rows, k, self.rng, columns, table.stands_for, *space)
 
         return Starts(
             target=self.target,

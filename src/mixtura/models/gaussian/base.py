@@ -21,7 +21,7 @@ from mixtura.io.tables.chunks import Data, Weights
 from mixtura.models.base import Contents
 from mixtura.models.flat.base import FlatMixture
 from mixtura.models.gaussian.bootstrap import StandardErrors, bootstrap
-from mixtura.models.gaussian.floors import FlooredFitting, floored
+from mixtura.models.gaussian.floors import FlooredFitting, constrained_gaussian
 from mixtura.models.gaussian.given import STARTS, given_start, means_in_order
 from mixtura.models.intake.sides import Side
 from mixtura.models.intake.table import Table
@@ -59,7 +59,8 @@ class EllipticalMixture(FlatMixture):
         density = self.density_
         rng = generator(self.random_state)
         check_count(n_resamples, "n_resamples", least=2)
-        table = self._read(X, y, sample_weight, errors, rng, silent, reset=False)
+        errors = self._error_sides(X, errors).get("error")
+        table = self.read(X, y, sample_weight, errors, rng, silent, reset=False)
         fitting = self.fitting(table, rng, silent, density)
         start = fitting.continued(density)
         return bootstrap(start, fitting.rows, table, self.weight_type, n_resamples, rng)
@@ -79,14 +80,7 @@ class EllipticalMixture(FlatMixture):
         d = table.rows.shape[1]
         given = given_start(self, d)
         guarded = isinstance(self.reg_covar, str)
-        kind, shared = decomposition.parse(self.covariance_type)
-        gaussian = Gaussian(kind, decomposition=shared)
-        if guarded:
-            gaussian = floored(gaussian, table, self, given.whole() is not None)
-        elif np.shape(self.reg_covar) in ((), (d,)):
-            gaussian = Gaussian(kind, np.full(d, self.reg_covar, np.float64), decomposition=shared)
-        else:
-            raise ValueError(f"reg_covar has {np.size(self.reg_covar)} values, for {d} columns")
+        gaussian = constrained_gaussian(self, self.reg_covar, table, given.whole() is not None)
         widths = gaussian.floor + (0 if gaussian.least is None else gaussian.least)
         family = self._family_from(gaussian, table, earlier)
         target = Target(family, self._background(table, widths))
@@ -137,7 +131,8 @@ class EllipticalMixture(FlatMixture):
 
     def _gaussian_mixture(self) -> Mixture:
         density = self.density_
-        return Mixture.of(density.weights, density.family.expanded, self.schema.features)
+        family = density.family
+        return Mixture.of(density.weights, family.expanded, self.schema.features, family.resolution)
 
     def _show(self, density: FiniteMixture[Any]) -> None:
         super()._show(density)

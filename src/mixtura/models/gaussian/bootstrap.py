@@ -33,6 +33,8 @@ def bootstrap(
 ) -> StandardErrors:
     """The spread of refits with random weights. No row drops out, so no component can vanish."""
     weights = rows.masses
+    if table.tally.is_ambiguous(weight_type):
+        raise table.tally.ask("a standard error")
     n = table.tally.evidence(weight_type)
     # How many independent rows each one stands for. The sum of m exponential draws is a gamma draw.
     counted = table.source is not None or table.tally.are_counts(weight_type)

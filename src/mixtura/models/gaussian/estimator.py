@@ -94,7 +94,8 @@ class GaussianMixture(EllipticalMixture):
     n_jobs : int, optional
         Threads; by default one for each core. The result does not depend on it.
     weight_type : {"auto", "counts", "relative"}, default="auto"
-        Whether a weight counts rows, or only says how much a row matters. "auto" counts integers.
+        Whether a weight counts rows, or only says how much a row matters. "auto" counts integers,
+        but raises an error where the answer depends on that and they may be a survey's.
     n_factors : int, default=2
         The rank, if the covariance type is "factor".
     background : bool, default=False
@@ -120,6 +121,8 @@ class GaussianMixture(EllipticalMixture):
         With `background`, its share of the rows. `weights_` and `mixture_` describe the rest.
     background_bounds_ : array of shape (2, d)
         The corners of the box that the background fills.
+    resolution_ : array of shape (d,)
+        Only if tied values make it matter: the least variances at which rows are scored.
     converged_ : bool
     n_iter_ : int
     lower_bound_ : float
@@ -201,17 +204,17 @@ class GaussianMixture(EllipticalMixture):
         """The fitted density. It follows any edit of `weights_`, `means_` or `covariances_`."""
         return self._gaussian_mixture()
 
-    def deconvolve(self, X: Data, errors: Side) -> Deconvolved:
+    def deconvolve(self, X: Data, errors: Side = None) -> Deconvolved:
         """The posterior `mean` (n, d) and `covariance` (n, d, d) of each row's true value.
 
         X is an array or a frame, and `errors` is as for `fit`.
         """
-        if errors is None:
+        if not (sides := self._error_sides(X, errors)):
             raise ValueError("deconvolve needs the rows' errors")
         if is_source(X):
             raise ValueError("deconvolve takes an array or a frame: call it for each chunk")
         density = self.density_
-        cells = checked_rows(self, X, None, reset=False, sides={"error": errors})[0]
+        cells = checked_rows(self, X, None, reset=False, sides=sides)[0]
         X, beside = np.hsplit(cells, [density.n_features])
         errors = shaped_errors(beside, density.n_features)
         check_errors(X, errors)
@@ -250,10 +253,10 @@ class GaussianMixture(EllipticalMixture):
     def _held(self) -> dict[str, np.ndarray]:
         return freezing.masks(self.frozen, self.n_components)
 
-    def _read(self, *arguments: Any, **options: Any) -> Table:
+    def read(self, *arguments: Any, **options: Any) -> Table:
         if not (self.warm_start and self.__sklearn_is_fitted__()):
             freezing.require_values(self._held(), self)
-        return super()._read(*arguments, **options)
+        return super().read(*arguments, **options)
 
     def _family_from(
         self, gaussian: Gaussian, table: Table, earlier: FiniteMixture[Any] | None

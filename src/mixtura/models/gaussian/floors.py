@@ -7,7 +7,9 @@ import numpy as np
 
 from mixtura.core.columns import probe
 from mixtura.core.em.fit import Fit
-from mixtura.core.em.steps import maximise
+from mixtura.core.em.steps import expect, maximise
+from mixtura.core.families import decomposition
+from mixtura.core.families.base import Family
 from mixtura.core.families.elliptical import Shrinkage
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.finite_mixture import FiniteMixture
@@ -20,32 +22,62 @@ from mixtura.models.intake.weights import Tally
 _ENOUGH = 3
 
 
-def floored(gaussian: Gaussian, table: Table, options: Options, whole_start: bool) -> Gaussian:
-    """With the automatic floors. From a whole given start, EM is nearly scikit-learn's own."""
-    evidence = _evidence(table, options)
+def constrained_gaussian(
+    model: Any, reg_covar: Any, table: Table, whole_start: bool = False
+) -> Gaussian:
+    """The family with a model's covariance type and this `reg_covar`, for the columns of `table`.
+
+    From a whole given start, EM is nearly scikit-learn's own.
+    """
+    d = table.rows.shape[1]
+    kind, shared = decomposition.parse(model.covariance_type)
+    if not isinstance(reg_covar, str):
+        if np.shape(reg_covar) not in ((), (d,)):
+            raise ValueError(f"reg_covar has {np.size(reg_covar)} values, for {d} columns")
+        return Gaussian(kind, np.full(d, reg_covar, np.float64), decomposition=shared)
+    evidence = _evidence(table, model)
     least = unseen_widths(table, table.stands_for or evidence)
     if whole_start:
-        return replace(gaussian, floor=table.floor, least=least)
-    gaussian = replace(gaussian, floor=table.floor, least=np.maximum(least, table.rounding))
-    return shrunk(gaussian, table, options.n_components, evidence)
+        return Gaussian(kind, table.floor, least, decomposition=shared)
+    least = np.maximum(least, table.resolution)
+    gaussian = Gaussian(kind, table.floor, least, decomposition=shared)
+    return shrunk(gaussian, table, model.n_components, evidence)
 
 
 class FlooredFitting(Fitting):
     """A fit that drops the floors which only guide EM, once it no longer needs them."""
 
     def _for_all_rows(self, mixture: FiniteMixture[Any]) -> FiniteMixture[Any]:
-        return _changed(mixture, shrinkage=None)
+        return _of(mixture, replace(mixture.family, shrinkage=None))
+
+    @property
+    def _numeric(self) -> Table | None:
+        """The columns that are Gaussian."""
+        return self.table
 
     def _last_step(self, fit: Fit) -> Fit:
-        """The last M-step again, without the rounding's width, which only keeps EM off spikes."""
+        """The fit with the likelihood that its `score` gives, and with the rows' own spreads.
+
+        The widths that keep EM off spikes go on holding in the scores, but not in the parameters.
+        """
         if fit.previous is None or fit.expectation is None:
             return fit
-        if self.whole or not (self.guarded and self.rounding.any()):
-            return fit
-        n = self.table.stands_for or _evidence(self.table, self.options)
-        rounded = rounded_widths(self.table, n / self.options.n_components)
-        least = np.maximum(unseen_widths(self.table, n), rounded)
-        return replace(fit, mixture=maximise(_changed(fit.previous, least=least), fit.expectation))
+        mixture, expectation, table = fit.mixture, fit.expectation, self._numeric
+        if self.guarded and not self.whole and table is not None and table.resolution.any():
+            n = table.stands_for or _evidence(table, self.options)
+            rounded = rounded_widths(table, n / self.options.n_components)
+            least = np.maximum(unseen_widths(table, n), rounded)
+            family = fit.previous.family.with_floors(least, table.resolution)
+            narrow = maximise(_of(fit.previous, family), expectation)
+            wide = mixture.arrays()["covariances"]
+            if not np.allclose(narrow.arrays()["covariances"], wide, rtol=1e-9, atol=0):
+                mixture = narrow
+                if self.table.source is None:
+                    expectation = expect(mixture, self.rows)
+        if mixture.family.prunes:  # Its objective is a bound on the evidence.
+            return replace(fit, mixture=mixture)
+        bounds = [*fit.lower_bounds[:-1], expectation.mean_log_likelihood]
+        return replace(fit, mixture=mixture, lower_bounds=bounds)
 
 
 def unseen_widths(table: Table, n: float) -> np.ndarray:
@@ -93,6 +125,5 @@ def _evidence(table: Table, options: Options) -> float:
     return Tally.of(table.rows, table.weights).evidence(options.weight_type)
 
 
-def _changed(mixture: FiniteMixture[Any], **settings: Any) -> FiniteMixture[Any]:
-    family = replace(mixture.family, **settings)
+def _of(mixture: FiniteMixture[Any], family: Family) -> FiniteMixture[Any]:
     return FiniteMixture(mixture.weights, family, mixture.n_features, mixture.background)

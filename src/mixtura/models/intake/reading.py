@@ -41,26 +41,28 @@ def read_table(
         client=model.client,
         progress=progress,
     )
-    if is_source(X):
+    if isinstance(X, Table):  # Checked rows, with their schema.
+        assert X.schema is not None
+        model.set_schema(X.schema)
+        table = X if model.coreset_size is None else summarise(X.rows, X.weights)
+    elif is_source(X):
         roles = roles_for(model, reset=reset, sides=sides)
         values = side_values(sides)
         source = as_source(X, sample_weight, client=model.client, roles=roles, sides=values)
         table = summarise(X.assigned(roles) if isinstance(X, Coreset) else source, None)
         if reset:
-            model.set_schema(source.schema)
+            model.set_schema(table.schema or source.schema)
     else:
         rows = checked_rows(model, X, sample_weight, reset=reset, min_rows=2, sides=sides)
         whole = model.coreset_size is None and model.client is None
         table = Table(*rows) if whole else summarise(*rows)
     schema = model.schema
-    if (d := len(schema.features)) < table.rows.shape[1]:
-        labelled = "label" in (sides or {})
-        n_labels = table.rows.shape[1] - d
-        if labelled and "error" not in (sides or {}) and n_labels != 1:
-            raise ValueError(f"y must hold one label a row, not {n_labels}")
-        features = np.ascontiguousarray(table.rows[:, :d])
-        table = replace(table, rows=features, beside=table.rows[:, d:], labelled=labelled)
-    return replace(table, schema=schema)
+    labelled = "label" in (sides or {})
+    n_labels = table.rows.shape[1] - len(schema.features)
+    if labelled and "error" not in (sides or {}) and n_labels != 1:
+        raise ValueError(f"y must hold one label a row, not {n_labels}")
+    origin = {"stands_for": table.stands_for, "source": table.source}
+    return Table.of_cells(table.rows, table.weights, schema, labelled=labelled, **origin)
 
 
 def _summarise(
@@ -83,7 +85,7 @@ def _summarise(
     if coreset_size is None and client is None and (data := source.collect(progress)) is not None:
         if data[1] is not None and not data[1].any():
             raise ValueError("the weights are all zero: at least one must be positive")
-        return Table(*data)
+        return Table(*data, source.schema)
     size = coreset_size or default_size(n_components, source.n_features)
     coreset = build_coreset(
         source, size, n_components=n_components, random_state=rng, n_jobs=n_jobs, progress=progress
@@ -104,4 +106,4 @@ def _summarise(
 
 def _table(coreset: Coreset) -> Table:
     stands_for = None if len(coreset) == coreset.n_rows else coreset.n_rows
-    return Table(coreset.points, coreset.weights, stands_for=stands_for)
+    return Table(coreset.points, coreset.weights, coreset.schema, stands_for)

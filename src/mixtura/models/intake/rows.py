@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ def roles_for(model: Estimator, *, reset: bool, sides: Sides | None = None) -> R
     warm = getattr(model, "warm_start", False) and hasattr(model, "feature_names_in_")
     features = model.schema if warm or not reset else None
     sides = sides or {}
-    return Roles(features, None, side_names(sides.get("label")), side_names(sides.get("error")))
+    labels, errors = side_names(sides.get("label")), side_names(sides.get("error"))
+    return Roles(features, None, labels, errors, None if features else model.wanted_categories)
 
 
 def checked_rows(
@@ -36,23 +38,26 @@ def checked_rows(
     reset: bool,
     min_rows: int = 1,
     sides: Sides | None = None,
+    learn: bool = False,
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """A table in memory as floats, and its weights. With `reset`, its columns become the model's.
 
-    Each row ends with any label and errors: the values or the columns in `sides`.
+    Each row ends with any label and errors: the values or the columns in `sides`. With
+    `learn`, the model's columns of words gain any new ones.
     """
     if not reset and not sides and sample_weight is None and _is_ready(model, X):
         return _as_floats(model, X, min_rows), None
     roles = weighted(roles_for(model, reset=reset, sides=sides), sample_weight)
-    frame, in_order = as_frame(X), True
+    roles = replace(roles, categories=model.wanted_categories) if learn else roles
+    frame, in_order = as_frame(X, roles), True
     if frame is None:
         rows = _as_floats(model, unmasked(X), min_rows)
         schema = Schema.of(None, rows.shape[1])
         if roles.weight or roles.side:
             schema.assign(roles)  # Which says that there is no such column.
     else:
-        schema, cells, weight = frame.schema.assign(roles)
-        rows = _as_floats(model, frame.rows(cells), min_rows)
+        schema, cells, weight = frame.assign(roles)
+        rows = _as_floats(model, frame.rows(cells, schema), min_rows)
         sample_weight = sample_weight if weight is None else frame.rows([weight])[:, 0]
         in_order = cells == sorted(cells)
     for role, side in side_values(sides).items():
@@ -63,6 +68,8 @@ def checked_rows(
         model.set_schema(schema)
     elif roles.features is not None:
         _compare(type(model).__name__, roles.features, schema)
+        if learn and schema.worded:
+            model.set_schema(roles.features.with_levels(range(len(schema.features)), schema))
     return rows, check_weights(sample_weight, len(rows))
 
 
@@ -113,14 +120,15 @@ def _compare(kind: str, fitted: Schema, given: Schema) -> None:
 
 
 def chunks_for(
-    model: Estimator, X: Data, sample_weight: Weights = None
+    model: Estimator, X: Data, sample_weight: Weights = None, sides: Sides | None = None
 ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
-    """Rows with the columns of a fitted model, and their weights."""
+    """Rows with the columns of a fitted model and then any `sides`, and their weights."""
     if not is_source(X):
-        yield checked_rows(model, X, sample_weight, reset=False)
+        yield checked_rows(model, X, sample_weight, reset=False, sides=sides)
         return
     empty = True
-    for chunk in as_source(X, sample_weight, roles=Roles(model.schema)).chunks():
+    roles = roles_for(model, reset=False, sides=sides)
+    for chunk in as_source(X, sample_weight, roles=roles, sides=side_values(sides)).chunks():
         empty = False
         yield chunk
     if empty:

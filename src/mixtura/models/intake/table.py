@@ -15,6 +15,8 @@ from mixtura.core.rows.base import Rows
 from mixtura.core.rows.errors import check_errors, shaped_errors
 from mixtura.core.rows.labels import checked_labels
 from mixtura.core.schema import Schema, listed
+from mixtura.core.ties import resolution
+from mixtura.core.variables import Variables
 from mixtura.io.tables.chunks import Source
 from mixtura.models.intake.weights import Tally
 
@@ -38,6 +40,20 @@ class Table:
     #: Each row's label, if they are `labelled`, and then any errors, (n, s).
     beside: np.ndarray | None = None
     labelled: bool = False
+    #: The rows that have lost their weight because each would win a component.
+    strays: tuple[int, ...] = ()
+
+    @classmethod
+    def of_cells(
+        cls, cells: np.ndarray, weights: np.ndarray | None, schema: Schema, **others: Any
+    ) -> "Table":
+        """From rows that end with the labels or errors that the `schema` has."""
+        d = len(schema.features)
+        if cells.shape[1] == d:
+            return cls(cells, weights, schema, **others)
+        return cls(
+            np.ascontiguousarray(cells[:, :d]), weights, schema, beside=cells[:, d:], **others
+        )
 
     def described(self, k: int, n_jobs: int | None) -> Rows:
         """What the E-step of k components reads, with any labels or errors checked."""
@@ -45,6 +61,18 @@ class Table:
         if rows.errors is not None:
             check_errors(rows.X, rows.errors)
         return rows
+
+    def numbers(self, variables: Variables) -> "Table":
+        """The Gaussian columns alone. The candidates of a selection share it, and all it caches."""
+        if variables.each not in self._numbers:
+            schema = self.schema and self.schema.features.at(variables.numeric)
+            cells = variables.numbers(self.rows)
+            self._numbers[variables.each] = Table(cells, self.weights, schema, self.stands_for)
+        return self._numbers[variables.each]
+
+    @cached_property
+    def _numbers(self) -> dict[object, "Table"]:
+        return {}
 
     @cached_property
     def n_rows(self) -> int:
@@ -70,6 +98,13 @@ class Table:
     def rounding(self) -> np.ndarray:
         """The variance of each column's rounding, (d,)."""
         return rounding_steps(self.rows, self.weights) ** 2 / 12
+
+    @cached_property
+    def resolution(self) -> np.ndarray:
+        """The least variance of each column at which a spike on its tied values gains nothing."""
+        steps = np.sqrt(12 * self.rounding)
+        n = self.stands_for or max(self.n_rows, self.weight if self.tally.whole else 0)
+        return resolution(self.rows, self.weights, steps, self.columns[1], n)
 
     @cached_property
     def flat(self) -> np.ndarray:
@@ -121,6 +156,13 @@ class Table:
         huge = ~(np.abs(means) + np.sqrt(variances) < _MAX_WIDTH)
         if huge.any():
             raise ValueError(f"values in {self.name(huge)} exceed {_MAX_WIDTH:g}: rescale them")
+
+
+def rows_of(cells: np.ndarray, weights: np.ndarray | None, d: int, n_jobs: int | None) -> Rows:
+    """The rows of a chunk whose d features are followed by any errors."""
+    if cells.shape[1] == d:
+        return Rows(cells, weights, backend=cpu_backend(n_jobs))
+    return _described(cells[:, :d], weights, cells[:, d:], False, 1, n_jobs)
 
 
 def _expect_chunk(

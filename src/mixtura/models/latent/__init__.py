@@ -1,0 +1,1 @@
+"""The mixture of a table whose columns are of several kinds."""

@@ -1,0 +1,1 @@
+"""Pictures of a mixture. Only `panels` imports Matplotlib."""
