@@ -94,3 +94,12 @@ def test_numbers_mixed_with_words_are_categories_on_request(cli):
     assert cli("fit", "t.csv", "-k", 3, "-o", "m", "--types", "visits:categorical").status == 0
     assert mx.load("m").categories_["visits"] == [*"01234567", "8+"]
     assert "COLUMN:TYPE" in cli("fit", "t.csv", "-o", "m", "--types", "visits").err
+
+
+@pytest.mark.filterwarnings("ignore:.*above the table")
+@pytest.mark.parametrize("top", ["", "Survey of May\n\n", "Drinks;;\n"])
+def test_the_header_of_a_table_of_words_is_found_below_a_title(tmp_path, top):
+    rows = ["yes;not sure;no", "no;not\N{NO-BREAK SPACE}sure; no", "yes;no;no"] * 9
+    (tmp_path / "w.csv").write_text(top + "\n".join(["tea;milk;sugar", *rows]), "utf-8")
+    found = mx.LatentClassMixture().fit("w.csv").categories_
+    assert found == {"tea": ["no", "yes"], "milk": ["no", "not sure"], "sugar": ["no"]}

@@ -207,3 +207,10 @@ def test_a_broad_component_is_kept_without_the_search():
         model = mx.GaussianMixture(30, reg_covar=1e-3, max_iter=19, random_state=seed)
         gaps.append(model.fit(data[:4000]).score(data[:4000]) - model.score(data[4000:]))
     assert np.median(gaps) < 5
+
+
+def test_the_classifier_spends_no_component_on_tied_values():
+    rng, labels = np.random.default_rng(0), np.arange(3000) % 2
+    data = np.c_[rng.normal(labels), rng.binomial(2, 0.5, (3000, 2))]
+    model = mx.MixtureClassifier(random_state=0).fit(data, labels)
+    assert [mixture.n_components for mixture in model.mixtures_] == [1, 1]

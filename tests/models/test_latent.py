@@ -184,6 +184,7 @@ def sources(folder):
         "opened": mx.open_table(folder / "*.csv"),
         "parquet": folder / "t.parquet",
         "dask": dd.from_pandas(frame, 3, sort=False),
+        "dask categories": dd.from_pandas(frame.astype({"travel": "category"}), 3, sort=False),
         "coresets": sum(mx.build_coreset(part, 100) for part in parts),
         "stream": [stream.update(part) for part in parts][-1].coreset(),
     }
@@ -297,3 +298,19 @@ def test_the_detector_flags_categories_that_do_not_go_together(tmp_path):
     assert roc_auc_score(np.arange(len(scores)) < len(usual), scores) > 0.97
     gaps = model.score_samples(FRAME.assign(travel=None)).mean() - model.score_samples(FRAME).mean()
     assert abs(gaps) < 0.15
+
+
+def test_a_category_is_the_same_in_either_precision():
+    X = np.random.default_rng(0).choice([0.1, 0.7], (99, 2))
+    for fitted, scored in (X, np.float32(X)), (np.float32(X), X):
+        assert mx.LatentClassMixture().fit(fitted).score(scored) == pytest.approx(-1.38, abs=0.02)
+
+
+def test_an_array_of_objects_with_an_identifier():
+    X = GAPPY.assign(name=[f"p{i}" for i in range(600)])[["name", *FRAME]].to_numpy()
+    with pytest.warns(UserWarning, match="0 .identifiers"):
+        model = mx.LatentClassMixture(3, random_state=0).fit(X)
+    assert adjusted_rand_score(CLASSES, model.predict(X)) > 0.9
+    completed = model.impute(X)
+    assert not pd.isna(completed).any()
+    assert_array_equal(completed[:, 0], X[:, 0])

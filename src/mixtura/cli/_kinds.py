@@ -132,7 +132,8 @@ class Kind:
         if self.kind == "classifier" and not self.labels:
             raise UsageError("--kind classifier needs --labels, the column of classes")
         earlier = mixtura.load(self.start) if self.start else None
-        self = self._settled(earlier)
+        if (settled := self._settled(earlier)) != self:
+            return settled.fitter(sizes, covariance, criterion, given)
         if earlier is not None:
             if type(earlier).__name__ != _CLASSES[self.kind] or not hasattr(earlier, "warm_start"):
                 raise UsageError(f"--kind {self.kind} cannot go on from a {type(earlier).__name__}")

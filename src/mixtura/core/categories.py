@@ -4,6 +4,7 @@ Levels are only ever appended, so rows that were read earlier keep their meaning
 """
 
 import re
+import unicodedata
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -34,7 +35,7 @@ class Words:
 
     @classmethod
     def of(cls, cells: "pa.Array | pa.ChunkedArray", missing: Collection[str] = ()) -> "Words":
-        """Without their padding. Nulls, blank cells and those in `missing` are None."""
+        """Without stray blanks. Nulls, blank cells and those in `missing` are None."""
         import pyarrow as pa
 
         if isinstance(cells, pa.ChunkedArray):
@@ -42,14 +43,15 @@ class Words:
         if pa.types.is_null(cells.type) or str(cells.type) == "string_view":
             cells = cells.cast(pa.string())
         coded = cells.dictionary_encode()
-        found = [(word or "").strip() for word in coded.dictionary.cast(pa.string()).to_pylist()]
+        spelt = coded.dictionary.cast(pa.string()).to_pylist()
+        found = [" ".join(unicodedata.normalize("NFC", word or "").split()) for word in spelt]
         distinct = [word if word and word not in missing else None for word in found]
         return cls([*distinct, None], coded.indices.cast(pa.int32()).fill_null(-1).to_numpy())
 
-    def counts(self, repeats: np.ndarray | None = None) -> dict[str, int]:
-        """How often each word occurs, if it does. Each cell may stand for some `repeats`."""
+    def counts(self) -> dict[str, int]:
+        """How often each word occurs, if it does."""
         found: dict[str, int] = {}
-        counts = np.bincount(self.places % len(self.distinct), repeats).astype(int).tolist()
+        counts = np.bincount(self.places % len(self.distinct)).tolist()
         for word, count in zip(self.distinct, counts, strict=False):
             if word is not None and count:
                 found[word] = found.get(word, 0) + count
@@ -83,8 +85,9 @@ def with_categories(
         if is_category(own) or columns[j].name in wanted:
             columns[j] = grown(replace(columns[j], type="text", levels=()), own)
         else:
-            columns[j] = replace(columns[j], role="kept")
             name = repr(columns[j].name) if schema.named else j
+            # Without a name, its position is what finds it in later tables.
+            columns[j] = replace(columns[j], name=columns[j].name or str(j), role="kept")
             left_out.append(f"{name} ({'dates' if _are_dates(own) else 'identifiers or notes'})")
     if left_out:
         warnings.warn(f"skipped columns that are not numeric: {listed(left_out)}", stacklevel=1)

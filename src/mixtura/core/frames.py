@@ -25,7 +25,8 @@ def as_frame(data: Any, roles: Roles | None = None) -> "Frame | None":
     """
     fields = getattr(getattr(data, "dtype", None), "names", None)
     if not fields and isinstance(data, np.ndarray | list | tuple):
-        worded = roles is not None and roles.features is not None and bool(roles.features.worded)
+        fitted = roles.features.columns if roles and roles.features else ()
+        worded = any(c.type == "text" and c.role in ("feature", "kept") for c in fitted)
         learns = roles is not None and roles.categories is not None
         return _from_objects(data, worded) if worded or learns else None
     import narwhals.stable.v2 as nw

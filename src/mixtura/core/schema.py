@@ -180,7 +180,8 @@ class Schema:
         if roles.features is None:
             features = self._free([weight, *labels, *errors])
         else:
-            features = self.match(roles.features.features, [weight, *labels, *errors])
+            taken = [weight, *labels, *errors, *self._skipped_by(roles.features)]
+            features = self.match(roles.features.features, taken)
         if errors and (order := self.at(errors).paired_with(self.at(features))):
             errors = [errors[j] for j in order]
         schema = self if roles.features is None else self.with_levels(features, roles.features)
@@ -274,6 +275,12 @@ class Schema:
         if name in self._exact:
             return self._exact[name]
         return self._loose.get(tidy_name(name).casefold()) if name else None
+
+    def _skipped_by(self, fitted: "Schema") -> list[int]:
+        """The positions of the text that a model of nameless columns has left out."""
+        kept = () if fitted.named else fitted.having("kept").columns
+        positions = [int(c.name) for c in kept if c.type == "text" and c.name.isdecimal()]
+        return positions if len(self) == len(fitted.features) + len(positions) else []
 
     def _source_of(self, role: str, name: str) -> int:
         position = self._position(name)

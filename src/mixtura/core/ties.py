@@ -20,6 +20,8 @@ _LEAST_SHARE = 0.01
 # guessed from the tallest few.
 _SIGNIFICANT = 4.5
 _ANCHORS = 4
+# Heaps with this share of the rows need as much smoothing as a column rounded to their step.
+_WHOLLY_HEAPED = 0.1
 # A heap on its own holds this many times what is typical.
 _SPIKE_RATIO = 4
 # Among fewer values, a spike that is not at an end may be the top of a narrow cluster.
@@ -36,8 +38,10 @@ def resolution(
     `steps` are those that the columns are rounded to, and `variances` are the columns' own.
     """
     least = _on_lattice(steps, variances, n)
-    for j, column in enumerate(probe(X, weights).T):
-        ties = _Ties(column)
+    columns = np.sort(np.ascontiguousarray(probe(X, weights).T))
+    tied = (columns[:, _FEW_ROWS - 1 :] == columns[:, : 1 - _FEW_ROWS]).any(1)
+    for j in np.flatnonzero(tied):
+        ties = _Ties(columns[j])
         if step := ties.heaping_step():
             least[j] = max(least[j], _on_lattice(step, variances[j], n))
         elif len(spikes := ties.spikes()):
@@ -89,7 +93,10 @@ class _Ties:
                 self.typical = np.max([self.typical, near[:, 0], np.median(near, 1)], 0)
 
     def heaping_step(self) -> float:
-        """The step between heaps such as those on tens, or 0 if there are none."""
+        """The step between heaps such as those on tens, or 0 if there are none.
+
+        Slight heaps need less smoothing, and so count as those on a shorter step.
+        """
         # Most rounded columns have no value that stands out, and need no search.
         counts = self.counts[self.common]
         if len(counts) < 2 or not (counts - self.typical > 2 * np.sqrt(2 * self.typical)).any():
@@ -113,7 +120,8 @@ class _Ties:
             # Between heaps, values are as common as beside them. Between clusters they are not.
             near = self.counts[(offsets >= 1e-3) & (offsets <= 0.25)].sum()
             if 2 * self.counts[offsets > 0.25].sum() > near:
-                best, step = score, float(candidate)
+                share = (excess[on].sum() + excess[tallest[0]]) / self.counts.sum()
+                best, step = score, float(candidate * min(1, share / _WHOLLY_HEAPED))
         return step
 
     def spikes(self) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mixtura.core.buffers import working_type
 from mixtura.core.families.categorical import Categories
 
 #: An "inflated" column takes one value, such as 0, with some probability, and is else Gaussian.
@@ -50,9 +51,9 @@ class Variables:
 
     def numbers(self, X: np.ndarray) -> np.ndarray:
         """What the Gaussian family reads of X (n, d). A special value is missing there."""
-        numbers = X[:, self.numeric]
-        for j, special in zip(self.inflated, self.specials, strict=True):
-            numbers[X[:, j] == special, self.numeric.searchsorted(j)] = np.nan
+        numbers = X[:, self.numeric].astype(working_type(X), copy=False)
+        for j, special in zip(self.inflated, self._are_special(X).T, strict=True):
+            numbers[special, self.numeric.searchsorted(j)] = np.nan
         return numbers
 
     def choices(self, X: np.ndarray) -> np.ndarray:
@@ -60,8 +61,8 @@ class Variables:
         choices = X[:, self.categorical]
         if not len(self.inflated):
             return choices
-        cells = X[:, self.inflated]
-        return np.hstack([choices, np.where(np.isnan(cells), np.nan, cells == self.specials)])
+        gaps = np.isnan(X[:, self.inflated])
+        return np.hstack([choices, np.where(gaps, np.nan, self._are_special(X))])
 
     def tallies(self, X: np.ndarray) -> np.ndarray:
         """What the Poisson family reads of X."""
@@ -102,6 +103,9 @@ class Variables:
             if variable.kind not in KINDS or listed != bool(len(values)) or not ordered:
                 raise ValueError("the kinds of its columns are malformed")
         return cls(each)
+
+    def _are_special(self, X: np.ndarray) -> np.ndarray:
+        return X[:, self.inflated] == self.specials.astype(working_type(X))
 
     def _at(self, *kinds: str) -> np.ndarray:
         return np.flatnonzero([variable.kind in kinds for variable in self.each])

@@ -100,7 +100,7 @@ class AppliedMixture(Estimator):
                     kind,
                     sample_weight=sample_weight,
                     progress=progress,
-                    inflated=False,
+                    applied=True,
                     **options,
                 )
             found = select(X, sample_weight, sizes, kind, options, progress or silent, applied=True)

@@ -42,11 +42,12 @@ def read_suited(
     progress: Progress,
     *,
     errors: Side = None,
-    inflated: bool = True,
+    applied: bool = False,
 ) -> Suited:
     """Read X for mixtures of up to the `largest` size, with these `parameters`.
 
-    With an option that only `GaussianMixture` has, every column is Gaussian.
+    With an option that only `GaussianMixture` has, every column is Gaussian. For a model that is
+    `applied`, as an imputer's is, only `columns` makes any inflated, and no category is dropped.
     """
     options = dict(parameters)
     columns: Columns = options.pop("columns", None)
@@ -64,9 +65,10 @@ def read_suited(
     elif columns not in (None, "gaussian"):
         raise ValueError(f"columns cannot be combined with {own[0]}")
     table = reader.read(X, None, sample_weight, errors, rng, progress, reset=True)
-    table = _without_one_word_columns(table, columns)
+    if not applied and columns in (None, "gaussian"):
+        table = _without_one_word_columns(table)
     table.check()
-    variables = None if own else variables_of(table, columns, inflated)
+    variables = None if own else variables_of(table, columns, inflated=not applied)
     if variables is None or variables.all_gaussian:
         return Suited(table, None, partial(_made, GaussianMixture, options, table))
     latent["columns"] = variables
@@ -80,7 +82,7 @@ def fit_suited(
     *,
     sample_weight: Weights = None,
     progress: Progress | None = None,
-    inflated: bool = True,
+    applied: bool = False,
     **parameters: Any,
 ) -> FlatMixture:
     """A `GaussianMixture`, or a `LatentClassMixture` if the table calls for one."""
@@ -88,7 +90,7 @@ def fit_suited(
     rng = generator(parameters.get("random_state"))
     progress = progress or silent
     table, _, make = read_suited(
-        X, sample_weight, n_components, parameters, rng, progress, inflated=inflated
+        X, sample_weight, n_components, parameters, rng, progress, applied=applied
     )
     model = make(n_components, covariance_type)
     model.fit_table(table, rng, progress)
@@ -102,14 +104,14 @@ def with_own_columns(model: FlatMixture, parameters: Mapping[str, Any]) -> FlatM
     return model
 
 
-def _without_one_word_columns(table: Table, columns: Columns) -> Table:
+def _without_one_word_columns(table: Table) -> Table:
     """A column that repeats one word, such as a unit, does not call for another kind of model."""
     schema = table.schema
     assert schema is not None
     spare = [j for j in schema.worded if len(schema.columns[j].levels or ()) < 2]
-    if not spare or columns not in (None, "gaussian") or len(spare) == len(schema.features):
+    if not spare or not schema.named or len(spare) == len(schema.features):
         return table
-    names = listed(f"{schema.columns[j].name or j!r} (one word)" for j in spare)
+    names = listed(f"{schema.columns[j].name!r} (one word)" for j in spare)
     warnings.warn(f"skipped columns that are not numeric: {names}", stacklevel=1)
     kept = [j for j in range(len(schema.features)) if j not in spare]
     unread = {j: replace(schema.columns[j], role="kept", levels=None) for j in spare}

@@ -51,8 +51,9 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
     covariance_type : str or sequence of str, default="full"
         Of several sizes or types, BIC chooses for each class.
     smoothing : float, default=1e-3
-        This share of each column's variance over all classes is added to every component's. Raise
-        it if a class has few rows for its columns.
+        This share of each column's variance over all classes is added to every component's, or,
+        with several components, more in a column of tied values. Raise it if a class has few
+        rows for its columns.
     max_iter, n_init, coreset_size, random_state, n_jobs, weight_type
         As for `GaussianMixture`, for each class.
     columns : dict or str, optional
@@ -172,10 +173,11 @@ class MixtureClassifier(ClassifierMixin, AppliedMixture):
         floor = max(self.smoothing, _LEAST_SMOOTHING) * np.maximum(variances, least)
         # Every class has every category, or one that it lacks would count as missing there.
         whole = _Part(source, None, counts.sum())
-        options = {"columns": self.columns or {}, "n_jobs": self.n_jobs}
-        variables = read_suited(
-            whole, None, 1, options, np.random.default_rng(0), silent, inflated=False
-        ).variables
+        options = {"columns": self.columns, "n_jobs": self.n_jobs}
+        rng = np.random.default_rng(0)
+        table, variables, _ = read_suited(whole, None, 1, options, rng, silent, applied=True)
+        if np.any(np.array(self.n_components, object) != 1):  # A spike on ties must not pay.
+            floor = np.maximum(floor, table.resolution)
         options = {"reg_covar": floor, "columns": variables or "gaussian"}
         models = []
         for done, code in enumerate(present.tolist()):

@@ -146,7 +146,7 @@ def select(
 
     rng = generator(parameters.get("random_state"))
     table, variables, make = read_suited(
-        X, sample_weight, max(sizes), parameters, rng, progress, errors=errors, inflated=not applied
+        X, sample_weight, max(sizes), parameters, rng, progress, errors=errors, applied=applied
     )
     table.check(min(sizes))
     large = table.rows.size > _SMALL_CELLS or table.rows.shape[1] > _SMALL_COLUMNS

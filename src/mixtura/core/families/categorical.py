@@ -20,6 +20,12 @@ class Categories:
         self.sizes = np.array([len(values) for values in columns])
         self.starts = np.r_[0, self.sizes.cumsum()]
         self.values = np.concatenate(columns, dtype=np.float64)
+        # 0.1 must be the same category in a file of float32 and in one of float64.
+        with np.errstate(over="ignore", invalid="ignore"):
+            steps = np.diff(self.values.astype(np.float32))
+        distinct = np.array_equal(np.sign(steps), np.sign(np.diff(self.values)))
+        self._precision = np.float32 if distinct and (self.values % 1).any() else np.float64
+        self._keys = self.values.astype(self._precision).astype(np.float64)
 
     def spans(self) -> list[slice]:
         """Where each column's values are."""
@@ -33,9 +39,9 @@ class Categories:
         if X.shape[1] != len(self.sizes):  # The kernels check no bounds.
             raise ValueError(f"X must have the shape (n, {len(self.sizes)}), not {X.shape}")
         places = np.empty(X.shape, np.uint32)
-        find_places(
-            read_only(X, np.float64), read_only(self.values), read_only(self.starts), places
-        )
+        with np.errstate(over="ignore"):
+            cells = read_only(X.astype(self._precision, copy=False), np.float64)
+        find_places(cells, read_only(self._keys), read_only(self.starts), places)
         return places
 
     def totals(self, table: np.ndarray) -> np.ndarray:

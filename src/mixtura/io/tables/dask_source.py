@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import dask
@@ -13,7 +14,7 @@ from dask.optimization import cull
 from dask.typing import Key
 from dask.utils import get_default_shuffle_method
 
-from mixtura.core.categories import with_categories
+from mixtura.core.categories import MOST_LEVELS, with_categories
 from mixtura.core.frames import as_frame
 from mixtura.core.schema import Column, Roles, Schema
 from mixtura.io.tables.chunks import Chunk, Shard, Source, Weights, rechunk
@@ -167,16 +168,27 @@ def _with_categories(data: "DataFrame", roles: Roles) -> Schema:
         for j, kind in enumerate(data.dtypes)
         if str(kind) in ("object", "category") or frame.schema.columns[j].type == "text"
     ]
-    found = dask.compute(*(data[data.columns[j]].value_counts() for j in untold))
-    schema, counts = frame.schema, {}
-    for j, sizes in zip(untold, found, strict=True):
-        values = as_frame(sizes.index.to_frame(index=False))
-        assert values is not None
-        if (kind := values.schema.columns[0].type) == "text":
-            counts[j] = values.words(0).counts(sizes.to_numpy())
-        elif kind == "category":
-            schema = schema.changed({j: replace(schema.columns[j], type=kind)})
+    blocks = _blocks(data[[data.columns[j] for j in untold]]) if untold else []
+    schema = frame.schema
+    counts: dict[int, Counter[str]] = {}
+    for block in dask.compute(*map(dask.delayed(_census), blocks)):
+        for j, (kind, words) in zip(untold, block, strict=True):
+            if kind == "text":
+                counts.setdefault(j, Counter()).update(words)
+            elif kind == "category":
+                schema = schema.changed({j: replace(schema.columns[j], type=kind)})
     return with_categories(schema, counts, roles.categories or ()).assign(roles).schema
+
+
+def _census(block: object) -> list[tuple[str, dict[str, int]]]:
+    """Each column's type, and the counts of its words, or of enough to show that they are many."""
+    frame = as_frame(block)
+    assert frame is not None
+    found = []
+    for j, column in enumerate(frame.schema.columns):
+        counts = frame.words(j).counts() if column.type == "text" else {}
+        found.append((column.type, dict(islice(counts.items(), MOST_LEVELS + 1))))
+    return found
 
 
 def _in_order(data: Collection, features: Schema) -> bool:

@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -90,6 +91,8 @@ def side_cells(side: Any, n: int, role: str, features: Schema, in_order: bool = 
 
     Errors that cannot be matched need features that the table had `in_order`.
     """
+    if role == "error" and isinstance(side, Real):
+        return np.full((n, len(features)), float(side))
     frame, order = as_frame(side), None
     if frame is not None and role == "error":
         order = frame.schema.paired_with(features)

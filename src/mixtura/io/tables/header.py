@@ -30,7 +30,9 @@ def header_of_words(grid: Grid) -> Header | None:
     if not named or grid.options.header is False:
         return None
     # Of adjacent rows, such as groups, names and units, the names are the most varied.
-    rivals = named[-1:] if grid.start else named[:1]
+    # A table of words alone starts at the first row that no title or group leaves gaps in.
+    full = [each for each in named if all(each[1][1:])] or named
+    rivals = named[-1:] if grid.start else full[:1]
     if (
         grid.start
         and grid.width > 1

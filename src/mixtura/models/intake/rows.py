@@ -76,7 +76,7 @@ def checked_rows(
 def _is_ready(model: Estimator, X: Data) -> bool:
     """Whether X is an array with nothing to match. Matching takes as long as scoring few rows."""
     width = getattr(model, "n_features_in_", None)
-    plain = type(X) is np.ndarray and X.shape[1:] == (width,)
+    plain = type(X) is np.ndarray and X.shape[1:] == (width,) and X.dtype.kind not in "OU"
     return plain and not hasattr(model, "feature_names_in_")
 
 

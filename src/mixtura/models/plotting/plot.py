@@ -28,7 +28,7 @@ def plot(model: Any, X: Data = None, *, columns: Sequence[int | str] | None = No
     Parameters
     ----------
     model
-        A fitted flat mixture of any kind, or its `mixture_`.
+        A fitted flat mixture of any kind, its `mixture_`, or what `select_mixture` returns.
     X : optional
         Rows to draw beneath the components, as for `predict`. Up to 20,000 are chosen at random.
     columns : list of str or int, optional
@@ -45,6 +45,7 @@ def plot(model: Any, X: Data = None, *, columns: Sequence[int | str] | None = No
 
     from mixtura.models.plotting.panels import Drawing
 
+    model = getattr(model, "best_estimator_", model)
     if not isinstance(model, FlatMixture | FiniteMixture):
         raise ValueError(f"plot takes a fitted flat mixture, not a {type(model).__name__}")
     mixture = model.density_ if isinstance(model, FlatMixture) else model
