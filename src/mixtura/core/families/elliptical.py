@@ -94,10 +94,13 @@ class Elliptical(Family):
         """Whether the diagonals of the scatters are all that it needs."""
         return covariance.is_diagonal(self.covariance_type)
 
-    @cached_property
+    @property
     def scoring(self) -> Self:
-        if self.resolution is None:
-            return self
+        # To cache itself would be a cycle, which keeps a deleted mixture's memory.
+        return self if self.resolution is None else self._resolved
+
+    @cached_property
+    def _resolved(self) -> Self:
         gaussians = self.gaussians
         stack = replace(self, least=self.resolution).widened(gaussians.stack).copy()
         wide = Gaussians.repaired(gaussians.means, stack, gaussians.covariance_type)
