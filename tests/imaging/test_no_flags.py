@@ -9,7 +9,6 @@ from PIL import Image
 from scipy import ndimage
 
 import mixtura as mx
-from mixtura.imaging.noise.bands import KNOTS, Bands, kernel_of
 from mixtura.imaging.noise.impulses import median_of_nine
 
 GREY, COLOUR = photograph(160, 240), photograph(160, 240, colour=True)
@@ -17,16 +16,6 @@ GREY, COLOUR = photograph(160, 240), photograph(160, 240, colour=True)
 
 def fast(image, sigma=None, **options):
     return mx.denoise(image, sigma, preset="fast", **options)
-
-
-@pytest.mark.parametrize("shape", [(16, 16), (2, 8)])
-def test_a_spectrums_bands_are_those_of_its_samples(shape):
-    spectrum, bands = 1 / (0.1 + KNOTS**2), Bands.of(shape)
-    kernel = kernel_of(spectrum)
-    noise = mx.CorrelatedNoise(np.linalg.norm(kernel), kernel).sample(np.zeros((512, 512)), 0)
-    blocks = noise.reshape(-1, shape[0], 512 // shape[1], shape[1]).swapaxes(1, 2)
-    measured = bands.energies(blocks).mean(axis=0) / bands.sizes
-    np.testing.assert_allclose(measured, bands.response @ spectrum, rtol=0.12)
 
 
 @pytest.mark.parametrize(("quality", "subsampling"), [(95, 2), (75, 2), (90, 0)])

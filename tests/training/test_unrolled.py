@@ -5,10 +5,13 @@ import pytest
 import torch
 from oracle_patches import blocks, random_mixture
 
+from mixtura.imaging.intensity import IntensityMap
+from mixtura.imaging.priors.blind import Reading, reader_shapes
 from mixtura.imaging.priors.filters import Components
 from mixtura.imaging.priors.passes import grid_offset
 from mixtura.imaging.priors.patches import mean_free_basis
 from mixtura.imaging.priors.presets import Design, Tuning
+from mixtura.imaging.priors.survey import Survey, survey
 from mixtura.training import unrolled
 from mixtura.training.teacher import Teacher
 from mixtura.training.unrolled import unroll
@@ -54,6 +57,28 @@ def test_kernels_match_the_twin(channels, design, turn, monkeypatch):
     )
     assert np.abs(result - noisy).mean() > 0.01
     np.testing.assert_allclose(result, last.estimate[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_blind_gate_matches_the_twin(channels, monkeypatch):
+    monkeypatch.setattr(unrolled, "blend_filters", blend_in_blocks)
+    design = Design(4, 2, 2, 64, 64, 1, 64, halvings=1, signed=64, components=5)
+    components, weights, centres = random_schedule(channels, design)
+    rng = np.random.default_rng(1)
+    shapes = reader_shapes(channels, design.width)
+    reader = {name: rng.normal(0, 0.05, shape).astype("f") for name, shape in shapes.items()}
+    noisy = (blocks((channels, 37, 45)) + rng.normal(0, 0.1, (channels, 37, 45))).astype("f")
+    found = survey(np.moveaxis(noisy, 0, 2), IntensityMap(0.0, 1.0))
+    result = Tuning(design, weights).denoiser(components).denoise(noisy, Reading.of(reader, found))
+
+    tensors = {name: torch.tensor(array) for name, array in (weights | reader).items()}
+    batch = Survey._make(torch.tensor(part)[None] for part in found)
+    reading = Reading.of({name: tensors.pop(name) for name in reader}, batch)
+    *_, last = unroll(
+        design, tensors, centres, torch.tensor(noisy)[None], reading, torch.zeros(2).int()
+    )
+    assert np.abs(result - noisy).mean() > 0.005
+    np.testing.assert_allclose(result, reading.unbiased(last.estimate, torch.exp)[0], atol=1e-4)
 
 
 def test_teacher_gives_the_mixtures_posterior():

@@ -31,6 +31,7 @@ def learn_prior(
     presets: Annotated[list[Literal["fast", "balanced", "best"]] | None, _MANY] = None,
     task_steps: CountFromZero | None = None,
     tasks: Annotated[list[_Task] | None, _MANY] = None,
+    blind_steps: CountFromZero | None = None,
     batch_size: Count | None = None,
     start: str | None = None,
     device: str | None = None,
@@ -67,6 +68,8 @@ def learn_prior(
     tasks
         The tasks to train gates for (all that suit the prior). deblur-best follows deblur for
         the preset best, which it needs.
+    blind_steps
+        Training steps for the blind gate, which needs a preset to be tuned (0).
     batch_size
         Tiles of 128x128 pixels in a step (4).
     start
@@ -93,7 +96,8 @@ def learn_prior(
         raise UsageError(f"a prior has at most {_MAX_COMPONENTS} components: lower --components")
     if scales is not None and not all(0 < scale <= 1 for scale in scales):
         raise UsageError("--scales must be above 0 and at most 1")
-    if noisy and (layers or scales or gate_steps or tune_steps or task_steps or checkpoint):
+    steps = gate_steps or tune_steps or task_steps or blind_steps
+    if noisy and (layers or scales or steps or checkpoint):
         raise UsageError("--noisy takes no --layers, --scales, --checkpoint or training steps")
     if start is not None and (components or layers) and not noisy:
         raise UsageError("--start fixes --components and --layers: leave them out")

@@ -24,6 +24,7 @@ _MOST_SHEET_ROWS = 12
 def restore(
     *paths: Path,
     sigma: float | Literal["auto"] | None = None,
+    strength: float = 1.0,
     blur: str | None = None,
     mask: Path | None = None,
     scale: float | None = None,
@@ -41,7 +42,7 @@ def restore(
 ) -> int:
     """Restore images: mixtura restore IN... OUT.
 
-    With no option, the noise is estimated and removed, or a JPEG's artefacts if they are worse.
+    With no option, whatever noise there is goes, and the artefacts of compression.
     --blur, --scale, --bayer, --mask and --sigma can be combined.
 
     Parameters
@@ -51,6 +52,8 @@ def restore(
     sigma
         The noise's standard deviation in the image's own units (25 is strong in an 8-bit file), or
         "auto". The default is auto, but 0 for --mask, --scale or --bayer without --blur.
+    strength
+        Scales what denoising removes: 0.5 leaves half of the grain, and 2 smooths more.
     blur
         Undo this blur: an image, .npy or text file of the PSF, or gaussian:SIGMA, disc:RADIUS or
         motion:LENGTH,ANGLE. Or auto, to estimate it. A PSF of several pages is a volume's.
@@ -90,6 +93,7 @@ def restore(
     from mixtura.imaging.operators.sampling import Bayer, Downsample
     from mixtura.imaging.priors.step import open_prior
     from mixtura.imaging.recipe import Recipe
+    from mixtura.imaging.solver.strength import check_strength
     from mixtura.io.images.batch import plan_outputs
     from mixtura.io.images.reader import FORMATS
     from mixtura.io.images.writer import format_of
@@ -100,6 +104,8 @@ def restore(
         raise UsageError("--dejpeg cannot be combined with another kind of damage")
     if adapt and (dejpeg or blur or scale or bayer or stack == "video"):
         raise UsageError("--adapt is for noise alone, on single pictures")
+    if strength != 1 and (blur or scale or bayer or (mask and sigma is None)):
+        raise UsageError("--strength is for denoising alone: with other damage, give --sigma")
     if finds_blur := blur == "auto":
         if scale or bayer:
             raise UsageError("--blur auto cannot be combined with --scale or --bayer")
@@ -113,6 +119,8 @@ def restore(
         raise UsageError(f"--format must be one of {known}, not {format!r}")
     with _blaming("--sigma"):
         level = None if sigma == "auto" else float(GaussianNoise(sigma).sigma)
+    with _blaming("--strength"):
+        check_strength(strength)
     with _blaming("--scale"):
         reduction = None if scale is None else Downsample(scale)
     with _blaming("--bayer"):
@@ -159,6 +167,7 @@ def restore(
         psf_file=save_psf,
         stack=stack,
         adapt=adapt,
+        strength=strength,
         deep_psf=deep_psf,
         psf_bottom_up=is_psf_bottom_up(blur) if blur and not finds_blur else None,
     )

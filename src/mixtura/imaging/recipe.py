@@ -16,6 +16,7 @@ from mixtura._version import __version__
 from mixtura.imaging.companions import upside_down, write_psf
 from mixtura.imaging.layout import cast
 from mixtura.imaging.noise.kinds import Noise
+from mixtura.imaging.noise.wording import described
 from mixtura.imaging.operators.base import Identity, Operator
 from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.operators.sampling import Bayer, Downsample, Mask
@@ -24,6 +25,7 @@ from mixtura.imaging.priors.step import open_prior
 from mixtura.imaging.results import Results
 from mixtura.imaging.solver.driver import Solver
 from mixtura.imaging.solver.restore import frame_noise, missing_values, restore_array
+from mixtura.imaging.solver.strength import at_strength
 from mixtura.imaging.stacks.files import Stacking, stacking
 from mixtura.imaging.tasks import dejpeg
 from mixtura.io.images import gaps, levels
@@ -66,6 +68,8 @@ class Recipe:
     finds_blur: bool = False
     psf_file: Path | None = None
     adapt: bool = False
+    #: Scales what denoising removes.
+    strength: float = 1.0
     #: What a file's pages are. None goes by its axes.
     stack: str | None = None
     #: A volume's PSF (d, h, w), in place of `blur`.
@@ -112,6 +116,7 @@ class Recipe:
             "bayer": self.mosaic,
             "mask": self.mask,
             f"sigma={'auto' if self.sigma is None else self.sigma}": True,
+            f"strength={self.strength:g}": self.strength != 1,
             f"preset={self.preset}": True,
             "own prior": self.prior or self.adapt,
         }
@@ -178,7 +183,7 @@ class Recipe:
             with suppress(ValueError):
                 return self._dejpeg(path, page, tell, progress)
         if recipe.sigma is None:
-            tell(f"{label}estimated {noise!r}")
+            tell(label + recipe._finding(noise, page))
         return recipe._restore(page, noise, progress)
 
     def _by_site(
@@ -211,13 +216,26 @@ class Recipe:
             in_floats = self._needs_floats(pages[group[len(group) // 2]])
             own = LazyPages(len(group), functools.partial(_pick, pages, group, in_floats))
             report = functools.partial(_labelled, progress, label)
-            solver = Solver(open_prior(self._prior_for(own[0])), self.preset, report)
+            prior = open_prior(self._prior_for(own[0]))
+            solver = Solver(prior, self.preset, report, strength=self.strength)
             noise, frames = restored_pages(own, found.kind, self.deep_psf, self.sigma, solver)
             if self.sigma is None:
-                tell(f"{label}estimated {noise or self._noise(own[len(own) // 2])!r}")
+                middle = own[len(own) // 2]
+                tell(label + self._finding(noise or self._noise(middle), middle))
             with serial_blas():
                 for index, pixels in zip(group, frames, strict=True):
                     yield index, pages[index], pixels
+
+    def _finding(self, noise: Noise, page: Page) -> str:
+        """What the estimate of a page's noise means to its owner."""
+        if words := described(noise, page.pixels):
+            return f"found {words}"
+        if self._sharpens() or self.mosaic or self.mask:
+            return "found no noise"
+        return (
+            "found no noise, and changed next to nothing; if it looks grainy give --sigma, and if "
+            "it looks blurred try --blur auto"
+        )
 
     def _sharpens(self) -> bool:
         """Whether the result may reach well beyond the picture's own values."""
@@ -277,14 +295,16 @@ class Recipe:
         dtype = page.pixels.dtype
         pixels = dejpeg(path, preset=self.preset, prior=self.prior, dtype=dtype, progress=progress)
         tell("removed JPEG artefacts")
-        return pixels
+        solver = Solver(self.prior, self.preset, silent, strength=self.strength)
+        with serial_blas():
+            return at_strength(page.pixels, None, pixels, solver)
 
     def _restore(self, page: Page, noise: Noise, progress: Progress) -> np.ndarray:
         operator = self.mask @ self._operator() if self.mask else self._operator()
         prior, observed = self._prior_for(page), gaps.observed(page)
         observed = gaps.mirrored(observed) if isinstance(operator, Identity) else observed
         dtype = np.promote_types(observed.dtype, np.float32) if self._needs_floats(page) else None
-        options = self.preset, prior, 2, dtype, progress, self.adapt
+        options = self.preset, prior, 2, dtype, progress, self.adapt, self.strength
         pixels = restore_array(observed, None, operator, noise, *options)
         return self.blur.crop(pixels) if self.blur else pixels
 

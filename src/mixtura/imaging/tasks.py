@@ -18,12 +18,14 @@ from mixtura.imaging.priors.presets import check_preset
 from mixtura.imaging.priors.step import open_prior
 from mixtura.imaging.solver.driver import Solver
 from mixtura.imaging.solver.restore import NoiseLike, frame_noises, restore_array
+from mixtura.imaging.solver.strength import check_strength
 
 
 def denoise(
     image: ArrayLike,
     sigma: NoiseLike = None,
     *,
+    strength: float = 1.0,
     preset: str = "balanced",
     prior: Prior | PathLike | None = None,
     channel_axis: int | None = -1,
@@ -41,7 +43,11 @@ def denoise(
         array gives a lazy one.
     sigma : float, array or Noise, optional
         The noise's standard deviation in the image's own units: overall, of each channel or of
-        each pixel. Or any `Noise`. None estimates the kind and the amount.
+        each pixel. Or any `Noise`. None finds whatever noise there is, and also removes the
+        artefacts of compression.
+    strength : float
+        Scales what is removed, from 0 to 10. Below 1, that share of the noise goes, and the rest
+        stays as grain. Above 1, detail as faint as ``strength - 1`` times the noise goes too.
     preset, prior, channel_axis, dtype, progress
         As for `restore`.
     stack : {"frames", "volume", "video"}
@@ -62,12 +68,13 @@ def denoise(
     >>> bool(mx.denoise(noisy).std() < 4)
     True
     """
+    check_strength(strength)
     options = preset, prior, channel_axis, dtype, progress
     if stack != "frames" or is_lazy(image):
         from mixtura.imaging.stacks.running import restore_stack
 
-        return restore_stack(image, None, sigma, stack, *options, adapt)
-    return restore_array(image, None, None, sigma, *options, adapt)
+        return restore_stack(image, None, sigma, stack, *options, adapt, strength)
+    return restore_array(image, None, None, sigma, *options, adapt, strength)
 
 
 def deblur(

@@ -38,7 +38,7 @@ def train_iterated_gate(
         "head_bias": teacher.log_weights.clone(),
     }
 
-    def loss(_: bool) -> Tensor:
+    def loss(_: int) -> Tensor:
         patches = teacher.crops(batch, SIDE).flatten(1)
         hidden = (patches @ whitening @ weights["filters"] + weights["filter_bias"]).square()
         logits = hidden @ weights["head"] + weights["head_bias"]
@@ -63,7 +63,7 @@ def train_noise_aware_gate(
         "head_bias": teacher.log_weights.clone(),
     }
 
-    def loss(_: bool) -> Tensor:
+    def loss(_: int) -> Tensor:
         # Later passes assume less noise than the first, and their patches hold less still.
         levels = teacher.sigmas(batch // _PATCHES_PER_LEVEL)
         levels = (levels * 4 ** -torch.rand_like(levels)).clamp(min=SIGMA_RANGE[0])

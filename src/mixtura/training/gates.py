@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from mixtura._progress import Progress
 from mixtura.imaging.priors.patch_prior import PatchPrior
+from mixtura.imaging.priors.presets import BLIND
+from mixtura.training.blind_gate import train_blind_gate
 from mixtura.training.checkpoint import Checkpoint
 from mixtura.training.distil import train_iterated_gate, train_noise_aware_gate
 from mixtura.training.optimise import Effort, open_device, seeded
@@ -21,6 +23,8 @@ _RESUMED_RATE = 0.6
 _FULL_RATE_STEPS, _DECAY = 3000, 0.05
 # The others start from the first.
 _ORDER = "balanced", "fast", "best"
+# A blind gate starts from the first of these, and has much to keep of what that one knows.
+_BLIND_STARTS, _BLIND_RATE = (BLIND, "best", "balanced", "fast"), 0.6
 
 
 def train_gates(
@@ -36,6 +40,7 @@ def train_gates(
     gate_steps: int,
     tune_steps: int,
     task_steps: int,
+    blind_steps: int,
     batch_size: int,
 ) -> PatchPrior:
     """A prior with the same mixture, and with gates that are new or trained further."""
@@ -56,6 +61,14 @@ def train_gates(
             elif (middle := tunings.get("balanced")) and can_inherit(design, middle.design):
                 start = middle
             tunings[preset] = tune(teacher, design, start, tuning, f"tuning {preset}")
+        if blind_steps:
+            start = next(tunings[name] for name in _BLIND_STARTS if name in tunings)
+            tuning = _tuning(effort, blind_steps, resumed=True)
+            tuning = replace(tuning, rate=_BLIND_RATE * tuning.rate)
+            tunings[BLIND] = train_blind_gate(bank.tiles, start, tuning, seed, teacher.device)
+        elif tune_steps:
+            # It has a mixture of its own, and would go on denoising as if nothing had been learned.
+            tunings.pop(BLIND, None)
         trained = PatchPrior._assemble(prior._components, networks, tunings, prior._history)
         trained = trained._with_task_gates(lasting_gates(prior, presets if tune_steps else ()))
         for task in tasks if task_steps else ():

@@ -21,7 +21,7 @@ from mixtura.imaging.priors.step import open_prior
 from mixtura.training.checkpoint import Checkpoint
 from mixtura.training.patch_mixture import fit_deep, fit_flat
 from mixtura.training.tasks import checked_tasks
-from mixtura.training.tiles import Images, TileBank
+from mixtura.training.tiles import SCENE_SIDE, TILE_SIDE, Images, TileBank
 
 # By channels.
 _COMPONENTS = {1: 240, 3: 64}
@@ -42,6 +42,7 @@ def learn_prior(
     presets: Sequence[str] = PRESETS,
     task_steps: int = 0,
     tasks: Sequence[str] | None = None,
+    blind_steps: int = 0,
     batch_size: int = 4,
     start: PatchPrior | PathLike | None = None,
     device: str = "cpu",
@@ -52,8 +53,9 @@ def learn_prior(
     """Learn a prior from clean images, or from noisy ones.
 
     EM fits a mixture to their patches; two gates are then taught its posterior; and, if asked, each
-    preset's context gates are tuned for restoration error, and then a gate for each task. The gates
-    need PyTorch. Without it the prior has only the exact gate, and a warning says so.
+    preset's context gates are tuned for restoration error, and then a blind gate and a gate for
+    each task. The gates need PyTorch. Without it the prior has only the exact gate, and a warning
+    says so.
 
     Parameters
     ----------
@@ -85,6 +87,9 @@ def learn_prior(
     tasks : sequence of {"deblur", "inpaint", "demosaic", "jpeg", "deblur-best"}, optional
         By default, all that suit the prior. "deblur-best" follows "deblur" for the preset "best",
         which it needs; tuning that preset drops it.
+    blind_steps : int
+        Training steps for the blind gate, which denoises when no noise is given. It learns from
+        simulated damage, and needs a tuned preset. With 0, tuning drops the one that `start` has.
     batch_size : int
         Tiles of 128x128 pixels in a step.
     start : PatchPrior, path, "grey" or "colour", optional
@@ -109,6 +114,7 @@ def learn_prior(
     check_count(gate_steps, "gate_steps", least=0)
     check_count(tune_steps, "tune_steps", least=0)
     check_count(task_steps, "task_steps", least=0)
+    check_count(blind_steps, "blind_steps", least=0)
     check_count(n_patches, "n_patches")
     check_count(batch_size, "batch_size")
     _check_shape(channels, n_components, layers, scales)
@@ -117,10 +123,12 @@ def learn_prior(
     prior = open_prior(start)
     if not isinstance(prior, PatchPrior | None):
         raise ValueError(f"{start} holds a {type(prior).__name__}, not a patch prior")
+    is_tuned = tune_steps or task_steps or blind_steps
     if noise is not None:
-        if layers or tune_steps or task_steps or checkpoint or tuple(scales) != (1,):
+        if layers or is_tuned or checkpoint or tuple(scales) != (1,):
             raise ValueError(
-                "with noise, leave out layers, scales, tune_steps, task_steps and checkpoint"
+                "with noise, leave out layers, scales, checkpoint, tune_steps, task_steps and "
+                "blind_steps"
             )
         from mixtura.training.noisy import learn_from_noisy
 
@@ -134,12 +142,14 @@ def learn_prior(
         channels = prior.channels
         if "noise-aware" in prior.gates:
             gate_steps = 0
-        if not (gate_steps or tune_steps or task_steps):
+        if not (gate_steps or is_tuned):
             raise ValueError("with start, give tune_steps: nothing else is left to learn")
     retuned = presets if tune_steps else []
     if task_steps:  # Before the images are read, though their channels may not be known yet.
         checked_tasks(tasks, channels or 3, prior, retuned)
-    if tune_steps or task_steps:
+    if blind_steps and not (retuned or (prior and prior._tunings)):
+        raise ValueError("the blind gate starts from a tuned preset: tune one first")
+    if is_tuned:
         require("torch", extra="torch", purpose="tuning a prior")
     elif gate_steps and not installed("torch"):
         warnings.warn(
@@ -148,19 +158,21 @@ def learn_prior(
             stacklevel=2,
         )
         gate_steps = 0
-    has_gates = gate_steps or tune_steps or task_steps
+    has_gates = gate_steps or is_tuned
     if has_gates:
         from mixtura.training.optimise import open_device
 
         open_device(device)  # Before the slow part.
 
     rng = generator(random_state)
-    bank = TileBank.collect(images, channels, rng, scales, progress)
+    side = SCENE_SIDE if blind_steps else TILE_SIDE
+    bank = TileBank.collect(images, channels, rng, scales, progress, side)
     tasks = checked_tasks(tasks, bank.tiles.shape[1], prior, retuned) if task_steps else []
     settings: dict[str, object] = {"scales": list(scales), "random_state": random_state}
     steps = {"gate_steps": gate_steps, "tune_steps": tune_steps, "batch_size": batch_size}
     # Left out when unused, so that a checkpoint made without them still matches.
     tasked = {"task_steps": task_steps, "tasks": tasks} if task_steps else {}
+    tasked |= {"blind_steps": blind_steps} if blind_steps else {}
     kept = Checkpoint()
     if checkpoint is not None:
         run = settings | steps | tasked | {"n_components": n_components, "n_patches": n_patches}
@@ -194,6 +206,7 @@ def learn_prior(
             progress,
             kept,
             task_steps=task_steps,
+            blind_steps=blind_steps,
             **steps,
         )
         settings |= steps | {"presets": retuned, "device": device} | tasked

@@ -18,7 +18,6 @@ Tensors = Mapping[str, Tensor]
 _MOMENTUM = 0.95
 _WARM_UP = 0.02
 _COOL_DOWN = 0.7
-_EARLY_PART, _MOST_EARLY_STEPS = 0.3, 500
 # Turning costs a good part of a step, so it is seldom done. Its rate is this times a matrix's.
 _TURN_EVERY, _TURNING = 16, 1.2
 _ADAM = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-10, "weight_decay": 0.0, "fused": True}
@@ -56,6 +55,13 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
+def short_products(device: torch.device) -> torch.autocast:
+    """A context that multiplies in bfloat16, on a CPU that does so several times faster."""
+    # The public query came with PyTorch 2.11.
+    has_them = getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16", False)
+    return torch.autocast("cpu", torch.bfloat16, enabled=has_them and device.type == "cpu")
+
+
 def to_arrays(weights: Tensors, dtype: type = np.float16) -> dict[str, np.ndarray]:
     """The weights as they are stored, so that saving them changes nothing."""
     arrays: dict[str, np.ndarray] = {
@@ -71,10 +77,11 @@ def _orthogonalised(matrices: Tensor) -> Tensor:
     tall = matrices.shape[-2] > matrices.shape[-1]
     x = matrices.mT if tall else matrices
     x = x / (x.norm(dim=(-2, -1), keepdim=True) + 1e-12)
-    for _ in range(5):
-        gram = x @ x.mT
-        x = 3.4445 * x + (2.0315 * gram @ gram - 4.775 * gram) @ x
-    return x.mT if tall else x
+    with short_products(x.device):
+        for _ in range(5):
+            gram = x @ x.mT
+            x = 3.4445 * x + (2.0315 * gram @ gram - 4.775 * gram) @ x
+    return (x.mT if tall else x).float()
 
 
 class _Descent:
@@ -134,14 +141,14 @@ class _Descent:
 
 
 def minimise(
-    loss: Callable[[bool], Tensor],
+    loss: Callable[[int], Tensor],
     weights: Tensors,
     matrices: Collection[str],
     effort: Effort,
     stage: str,
     rotations: Collection[str] = (),
 ) -> None:
-    """Lower ``loss(is_early)`` in place. The `rotations` are orthonormal, and stay so."""
+    """Lower ``loss(step)`` in place, from step 0 on. The `rotations` stay orthonormal."""
     descent = _Descent(weights, matrices, rotations, effort.decay)
     random = torch.cuda if descent.device.type == "cuda" else torch
 
@@ -158,7 +165,7 @@ def minimise(
     for done in range(first + 1, effort.steps + 1):
         part = (done - 0.5) / effort.steps
         descent.rate.fill_(effort.rate * min(part / _WARM_UP, 1, (1 - part) / _COOL_DOWN))
-        descent.step(loss(done <= min(_EARLY_PART * effort.steps, _MOST_EARLY_STEPS)))
+        descent.step(loss(done - 1))
         if done % _TURN_EVERY == 0:
             descent.turn()
         if effort.checkpoint.is_due(finished=done == effort.steps):

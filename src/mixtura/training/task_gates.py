@@ -123,7 +123,7 @@ def train_task_gate(teacher: Teacher, prior: PatchPrior, task: str, effort: Effo
     count = round(effort.batch_size * per_tile)
     sketch = PriorStep(prior, "fast", (side, side, prior.channels), plain_task(task))
 
-    def loss(_: bool) -> Tensor:
+    def loss(_: int) -> Tensor:
         # A checkpoint keeps only PyTorch's random state.
         rng = np.random.default_rng(int(torch.randint(2**62, (), device=device)))
         crops = teacher.crops(count, side).movedim(1, 3).double().numpy(force=True)

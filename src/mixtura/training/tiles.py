@@ -13,12 +13,15 @@ from mixtura._files import PathLike
 from mixtura._kernels.patches.grid import SIDE
 from mixtura._progress import Progress, silent
 from mixtura.imaging.intensity import WILDEST, IntensityMap, sorted_sample
+from mixtura.imaging.layout import Layout
 from mixtura.imaging.priors.patches import mean_free_basis
 from mixtura.io.images.reader import find_images, read_image
 
 Images = PathLike | np.ndarray | Iterable[PathLike | np.ndarray]
 
 TILE_SIDE = 128
+#: Of the tiles that damage is simulated on. A blind gate's survey needs more than a crop shows.
+SCENE_SIDE = 256
 #: Beyond this many values (512 MiB), the bank is a uniform sample of the tiles.
 MAX_VALUES = 1 << 28
 _BLANK_SHARE = 0.9
@@ -29,7 +32,7 @@ _LUMA = np.array([0.299, 0.587, 0.114])
 
 @dataclass(frozen=True)
 class TileBank:
-    """Tiles (n, channels, TILE_SIDE, TILE_SIDE) on the prior's scale."""
+    """Tiles (n, channels, side, side) on the prior's scale."""
 
     tiles: np.ndarray
     n_images: int
@@ -42,19 +45,20 @@ class TileBank:
         rng: np.random.Generator,
         scales: Sequence[float] = (1.0,),
         progress: Progress = silent,
+        side: int = TILE_SIDE,
     ) -> "TileBank":
         """Read each image once, at each of the `scales`. `channels` defaults to the first's."""
         arrays = named_arrays(images)
         first = list(islice(arrays, 1))
         if channels is None:
             channels = 3 if first and first[0][1].shape[2:] in ((3,), (4,)) else 1
-        shape = channels, TILE_SIDE, TILE_SIDE
+        shape = channels, side, side
         # Pages that are never written take no memory.
         bank = np.empty((MAX_VALUES // np.prod(shape), *shape), np.float16)
         seen = n_images = 0
         for n_images, (name, pixels) in enumerate(chain(first, arrays), 1):
             planes = _planes(name, pixels, channels)
-            for tile in (tile for scale in scales for tile in _tiles(planes, scale)):
+            for tile in (tile for scale in scales for tile in _tiles(planes, scale, side)):
                 slot = seen if seen < len(bank) else rng.integers(seen + 1)
                 if slot < len(bank):
                     bank[slot] = tile
@@ -67,7 +71,7 @@ class TileBank:
     def patches(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Random patches, turned and flipped at random, as coefficients of `mean_free_basis`."""
         windows = sliding_window_view(self.tiles, (SIDE, SIDE), axis=(2, 3))
-        top, left = rng.integers(TILE_SIDE - SIDE + 1, size=(2, count))
+        top, left = rng.integers(windows.shape[2], size=(2, count))
         drawn = windows[rng.integers(len(windows), size=count), :, top, left].astype(np.float32)
         for index in range(8):
             turned = np.rot90(drawn[index::8], index, axes=(2, 3))
@@ -84,11 +88,18 @@ def named_arrays(images: Images) -> Iterator[tuple[str, np.ndarray]]:
     items: Iterable[PathLike | np.ndarray] = [images] if single else images  # type: ignore
     for index, item in enumerate(items):
         if not isinstance(item, str | os.PathLike):
-            yield f"image {index}", np.asarray(item)
+            yield f"image {index}", _channels_last(np.asarray(item))
             continue
         for path in find_images(item):
             for page in read_image(path).pages:
                 yield str(path), page.pixels if page.colour in ("grey", "rgb") else page.rgb()
+
+
+def _channels_last(pixels: np.ndarray) -> np.ndarray:
+    if pixels.ndim != 3:
+        return pixels
+    (frame,) = Layout.of(pixels.shape, -1).split(pixels)
+    return frame
 
 
 def _planes(name: str, pixels: np.ndarray, channels: int) -> np.ndarray:
@@ -118,18 +129,17 @@ def _on_the_priors_scale(pixels: np.ndarray) -> np.ndarray:
         return intensity.forward(pixels).clip(-WILDEST, WILDEST) - 0.5
 
 
-def _tiles(planes: np.ndarray, scale: float) -> Iterator[np.ndarray]:
+def _tiles(planes: np.ndarray, scale: float, side: int) -> Iterator[np.ndarray]:
     if scale != 1:
         size = [max(SIDE, round(length * scale)) for length in planes.shape[:0:-1]]
         resized = (Image.fromarray(p).resize(size, Image.Resampling.BICUBIC) for p in planes)
         planes = np.stack([np.asarray(plane) for plane in resized])
-    growth = [(0, max(0, TILE_SIDE - length)) for length in planes.shape[1:]]
+    growth = [(0, max(0, side - length)) for length in planes.shape[1:]]
     planes = np.pad(planes, [(0, 0), *growth], "symmetric")
     starts = (
-        np.linspace(0, length - TILE_SIDE, -(-length // TILE_SIDE)).astype(int)
-        for length in planes.shape[1:]
+        np.linspace(0, length - side, -(-length // side)).astype(int) for length in planes.shape[1:]
     )
     for top, left in product(*starts):
-        tile = planes[:, top : top + TILE_SIDE, left : left + TILE_SIDE]
+        tile = planes[:, top : top + side, left : left + side]
         if np.ptp(tile) > 0:
             yield tile

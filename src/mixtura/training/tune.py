@@ -13,7 +13,7 @@ from mixtura._kernels.patches.grid import AREA, SIDE
 from mixtura.imaging.priors.filters import Components
 from mixtura.imaging.priors.presets import Design, Tuning
 from mixtura.training.merging import merged
-from mixtura.training.optimise import Effort, minimise, to_arrays
+from mixtura.training.optimise import Effort, Tensors, minimise, short_products, to_arrays
 from mixtura.training.teacher import Teacher
 from mixtura.training.tiles import TILE_SIDE
 from mixtura.training.unrolled import Grid, Stage, unroll
@@ -30,6 +30,7 @@ _REPEATED = "filters", "pools", "head", "head_bias", "log_boost", "signed", "sig
 # The posterior guides the choice of components at first, when only the chosen get a gradient.
 _GUIDANCE = 0.025
 _GUIDED_EVERY = 4
+_GUIDED_PART, _MOST_GUIDED_STEPS = 0.3, 500
 _WHOLE_TILES_FROM = 8
 # In noise variances. A picture is judged by its whole error, so a flat crop must count for little.
 _ERROR_FLOOR = 0.08
@@ -67,7 +68,7 @@ def _guidance(teacher: Teacher, stage: Stage, clean: Tensor) -> Tensor:
     some = slice(1, None, _GUIDED_EVERY)
     patches = Grid(stage.grid.rows[some], stage.grid.columns[some]).cut(clean).flatten(3)
     posterior = teacher.posterior(patches.flatten(0, 2), stage.sigmas, clean=True)
-    return cross_entropy(stage.logits[:, some, some].flatten(0, 2), posterior)
+    return cross_entropy(stage.logits[:, some, some].flatten(0, 2).float(), posterior)
 
 
 def scaled_error(errors: Tensor, sigmas: Tensor) -> Tensor:
@@ -104,6 +105,20 @@ def _inherit(weights: dict[str, Tensor], start: Tuning) -> None:
         weights["blend"][passes - 1 : -1] = 0.1
 
 
+def with_common_parts(weights: Tensors, device: torch.device) -> dict[str, Tensor]:
+    """The tensors to train. A part that all components share lets the rare learn from the rest."""
+    common = {f"common {name}": torch.zeros(weights[name].shape[1:]) for name in _POOLED}
+    return {name: tensor.to(device) for name, tensor in {**weights, **common}.items()}
+
+
+def combined(trained: Tensors) -> dict[str, Tensor]:
+    """The weights that the tensors of `with_common_parts` stand for."""
+    weights = dict(trained)
+    for name in _POOLED:
+        weights[name] = weights[name] + weights.pop(f"common {name}")
+    return weights
+
+
 def tune(
     teacher: Teacher, design: Design, start: Tuning | None, effort: Effort, stage: str
 ) -> Tuning:
@@ -116,31 +131,27 @@ def tune(
     weights = _first_weights(teacher, design)
     if start is not None:
         _inherit(weights, start)
-    # A part common to all components lets the rare ones learn from the rest.
-    common = {f"common {name}": torch.zeros(weights[name].shape[1:]) for name in _POOLED}
-    trained = {name: tensor.to(teacher.device) for name, tensor in (weights | common).items()}
+    trained = with_common_parts(weights, teacher.device)
+    guided_steps = 0 if start else min(_GUIDED_PART * effort.steps, _MOST_GUIDED_STEPS)
 
     # A small batch is cut into quarters, which show more scenes and noise levels for the same work.
     cuts = 1 if effort.batch_size >= _WHOLE_TILES_FROM else 2
     count, side = effort.batch_size * cuts**2, TILE_SIDE // cuts
 
-    def combined() -> dict[str, Tensor]:
-        sums = {name: trained[name] + trained[f"common {name}"] for name in _POOLED}
-        return {name: trained[name] for name in weights} | sums
-
-    def loss(is_early: bool) -> Tensor:
+    def loss(step: int) -> Tensor:
         clean, sigmas = teacher.crops(count, side), teacher.sigmas(count)
         noisy = clean + sigmas[:, None, None, None] * torch.randn_like(clean)
         shift = torch.randint(design.stride, (2,), device=teacher.device)
-        every = {"axes": teacher.axes} | combined()
-        stages = list(unroll(design, every, teacher.centres, noisy, sigmas, shift))
+        every = {"axes": teacher.axes} | combined(trained)
+        with short_products(teacher.device):
+            stages = list(unroll(design, every, teacher.centres, noisy, sigmas, shift))
         errors = (stages[-1].estimate - clean).square().mean((1, 2, 3))
         total = scaled_error(errors, sigmas)
-        if start is None and is_early:
+        if step + 1 <= guided_steps:
             guidance = sum(_guidance(teacher, stage, clean) for stage in stages) / len(stages)
             total = total + _GUIDANCE * guidance
         return total
 
     matrices = [name for name in MATRICES if name in trained]
     minimise(loss, trained, matrices, effort, stage, ["axes"] if design.components else [])
-    return Tuning(design, to_arrays(combined()))
+    return Tuning(design, to_arrays(combined(trained)))

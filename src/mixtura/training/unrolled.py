@@ -9,10 +9,12 @@ from torch.nn.functional import avg_pool2d, conv2d, interpolate, linear
 
 from mixtura._kernels.patches.context import CODE_SIZE, MIN_WEIGHT
 from mixtura._kernels.patches.grid import AREA, SIDE
+from mixtura.imaging.priors.blind import Reading
 from mixtura.imaging.priors.context import BLOCK_WEIGHTS
 from mixtura.imaging.priors.passes import grid_offset
 from mixtura.imaging.priors.patches import base_reach, grid_size
 from mixtura.imaging.priors.presets import SHARED_WEIGHTS, Design, pass_noise
+from mixtura.imaging.priors.survey import knot_weights
 from mixtura.training.optimise import Tensors
 from mixtura.training.teacher import noise_level
 from mixtura.training.wiener import blend_filters
@@ -72,6 +74,13 @@ def _bases(patches: Tensor, reach: int) -> Tensor:
     return means
 
 
+def _at_patches(values: Tensor, bases: Tensor) -> Tensor:
+    """`values` (batch, knots, any) at each patch's brightness, as (batch, m, n, any)."""
+    shares = knot_weights(bases.detach().mean((3, 4)).cpu().numpy())
+    with torch.autocast(values.device.type, enabled=False):
+        return torch.from_numpy(shares).to(values.device) @ values[:, None]
+
+
 def _with_neighbours(features: Tensor, taps: Tensor) -> Tensor:
     kernel = taps.T.reshape(-1, 1, 3, 3)
     return conv2d(features.movedim(3, 1), kernel, padding=1, groups=len(kernel)).movedim(1, 3)
@@ -84,7 +93,7 @@ def _mixed(hidden: Tensor, grids: Sequence[Sequence[Sequence[Tensor]]]) -> Tenso
         change = interpolate((_mixed(coarse, grids[1:]) - coarse).movedim(3, 1), scale_factor=2)
         hidden = hidden + change.movedim(1, 3)[:, : hidden.shape[1], : hidden.shape[2]]
     for taps, expand, bias, reduce in grids[0]:
-        hidden = hidden + linear(_with_neighbours(hidden, taps), expand.T, bias).relu() @ reduce
+        hidden = hidden + linear(_with_neighbours(hidden, taps), expand.T, bias).relu_() @ reduce
     return hidden
 
 
@@ -93,10 +102,12 @@ def _gate(
 ) -> tuple[Tensor, Tensor]:
     """The features, and the head's outputs."""
     energies = ((values @ own["filters"]).square() @ own["pools"].square()).log1p()
-    hidden = energies @ own["embed"] + (own["embed_bias"] + levels * own["embed_level"])
+    hidden = energies @ own["embed"]
+    # In the type of the products, which may be a short one.
+    hidden = hidden + (own["embed_bias"] + levels * own["embed_level"] + memory).to(hidden.dtype)
     blocks = list(zip(*(own[name].unbind() for name in BLOCK_WEIGHTS), strict=True))
     count = design.halvings + 1
-    hidden = _mixed(hidden + memory, [blocks[depth::count] for depth in range(count)])
+    hidden = _mixed(hidden, [blocks[depth::count] for depth in range(count)])
     return hidden, linear(hidden, own["head"].T, own["head_bias"])
 
 
@@ -110,11 +121,17 @@ def _best(logits: Tensor, count: int) -> Tensor:
 
 
 def unroll(
-    design: Design, weights: Tensors, centres: Tensor, noisy: Tensor, sigmas: Tensor, shift: Tensor
+    design: Design,
+    weights: Tensors,
+    centres: Tensor,
+    noisy: Tensor,
+    sigmas: Tensor | Reading[Tensor],
+    shift: Tensor,
 ) -> Iterator[Stage]:
     """Denoise (batch, channels, height, width), with the grids moved by `shift` (dy, dx).
 
-    `weights` include the components' axes, even where those are the prior's.
+    `weights` include the components' axes, even where those are the prior's. A blind gate has a
+    reading of each picture in place of its sigma.
     """
     each = {name: tensor.unbind() for name, tensor in weights.items() if name not in SHARED_WEIGHTS}
     estimate, hidden = noisy, noisy.new_zeros(())
@@ -124,7 +141,11 @@ def unroll(
         grid = Grid.over(noisy, design.stride, shift[0] + dy, shift[1] + dx)
         patches = grid.cut(estimate)
         bases = _bases(patches, base_reach(design.stride))
-        noise = (sigmas * pass_noise(index))[:, None, None, None]
+        if isinstance(sigmas, Reading):
+            noise = pass_noise(index) * _at_patches(sigmas.log_sigmas, bases).exp()
+            hidden = hidden if index else _at_patches(sigmas.features, bases)
+        else:
+            noise = pass_noise(index) * sigmas[:, None, None, None]
         values = ((patches - bases) / noise[..., None]).flatten(3)
 
         hidden, outputs = _gate(design, own, values, noise_level(noise), hidden)
@@ -135,15 +156,16 @@ def unroll(
             signed = _with_neighbours(values @ own["signed"], own["signed_taps"])
             values = values - (signed * valves.sigmoid()) @ own["means"]
         chosen = _best(logits.detach(), design.blended)
-        shares = logits.gather(3, chosen).softmax(3)
+        shares = logits.gather(3, chosen).float().softmax(3)
 
-        rows = chosen, noise[..., 0].expand(values.shape[:3]), values, shares, codes
+        rows = chosen, noise[..., 0].expand(values.shape[:3]), values, shares, codes.float()
         chosen, levels, *inputs = (tensor.flatten(0, 2) for tensor in rows)
         bank = own["axes"], own["spectra"], own["modes"], own["log_boost"].exp()
         change = blend_filters(chosen, levels, centres, *inputs, *bank) - inputs[0]
 
-        window = window.sigmoid()[:, :, :, None] + MIN_WEIGHT
-        change = grid.add_up(change.view(patches.shape) * window, *noisy.shape[2:])
-        average = estimate + noise * change / grid.add_up(window, *noisy.shape[2:])
+        window = window.float().sigmoid()[:, :, :, None] + MIN_WEIGHT
+        change = change.view(patches.shape) * (window * noise[..., None])
+        change = grid.add_up(change, *noisy.shape[2:])
+        average = estimate + change / grid.add_up(window, *noisy.shape[2:])
         estimate = average + own["blend"] * (noisy - average)
         yield Stage(estimate, grid, logits, noise.flatten())

@@ -16,7 +16,7 @@ from mixtura.imaging.blind.sharpness import has_edges, is_blurred
 from mixtura.imaging.intensity import IntensityMap, sorted_sample
 from mixtura.imaging.interpolation import fill_holes
 from mixtura.imaging.layout import Layout, checked_image
-from mixtura.imaging.noise.estimation import Allowed, estimate_frames
+from mixtura.imaging.noise.estimation import estimate_frames
 from mixtura.imaging.noise.kinds import GaussianNoise
 from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.solver.restore import missing_values, restore
@@ -79,7 +79,7 @@ def estimate_blur(
     side = _checked_side(size, frame.shape)
     picture = _grey_window(frame, side)
     with serial_blas():
-        noise = estimate_frames([picture], Allowed(correlated=False, faults=False))._unclipped()
+        noise = estimate_frames([picture])._unclipped()
         sigma = math.sqrt(np.mean(noise._white_variance(picture)))
     intensity = IntensityMap.fit(sorted_sample(picture), sigma)
     picture, sigma = intensity.forward(picture).clip(-1, 2), sigma / intensity.scale

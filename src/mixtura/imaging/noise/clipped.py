@@ -14,6 +14,8 @@ from mixtura.imaging.noise.kinds import Index, Mended, Noise
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 # A clipped value is more than this many times as common as the next one.
 _LEAST_PILE = 3
+# The side of the blocks that show how strong clipped noise is, and how many are enough.
+_BLOCK, _MOST_BLOCKS = 8, 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,8 @@ class ClippedNoise(Noise):
     noise: Noise
     low: float = -math.inf
     high: float = math.inf
+    #: The share of the noise's sigma that the clipped values bear out. Only that has biased them.
+    _borne_out: float = 1.0
 
     def __post_init__(self) -> None:
         if not isinstance(self.noise, Noise) or isinstance(self.noise, ClippedNoise):
@@ -84,10 +88,13 @@ class ClippedNoise(Noise):
         """Each finite limit, with the direction that leads from it into the range."""
         return [(at, sign) for at, sign in ((self.low, 1), (self.high, -1)) if math.isfinite(at)]
 
+    def _sigma_at(self, clean: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(self._borne_out * np.sqrt(self.variance(clean)), clean.shape)
+
     def _destabilise(self, denoised: np.ndarray) -> np.ndarray:
         """Also undo the shift of the mean that clipping causes near a limit."""
         mean, table = self.noise._destabilise(denoised), clipped_moments()
-        sigma = np.broadcast_to(np.sqrt(self.variance(mean)), mean.shape)
+        sigma = self._sigma_at(mean)
         clean = mean.copy()
         for limit, sign in self._limits():
             inside = sign * (mean - limit)
@@ -98,7 +105,7 @@ class ClippedNoise(Noise):
         return np.clip(clean, self.low, self.high, out=clean)
 
     def _completed(self, observed: np.ndarray, clean: np.ndarray) -> np.ndarray:
-        sigma = np.broadcast_to(np.sqrt(self.variance(clean)), clean.shape)
+        sigma = self._sigma_at(clean)
         completed = observed.astype(np.float64)
         for limit, sign in self._limits():
             cut = (sign * (completed - limit) <= 0) & (sigma > 0)
@@ -111,6 +118,32 @@ class ClippedNoise(Noise):
 def clip_if_limited(noise: Noise, low: float, high: float) -> Noise:
     """`noise`, clipped if either limit is finite."""
     return ClippedNoise(noise, low, high) if math.isfinite(low) or math.isfinite(high) else noise
+
+
+def as_borne_out(noise: ClippedNoise, frame: np.ndarray) -> ClippedNoise:
+    """`noise`, with no more bias put down to clipping than the frame shows.
+
+    People give too large a sigma to get a smoother picture, which must not also make it darker.
+    In a block that is partly clipped, the clipped share and the mean fix the true sigma.
+    """
+    if np.ndim(noise.sigma) or frame.ndim < 2 or min(frame.shape[:2]) < _BLOCK:
+        return noise
+    windows = np.lib.stride_tricks.sliding_window_view(frame, (_BLOCK, _BLOCK), (0, 1))
+    step = max(_BLOCK, round(math.sqrt(frame.size / _MOST_BLOCKS)))
+    blocks = windows[::step, ::step].reshape(-1, _BLOCK**2).astype(np.float64)
+    table = clipped_moments()
+    sigmas = []
+    for limit, sign in noise._limits():
+        clipped = np.mean(blocks == limit, axis=1)
+        means = sign * (blocks.mean(axis=1) - limit)
+        is_telling = (clipped > 0.1) & (clipped < 0.6) & np.isfinite(means)
+        sigmas.append(
+            means[is_telling] / np.interp(1 - clipped[is_telling], table.share, table.mean)
+        )
+    found = np.concatenate(sigmas)
+    if not found.size:
+        return noise
+    return replace(noise, _borne_out=min(1.0, float(np.median(found) / noise.sigma)))
 
 
 def with_highlights(noise: Noise, known: np.ndarray) -> Noise:

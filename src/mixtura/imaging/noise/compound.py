@@ -15,7 +15,7 @@ from mixtura.imaging.noise.stripes import without_stripes
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Faulty(Noise):
-    """Another noise, and a fault that the solver takes out first."""
+    """Another noise, and something besides that the solver sees to first."""
 
     noise: Noise
 
@@ -40,6 +40,9 @@ class _Faulty(Noise):
 
     def _is_by_channel(self) -> bool:
         return self.noise._is_by_channel()
+
+    def _is_irregular(self) -> bool:
+        return self.noise._is_irregular()
 
     def _without_faults(self) -> Noise:
         return self.noise._without_faults()
@@ -134,6 +137,20 @@ class StripedNoise(_Faulty):
         return self.noise._mended(level, missing)
 
 
+@dataclass(frozen=True, eq=False)
+class IrregularNoise(_Faulty):
+    """An estimate that is only the nearest kind. A blind gate denoises better without it."""
+
+    def sample(self, clean: ArrayLike, random_state: Seed = None) -> np.ndarray:
+        return self.noise.sample(clean, random_state)
+
+    def _is_irregular(self) -> bool:
+        return True
+
+    def _mended(self, frame: np.ndarray, missing: np.ndarray | None) -> Mended:
+        return self.noise._mended(frame, missing)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class ChannelNoise(Noise):
     """A noise of its own for each channel. The channels are then restored one at a time.
@@ -190,6 +207,9 @@ class ChannelNoise(Noise):
 
     def _is_by_channel(self) -> bool:
         return True
+
+    def _is_irregular(self) -> bool:
+        return any(noise._is_irregular() for noise in self.noises)
 
     def _without_faults(self) -> Noise:
         return ChannelNoise([noise._without_faults() for noise in self.noises])

@@ -1,47 +1,31 @@
-"""Telling the kind and the amount of noise in an image.
-
-Stripes and impulses are taken out first. What is left is fitted by likelihood, in `selection`.
-"""
+"""Telling the kind and the amount of noise in an image, from what the blind gate removes."""
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mixtura._parallel import serial_blas
 from mixtura.imaging.channels import differ_in_scale
-from mixtura.imaging.intensity import IntensityMap, clipping_limits, sorted_sample
+from mixtura.imaging.intensity import IntensityMap, sorted_sample
 from mixtura.imaging.layout import Layout, checked_image
-from mixtura.imaging.noise.bands import Bands
-from mixtura.imaging.noise.blocks import FEWEST_BLOCKS, LARGE, SIDE, Blocks
-from mixtura.imaging.noise.clipped import clip_if_limited
-from mixtura.imaging.noise.compound import ChannelNoise, ImpulseNoise, StripedNoise
-from mixtura.imaging.noise.impulses import find_impulses, impulse_share
+from mixtura.imaging.noise.compound import ChannelNoise, IrregularNoise
+from mixtura.imaging.noise.faults import Faults
+from mixtura.imaging.noise.fitting import Fit, Range, fitted_noise
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise
-from mixtura.imaging.noise.photons import PoissonGaussianNoise
-from mixtura.imaging.noise.selection import ALIKE, Sources, likeliest_noise, quiet_blocks
-from mixtura.imaging.noise.stripes import stripe_sigmas, without_stripes
+from mixtura.imaging.noise.removal import FAINTEST, Removal
 
 _MOST_FRAMES = 16
-# With a smaller share of blocks that are not blank, an image is a drawing or a page of text.
-_LEAST_USABLE = 0.2
-
-
-class Allowed(NamedTuple):
-    """What to look for, besides white noise. An operator can make a scene resemble either."""
-
-    correlated: bool
-    #: Impulses and stripes.
-    faults: bool
-
-
-ANYTHING = Allowed(correlated=True, faults=True)
+# Channels' sigmas within this ratio are as good as one.
+_ALIKE = 1.1
 
 
 def estimate_noise(image: ArrayLike, *, channel_axis: int | None = -1) -> Noise:
     """Estimate the kind and the amount of noise in an image, in its own units.
+
+    The bundled prior's blind gate denoises some pieces of the image, and the plainest kind of noise
+    that explains what it removed is fitted by likelihood.
 
     Parameters
     ----------
@@ -74,22 +58,46 @@ def estimate_noise(image: ArrayLike, *, channel_axis: int | None = -1) -> Noise:
         return estimate_frames(frames[:: math.ceil(len(frames) / _MOST_FRAMES)])
 
 
-def estimate_frames(frames: Sequence[np.ndarray], allowed: Allowed = ANYTHING) -> Noise:
-    """The noise that some frames share. NaN marks what is missing."""
-    values = np.sort(np.concatenate([sorted_sample(frame) for frame in frames]))
+def estimate_frames(frames: Sequence[np.ndarray], *, marked: bool = False) -> Noise:
+    """The noise that some frames share. NaN marks what is missing.
+
+    If `marked`, one that no kind describes well comes as an `IrregularNoise`.
+    """
+    values = _pooled_sample(frames)
     if values.size == 0:
         raise ValueError("every pixel is missing")
-    intensity = IntensityMap.fit(values, 0.0)
     if _is_by_channel(frames[0]):
-        return _by_channel(frames, allowed)
-    if values.size > 64 and np.count_nonzero(np.diff(values)) < 2:
+        return _by_channel(frames, marked)
+    if values.size > 64 and np.count_nonzero(np.diff(values)) < 2 and _is_bilevel(frames, values):
         return GaussianNoise(0.0)  # Blank, or black and white: dithering is not noise.
-    rows, columns = stripe_sigmas(frames, intensity.scale) if allowed.faults else (0, 0)
-    if not (rows or columns):
-        return _unstriped(frames, values, allowed)
-    frames = [without_stripes(frame, None, rows, columns) for frame in frames]
-    values = np.sort(np.concatenate([sorted_sample(frame) for frame in frames]))
-    return StripedNoise(_unstriped(frames, values, allowed), rows, columns)
+    frames = [frame for frame in frames if frame.dtype.kind != "f" or np.isfinite(frame).any()]
+    intensity = IntensityMap.fit(values, 0.0)
+    removals = [Removal.of(frame, intensity, len(frames)) for frame in frames]
+    faults = Faults.of(removals, intensity.scale)
+    if any(faults):
+        frames = [faults.taken_from(frame) for frame in frames]
+        values = _pooled_sample(frames)
+        intensity = IntensityMap.fit(values, 0.0)
+        removals = [Removal.of(frame, intensity, len(frames)) for frame in frames]
+
+    fit = fitted_noise(removals, intensity, Range.of(values, frames))
+    if fit is None:
+        return faults.around(GaussianNoise(_from_differences(frames, intensity)))
+    if fit.sigma < FAINTEST * intensity.scale:
+        # The gate takes such a picture for clean, so what it removed is no measure of the noise.
+        sigma = min(_from_differences(frames, intensity), FAINTEST * intensity.scale)
+        fit = Fit(GaussianNoise(sigma), sigma, is_regular=False)
+    return faults.around(IrregularNoise(fit.noise) if marked and not fit.is_regular else fit.noise)
+
+
+def _pooled_sample(frames: Sequence[np.ndarray]) -> np.ndarray:
+    return np.sort(np.concatenate([sorted_sample(frame) for frame in frames]))
+
+
+def _is_bilevel(frames: Sequence[np.ndarray], values: np.ndarray) -> bool:
+    """Whether the frames have no value but the extremes of their sorted sample."""
+    others = ((frame != values[0]) & (frame != values[-1]) & np.isfinite(frame) for frame in frames)
+    return not any(other.any() for other in others)
 
 
 def _is_by_channel(frame: np.ndarray) -> bool:
@@ -101,72 +109,16 @@ def _is_by_channel(frame: np.ndarray) -> bool:
     return steps.size > 0 and differ_in_scale(frame, abs(steps).mean(axis=(0, 1)).filled(0))
 
 
-def _by_channel(frames: Sequence[np.ndarray], allowed: Allowed) -> Noise:
+def _by_channel(frames: Sequence[np.ndarray], marked: bool) -> Noise:
     noises = []
     for channel in range(frames[0].shape[2]):
         planes = [frame[..., channel] for frame in frames]
         is_seen = any(np.isfinite(plane).any() for plane in planes)
-        noises.append(estimate_frames(planes, allowed) if is_seen else GaussianNoise(0.0))
+        noises.append(estimate_frames(planes, marked=marked) if is_seen else GaussianNoise(0.0))
     if not all(isinstance(noise, GaussianNoise) for noise in noises):
         return ChannelNoise(noises)
     sigmas = np.array([noise.sigma for noise in noises])
-    return GaussianNoise(sigmas.mean() if sigmas.max() <= ALIKE * sigmas.min() else sigmas)
-
-
-def _unstriped(frames: Sequence[np.ndarray], values: np.ndarray, allowed: Allowed) -> Noise:
-    """The noise of frames whose sorted sample is `values`."""
-    intensity, steps = IntensityMap.fit(values, 0.0), np.diff(values)
-    blocks = Blocks.cut(frames, intensity)
-    if len(blocks) < FEWEST_BLOCKS or not steps.any():
-        return GaussianNoise(_from_differences(frames, intensity))
-    low, high = clipping_limits(values, frames)
-    quantum = float(steps[steps > 0].min())
-    none, one = intensity.forward(values[0] + np.array([0, quantum]))
-    if values[0] in (0, low) and _is_counts(blocks, none, one):
-        return clip_if_limited(PoissonGaussianNoise(quantum, 0.0, values[0]), -math.inf, high)
-
-    corners = np.append(frames[0][0, 0], frames[0][-1, -1])
-    with np.errstate(over="ignore"):
-        shown = blocks.without(intensity.forward(np.append(values[[0, -1]], corners)))
-    if len(shown) < max(_LEAST_USABLE * len(blocks), FEWEST_BLOCKS) or shown.look_drawn():
-        return GaussianNoise(0.0)
-    shown = shown.where(~quiet_blocks(shown))
-    if share := impulse_share(shown.planes()) if allowed.faults else 0.0:
-        shown = shown.less(find_impulses(shown.planes(), share))
-    floor, ceiling = intensity.forward(np.array([low, high]))
-    if sources := Sources.of(shown, floor, ceiling, quantum / intensity.scale):
-        noise = likeliest_noise(sources, intensity, allowed.correlated)
-        if _is_near_counts(noise, values, quantum):
-            noise, low = PoissonGaussianNoise(quantum), -math.inf
-        noise = clip_if_limited(noise, low, high)
-    else:
-        noise = GaussianNoise(_from_differences(frames, intensity))
-    return ImpulseNoise(noise, share) if share else noise
-
-
-def _is_counts(blocks: Blocks, none: float, one: float) -> bool:
-    """Whether the values count photons, with `none` and `one` the values of 0 and 1 of them."""
-    if one - none < 1e-3:
-        return False
-    pixels, means = blocks.evened(-math.inf, math.inf)
-    bands, lit = Bands.of(LARGE), means > none + (one - none) / SIDE**2
-    fine = bands.frequencies > 0.6
-    variances = bands.energies(pixels[lit]) @ fine / (bands.sizes @ fine)
-    ratios = variances / ((one - none) * (means[lit] - none))
-    if ratios.size < FEWEST_BLOCKS:
-        return False
-    # It must hold from dark to bright. Texture adds to the variance, so the calmer blocks decide.
-    thirds = np.array_split(ratios[np.argsort(means[lit])], 3)
-    return all(abs(np.quantile(third, 0.3) - 0.97) < 0.13 for third in thirds)
-
-
-def _is_near_counts(noise: Noise, values: np.ndarray, quantum: float) -> bool:
-    """Whether a fitted photon noise is that of whole counts, but for a texture in the shadows."""
-    if not isinstance(noise, PoissonGaussianNoise) or values[0] < 0:
-        return False
-    levels = np.maximum(np.quantile(values, (0.1, 0.5, 0.9)), quantum)
-    ratios = noise.variance(levels) / (quantum * levels)
-    return bool(ratios.min() > 0.85 and np.all(ratios < (1.5, 1.15, 1.1)))
+    return GaussianNoise(sigmas.mean() if sigmas.max() <= _ALIKE * sigmas.min() else sigmas)
 
 
 def _from_differences(frames: Sequence[np.ndarray], intensity: IntensityMap) -> float:

@@ -13,14 +13,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from mixtura.imaging.intensity import IntensityMap, sorted_sample
 from mixtura.imaging.tiling import tiles
 
-# A spike of this many local scatters is evidence that a picture has impulses.
-_PLAIN, _LEAST_HEIGHT = 7.0, 0.15
 # The standard deviation of white noise, over its median distance from a 3 x 3 median.
 _SCATTER = 1.3
-# The share of a spike's height by which its neighbours may be lifted: as evidence, and at all.
-# Beyond the third it is plainly a star, and no evidence either way.
-_NO_HALO, _FAINT_HALO, _STAR = 0.1, 0.25, 0.5
-_LEAST_COUNT, _LEAST_SHARE, _MOSTLY, _DENSE = 6, 4e-5, 0.8, 0.008
+# The share of a spike's height by which its neighbours may be lifted.
+_FAINT_HALO = 0.25
+# From this share on, impulses may be salt and pepper. It takes so many of one value to show that.
+_DENSE, _LEAST_COUNT = 0.002, 6
 # A longer track is a line in the scene.
 _LONGEST_TRACK = 24
 _BEYOND = 1.5
@@ -71,7 +69,7 @@ def find_impulses(planes: np.ndarray, share: float) -> np.ndarray:
     spikes = _Spikes(planes)
     signs = spikes.above(math.sqrt(2 * math.log(2 / share)), _FAINT_HALO)
     found = _tracks(signs, _LONGEST_TRACK)
-    if share < _DENSE / 4:
+    if share < _DENSE:
         return found
     # Where most have one value, as salt and pepper do, that tells them from the scene's own points.
     for sign in (1, -1):
@@ -80,34 +78,6 @@ def find_impulses(planes: np.ndarray, share: float) -> np.ndarray:
             found &= (signs != sign) | (sign * spikes.excess > _BEYOND / 2)
             found |= (planes == values[counts.argmax()]) & (sign * spikes.excess > spikes.typical)
     return found
-
-
-def impulse_share(blocks: np.ndarray) -> float:
-    """The share of impulses in (side, side, n) blocks on the priors' scale; 0 if in any doubt.
-
-    A scene has points without a halo too, but on its edges, lines and letters. So the evidence is
-    the tall spikes on flat ground, most of which must stand clear of anything else.
-    """
-    spikes = _Spikes(blocks)
-    size = abs(spikes.excess)
-    ground = np.nan_to_num(spikes.median.std(axis=(0, 1)), nan=math.inf)
-    tall = size > np.maximum(_PLAIN * np.maximum(ground, spikes.typical), _LEAST_HEIGHT)
-    least = max(_LEAST_COUNT, _LEAST_SHARE * tall.size)
-    if np.count_nonzero(tall) < least:
-        return 0.0
-    faint = size > np.maximum(3 * spikes.typical, _LEAST_HEIGHT / 3)
-    alone = _tracks(np.sign(spikes.excess) * faint, len(blocks) - 3)
-    plain = tall & alone & (spikes.above(_PLAIN, _NO_HALO) != 0)
-    suspects = np.count_nonzero(tall & (spikes.above(3, _STAR) != 0))
-    share = max(float(np.mean(spikes.above(5, _FAINT_HALO) != 0)), _LEAST_SHARE)
-    if share > _DENSE:
-        # So many are either print, whose strokes hang together, or salt and pepper.
-        proof = 2 * np.count_nonzero(tall & _tracks(np.sign(spikes.excess) * faint, 1))
-    else:
-        # Few scenes have a spike alone in its block, or far above their range, so those count more.
-        lonely = plain & ((np.count_nonzero(faint, axis=(0, 1)) <= 2) | (blocks > _BEYOND))
-        proof = np.count_nonzero(plain) + 2 * np.count_nonzero(lonely)
-    return share if proof >= max(2 * least, _MOSTLY * suspects) else 0.0
 
 
 class _Spikes:

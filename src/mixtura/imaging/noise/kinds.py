@@ -62,6 +62,9 @@ class Noise(ABC):
     def _is_by_channel(self) -> bool:
         return False
 
+    def _is_irregular(self) -> bool:
+        return False
+
     def _mended(self, frame: np.ndarray, missing: np.ndarray | None) -> Mended:
         return frame, None, self
 

@@ -7,10 +7,13 @@ from typing import Protocol
 import numpy as np
 
 from mixtura._kernels.patches.grid import SIDE
+from mixtura._memory import empty_floats
+from mixtura.imaging.priors.blind import Reading
 from mixtura.imaging.priors.context import ContextPass
 from mixtura.imaging.priors.filters import Choice
 from mixtura.imaging.priors.gates import Gate
 from mixtura.imaging.priors.patches import Grid, Patches
+from mixtura.imaging.priors.survey import knot_weights
 
 # Patches are divided by sigma and then squared, in float32.
 _MIN_SIGMA = 1e-7
@@ -18,6 +21,8 @@ _MIN_SIGMA = 1e-7
 _TURNS_APART = 5
 
 Filters = Callable[[Patches, Choice], np.ndarray]
+#: What a denoiser is told of the noise: one level, a map of them, or a blind gate's reading.
+Sigma = float | np.ndarray | Reading[np.ndarray]
 
 
 class Prior(Protocol):
@@ -78,18 +83,17 @@ class PatchDenoiser:
         """Tiles that start at multiples of this see the same grids."""
         return self.stride << self.halvings
 
-    def denoise(
-        self, planes: np.ndarray, sigma: float | np.ndarray, turn: int | None = None
-    ) -> np.ndarray:
+    def denoise(self, planes: np.ndarray, sigma: Sigma, turn: int | None = None) -> np.ndarray:
         """Remove white Gaussian noise: completely, or as step `turn` of an inverse problem.
 
         `planes` is finite float32 (channels, height, width) on the prior's scale, and `sigma` is a
-        number or a (height, width) map. The result is a new array.
+        number or a (height, width) map. A blind gate takes its reading of the picture instead, and
+        removes whatever noise it finds. The result is a new array.
         """
         _, height, width = planes.shape
-        if np.ndim(sigma):
+        if isinstance(sigma, np.ndarray) and sigma.ndim:
             sigma = np.maximum(np.broadcast_to(sigma, (height, width)), _MIN_SIGMA)
-        else:
+        elif not isinstance(sigma, Reading):
             sigma = max(float(sigma), _MIN_SIGMA)
         if min(height, width) < SIDE:
             growth = (0, max(0, SIDE - height)), (0, max(0, SIDE - width))
@@ -109,14 +113,23 @@ class PatchDenoiser:
                 total += self._run(planes.mT, across, later).mT
             else:
                 total += self._run(planes, sigma, later)
-        return total if views == 1 else total / np.float32(views)
+        mean = total if views == 1 else total / np.float32(views)
+        return sigma.unbiased(mean) if isinstance(sigma, Reading) else mean
 
-    def _run(self, planes: np.ndarray, sigma: float | np.ndarray, turn: int) -> np.ndarray:
+    def _run(self, planes: np.ndarray, sigma: Sigma, turn: int) -> np.ndarray:
         observed = estimate = np.require(planes, np.float32, ["C", "W", "E"])
         shift, memory = grid_offset(turn, self.stride), None
         for index, stage in enumerate(self.passes):
             dy, dx = grid_offset(index, self.stride)
             offset = dy + shift[0], dx + shift[1]
-            grid = Grid.over(estimate, sigma * stage.noise, self.stride, offset)
+            if isinstance(sigma, Reading):
+                grid = Grid.over(estimate, stage.noise, self.stride, offset)
+                shares = knot_weights(grid.bases.mean(1))
+                grid = grid._replace(sigmas=grid.sigmas * np.exp(shares @ sigma.log_sigmas[:, 0]))
+                if index == 0:
+                    memory = empty_floats(grid.tops.size, grid.lefts.size, sigma.features.shape[1])
+                    np.matmul(shares, sigma.features, out=memory.reshape(len(shares), -1))
+            else:
+                grid = Grid.over(estimate, sigma * stage.noise, self.stride, offset)
             estimate, memory = stage(estimate, grid, observed, memory)
         return estimate

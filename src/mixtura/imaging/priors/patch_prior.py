@@ -13,10 +13,12 @@ from mixtura._files import PathLike
 from mixtura._kernels.patches.grid import AREA
 from mixtura.core.mixture import Mixture
 from mixtura.formats.archive import Archive
+from mixtura.imaging.priors.blind import reader_shapes
 from mixtura.imaging.priors.filters import Components, FilterBank
 from mixtura.imaging.priors.gates import ExactGate, Gate, IteratedGate, NoiseAwareGate, Weights
 from mixtura.imaging.priors.passes import PatchDenoiser
 from mixtura.imaging.priors.presets import (
+    BLIND,
     SHARED_WEIGHTS,
     TASKS,
     Design,
@@ -28,6 +30,8 @@ from mixtura.imaging.priors.presets import (
 BUNDLED = "grey", "colour"
 # For "best", a task's gate sees about this many grids in each turn, over all its passes.
 _THOROUGH_GRIDS = 4
+# And the blind gate's results on this many grids are averaged.
+_THOROUGH_BLIND_VIEWS = 2
 
 #: A note of each run of learning.
 History = list[dict[str, str]]
@@ -56,7 +60,7 @@ class PatchPrior:
     'exact'
     """
 
-    FORMAT_VERSION = 2
+    FORMAT_VERSION = 3
     #: What noisy images taught it: a mixture over their patches' 64 pixels.
     _own: Mixture | None = None
     #: By task, the gates that were trained inside the solver.
@@ -172,6 +176,12 @@ class PatchPrior:
             )
         return self._denoisers[gate, preset]
 
+    def _blind_denoiser(self, preset: str) -> PatchDenoiser:
+        if (self.gate, BLIND) not in self._denoisers:
+            self._denoisers[self.gate, BLIND] = self._tunings[BLIND].denoiser(self._components)
+        views = _THOROUGH_BLIND_VIEWS if preset == "best" else 1
+        return replace(self._denoisers[self.gate, BLIND], views=views)
+
     def _task_gate(self, task: str, preset: str) -> str:
         """The name of the gate that serves a task with this preset, or "" if none does."""
         # In holes a gate only saves time: given many turns, the deepest denoiser does better.
@@ -196,7 +206,8 @@ class PatchPrior:
             "components": len(self._components.weights),
             "gate": self.gate,
             "gates": ", ".join(self.gates),
-            "tuned presets": ", ".join(self._tunings) or "none",
+            "tuned presets": ", ".join(n for n in self._tunings if n != BLIND) or "none",
+            "blind gate": "yes" if BLIND in self._tunings else "no",
         }
         summary |= {"tuned tasks": ", ".join(self._task_gates)} if self._task_gates else {}
         summary |= {"components from noisy images": self._own.n_components} if self._own else {}
@@ -256,9 +267,13 @@ class PatchPrior:
             )
         tunings = {}
         for preset, fields in archive.meta["designs"].items():
-            check_preset(preset)
             design = Design(**fields)
-            tunings[preset] = Tuning(design, group(preset, design.shapes(count, size)))
+            shapes = design.shapes(count, size)
+            if preset == BLIND:
+                shapes |= reader_shapes(components.channels, design.width)
+            else:
+                check_preset(preset)
+            tunings[preset] = Tuning(design, group(preset, shapes))
         history = [dict(run) for run in archive.meta["history"]]
         prior = cls._assemble(components, networks, tunings, history)
         task_gates = {}

@@ -1,5 +1,6 @@
 """What each preset runs: a tuned schedule where the prior has one, and splitting otherwise."""
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,6 +9,7 @@ from mixtura._checks import is_count
 from mixtura._kernels.patches.context import CODE_SIZE
 from mixtura._kernels.patches.grid import AREA, SIDE
 from mixtura._kernels.vectors.product import PANEL
+from mixtura.imaging.priors.blind import HINTS, LEVELS
 from mixtura.imaging.priors.context import ContextGate, ContextPass
 from mixtura.imaging.priors.filters import Components, FilterBank, orthonormalised
 from mixtura.imaging.priors.gates import Gate, Weights
@@ -30,6 +32,9 @@ TASKS = {
     "jpeg": "fast",
     "deblur-best": "best",
 }
+
+#: The gate that is told nothing of the noise. It has a schedule and a mixture of its own.
+BLIND = "blind"
 
 #: The weights that all passes of a tuned schedule use.
 SHARED_WEIGHTS = "axes", "spectra", "modes"
@@ -118,6 +123,17 @@ class Tuning:
     design: Design
     weights: Weights
 
+    @property
+    def is_blind(self) -> bool:
+        """Whether it also has the networks by which it finds the noise for itself."""
+        return f"{LEVELS}_out" in self.weights
+
+    @functools.cached_property
+    def reader(self) -> Weights:
+        """The weights of those networks, ready to run."""
+        names = (name for name in self.weights if name.startswith((LEVELS, HINTS)))
+        return {name: self.weights[name].astype(np.float32) for name in names}
+
     def axes_and_centres(self, components: Components) -> tuple[np.ndarray, np.ndarray]:
         """Those of its own mixture, or else of the prior's `components`."""
         if not self.design.components:
@@ -134,8 +150,9 @@ class Tuning:
         design, passes, spectra = self.design, [], self.weights["spectra"]
         axes, centres = self.axes_and_centres(components)
         bank = FilterBank.packed(axes, centres, spectra, self.weights["modes"])
+        names = design.shapes(*spectra.shape).keys() - SHARED_WEIGHTS
         for index in range(design.passes):
-            own = {name: self.weights[name][index] for name in self.weights.keys() - SHARED_WEIGHTS}
+            own = {name: self.weights[name][index] for name in names}
             gate = ContextGate(own, len(bank.spectra), design.blended, design.halvings)
             filters = replace(bank, boost=np.exp(own["log_boost"], dtype=np.float32))
             passes.append(ContextPass(gate, filters, pass_noise(index), float(own["blend"])))

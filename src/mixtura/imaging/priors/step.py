@@ -6,9 +6,11 @@ import numpy as np
 
 from mixtura._files import PathLike
 from mixtura.imaging.intensity import WILDEST
-from mixtura.imaging.priors.passes import Prior
+from mixtura.imaging.priors.blind import Reading
+from mixtura.imaging.priors.passes import Prior, Sigma
 from mixtura.imaging.priors.patch_prior import BUNDLED, PatchPrior
-from mixtura.imaging.priors.presets import check_preset
+from mixtura.imaging.priors.presets import BLIND, check_preset
+from mixtura.imaging.priors.survey import Survey
 from mixtura.imaging.tiling import tiles
 
 # Small tiles let the step skip most of an image that has a few holes.
@@ -31,6 +33,27 @@ def open_prior(prior: Prior | PathLike | None) -> Prior | None:
     return prior
 
 
+def prior_for(prior: Prior | None, shape: tuple[int, ...]) -> Prior:
+    """`prior`, or else the bundled one for frames of `shape`: the colour one for three channels."""
+    channels = shape[2] if len(shape) == 3 else 1
+    if prior is None:
+        return PatchPrior.bundled("colour" if channels == 3 else "grey")
+    if prior.channels not in (1, channels):
+        raise ValueError(f"the prior is for {prior.channels} channels; the image has {channels}")
+    return prior
+
+
+def has_blind_gate(prior: Prior) -> bool:
+    """Whether the prior has a blind gate, and has not been told to use another."""
+    return isinstance(prior, PatchPrior) and prior.gate == "context" and BLIND in prior._tunings
+
+
+def blind_reading(prior: Prior, found: Survey) -> Reading[np.ndarray]:
+    """What the prior's blind gate makes of a picture's survey."""
+    assert isinstance(prior, PatchPrior)
+    return Reading.of(prior._tunings[BLIND].reader, found)
+
+
 class PriorStep:
     """A denoiser that takes (H, W) or (H, W, C) on the priors' scale, `channels` at a time."""
 
@@ -40,24 +63,18 @@ class PriorStep:
     def __init__(
         self, prior: Prior | None, preset: str, shape: tuple[int, ...], task: str = ""
     ) -> None:
-        """The step for frames of `shape`: by default, the colour prior's for three channels."""
-        channels = shape[2] if len(shape) == 3 else 1
-        if prior is None:
-            prior = PatchPrior.bundled("colour" if channels == 3 else "grey")
-        if prior.channels not in (1, channels):
-            raise ValueError(
-                f"the prior is for {prior.channels} channels; the image has {channels}"
-            )
+        """The step for frames of `shape`."""
+        prior = prior_for(prior, shape)
         check_preset(preset)
         self.channels = prior.channels
-        if isinstance(prior, PatchPrior) and (name := prior._task_gate(task, preset)):
+        if isinstance(prior, PatchPrior) and task == BLIND:
+            self.denoiser = prior._blind_denoiser(preset)
+        elif isinstance(prior, PatchPrior) and (name := prior._task_gate(task, preset)):
             self.task_gate, self.denoiser = name, prior._task_denoiser(name, preset)
         else:
             self.denoiser = prior._denoiser(preset)
 
-    def whole(
-        self, frame: np.ndarray, sigma: float | np.ndarray, turn: int | None = None
-    ) -> np.ndarray:
+    def whole(self, frame: np.ndarray, sigma: Sigma, turn: int | None = None) -> np.ndarray:
         """Denoise a frame in one piece: completely, or as step `turn` of an inverse problem."""
         planes = np.ascontiguousarray(np.atleast_3d(frame).transpose(2, 0, 1), np.float32)
         tame = planes

@@ -27,6 +27,8 @@ class Solver:
     progress: Progress
     #: Of the tiles, if not the usual.
     side: int | None = None
+    #: For `at_strength`, which the caller applies to the finished frame.
+    strength: float = 1.0
 
     @property
     def tuned(self) -> bool:

@@ -12,10 +12,11 @@ from mixtura.imaging.noise.kinds import GaussianNoise, Noise
 from mixtura.imaging.operators.base import Identity, Operator
 from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.operators.sampling import Downsample
-from mixtura.imaging.priors.step import PriorStep
+from mixtura.imaging.priors.step import has_blind_gate, prior_for
 from mixtura.imaging.solver.border import inside_border
 from mixtura.imaging.solver.driver import Solver
 from mixtura.imaging.solver.highlights import Highlights
+from mixtura.imaging.solver.terms.blind import BlindTerm
 from mixtura.imaging.solver.terms.noise import ImpulseTerm, NoiseTerm
 from mixtura.imaging.solver.terms.operator import OperatorTerm
 from mixtura.imaging.tiling import Window, bounding_window
@@ -82,6 +83,8 @@ def _restore_together(
     frame: np.ndarray, missing: np.ndarray | None, operator: Operator, noise: Noise, solver: Solver
 ) -> np.ndarray:
     dtype = frame.dtype
+    # The blind gate takes the place of an estimate that is only the nearest kind.
+    is_blind = noise._is_irregular() and has_blind_gate(prior_for(solver.prior, frame.shape))
     frame, impulses, noise = noise._mended(frame, missing)
     noiseless = noise._is_steady and not np.any(noise.sigma)
     lost = 0.0 if missing is None or noiseless else _lost_neighbours(missing)
@@ -96,14 +99,19 @@ def _restore_together(
             term = term_of(frame - found.light, missing, operator, noise, error=found.error)
             return cast(found.added_to(solver.solve(term, np.dtype(float))), dtype)
         return solver.solve(term_of(frame, missing, operator, noise), dtype)
+
+    def denoised(whole: np.ndarray) -> np.ndarray:
+        if is_blind:
+            return _denoise_blindly(whole, missing, noise, solver, dtype)
+        left = math.sqrt(1 - _FILLING_SMOOTHS * lost)
+        return _denoise(whole, impulses, noise._built_in(whole), solver, dtype, left)
+
     if missing is None:
-        return _denoise(frame, impulses, noise._built_in(frame), solver, dtype)
+        return denoised(frame)
     rest = np.ma.masked_array(frame, missing)
     # A gate would take a wide, smooth filling as a sign that its neighbours are smooth too.
     rest = rest if noiseless else mirrored(rest)
-    frame = _filled(rest.data, np.ma.getmaskarray(rest), solver)
-    left = math.sqrt(1 - _FILLING_SMOOTHS * lost)
-    scene = _denoise(frame, impulses, noise._built_in(frame), solver, dtype, left)
+    scene = denoised(_filled(rest.data, np.ma.getmaskarray(rest), solver))
     return scene if np.array_equal(rest.mask, missing) else _filled(scene, missing, solver)
 
 
@@ -134,16 +142,31 @@ def _takes_planes(operator: Operator, noise: Noise, solver: Solver) -> bool:
     return alike and is_built_in and (solver.prior is None or solver.prior.channels == 1)
 
 
+def _denoise_blindly(
+    frame: np.ndarray, filled: np.ndarray | None, nearest: Noise, solver: Solver, dtype: np.dtype
+) -> np.ndarray:
+    prior = prior_for(solver.prior, frame.shape)
+    if frame.ndim == 2 or prior.channels > 1:
+        return solver.solve(BlindTerm(frame, prior, nearest, filled), dtype)
+    planes = []
+    for channel in range(frame.shape[2]):
+        index = np.s_[:, :, channel]
+        own = None if filled is None else filled[index]
+        part = nearest._part(frame.shape, index)
+        planes.append(_denoise_blindly(frame[index], own, part, solver, dtype))
+    return np.dstack(planes)
+
+
 def _denoise(
     frame: np.ndarray,
     impulses: np.ndarray | None,
     noise: Noise,
     solver: Solver,
     dtype: np.dtype,
-    left: float = 1.0,
+    left: float,
 ) -> np.ndarray:
     """`left` is the share of the noise's sigma that the frame still has."""
-    if PriorStep(solver.prior, solver.preset, frame.shape).channels > 1 or frame.ndim == 2:
+    if prior_for(solver.prior, frame.shape).channels > 1 or frame.ndim == 2:
         term = NoiseTerm(frame, noise) if impulses is None else ImpulseTerm(frame, noise, impulses)
         if not term.is_negligible:
             term.levels = [left * level for level in term.levels]

@@ -13,18 +13,24 @@ from mixtura.core.mixture import Mixture
 from mixtura.imaging.channels import as_grey
 from mixtura.imaging.intensity import clipping_limits, sample_grid, sorted_sample
 from mixtura.imaging.layout import Layout, cast, checked_image, checked_type
-from mixtura.imaging.noise.clipped import clip_if_limited, with_highlights
+from mixtura.imaging.noise.clipped import (
+    ClippedNoise,
+    as_borne_out,
+    clip_if_limited,
+    with_highlights,
+)
 from mixtura.imaging.noise.compression import compression_sigma
-from mixtura.imaging.noise.estimation import ANYTHING, Allowed, estimate_frames
-from mixtura.imaging.noise.impulses import median_of_nine
+from mixtura.imaging.noise.estimation import estimate_frames
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise
 from mixtura.imaging.operators.base import Composition, Identity, Operator
 from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.operators.sampling import Bayer, Mask
 from mixtura.imaging.priors.passes import Prior
+from mixtura.imaging.priors.presets import check_preset
 from mixtura.imaging.priors.step import open_prior
 from mixtura.imaging.solver.driver import Solver
 from mixtura.imaging.solver.frame import restore_frame
+from mixtura.imaging.solver.strength import at_strength
 
 NoiseLike = Noise | ArrayLike | None
 
@@ -101,10 +107,12 @@ def restore_array(
     dtype: DTypeLike | None,
     progress: Progress | None,
     adapt: bool = False,
+    strength: float = 1.0,
 ) -> np.ndarray:
-    """`restore`, with a `mask` that may be in the layout of `observed`, and `denoise`'s `adapt`."""
+    """`restore`, with a `mask` that may be in the layout of `observed`, and `denoise`'s options."""
     if operator is not None and not isinstance(operator, Operator):
         raise ValueError(f"operator must be an Operator or None, not {type(operator).__name__}")
+    check_preset(preset)
     array, prior, tell = checked_image(observed), open_prior(prior), progress or silent
     wanted = checked_type(dtype, array.dtype)
     vector = array.ndim == 1 and operator is not None and operator._task == "general"
@@ -131,7 +139,7 @@ def restore_array(
         frame = frames[index]
         missing = missing_values(frame, outer + [shared[index] for shared in masks])
         own = frame_noise(frame, missing, inner, noises[index])
-        solver = Solver(prior, preset, report if layout.is_stack else tell)
+        solver = Solver(prior, preset, report if layout.is_stack else tell, strength=strength)
         is_noisy = not own._is_steady or np.any(own.sigma)
         if (adapt or learned) and isinstance(inner, Identity) and is_noisy:
             scene = cast(_adapted(frame, missing, own, None if adapt else learned, solver), wanted)
@@ -140,6 +148,7 @@ def restore_array(
         else:
             floats = frame.astype(np.result_type(frame.dtype, wanted, np.float32))
             scene = cast(restore_frame(floats, missing, inner, own, solver), wanted)
+        scene = at_strength(frame, missing, scene, solver)
         warn_of_rounding(frame, missing, scene)
         return scene
 
@@ -195,16 +204,6 @@ def missing_values(frame: np.ndarray, masks: list[Mask]) -> np.ndarray | None:
     return missing
 
 
-def _distinguishable(operator: Operator) -> Allowed:
-    """A blurred texture looks like correlated noise, and a streaked star like a cosmic ray."""
-    if isinstance(operator, Identity):
-        return ANYTHING
-    if not isinstance(operator, Blur):
-        return Allowed(correlated=False, faults=False)
-    psf = np.pad(np.atleast_3d(operator.psf).mean(axis=2), 1)
-    return Allowed(correlated=False, faults=bool(np.minimum(median_of_nine(psf), psf).sum() > 0.75))
-
-
 def frame_noise(
     frame: np.ndarray, missing: np.ndarray | None, operator: Operator, noise: NoiseLike
 ) -> Noise:
@@ -223,7 +222,7 @@ def _estimated_noise(frame: np.ndarray, missing: np.ndarray | None, operator: Op
     known = frame if missing is None else np.where(missing, np.nan, frame)
     mosaic = isinstance(operator._factors()[0], Bayer) and min(frame.shape) > 1
     parts = [known[i::2, j::2] for i, j in np.ndindex(2, 2)] if mosaic else [known]
-    found = estimate_frames(parts, _distinguishable(operator))
+    found = estimate_frames(parts, marked=isinstance(operator, Identity))
     is_plain = type(found) is GaussianNoise and not np.ndim(found.sigma) and missing is None
     if is_plain and isinstance(operator, Blur):
         # Texture that survives the blur may have passed for noise.
@@ -258,4 +257,5 @@ def _unnamed_noise(
             f"{values[-1]:g}",
             stacklevel=7,
         )
-    return clip_if_limited(gaussian, *clipping_limits(values, [known]))
+    found = clip_if_limited(gaussian, *clipping_limits(values, [known]))
+    return as_borne_out(found, frame) if isinstance(found, ClippedNoise) else found

@@ -11,7 +11,7 @@ import numpy as np
 from mixtura._progress import silent
 from mixtura.imaging.channels import Redundancy
 from mixtura.imaging.intensity import sample_grid
-from mixtura.imaging.noise.compound import ChannelNoise, ScaledNoise
+from mixtura.imaging.noise.compound import ChannelNoise, IrregularNoise, ScaledNoise
 from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.operators.base import Identity, Operator
 from mixtura.imaging.operators.sampling import Mask
@@ -65,6 +65,8 @@ class Frame:
     noise: Noise
     #: How many times stronger than `noise` it is on this frame.
     level: float = 1.0
+    #: Whether `noise` is only the nearest kind to what a blind gate finds.
+    is_irregular: bool = False
 
     @classmethod
     def of(
@@ -94,13 +96,14 @@ class Frame:
         index: int = 0,
     ) -> "Frame":
         """A frame without its faults. Each `index` has its holes filled with other noise."""
+        is_irregular = noise._is_irregular()
         pixels, _, noise = noise._mended(pixels, missing)
         if missing is not None:
             # The fillings get noise too, or they would pass for the best of the evidence.
             quiet = replace(solver, progress=silent)
             scene = restore_frame(pixels.astype(np.float64), missing, Identity(), noise, quiet)
             pixels = np.where(missing, noise.sample(scene, own_generator(1, index)), pixels)
-        return cls(np.atleast_3d(pixels), noise._built_in(pixels))
+        return cls(np.atleast_3d(pixels), noise._built_in(pixels), is_irregular=is_irregular)
 
     @functools.cached_property
     def planes(self) -> list[Noise]:
@@ -147,7 +150,8 @@ class Frame:
         self, values: np.ndarray, factor: float | np.ndarray, solver: Solver
     ) -> np.ndarray:
         """Stabilised `values`, whose noise is `factor` times this frame's, under the prior."""
-        noise = ScaledNoise(self.steady, self.level * factor)
+        noise: Noise = ScaledNoise(self.steady, self.level * factor)
+        noise = IrregularNoise(noise) if self.is_irregular else noise
         lean = replace(solver, progress=silent, side=_TILE_SIDE)
         return restore_frame(values, None, Identity(), noise, lean)
 

@@ -19,6 +19,7 @@ from mixtura.imaging.priors.presets import check_preset
 from mixtura.imaging.priors.step import open_prior
 from mixtura.imaging.solver.driver import Solver
 from mixtura.imaging.solver.restore import NoiseLike, frame_noises, warn_of_rounding
+from mixtura.imaging.solver.strength import at_strength
 from mixtura.imaging.stacks.frames import Method, Stack
 from mixtura.imaging.stacks.plan import KINDS, Plan
 from mixtura.imaging.stacks.volume import Volume, sampled_runs
@@ -36,7 +37,10 @@ def restored_frames(
     """A method's results, in the frames' shape and as `dtype`."""
     solver.progress("restoring frames", 0, len(wanted))
     for done, scene in enumerate(method.run(stack, wanted, solver), 1):
-        result = cast(scene.reshape(stack.shape), dtype)
+        scene = scene.reshape(stack.shape)
+        if solver.strength != 1:
+            scene = at_strength(*stack.read(wanted.start + done - 1), scene, solver)
+        result = cast(scene, dtype)
         if wanted.start + done == (stack.count + 1) // 2:  # One frame speaks for all.
             warn_of_rounding(*stack.read(wanted.start + done - 1), result)
         solver.progress("restoring frames", done, len(wanted))
@@ -73,6 +77,7 @@ def restore_stack(
     dtype: DTypeLike | None,
     progress: Progress | None,
     adapt: bool = False,
+    strength: float = 1.0,
 ) -> Any:
     """`denoise`, or with a `psf` `deblur`, for a stack of this `kind`."""
     if is_lazy(image):
@@ -89,7 +94,7 @@ def restore_stack(
             f"channel_axis=None for a {kind} of (N, H, W)"
         )
     layout, wanted = Layout.of(image.shape, channel_axis), checked_type(dtype, image.dtype)
-    solver = Solver(open_prior(prior), preset, progress or silent)
+    solver = Solver(open_prior(prior), preset, progress or silent, strength=strength)
     moved = image if layout.channel_axis is None else np.moveaxis(image, layout.channel_axis, -1)
     frames, noises = moved if layout.is_stack else moved[None], frame_noises(layout, noise)
     stack = Stack(len(frames), frames.shape[1:], frames.__getitem__, noises.__getitem__)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mixtura.imaging.intensity import IntensityMap
+from mixtura.imaging.priors.passes import Sigma
 from mixtura.imaging.tiling import Window
 
 
@@ -42,7 +43,7 @@ class DataTerm(ABC):
         """The same term, with the schedule that this gate of its task is trained for."""
         raise NotImplementedError
 
-    def sigma(self, level: float) -> float | np.ndarray:
+    def sigma(self, level: float) -> Sigma:
         """The noise that the prior is told of at this level: a map, where it is uneven."""
         return level
 
