@@ -24,8 +24,8 @@ SIZE = 64
 def multiplications(prior):
     """What it takes to choose one patch's component, leaving out padding."""
     if prior.gate == "exact":
-        return len(prior._components.weights) * SIZE**2
-    layers = sum(w.size for w in prior._networks[prior.gate].values() if w.ndim == 2)
+        return len(prior.parts.components.weights) * SIZE**2
+    layers = sum(w.size for w in prior.parts.networks[prior.gate].values() if w.ndim == 2)
     return 3 * layers + 2 * 2 * SIZE**2 if prior.gate == "iterated" else layers
 
 
@@ -55,7 +55,7 @@ def gated_priors(exact, teacher, widths, effort):
             networks.append((width, {"noise-aware": weights}))
     yield "", exact
     for width, network in networks:
-        yield width, mx.PatchPrior._assemble(exact._components, network, {}, [])
+        yield width, mx.PatchPrior._assemble(exact.parts.components, network, {}, [])
 
 
 def rows(options):
@@ -64,7 +64,7 @@ def rows(options):
     first, effort = noisy(0, images[0], SIGMA), Effort(options.steps, 4, silent)
     for count in options.components:
         exact = mx.PatchPrior(fit_flat(bank, count, options.patches, rng, silent))
-        teacher = Teacher(bank.tiles, exact._components, open_device(options.device))
+        teacher = Teacher(bank.tiles, exact.parts.components, open_device(options.device))
         for width, prior in gated_priors(exact, teacher, options.widths, effort):
             run = partial(mx.denoise, prior=prior)
             seconds = median_times({"": partial(run, first, SIGMA)})[""]

@@ -20,7 +20,7 @@ def deblurring_solve():
     """One data step. Its three transforms of n pixels each count as 1.25 n log2 n multiply-adds."""
     blur, clean = mx.Blur(damage.levin_kernel(0)), clean_images("bsd68", 68)[0]
     observed = noisy(0, blur.apply(clean), 0.01).astype(np.float32)
-    solve = partial(blur.solve, observed, blur._rough_inverse(observed), 0.05)
+    solve = partial(blur.solve, observed, blur.rough_inverse(observed), 0.05)
     return solve, 3 * 1.25 * clean.size * math.log2(clean.size)
 
 
@@ -28,7 +28,7 @@ def stages():
     """{name: (callable, multiplications)} for the first pass of the default preset."""
     prior = mx.PatchPrior.bundled("grey")
     planes = noisy(0, clean_images("bsd68", 68)[0], SIGMA)[None].astype(np.float32)
-    denoiser, tuning = prior._denoiser("balanced"), prior._tunings["balanced"]
+    denoiser, tuning = prior.denoiser("balanced"), prior.parts.tunings["balanced"]
     first, exact = denoiser.passes[0], prior._patch_gate("exact")
     lay_grid = partial(Grid.over, planes, SIGMA, denoiser.stride, (0, 0))
     patches = Patches.cut(planes, lay_grid())
@@ -44,7 +44,7 @@ def stages():
             lambda: first(planes, lay_grid(), planes, None),
             count * (gate + tuning.design.blended * one_filter),
         ),
-        "exact gate": (lambda: exact(patches), count * prior._components.axes.size),
+        "exact gate": (lambda: exact(patches), count * prior.parts.components.axes.size),
         "deblurring solve": deblurring_solve(),
         "matrix product": (lambda: square @ square, len(square) ** 3),
     }

@@ -127,9 +127,9 @@ def poisson(path, index, rng):
         import bm3d
 
         # The same transform and unbiased inverse as ours, on the [0, 1] that bm3d expects.
-        stable = noise._stabilise(counts)
+        stable = noise.stabilise(counts)
         low, span = stable.min(), np.ptp(stable)
-        return noise._destabilise(bm3d.bm3d((stable - low) / span, 1 / span) * span + low) / 20
+        return noise.destabilise(bm3d.bm3d((stable - low) / span, 1 / span) * span + low) / 20
 
     others = {"bm3d with Anscombe": anscombe} if find_spec("bm3d") else {}
     return partial(damage.psnr, clean), lambda **k: mx.denoise(counts, noise, **k) / 20, others

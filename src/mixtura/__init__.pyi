@@ -23,6 +23,7 @@ from .imaging.operators.sampling import Downsample as Downsample
 from .imaging.operators.sampling import Mask as Mask
 from .imaging.priors.patch_prior import PatchPrior as PatchPrior
 from .imaging.solver.restore import restore as restore
+from .imaging.solver.terms.base import DataTerm as DataTerm
 from .imaging.tasks import deblur as deblur
 from .imaging.tasks import dejpeg as dejpeg
 from .imaging.tasks import demosaic as demosaic

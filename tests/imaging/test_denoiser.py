@@ -51,7 +51,7 @@ def test_the_grid_visits_every_offset(stride):
 def test_exact_gate_on_every_patch_is_classic_epll(channels, spread):
     mixture = random_mixture(channels=channels, spread=spread)
     _, noisy = noisy_blocks((channels, 21, 26))
-    result = mx.PatchPrior(mixture)._denoiser("best").denoise(noisy, 0.1)
+    result = mx.PatchPrior(mixture).denoiser("best").denoise(noisy, 0.1)
     np.testing.assert_allclose(result, epll(mixture, noisy, 0.1, SPLITTING["best"][1]), atol=2e-5)
 
 
@@ -60,14 +60,14 @@ def test_exact_gate_on_every_patch_is_classic_epll(channels, spread):
 def test_bundled_presets_remove_noise(name, preset):
     prior = mx.PatchPrior.bundled(name)
     clean, noisy = noisy_blocks((prior.channels, 64, 80))
-    assert psnr(prior._denoiser(preset).denoise(noisy, 0.1), clean) > psnr(noisy, clean) + 7
+    assert psnr(prior.denoiser(preset).denoise(noisy, 0.1), clean) > psnr(noisy, clean) + 7
 
 
 def test_learned_gates_come_near_the_exact_one():
     prior = mx.PatchPrior.bundled("grey")
     clean, noisy = noisy_blocks((1, 96, 96))
     quality = {
-        gate: psnr(prior.with_gate(gate)._denoiser("balanced").denoise(noisy, 0.1), clean)
+        gate: psnr(prior.with_gate(gate).denoiser("balanced").denoise(noisy, 0.1), clean)
         for gate in prior.gates
     }
     assert quality["noise-aware"] > quality["exact"] - 0.3
@@ -77,7 +77,7 @@ def test_learned_gates_come_near_the_exact_one():
 
 @pytest.mark.parametrize("gate", ["context", "noise-aware", "iterated", "exact"])
 def test_result_is_the_same_from_any_thread_and_thread_count(gate, monkeypatch):
-    denoiser = mx.PatchPrior.bundled("grey").with_gate(gate)._denoiser("fast")
+    denoiser = mx.PatchPrior.bundled("grey").with_gate(gate).denoiser("fast")
     _, noisy = noisy_blocks((1, 130, 101))
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda _: denoiser.denoise(noisy, 0.1), range(4)))
@@ -95,7 +95,7 @@ def test_result_depends_neither_on_the_bands_nor_on_what_their_memory_held(name,
     prior = mx.PatchPrior.bundled(name)
     _, noisy = noisy_blocks((prior.channels, *shape))
     sigma = np.random.default_rng(0).uniform(0.05, 0.15, shape)
-    expected = prior._denoiser("balanced").denoise(noisy, sigma)
+    expected = prior.denoiser("balanced").denoise(noisy, sigma)
 
     def backwards(function, shape):
         for band in reversed(list(pairwise([*range(0, shape[0], height), shape[0]]))):
@@ -108,12 +108,12 @@ def test_result_depends_neither_on_the_bands_nor_on_what_their_memory_held(name,
         return arrays
 
     with mock.patch.multiple(context, _in_bands=backwards, workspace=spoilt):
-        np.testing.assert_array_equal(prior._denoiser("balanced").denoise(noisy, sigma), expected)
+        np.testing.assert_array_equal(prior.denoiser("balanced").denoise(noisy, sigma), expected)
 
 
 @pytest.mark.parametrize("gate", ["context", "exact"])
 def test_a_noise_map_acts_locally(gate):
-    denoiser = mx.PatchPrior.bundled("grey").with_gate(gate)._denoiser("fast")
+    denoiser = mx.PatchPrior.bundled("grey").with_gate(gate).denoiser("fast")
     _, noisy = noisy_blocks((1, 40, 160))
     sigma = np.where(np.arange(160) < 80, 0.02, 0.1) * np.ones((40, 1))
     result = denoiser.denoise(noisy, sigma)
@@ -127,7 +127,7 @@ def test_a_noise_map_acts_locally(gate):
 @pytest.mark.parametrize("sigma", [1e-30, 1e-5])
 def test_vanishing_noise_leaves_the_image_alone(preset, sigma):
     _, noisy = noisy_blocks((1, 30, 30))
-    result = mx.PatchPrior.bundled("grey")._denoiser(preset).denoise(noisy, sigma)
+    result = mx.PatchPrior.bundled("grey").denoiser(preset).denoise(noisy, sigma)
     np.testing.assert_allclose(result, noisy, atol=5e-4)
 
 
@@ -135,7 +135,7 @@ def test_vanishing_noise_leaves_the_image_alone(preset, sigma):
 def test_a_constant_image_of_any_size_stays_constant(height, width, turn):
     planes = np.full((1, height, width), 0.4, np.float32)
     planes.flags.writeable = False
-    result = mx.PatchPrior.bundled("grey")._denoiser("balanced").denoise(planes, 0.1, turn)
+    result = mx.PatchPrior.bundled("grey").denoiser("balanced").denoise(planes, 0.1, turn)
     np.testing.assert_allclose(result, planes, atol=1e-5)
 
 
@@ -143,5 +143,5 @@ def test_a_constant_image_of_any_size_stays_constant(height, width, turn):
 def test_a_negative_gives_the_negative(name):
     prior = mx.PatchPrior.bundled(name)
     _, noisy = noisy_blocks((prior.channels, 50, 61))
-    denoiser = prior._denoiser("balanced")
+    denoiser = prior.denoiser("balanced")
     np.testing.assert_allclose(denoiser.denoise(-noisy, 0.1), -denoiser.denoise(noisy, 0.1))

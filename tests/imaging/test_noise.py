@@ -38,14 +38,14 @@ def test_the_spectrum_is_the_variance_of_cosine_coefficients():
     noise = mx.CorrelatedNoise(3, [[1, 0.6, 0.1], [0.3, 0.1, 0]])
     draws = noise.sample(np.zeros((24, 32, 1500)), 0)
     measured = fft.dctn(draws, axes=(0, 1), norm="ortho").var(axis=2)
-    np.testing.assert_allclose(noise._spectrum((24, 32))[..., 0], measured, rtol=0.2)
+    np.testing.assert_allclose(noise.spectrum((24, 32))[..., 0], measured, rtol=0.2)
 
 
 @pytest.mark.parametrize("photons", [0.2, 1, 5, 100])
 def test_the_stabilising_transform_is_inverted_without_bias(photons):
     noise = mx.PoissonGaussianNoise(3, 1, offset=50)
     drawn = noise.sample(np.full(200_000, 50 + 3 * photons), 0)
-    recovered = noise._destabilise(noise._stabilise(drawn).mean())
+    recovered = noise.destabilise(noise.stabilise(drawn).mean())
     assert (recovered - 50) / 3 == pytest.approx(photons, rel=0.01, abs=0.05)
 
 
@@ -53,8 +53,8 @@ def test_clipping_is_inverted_without_bias():
     noise = mx.ClippedNoise(mx.GaussianNoise(10), 0, 100)
     clean = np.tile([1.0, 5, 20, 50, 97], (100_000, 1))
     drawn = noise.sample(clean, 0)
-    np.testing.assert_allclose(noise._destabilise(drawn.mean(axis=0)[None]), clean[:1], atol=0.15)
-    np.testing.assert_allclose(noise._completed(drawn, clean).mean(axis=0), clean[0], atol=0.15)
+    np.testing.assert_allclose(noise.destabilise(drawn.mean(axis=0)[None]), clean[:1], atol=0.15)
+    np.testing.assert_allclose(noise.uncensored(drawn, clean).mean(axis=0), clean[0], atol=0.15)
 
 
 @pytest.mark.parametrize(
@@ -140,14 +140,14 @@ def test_small_print_is_not_taken_for_noise(size, softness, sigma):
     page = small_print(size, softness)
     for clean in (page, page.T, page[..., None] * [1, 0.95, 0.8]):
         noisy = mx.GaussianNoise(sigma).sample(clean, 0).clip(0, 255).round().astype(np.uint8)
-        noise = mx.estimate_noise(noisy)._unclipped()
+        noise = mx.estimate_noise(noisy).underlying()
         assert isinstance(noise, mx.GaussianNoise)
         np.testing.assert_allclose(noise.sigma, sigma, rtol=0.15)
 
 
 def test_correlated_noise_that_is_cut_off_at_white_is_not_taken_for_print():
     noisy = mx.CorrelatedNoise(0.05, SOFT).sample(np.full((200, 300), 0.96), 0)
-    assert isinstance(mx.estimate_noise(to_bytes(noisy))._unclipped(), mx.CorrelatedNoise)
+    assert isinstance(mx.estimate_noise(to_bytes(noisy)).underlying(), mx.CorrelatedNoise)
 
 
 @pytest.mark.parametrize("value", [0, 128, 255])

@@ -78,9 +78,9 @@ def test_a_colour_data_step_equals_that_of_each_channel(threads):
     psf, guess = rng.random((3, 4, 3)), rng.random((20, 24, 3), np.float32)
     observed, weights = rng.random((2, 18, 21, 3), np.float32)
     with limited_threads(threads):
-        found = mx.Blur(psf)._solve(observed, weights, guess, 0.1)
+        found = mx.Blur(psf).solve_weighted(observed, weights, guess, 0.1)
     for c in range(3):
-        alone = mx.Blur(psf[..., c])._solve
+        alone = mx.Blur(psf[..., c]).solve_weighted
         expected = alone(observed[..., c], weights[..., c], guess[..., c], 0.1)
         np.testing.assert_allclose(found[..., c], expected, atol=1e-5)
 
@@ -149,7 +149,7 @@ def test_the_data_step_matches_a_dense_solution(operator, weighted):
     pulled = matrix.T * (weights.ravel() if weighted else 1)
     normal = pulled @ matrix + tie * np.eye(guess.size)
     exact = np.linalg.solve(normal, pulled @ observed.ravel() + tie * guess.ravel())
-    found = operator._solve(observed, weights, guess, tie)
+    found = operator.solve_weighted(observed, weights, guess, tie)
     left, at_first = found.ravel() - exact, guess.ravel() - exact
     assert left @ normal @ left < 0.02 * at_first @ normal @ at_first
 
@@ -169,7 +169,9 @@ def test_iterating_on_a_blurs_margin_is_iterating_on_its_canvas(psf_shape, seen,
         np.testing.assert_allclose(blur.solve(observed, guess, tie).ravel(), exact, atol=1e-3)
     # Gates were trained with the step as it stops early, so that must not depend on the method.
     single = blur.solve(np.float32(observed), np.float32(guess), tie)
-    np.testing.assert_allclose(single, blur._solve(observed, np.ones(seen), guess, tie), atol=1e-3)
+    np.testing.assert_allclose(
+        single, blur.solve_weighted(observed, np.ones(seen), guess, tie), atol=1e-3
+    )
 
 
 @pytest.mark.parametrize(
@@ -179,9 +181,9 @@ def test_a_blurs_step_never_answers_for_an_earlier_observation(psf_shape, channe
     rng = np.random.default_rng(0)
     blur, guess = mx.Blur(rng.random(psf_shape)), rng.random((12, 14, *channels), np.float32)
     one, other = rng.random((2, 10, 11, *channels), np.float32)
-    prepared = blur._prepared(guess.shape)
+    prepared = blur.prepared_for(guess.shape)
     for observed in (one, one, other, one):
-        expected = blur._solve(observed, np.ones_like(observed), guess, 0.05)
+        expected = blur.solve_weighted(observed, np.ones_like(observed), guess, 0.05)
         np.testing.assert_allclose(prepared.solve(observed, guess, 0.05), expected, atol=1e-3)
     # A user may refill an array.
     before, after = blur.solve(other, guess, 0.05), blur.solve(one, guess, 0.05)
@@ -204,11 +206,11 @@ def test_a_blur_bounds_the_noise_behind_it(seed):
     blur, sigma = mx.Blur.motion(rng.uniform(5, 12), rng.uniform(0, 180)), rng.uniform(0.02, 0.05)
     observed = blur.apply(0.1 * rng.normal(size=rng.integers(100, 400, 2)))
     observed += rng.normal(7, sigma, observed.shape)
-    assert sigma < blur._most_noise(observed) < 1.5 * sigma
+    assert sigma < blur.most_noise(observed) < 1.5 * sigma
 
 
 @pytest.mark.parametrize("blank", [np.s_[200:500, 200:500], np.s_[:300], np.s_[:, 400:]])
 def test_a_blank_part_does_not_hide_the_noise_behind_a_blur(blank):
     observed = np.random.default_rng(0).normal(0.5, 0.02, (700, 700))
     observed[blank] = 0.5
-    assert 0.02 < mx.Blur.disc(2)._most_noise(observed) < 0.03
+    assert 0.02 < mx.Blur.disc(2).most_noise(observed) < 0.03

@@ -33,7 +33,7 @@ def test_mistakes_are_named():
     with pytest.raises(ValueError, match="gates are exact, not 'context'"):
         prior.with_gate("context")
     with pytest.raises(ValueError, match="fast, balanced, best"):
-        prior._denoiser("quick")
+        prior.denoiser("quick")
     with pytest.raises(ValueError, match="grey and colour"):
         mx.PatchPrior.bundled("sepia")
 
@@ -45,7 +45,7 @@ def test_saving_keeps_the_gate_and_the_results(saved, tmp_path):
     assert back.gate == "iterated"
     assert back.summary() == prior.summary()
     for gate in prior.gates:
-        results = (p.with_gate(gate)._denoiser("fast").denoise(NOISY, 0.1) for p in (prior, back))
+        results = (p.with_gate(gate).denoiser("fast").denoise(NOISY, 0.1) for p in (prior, back))
         np.testing.assert_array_equal(*results)
 
 
@@ -55,13 +55,13 @@ def test_every_format_still_opens(saved, version):
     expected = np.load(saved / f"PatchPrior-v{version}.npz")
     assert ("noisy", *prior.gates) == tuple(expected)
     for gate in prior.gates:
-        result = prior.with_gate(gate)._denoiser("fast").denoise(expected["noisy"], 0.1)
+        result = prior.with_gate(gate).denoiser("fast").denoise(expected["noisy"], 0.1)
         np.testing.assert_allclose(result, expected[gate], atol=1e-3)
 
 
 def test_an_untuned_preset_falls_back_to_the_next_gate(saved):
     prior = mx.load(saved / "PatchPrior-v1.mixtura")
-    assert prior._denoiser("balanced") is prior.with_gate("noise-aware")._denoiser("balanced")
+    assert prior.denoiser("balanced") is prior.with_gate("noise-aware").denoiser("balanced")
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -79,7 +79,7 @@ def test_no_array_reaches_the_kernels_with_a_wrong_shape_or_value(saved, tmp_pat
 @pytest.mark.parametrize("name", ["grey", "colour"])
 def test_bundled_priors_record_how_they_were_made(name):
     prior = mx.PatchPrior.bundled(name)
-    assert set(prior._tunings) == {"fast", "balanced", "best"}
-    for run in prior._history:
+    assert set(prior.parts.tunings) == {"fast", "balanced", "best"}
+    for run in prior.parts.history:
         assert run["command"].startswith("mixtura learn-prior open/train")
         assert run["data"].startswith("250 images")

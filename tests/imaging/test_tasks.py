@@ -153,7 +153,7 @@ def test_a_large_hole_is_filled_and_the_known_pixels_are_exact():
 
 @pytest.mark.parametrize("clean", [CLEAN, COLOUR], ids=["grey", "colour"])
 def test_scattered_holes_are_filled_better_than_by_interpolation(clean):
-    rough = fill_holes(clean, mx.Mask(HOLES)._spread(clean.shape))
+    rough = fill_holes(clean, mx.Mask(HOLES).missing_in(clean.shape))
     assert psnr(mx.inpaint(clean, HOLES), clean) > psnr(rough, clean) + 0.25
 
 
@@ -191,7 +191,7 @@ def test_demosaicing_beats_interpolation_and_keeps_the_samples(pattern):
     raw = bayer.apply(to_bytes(COLOUR)).astype(np.uint8)
     result = mx.demosaic(raw, pattern)
     np.testing.assert_array_equal(bayer.apply(result), raw)
-    assert psnr(result / 255, COLOUR) > psnr(bayer._rough_inverse(raw / 255), COLOUR) + 0.2
+    assert psnr(result / 255, COLOUR) > psnr(bayer.rough_inverse(raw / 255), COLOUR) + 0.2
 
 
 def test_a_noisy_mosaic_is_cleaned_with_its_noise_estimated():

@@ -17,7 +17,7 @@ QUICK = {"gate_steps": 0, "batch_size": 1}
 def told():
     """The bundled grey prior, with only its one-pass gate, which must be told the noise."""
     grey = mx.PatchPrior.bundled("grey")
-    return grey._assemble(grey._components, {}, {"fast": grey._tunings["fast"]}, [])
+    return grey._assemble(grey.parts.components, {}, {"fast": grey.parts.tunings["fast"]}, [])
 
 
 def test_training_improves_the_result_and_is_saved(told, tmp_path):
@@ -44,12 +44,12 @@ def test_a_broken_run_ends_as_an_unbroken_one(told, tmp_path, monkeypatch):
         mx.learn_prior(PICTURES, checkpoint=tmp_path / "kept", progress=interrupt, **options)
     resumed = mx.learn_prior(PICTURES, checkpoint=tmp_path / "kept", **options)
     whole = mx.learn_prior(PICTURES, **options)
-    np.testing.assert_equal(*(prior._tunings["blind"].weights for prior in (resumed, whole)))
+    np.testing.assert_equal(*(prior.parts.tunings["blind"].weights for prior in (resumed, whole)))
 
 
 def test_tuning_drops_a_blind_gate_that_would_hide_it():
     tuned = mx.learn_prior(PICTURES, start="grey", tune_steps=1, presets=["fast"], **QUICK)
-    assert tuned._summary()["blind gate"] == "no"
+    assert tuned.summary()["blind gate"] == "no"
     estimated = mx.denoise(GRAINY, mx.estimate_noise(GRAINY), prior=tuned)
     np.testing.assert_array_equal(mx.denoise(GRAINY, prior=tuned), estimated)
 

@@ -93,7 +93,7 @@ def test_the_same_solver_inpaints_with_it(file):
 @pytest.mark.parametrize("inference", ["network", "map"])
 @pytest.mark.parametrize("sigma", [1e-7, 0.1, 50])
 def test_flat_and_wild_patches_stay_finite(file, inference, sigma):
-    denoiser = mx.load(file).with_inference(inference)._denoiser("fast")
+    denoiser = mx.load(file).with_inference(inference).denoiser("fast")
     planes = np.full((1, 8, 24), 0.5, np.float32)
     np.testing.assert_allclose(denoiser.denoise(planes, sigma), planes, atol=1e-5)
     planes[0, 3, 3] = 100

@@ -61,7 +61,7 @@ def test_tuning_lowers_the_error_and_leaves_pytorch_as_it_was(prior):
     assert tuned.gate == "context"
     assert quality(tuned) > quality(barely) + 0.5
     assert quality(resumed) == pytest.approx(quality(tuned), abs=0.3)
-    assert len(resumed._history) == 3
+    assert len(resumed.parts.history) == 3
     assert torch.equal(state, torch.get_rng_state())
 
 
@@ -223,18 +223,18 @@ def test_only_the_same_run_resumes_from_a_checkpoint(tmp_path, saved):
 def test_tuning_turns_the_axes_and_keeps_them_orthonormal(prior):
     tuned = mx.learn_prior(IMAGES, start=prior, tune_steps=40, presets="fast", batch_size=1)
     first = mx.learn_prior(IMAGES, start=prior, tune_steps=1, presets="fast", batch_size=1)
-    axes, before = (np.float64(p._tunings["fast"].weights["axes"]) for p in (tuned, first))
+    axes, before = (np.float64(p.parts.tunings["fast"].weights["axes"]) for p in (tuned, first))
     assert np.abs(axes - before).max() > 1e-3
     assert np.abs(axes.mT @ axes - np.eye(64)).max() < 1e-3
-    np.testing.assert_array_equal(tuned._components.axes, prior._components.axes)
+    np.testing.assert_array_equal(tuned.parts.components.axes, prior.parts.components.axes)
 
 
 def test_a_prior_of_the_first_format_is_tuned_further_in_its_own_design(saved):
     old = mx.load(saved / "PatchPrior-v1.mixtura")
     new = mx.learn_prior(IMAGES, start=old, tune_steps=2, presets=["fast", "best"], batch_size=1)
-    assert new._tunings["fast"].design == old._tunings["fast"].design
+    assert new.parts.tunings["fast"].design == old.parts.tunings["fast"].design
     assert quality(new) == pytest.approx(quality(old), abs=0.5)
-    assert new._tunings["best"].design.signed
+    assert new.parts.tunings["best"].design.signed
 
 
 @pytest.mark.parametrize("seed", range(3))

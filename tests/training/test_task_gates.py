@@ -60,9 +60,12 @@ def test_a_data_steps_gradient_matches_its_differences(task, seed):
 @pytest.mark.parametrize("task", TASKS)
 def test_training_sees_what_the_solver_does(task):
     prior, made = mx.PatchPrior.bundled("colour"), problem(task, 5)
-    prior = prior._with_task_gates({plain_task(task): {}, task: {}, **prior._task_gates})
-    tuning, sketch = prior._task_tuning(task), PriorStep(prior, "fast", (48, 48, 3), made.term.task)
-    weights = tensors_of(tuning, prior._components, CPU)
+    prior = prior._with_task_gates({plain_task(task): {}, task: {}, **prior.parts.task_gates})
+    tuning, sketch = (
+        prior.parts.task_tuning(task),
+        PriorStep(prior, "fast", (48, 48, 3), made.term.task),
+    )
+    weights = tensors_of(tuning, prior.parts.components, CPU)
     twin = Batch([made], task, CPU).solved(tuning.design, weights, sketch)
     twin = made.term.to_own_units(twin[0].numpy(), np.s_[:, :])
     solved = Solver(prior, TASKS[task], silent).solve(made.term, np.dtype(float))
@@ -93,10 +96,10 @@ def test_gates_are_saved_and_checked(gated, tmp_path):
 
 
 def test_tuning_a_preset_drops_them_and_another_task_keeps_them(gated):
-    assert not learn(start=gated, tune_steps=1, presets="fast")._task_gates
+    assert not learn(start=gated, tune_steps=1, presets="fast").parts.task_gates
     more = learn(start=gated, task_steps=1, tasks=["jpeg"])
     assert more.summary()["tuned tasks"] == "inpaint, jpeg"
-    np.testing.assert_equal(more._task_gates["inpaint"], gated._task_gates["inpaint"])
+    np.testing.assert_equal(more.parts.task_gates["inpaint"], gated.parts.task_gates["inpaint"])
 
 
 def test_a_gate_for_best_serves_it_alone_and_lasts_with_what_it_rests_on(tuned, tmp_path):
@@ -107,7 +110,7 @@ def test_a_gate_for_best_serves_it_alone_and_lasts_with_what_it_rests_on(tuned, 
     assert not np.array_equal(*(deblur(prior=p, preset="best") for p in (plain, both)))
     for preset, left in {"balanced": both, "best": plain, "fast": tuned}.items():
         retuned = learn(start=both, tune_steps=1, presets=preset)
-        assert retuned._task_gates.keys() == left._task_gates.keys()
+        assert retuned.parts.task_gates.keys() == left.parts.task_gates.keys()
 
 
 def test_a_stopped_run_carries_on_to_the_same_gate(tuned, tmp_path, monkeypatch):
@@ -119,7 +122,9 @@ def test_a_stopped_run_carries_on_to_the_same_gate(tuned, tmp_path, monkeypatch)
     run = partial(learn, start=tuned, task_steps=4, tasks="jpeg")
     with pytest.raises(KeyboardInterrupt):
         run(checkpoint=tmp_path / "kept", progress=stop)
-    np.testing.assert_equal(run(checkpoint=tmp_path / "kept")._task_gates, run()._task_gates)
+    np.testing.assert_equal(
+        run(checkpoint=tmp_path / "kept").parts.task_gates, run().parts.task_gates
+    )
 
 
 def test_what_cannot_be_trained_is_refused(tuned):

@@ -3,6 +3,7 @@
 import math
 import shlex
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -118,10 +119,11 @@ def learn_prior(
             if "tune_steps" not in str(error):  # Only the prior tells whether it has its gates.
                 raise
             raise UsageError("with --start, give --tune-steps: all else is learned") from error
-    prior._history[-1]["command"] = _command(images, flags)
-    prior.save(output)
-    own = f" and {prior._own.n_components} from the images" if prior._own else ""
-    count, gates = len(prior._components.weights), ", ".join(prior.gates)
+    *earlier, run = prior.parts.history
+    parts = replace(prior.parts, history=earlier).recording(**run, command=_command(images, flags))
+    prior.from_parts(parts).with_gate(prior.gate).save(output)
+    own = f" and {parts.own.n_components} from the images" if parts.own else ""
+    count, gates = len(parts.components.weights), ", ".join(prior.gates)
     note(f"wrote {output}: {count} components{own}, gates: {gates}")
 
 

@@ -63,9 +63,27 @@ def _attention_checkpoints(archive: Archive) -> Archive:
     return replace(archive, meta=meta, arrays=arrays)
 
 
+def _task_schedules(archive: Archive) -> Archive:
+    """The schedules that a prior's gates for tasks were trained with were part of the code."""
+    names = "turns", "first", "last", "noise_share", "penalty", "carry", "momentum"
+    deblur = dict(
+        zip(names, (5, 0.025, 0.026, 4.3, 0.45, 0.5, 0.65), strict=True), least_sigma=0.002
+    )
+    jpeg = {"reach": 0.35, "zero_reach": 0.35, "slack": 0.3, "carry": 0.45}
+    schedules = {
+        "deblur": deblur,
+        "deblur-best": deblur | {"sketches": 5, "closing": 3},
+        "inpaint": dict(zip(names, (12, 0.15, 0.025, 1.0, 0.5, 0.7, 0.3), strict=True)),
+        "demosaic": dict(zip(names, (6, 0.09, 0.011, 0.7, 0.35, 0.55, 0.5), strict=True)),
+        "jpeg": {"turns": 5, "first": 1.15, "last": 0.5, **jpeg},
+    }
+    return replace(archive, meta={**archive.meta, "schedules": schedules})
+
+
 #: In order: the version that a change came with, the kinds that it changed, and the change.
 _MIGRATIONS: tuple[tuple[int, tuple[str, ...], Callable[[Archive], Archive]], ...] = (
     (3, _OF_TABLES, _schemas_for_names),
     (3, (*_FLAT, "DeepGaussianMixture"), _array_parameters),
     (3, _ATTENTION, _attention_checkpoints),
+    (3, ("PatchPrior",), _task_schedules),
 )

@@ -9,7 +9,10 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mixtura.formats.archive import Archive
 
 _TREE = "core.coreset.tree"
 _DISCARDED = "formats.pickles:Discarded"
@@ -96,6 +99,24 @@ def stream_attributes(state: dict[str, Any]) -> dict[str, Any]:
 def estimator_attributes(state: dict[str, Any]) -> dict[str, Any]:
     """An estimator's, without its cached density. Its newer parameters take their defaults."""
     return {name: value for name, value in state.items() if name != "_mixture"}
+
+
+def patch_prior(state: dict[str, Any]) -> "Archive":
+    """The file, in format 2, of a `PatchPrior` that has these attributes."""
+    tunings = state["_tunings"]
+    groups = {"components": vars(state["_components"]), **state["_networks"]}
+    groups |= state.get("_task_gates", {})
+    groups |= {preset: tuning.weights for preset, tuning in tunings.items()}
+    if own := state.get("_own"):
+        groups["own"] = {
+            "weights": own.weights,
+            "means": own.means,
+            "covariances": own.full_covariances,
+        }
+    arrays = {f"{group}/{name}": a for group in groups for name, a in groups[group].items()}
+    designs = {preset: vars(tuning.design) for preset, tuning in tunings.items()}
+    meta = {"gate": state["_gate"], "designs": designs, "history": state["_history"]}
+    return _imported("formats.archive:Archive")("PatchPrior", 2, meta, arrays)
 
 
 def _imported(place: str) -> Any:

@@ -46,12 +46,12 @@ class Plane:
         shape = frame.pixels.shape
         if min(shape[:2]) < DESIGN.side:
             return
-        is_colour = shape[2] == 3 and not frame.noise._is_by_channel()
+        is_colour = shape[2] == 3 and not frame.noise.is_by_channel()
         is_colour = is_colour and not Redundancy.find(frame.pixels, None)
         for own, weights in enumerate(np.full((1, 3), 1 / 3) if is_colour else np.eye(shape[2])):
             noise = frame.steady_plane(own)
             if is_colour and isinstance(frame.steady, CorrelatedNoise):
-                noise = frame.steady._along(shape, weights)
+                noise = frame.steady.along(shape, weights)
             elif is_colour:
                 noise = GaussianNoise(np.sqrt(frame.sigmas() ** 2 @ weights**2))
             if unit := float(np.mean(noise.sigma)):
@@ -108,8 +108,19 @@ def _filters(mixture: Mixture, whitener: np.ndarray) -> BoxMixture:
     return BoxMixture.of(found, DESIGN.gate_size)
 
 
-def denoise_adapted(frame: Frame, mixture: Mixture | None, solver: Solver) -> np.ndarray:
+def denoise_adapted(
+    pixels: np.ndarray,
+    missing: np.ndarray | None,
+    noise: Noise,
+    mixture: Mixture | None,
+    solver: Solver,
+) -> np.ndarray:
     """A frame's scene, with a learned `mixture` or else with one of its own."""
+    frame = Frame.mended(pixels, missing, noise, solver)
+    return _adapted(frame, mixture, solver).reshape(pixels.shape)
+
+
+def _adapted(frame: Frame, mixture: Mixture | None, solver: Solver) -> np.ndarray:
     noisy, probe = frame.stabilised(frame.pixels), frame.probe(0)(WHOLE)
     planes, shape = list(Plane.all_of(frame)), noisy.shape
     if not planes:
@@ -144,7 +155,7 @@ def denoise_adapted(frame: Frame, mixture: Mixture | None, solver: Solver) -> np
     ]
     runs = ordered_map(lambda job: job(), jobs)
     for done, (plane, first, second) in enumerate(zip(planes, *runs, strict=True), 1):
-        variance = plane.noise._white_variance(first.values) / plane.unit**2
+        variance = plane.noise.white_variance(first.values) / plane.unit**2
         variance = np.maximum(pooled(variance), 1e-6) if variance.ndim else variance
         change = blended(plane.of(noisy), first, second, variance).values - first.values
         result += change[..., None] * (plane.unit * (plane.weights > 0))

@@ -24,7 +24,9 @@ from mixtura.imaging.priors.passes import Prior
 from mixtura.imaging.priors.step import open_prior
 from mixtura.imaging.results import Results
 from mixtura.imaging.solver.driver import Solver
-from mixtura.imaging.solver.restore import frame_noise, missing_values, restore_array
+from mixtura.imaging.solver.frame import missing_values
+from mixtura.imaging.solver.frame_noise import frame_noise
+from mixtura.imaging.solver.restore import restore_array
 from mixtura.imaging.solver.strength import at_strength
 from mixtura.imaging.stacks.files import Stacking, stacking
 from mixtura.imaging.tasks import dejpeg
@@ -91,8 +93,8 @@ class Recipe:
         """Restore `image`, which was read from `path`, and `tell` what was found in it."""
         recipe = self._facing(image.pages[0].bottom_up)
         may_widen = self.floats is None
-        results = Results(image, self.scratch, recipe._with_pixels, may_widen, self.holds_floats)
-        for index, page, pixels in recipe._restored(path, image, tell, progress):
+        results = Results(image, self.scratch, recipe.with_pixels, may_widen, self.holds_floats)
+        for index, page, pixels in recipe.restored_pixels(path, image, tell, progress):
             results.add(index, page, pixels)
         if results.why_floats:
             tell(f"writing the result as floats, since {results.why_floats}")
@@ -105,7 +107,9 @@ class Recipe:
             )
         if cover := image.cover:
             plain = replace(recipe, floats=False)
-            cover = recipe._with_pixels(cover, plain._restore(cover, plain._noise(cover), progress))
+            cover = recipe.with_pixels(
+                cover, plain.restored(cover, plain.noise_of(cover), progress)
+            )
         return replace(results.image(), cover=cover, history=self._history())
 
     def _history(self) -> str:
@@ -135,7 +139,7 @@ class Recipe:
                 recipe = replace(recipe, deep_psf=upside_down(self.deep_psf, 1))
         return recipe
 
-    def _restored(
+    def restored_pixels(
         self, path: Path, image: ImageFile, tell: Callable[[str], None], progress: Progress
     ) -> Iterator[_Result]:
         if self.jpeg:
@@ -163,12 +167,16 @@ class Recipe:
     ) -> Iterator[_Result]:
         for index, page in enumerate(pages):
             if len(pages) == 1:
-                yield index, page, self._page(path, page, "", tell, progress)
+                yield index, page, self.restored_page(path, page, "", tell, progress)
             else:
                 progress("restoring pages", index, len(pages))
-                yield index, page, self._page(path, page, f"page {index + 1}: ", tell, silent)
+                yield (
+                    index,
+                    page,
+                    self.restored_page(path, page, f"page {index + 1}: ", tell, silent),
+                )
 
-    def _page(
+    def restored_page(
         self, path: Path, page: Page, label: str, tell: Callable[[str], None], progress: Progress
     ) -> np.ndarray:
         if page.mosaic and not self.mosaic:
@@ -177,14 +185,14 @@ class Recipe:
         if self.finds_blur:
             recipe = self._with_blur_of(page, progress)
             tell(label + (f"estimated {recipe.blur!r}" if recipe.blur else "found no blur"))
-        noise = recipe._noise(page)
-        if recipe._compression_dominates(page, noise):
+        noise = recipe.noise_of(page)
+        if recipe.compression_dominates(page, noise):
             # A rare kind of JPEG can be decoded but not parsed, and is then only denoised.
             with suppress(ValueError):
                 return self._dejpeg(path, page, tell, progress)
         if recipe.sigma is None:
-            tell(label + recipe._finding(noise, page))
-        return recipe._restore(page, noise, progress)
+            tell(label + recipe.finding(noise, page))
+        return recipe.restored(page, noise, progress)
 
     def _by_site(
         self, path: Path, page: Page, label: str, tell: Callable[[str], None], progress: Progress
@@ -195,9 +203,9 @@ class Recipe:
         for number, (row, column) in enumerate(np.ndindex(rows, columns), 1):
             site = np.s_[row::rows, column::columns]
             part = replace(page, pixels=page.pixels[site], mosaic=None, alpha=None, hidden=None)
-            mask = self.mask and Mask(self.mask._spread(page.pixels.shape)[site])
+            mask = self.mask and Mask(self.mask.missing_in(page.pixels.shape)[site])
             own = f"{label}site {number} of {rows * columns}: "
-            result = replace(self, mask=mask)._page(path, part, own, tell, progress)
+            result = replace(self, mask=mask).restored_page(path, part, own, tell, progress)
             pixels = pixels.astype(np.promote_types(pixels.dtype, result.dtype), copy=False)
             pixels[site] = result
         return pixels
@@ -221,12 +229,12 @@ class Recipe:
             noise, frames = restored_pages(own, found.kind, self.deep_psf, self.sigma, solver)
             if self.sigma is None:
                 middle = own[len(own) // 2]
-                tell(label + self._finding(noise or self._noise(middle), middle))
+                tell(label + self.finding(noise or self.noise_of(middle), middle))
             with serial_blas():
                 for index, pixels in zip(group, frames, strict=True):
                     yield index, pages[index], pixels
 
-    def _finding(self, noise: Noise, page: Page) -> str:
+    def finding(self, noise: Noise, page: Page) -> str:
         """What the estimate of a page's noise means to its owner."""
         if words := described(noise, page.pixels):
             return f"found {words}"
@@ -256,7 +264,7 @@ class Recipe:
 
         observed = gaps.observed(page)
         if self.mask:
-            observed = np.ma.masked_where(self.mask._spread(observed.shape), observed)
+            observed = np.ma.masked_where(self.mask.missing_in(observed.shape), observed)
         psf = estimate_blur(observed, channel_axis=2, progress=progress)
         if self.psf_file:
             write_psf(self.psf_file, psf, page.bottom_up)
@@ -268,7 +276,7 @@ class Recipe:
         factors = [part for part in (self.mosaic, self.reduction, self.blur) if part is not None]
         return functools.reduce(ops.matmul, factors) if factors else Identity()
 
-    def _noise(self, page: Page) -> Noise:
+    def noise_of(self, page: Page) -> Noise:
         observed = gaps.observed(page)
         masks = [self.mask] if self.mask else []
         masks += [Mask(observed.mask)] if np.ma.is_masked(observed) else []
@@ -277,16 +285,14 @@ class Recipe:
         with serial_blas():
             return frame_noise(observed.data, missing, self._operator(), self.sigma)
 
-    def _compression_dominates(self, page: Page, noise: Noise) -> bool:
+    def compression_dominates(self, page: Page, noise: Noise) -> bool:
         """Whether a JPEG file with nothing said about it suffers more from that than from noise."""
-        unexplained = (
-            self.sigma is None and not self.mask and isinstance(self._operator(), Identity)
-        )
+        unexplained = self.sigma is None and not self.mask and self._operator().is_identity
         if not unexplained or page.jpeg_steps is None:
             return False
         from mixtura.imaging.solver.terms.jpeg import jpeg_level
 
-        level = math.sqrt(np.mean(noise._unclipped()._white_variance(page.pixels[::8, ::8])))
+        level = math.sqrt(np.mean(noise.underlying().white_variance(page.pixels[::8, ::8])))
         return level < jpeg_level(page.jpeg_steps)
 
     def _dejpeg(
@@ -299,17 +305,17 @@ class Recipe:
         with serial_blas():
             return at_strength(page.pixels, None, pixels, solver)
 
-    def _restore(self, page: Page, noise: Noise, progress: Progress) -> np.ndarray:
+    def restored(self, page: Page, noise: Noise, progress: Progress) -> np.ndarray:
         operator = self.mask @ self._operator() if self.mask else self._operator()
         prior, observed = self._prior_for(page), gaps.observed(page)
-        observed = gaps.mirrored(observed) if isinstance(operator, Identity) else observed
+        observed = gaps.mirrored(observed) if operator.is_identity else observed
         dtype = np.promote_types(observed.dtype, np.float32) if self._needs_floats(page) else None
         options = self.preset, prior, 2, dtype, progress, self.adapt, self.strength
         pixels = restore_array(observed, None, operator, noise, *options)
         return self.blur.crop(pixels) if self.blur else pixels
 
-    def _with_pixels(self, page: Page, pixels: np.ndarray) -> Page:
-        filled = self.mask._spread(page.pixels.shape) if self.mask else None
+    def with_pixels(self, page: Page, pixels: np.ndarray) -> Page:
+        filled = self.mask.missing_in(page.pixels.shape) if self.mask else None
         pixels = gaps.with_gaps(page, pixels, filled)
         restored = replace(page, pixels=pixels, painted=self.mask is not None)
         if self.mosaic:
@@ -317,7 +323,7 @@ class Recipe:
         if self.reduction:
             alpha = page.alpha
             if alpha is not None:
-                alpha = cast(self.reduction._rough_inverse(alpha), alpha.dtype)
+                alpha = cast(self.reduction.rough_inverse(alpha), alpha.dtype)
             restored = replace(
                 restored, alpha=alpha, hidden=None, enlarged_by=self.reduction.factor
             )

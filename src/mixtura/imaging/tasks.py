@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from mixtura._files import PathLike
-from mixtura._parallel import serial_blas
-from mixtura._progress import Progress, silent
+from mixtura._progress import Progress
 from mixtura.imaging.layout import Layout, checked_image, checked_type, is_lazy
 from mixtura.imaging.operators.blur import Blur, is_deep
 from mixtura.imaging.operators.measured import mended
@@ -16,8 +15,8 @@ from mixtura.imaging.operators.sampling import Bayer, Downsample
 from mixtura.imaging.priors.passes import Prior
 from mixtura.imaging.priors.presets import check_preset
 from mixtura.imaging.priors.step import open_prior
-from mixtura.imaging.solver.driver import Solver
-from mixtura.imaging.solver.restore import NoiseLike, frame_noises, restore_array
+from mixtura.imaging.solver.frame_noise import NoiseLike, frame_noises
+from mixtura.imaging.solver.restore import restore, restore_array
 from mixtura.imaging.solver.strength import check_strength
 
 
@@ -324,13 +323,13 @@ def dejpeg(
     from mixtura.io.images.page import to_stored, to_upright
 
     jpeg, page = open_jpeg(source)
-    solver = Solver(open_prior(prior), preset, progress or silent)
+    prior = open_prior(prior)
     decoded = to_stored(page.pixels, page.orientation)
-    if solver.prior is None or solver.prior.channels == 1:
+    if prior is None or prior.channels == 1:
         jpeg = jpeg.without_blank_chroma()
     stored = np.empty_like(np.atleast_3d(decoded), checked_type(dtype, decoded.dtype))
-    with serial_blas():
-        stored[:] = solver.solve(JpegTerm(jpeg, decoded, preset), stored.dtype)
+    term = JpegTerm(jpeg, decoded, preset)
+    stored[:] = restore(term, preset=preset, prior=prior, dtype=stored.dtype, progress=progress)
     upright = to_upright(stored.reshape(decoded.shape), page.orientation)
     if upright.ndim == 3 and channel_axis is not None:
         upright = np.moveaxis(upright, -1, channel_axis)

@@ -7,7 +7,7 @@ from mixtura._progress import Progress
 from mixtura.imaging.priors.patch_prior import PatchPrior
 from mixtura.imaging.priors.presets import BLIND
 from mixtura.training.blind_gate import train_blind_gate
-from mixtura.training.checkpoint import Checkpoint
+from mixtura.training.checkpoint import Descents
 from mixtura.training.distil import train_iterated_gate, train_noise_aware_gate
 from mixtura.training.optimise import Effort, open_device, seeded
 from mixtura.training.task_gates import train_task_gate
@@ -35,7 +35,7 @@ def train_gates(
     device: str,
     seed: int,
     progress: Progress,
-    checkpoint: Checkpoint,
+    checkpoint: Descents,
     *,
     gate_steps: int,
     tune_steps: int,
@@ -44,8 +44,9 @@ def train_gates(
     batch_size: int,
 ) -> PatchPrior:
     """A prior with the same mixture, and with gates that are new or trained further."""
-    teacher = Teacher(bank.tiles, prior._components, open_device(device))
-    networks, tunings = dict(prior._networks), dict(prior._tunings)
+    teacher = Teacher(bank.tiles, prior.parts.components, open_device(device))
+    networks = dict(prior.parts.networks)
+    tunings = dict(prior.parts.tunings)
     with seeded(seed, teacher.device):
         effort = Effort(gate_steps, batch_size, progress, checkpoint=checkpoint)
         if gate_steps:
@@ -69,13 +70,13 @@ def train_gates(
         elif tune_steps:
             # It has a mixture of its own, and would go on denoising as if nothing had been learned.
             tunings.pop(BLIND, None)
-        trained = PatchPrior._assemble(prior._components, networks, tunings, prior._history)
-        trained = trained._with_task_gates(lasting_gates(prior, presets if tune_steps else ()))
+        task_gates = lasting_gates(prior, presets if tune_steps else ())
+        parts = replace(prior.parts, networks=networks, tunings=tunings, task_gates=task_gates)
         for task in tasks if task_steps else ():
-            tuning = _tuning(effort, task_steps, resumed=task in trained._task_gates)
-            gate = train_task_gate(teacher, trained, task, tuning)
-            trained = trained._with_task_gates({**trained._task_gates, task: gate})
-    return trained._with_own(prior._own) if prior._own else trained
+            tuning = _tuning(effort, task_steps, resumed=task in parts.task_gates)
+            gate = train_task_gate(teacher, parts, task, tuning)
+            parts = replace(parts, task_gates={**parts.task_gates, task: gate})
+    return PatchPrior.from_parts(parts)
 
 
 def _tuning(effort: Effort, steps: int, *, resumed: bool) -> Effort:

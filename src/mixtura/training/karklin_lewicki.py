@@ -55,7 +55,7 @@ class KarklinLewickiPrior:
         if inference not in _INFERENCES:
             raise ValueError(f"inference must be 'network' or 'map', not {inference!r}")
         prior = cls.__new__(cls)
-        prior._step, prior._inference = step, inference
+        vars(prior).update(_step=step, _inference=inference)
         return prior
 
     @classmethod
@@ -141,7 +141,12 @@ class KarklinLewickiPrior:
         units, features = self._step.model.weights.shape
         return f"<KarklinLewickiPrior: {features} features, {units} units, {self.inference}>"
 
-    def _denoiser(self, preset: str) -> PatchDenoiser:
+    @property
+    def own_mixture(self) -> None:
+        """None: it learns nothing from noisy images."""
+
+    def denoiser(self, preset: str, task: str = "") -> PatchDenoiser:
+        """The patch step that the solver runs, which is the same for every task."""
         check_preset(preset)
         exact = CovarianceStep(self._step.model, self._step.scales)
         step = self._step if self.inference == "network" else exact

@@ -14,11 +14,10 @@ from mixtura._extras import installed, require
 from mixtura._files import PathLike, shareable
 from mixtura._progress import Progress, silent
 from mixtura.imaging.noise.kinds import Noise
-from mixtura.imaging.priors.filters import Components
 from mixtura.imaging.priors.patch_prior import PatchPrior
 from mixtura.imaging.priors.presets import PRESETS, check_preset
 from mixtura.imaging.priors.step import open_prior
-from mixtura.training.checkpoint import Checkpoint
+from mixtura.training.checkpoint import Descents
 from mixtura.training.patch_mixture import fit_deep, fit_flat
 from mixtura.training.tasks import checked_tasks
 from mixtura.training.tiles import SCENE_SIDE, TILE_SIDE, Images, TileBank
@@ -120,7 +119,7 @@ def learn_prior(
     _check_shape(channels, n_components, layers, scales)
     for preset in presets:
         check_preset(preset)
-    prior = open_prior(start)
+    prior = PatchPrior.bundled("colour") if start == "colour" else open_prior(start)
     if not isinstance(prior, PatchPrior | None):
         raise ValueError(f"{start} holds a {type(prior).__name__}, not a patch prior")
     is_tuned = tune_steps or task_steps or blind_steps
@@ -135,7 +134,7 @@ def learn_prior(
         options = prior, channels, n_components, n_patches, generator(random_state), progress
         prior, count = learn_from_noisy(images, noise, *options)
         said = f"noise={noise!r}, random_state={random_state}"
-        return prior._recording(data=f"{count} noisy images{_origin(images)}", settings=said)
+        return _recording(prior, data=f"{count} noisy images{_origin(images)}", settings=said)
     if prior is not None:
         if n_components or layers or channels not in (None, prior.channels):
             raise ValueError("start fixes the channels, components and layers: leave them out")
@@ -147,7 +146,7 @@ def learn_prior(
     retuned = presets if tune_steps else []
     if task_steps:  # Before the images are read, though their channels may not be known yet.
         checked_tasks(tasks, channels or 3, prior, retuned)
-    if blind_steps and not (retuned or (prior and prior._tunings)):
+    if blind_steps and not (retuned or (prior and prior.parts.tunings)):
         raise ValueError("the blind gate starts from a tuned preset: tune one first")
     if is_tuned:
         require("torch", extra="torch", purpose="tuning a prior")
@@ -173,13 +172,13 @@ def learn_prior(
     # Left out when unused, so that a checkpoint made without them still matches.
     tasked = {"task_steps": task_steps, "tasks": tasks} if task_steps else {}
     tasked |= {"blind_steps": blind_steps} if blind_steps else {}
-    kept = Checkpoint()
+    kept = Descents()
     if checkpoint is not None:
         run = settings | steps | tasked | {"n_components": n_components, "n_patches": n_patches}
         run["layers"] = list(layers or ())
         run |= {"images": _digest([bank.tiles]), "presets": presets, "device": device}
         run["start"] = prior and _digest(prior.to_archive().arrays.values())
-        kept = Checkpoint(checkpoint, {name: str(value) for name, value in run.items()})
+        kept = Descents(checkpoint, {name: str(value) for name, value in run.items()})
     seed = int(rng.spawn(1)[0].integers(2**31))  # The same, whether or not EM is skipped.
     if prior is None:
         prior = kept.prior
@@ -189,9 +188,9 @@ def learn_prior(
             else:
                 count = n_components or _COMPONENTS[bank.tiles.shape[1]]
                 mixture = fit_flat(bank, count, n_patches, rng, progress)
-            prior = PatchPrior._assemble(Components.of(mixture), {}, {}, [])
+            prior = PatchPrior(mixture)
         settings |= {"layers": list(layers)} if layers else {}
-        settings |= {"n_components": len(prior._components.weights), "n_patches": n_patches}
+        settings |= {"n_components": len(prior.parts.components.weights), "n_patches": n_patches}
     kept.begin(prior)
     if has_gates:
         from mixtura.training.gates import train_gates
@@ -210,10 +209,15 @@ def learn_prior(
             **steps,
         )
         settings |= steps | {"presets": retuned, "device": device} | tasked
-    return prior._recording(
+    return _recording(
+        prior,
         data=f"{bank.n_images} images{_origin(images)}",
         settings=", ".join(f"{name}={value}" for name, value in settings.items()),
     )
+
+
+def _recording(prior: PatchPrior, **run: str) -> PatchPrior:
+    return PatchPrior.from_parts(prior.parts.recording(**run)).with_gate(prior.gate)
 
 
 def _check_shape(

@@ -1,5 +1,6 @@
 """Learning from noisy images: a mixture of their own, for a prior to carry."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -57,7 +58,7 @@ def learn_from_noisy(
         wanted = n_components or min(_MOST_COMPONENTS, len(rows) // (2 * DESIGN.members))
         mixture = fit_mixture(rows, wanted, np.median(unwhiteners, axis=0))
     start = start or PatchPrior.bundled("colour" if channels == 3 else "grey")
-    return start._with_own(mixture), count
+    return PatchPrior.from_parts(replace(start.parts, own=mixture)).with_gate(start.gate), count
 
 
 def _patches(

@@ -11,7 +11,7 @@ from torch.optim.adam import adam
 
 from mixtura._progress import Progress
 from mixtura.imaging.priors.filters import orthonormalised
-from mixtura.training.checkpoint import Checkpoint
+from mixtura.training.checkpoint import Descents
 
 Tensors = Mapping[str, Tensor]
 
@@ -33,7 +33,7 @@ class Effort:
     progress: Progress
     rate: float = 0.01
     decay: float = 0.02  # Of the matrices, as a share of the rate.
-    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    checkpoint: Descents = field(default_factory=Descents)
 
 
 def open_device(name: str) -> torch.device:
@@ -108,7 +108,8 @@ class _Descent:
         found = torch.autograd.grad(loss, list(self.weights.values()))
         with torch.no_grad():
             finite = [torch.nan_to_num(slope, 0, 0, 0).contiguous() for slope in found]
-            length = torch.stack(torch._foreach_norm(finite)).norm()
+            # These fused forms have no public names.
+            length = torch.stack(torch._foreach_norm(finite)).norm()  # noqa: SLF001
             torch._foreach_div_(finite, length.clamp(min=1))
             slopes = dict(zip(self.weights, finite, strict=True))
             self._adam(slopes)

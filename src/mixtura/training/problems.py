@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from mixtura.imaging.noise.kinds import GaussianNoise
 from mixtura.imaging.operators.base import Identity, Operator
 from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.operators.sampling import Bayer
+from mixtura.imaging.priors.schedules import AnySchedule, JpegSchedule, Schedule
 from mixtura.imaging.solver.terms.base import DataTerm
 from mixtura.imaging.solver.terms.jpeg import JpegTerm
 from mixtura.imaging.solver.terms.operator import OperatorTerm
@@ -122,6 +123,15 @@ class Damage(NamedTuple):
     pace: float = 1.0
 
 
+_DEBLUR = Schedule(5, 0.025, 0.026, 4.3, 0.45, 0.5, 0.65, least_sigma=0.002)
+#: What a new gate is trained with. It makes up for their having fewer turns than the solver's own.
+SCHEDULES: dict[str, AnySchedule] = {
+    "deblur": _DEBLUR,
+    "inpaint": Schedule(12, 0.15, 0.025, 1.0, 0.5, 0.7, 0.3),
+    "demosaic": Schedule(6, 0.09, 0.011, 0.7, 0.35, 0.55, 0.5),
+    "jpeg": JpegSchedule(5, 1.15, 0.5, 0.35, 0.35, 0.3, 0.45),
+    "deblur-best": replace(_DEBLUR, sketches=5, closing=3),
+}
 DAMAGES = {
     "deblur": Damage(_blurred, 96, 1.8),
     "inpaint": Damage(_holed, 64, 4),

@@ -14,14 +14,15 @@ import torch
 from torch import Tensor
 
 from mixtura.imaging.priors.filters import Components
-from mixtura.imaging.priors.gates import Weights
+from mixtura.imaging.priors.parts import Parts, TaskGate
 from mixtura.imaging.priors.passes import grid_offset
 from mixtura.imaging.priors.patch_prior import PatchPrior
 from mixtura.imaging.priors.presets import SHARED_WEIGHTS, Design, Tuning, plain_task
+from mixtura.imaging.priors.schedules import AnySchedule
 from mixtura.imaging.priors.step import PriorStep
 from mixtura.imaging.solver.driver import alternate
 from mixtura.training.optimise import Effort, Tensors, minimise, to_arrays
-from mixtura.training.problems import DAMAGES, Problem
+from mixtura.training.problems import DAMAGES, SCHEDULES, Problem
 from mixtura.training.teacher import Teacher
 from mixtura.training.tune import MATRICES, scaled_error
 from mixtura.training.unrolled import unroll
@@ -68,8 +69,10 @@ class DataSteps(torch.autograd.Function):
 class Batch:
     """Problems on a gate's schedule, as one data term whose scenes are tensors (n, H, W, C)."""
 
-    def __init__(self, problems: Sequence[Problem], gate: str, device: torch.device) -> None:
-        self.terms = [problem.term.gated(gate) for problem in problems]
+    def __init__(
+        self, problems: Sequence[Problem], schedule: AnySchedule, device: torch.device
+    ) -> None:
+        self.terms = [problem.term.with_schedule(schedule) for problem in problems]
         self.problems = [replace(p, term=t) for p, t in zip(problems, self.terms, strict=True)]
         self.tensor = partial(torch.tensor, dtype=torch.float32, device=device)
         self.levels = list(zip(*(term.levels for term in self.terms), strict=True))
@@ -114,9 +117,12 @@ def tensors_of(tuning: Tuning, components: Components, device: torch.device) -> 
     return {name: torch.tensor(a, dtype=torch.float32).to(device) for name, a in arrays.items()}
 
 
-def train_task_gate(teacher: Teacher, prior: PatchPrior, task: str, effort: Effort) -> Weights:
+def train_task_gate(teacher: Teacher, parts: Parts, task: str, effort: Effort) -> TaskGate:
     """A gate for `task`, from the prior's own or else its preset's. The mixture stays as it is."""
-    start, device = prior._task_tuning(task), teacher.device
+    start = parts.task_tuning(task)
+    device = teacher.device
+    schedule = parts.task_gates[task].schedule if task in parts.task_gates else SCHEDULES[task]
+    prior = PatchPrior.from_parts(parts)
     weights = tensors_of(start, teacher.components, device)
     trained = {name: weights[name] for name in start.weights if name not in SHARED_WEIGHTS}
     damage, side, per_tile, pace = DAMAGES[task]
@@ -127,9 +133,9 @@ def train_task_gate(teacher: Teacher, prior: PatchPrior, task: str, effort: Effo
         # A checkpoint keeps only PyTorch's random state.
         rng = np.random.default_rng(int(torch.randint(2**62, (), device=device)))
         crops = teacher.crops(count, side).movedim(1, 3).double().numpy(force=True)
-        batch = Batch([damage(crop, rng) for crop in crops], task, device)
+        batch = Batch([damage(crop, rng) for crop in crops], schedule, device)
         return batch.loss(batch.solved(start.design, weights, sketch))
 
     matrices = [name for name in MATRICES if name in trained]
     minimise(loss, trained, matrices, replace(effort, rate=pace * effort.rate), f"tuning {task}")
-    return to_arrays(trained)
+    return TaskGate(to_arrays(trained), schedule)

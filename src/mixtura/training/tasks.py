@@ -2,16 +2,16 @@
 
 from collections.abc import Collection, Sequence
 
-from mixtura.imaging.priors.gates import Weights
+from mixtura.imaging.priors.parts import TaskGate
 from mixtura.imaging.priors.patch_prior import PatchPrior
 from mixtura.imaging.priors.presets import TASKS, plain_task
 
 
-def lasting_gates(prior: PatchPrior, retuned: Collection[str]) -> dict[str, Weights]:
+def lasting_gates(prior: PatchPrior, retuned: Collection[str]) -> dict[str, TaskGate]:
     """The prior's gates for tasks that rest on no mixture of the `retuned` presets."""
     return {
         task: gate
-        for task, gate in prior._task_gates.items()
+        for task, gate in prior.parts.task_gates.items()
         if TASKS[task] not in retuned and TASKS[plain_task(task)] not in retuned
     }
 
@@ -20,7 +20,7 @@ def checked_tasks(
     tasks: Sequence[str] | None, channels: int, start: PatchPrior | None, retuned: Collection[str]
 ) -> list[str]:
     """The `tasks` in the order of their training. None is all that can be trained."""
-    tuned = {*retuned, *(start._tunings if start else ())}
+    tuned = {*retuned, *(start.parts.tunings if start else ())}
     suited = [task for task in TASKS if channels == 3 or task != "demosaic"]
     if tasks is None:
         tasks = [task for task in suited if TASKS[task] in {"fast", *tuned}]

@@ -79,8 +79,8 @@ def estimate_blur(
     side = _checked_side(size, frame.shape)
     picture = _grey_window(frame, side)
     with serial_blas():
-        noise = estimate_frames([picture])._unclipped()
-        sigma = math.sqrt(np.mean(noise._white_variance(picture)))
+        noise = estimate_frames([picture]).underlying()
+        sigma = math.sqrt(np.mean(noise.white_variance(picture)))
     intensity = IntensityMap.fit(sorted_sample(picture), sigma)
     picture, sigma = intensity.forward(picture).clip(-1, 2), sigma / intensity.scale
     if not has_edges(picture, sigma):

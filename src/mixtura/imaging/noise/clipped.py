@@ -65,38 +65,45 @@ class ClippedNoise(Noise):
         """Return the variance before clipping."""
         return self.noise.variance(clean)
 
-    def _part(self, shape: tuple[int, ...], index: Index) -> "ClippedNoise":
-        return replace(self, noise=self.noise._part(shape, index))
+    def cropped(self, shape: tuple[int, ...], index: Index) -> "ClippedNoise":
+        part = self.noise.cropped(shape, index)
+        if not isinstance(part, ClippedNoise):
+            return replace(self, noise=part)
+        # That of one channel, which has limits of its own.
+        return replace(part, low=max(self.low, part.low), high=min(self.high, part.high))
 
-    def _unclipped(self) -> Noise:
-        return self.noise._unclipped()
+    def clipping_range(self) -> tuple[float, float]:
+        return self.low, self.high
 
-    def _is_by_channel(self) -> bool:
-        return self.noise._is_by_channel()
+    def underlying(self) -> Noise:
+        return self.noise.underlying()
 
-    def _mended(self, frame: np.ndarray, missing: np.ndarray | None) -> Mended:
-        frame, impulses, noise = self.noise._mended(frame, missing)
-        return frame, impulses, replace(self, noise=noise._unclipped())
+    def is_by_channel(self) -> bool:
+        return self.noise.is_by_channel()
 
-    def _without_faults(self) -> Noise:
-        return replace(self, noise=self.noise._without_faults())
+    def remove_faults(self, frame: np.ndarray, missing: np.ndarray | None) -> Mended:
+        frame, impulses, noise = self.noise.remove_faults(frame, missing)
+        return frame, impulses, replace(self, noise=noise.underlying())
 
-    def _built_in(self, frame: np.ndarray) -> Noise:
-        return replace(self, noise=self.noise._built_in(frame))
+    def without_faults(self) -> Noise:
+        return replace(self, noise=self.noise.without_faults())
 
-    def _limits(self) -> list[tuple[float, int]]:
+    def approximated_on(self, frame: np.ndarray) -> Noise:
+        return replace(self, noise=self.noise.approximated_on(frame))
+
+    def finite_limits(self) -> list[tuple[float, int]]:
         """Each finite limit, with the direction that leads from it into the range."""
         return [(at, sign) for at, sign in ((self.low, 1), (self.high, -1)) if math.isfinite(at)]
 
     def _sigma_at(self, clean: np.ndarray) -> np.ndarray:
         return np.broadcast_to(self._borne_out * np.sqrt(self.variance(clean)), clean.shape)
 
-    def _destabilise(self, denoised: np.ndarray) -> np.ndarray:
+    def destabilise(self, denoised: np.ndarray) -> np.ndarray:
         """Also undo the shift of the mean that clipping causes near a limit."""
-        mean, table = self.noise._destabilise(denoised), clipped_moments()
+        mean, table = self.noise.destabilise(denoised), clipped_moments()
         sigma = self._sigma_at(mean)
         clean = mean.copy()
-        for limit, sign in self._limits():
+        for limit, sign in self.finite_limits():
             inside = sign * (mean - limit)
             near = (inside < 3 * sigma) & (sigma > 0)
             unit = sigma[near]
@@ -104,10 +111,10 @@ class ClippedNoise(Noise):
             clean[near] += sign * unit * shift
         return np.clip(clean, self.low, self.high, out=clean)
 
-    def _completed(self, observed: np.ndarray, clean: np.ndarray) -> np.ndarray:
+    def uncensored(self, observed: np.ndarray, clean: np.ndarray) -> np.ndarray:
         sigma = self._sigma_at(clean)
         completed = observed.astype(np.float64)
-        for limit, sign in self._limits():
+        for limit, sign in self.finite_limits():
             cut = (sign * (completed - limit) <= 0) & (sigma > 0)
             inside = sign * (clean[cut] - limit) / sigma[cut]
             hazard = 2 / _ROOT_TWO_PI / scipy.special.erfcx(inside / math.sqrt(2))
@@ -120,12 +127,15 @@ def clip_if_limited(noise: Noise, low: float, high: float) -> Noise:
     return ClippedNoise(noise, low, high) if math.isfinite(low) or math.isfinite(high) else noise
 
 
-def as_borne_out(noise: ClippedNoise, frame: np.ndarray) -> ClippedNoise:
-    """`noise`, with no more bias put down to clipping than the frame shows.
+def as_borne_out(gaussian: Noise, low: float, high: float, frame: np.ndarray) -> Noise:
+    """`clip_if_limited`, with no more bias put down to clipping than the frame shows.
 
     People give too large a sigma to get a smoother picture, which must not also make it darker.
     In a block that is partly clipped, the clipped share and the mean fix the true sigma.
     """
+    noise = clip_if_limited(gaussian, low, high)
+    if not isinstance(noise, ClippedNoise):
+        return noise
     if np.ndim(noise.sigma) or frame.ndim < 2 or min(frame.shape[:2]) < _BLOCK:
         return noise
     windows = np.lib.stride_tricks.sliding_window_view(frame, (_BLOCK, _BLOCK), (0, 1))
@@ -133,7 +143,7 @@ def as_borne_out(noise: ClippedNoise, frame: np.ndarray) -> ClippedNoise:
     blocks = windows[::step, ::step].reshape(-1, _BLOCK**2).astype(np.float64)
     table = clipped_moments()
     sigmas = []
-    for limit, sign in noise._limits():
+    for limit, sign in noise.finite_limits():
         clipped = np.mean(blocks == limit, axis=1)
         means = sign * (blocks.mean(axis=1) - limit)
         is_telling = (clipped > 0.1) & (clipped < 0.6) & np.isfinite(means)

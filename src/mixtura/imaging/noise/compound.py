@@ -32,20 +32,23 @@ class _Faulty(Noise):
         """Return the variance of the other noise."""
         return self.noise.variance(clean)
 
-    def _part(self, shape: tuple[int, ...], index: Index) -> Noise:
-        return replace(self, noise=self.noise._part(shape, index))
+    def cropped(self, shape: tuple[int, ...], index: Index) -> Noise:
+        return replace(self, noise=self.noise.cropped(shape, index))
 
-    def _unclipped(self) -> Noise:
-        return self.noise._unclipped()
+    def underlying(self) -> Noise:
+        return self.noise.underlying()
 
-    def _is_by_channel(self) -> bool:
-        return self.noise._is_by_channel()
+    def is_by_channel(self) -> bool:
+        return self.noise.is_by_channel()
 
-    def _is_irregular(self) -> bool:
-        return self.noise._is_irregular()
+    def is_irregular(self) -> bool:
+        return self.noise.is_irregular()
 
-    def _without_faults(self) -> Noise:
-        return self.noise._without_faults()
+    def clipping_range(self) -> tuple[float, float]:
+        return self.noise.clipping_range()
+
+    def without_faults(self) -> Noise:
+        return self.noise.without_faults()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,8 +90,8 @@ class ImpulseNoise(_Faulty):
         extremes = rng.choice([clean.min(), clean.max()], clean.shape)
         return np.where(rng.random(clean.shape) < self.share, extremes, noisy)
 
-    def _mended(self, frame: np.ndarray, missing: np.ndarray | None) -> Mended:
-        frame, others, noise = self.noise._mended(frame, missing)
+    def remove_faults(self, frame: np.ndarray, missing: np.ndarray | None) -> Mended:
+        frame, others, noise = self.noise.remove_faults(frame, missing)
         frame, impulses = without_impulses(frame, missing, self.share)
         return frame, impulses if others is None else impulses | others, noise
 
@@ -132,9 +135,9 @@ class StripedNoise(_Faulty):
             self.noise.sample(clean, rng) + rows + rng.normal(0, self.columns, (width, *channels))
         )
 
-    def _mended(self, frame: np.ndarray, missing: np.ndarray | None) -> Mended:
+    def remove_faults(self, frame: np.ndarray, missing: np.ndarray | None) -> Mended:
         level = without_stripes(frame, missing, self.rows, self.columns)
-        return self.noise._mended(level, missing)
+        return self.noise.remove_faults(level, missing)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,11 +147,11 @@ class IrregularNoise(_Faulty):
     def sample(self, clean: ArrayLike, random_state: Seed = None) -> np.ndarray:
         return self.noise.sample(clean, random_state)
 
-    def _is_irregular(self) -> bool:
+    def is_irregular(self) -> bool:
         return True
 
-    def _mended(self, frame: np.ndarray, missing: np.ndarray | None) -> Mended:
-        return self.noise._mended(frame, missing)
+    def remove_faults(self, frame: np.ndarray, missing: np.ndarray | None) -> Mended:
+        return self.noise.remove_faults(frame, missing)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -200,24 +203,27 @@ class ChannelNoise(Noise):
         if shape[2:] != (len(self.noises),):
             raise ValueError(f"the noise's channels do not match an image of shape {shape}")
 
-    def _part(self, shape: tuple[int, ...], index: Index) -> Noise:
+    def cropped(self, shape: tuple[int, ...], index: Index) -> Noise:
         self._check(shape)
-        parts = [noise._part(shape[:2], index[:2]) for noise in self.noises]
+        parts = [noise.cropped(shape[:2], index[:2]) for noise in self.noises]
         return parts[index[-1]] if isinstance(index[-1], int) else ChannelNoise(parts)
 
-    def _is_by_channel(self) -> bool:
+    def is_by_channel(self) -> bool:
         return True
 
-    def _is_irregular(self) -> bool:
-        return any(noise._is_irregular() for noise in self.noises)
+    def is_irregular(self) -> bool:
+        return any(noise.is_irregular() for noise in self.noises)
 
-    def _without_faults(self) -> Noise:
-        return ChannelNoise([noise._without_faults() for noise in self.noises])
+    def without_faults(self) -> Noise:
+        return ChannelNoise([noise.without_faults() for noise in self.noises])
 
-    def _mended(self, frame: np.ndarray, missing: np.ndarray | None) -> Mended:
+    def remove_faults(self, frame: np.ndarray, missing: np.ndarray | None) -> Mended:
         holes = np.broadcast_to(False, frame.shape) if missing is None else missing
         planes, impulses, noises = zip(
-            *(own._mended(x, holes[..., c]) for c, (own, x) in enumerate(self._paired(frame))),
+            *(
+                own.remove_faults(x, holes[..., c])
+                for c, (own, x) in enumerate(self._paired(frame))
+            ),
             strict=True,
         )
         marked = [np.zeros(frame.shape[:2], bool) if one is None else one for one in impulses]
@@ -226,11 +232,11 @@ class ChannelNoise(Noise):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ScaledNoise(Noise):
-    """A steady noise, times a number or a map (H, W): what averaging frames leaves of it."""
+    """A signal-independent noise times a number or a map (H, W), as averaging frames leaves it."""
 
     noise: Noise
-    _factor: float | np.ndarray
-    _is_steady = True
+    sigma_factor: float | np.ndarray
+    is_signal_independent = True
 
     @property
     def sigma(self) -> float | np.ndarray:
@@ -238,18 +244,22 @@ class ScaledNoise(Noise):
 
     def sample(self, clean: ArrayLike, random_state: Seed = None) -> np.ndarray:
         draw = self.noise.sample(np.zeros(np.shape(clean)), random_state)
-        return np.asarray(clean) + (draw.T * np.transpose(self._factor)).T
+        return np.asarray(clean) + (draw.T * np.transpose(self.sigma_factor)).T
 
     def variance(self, clean: np.ndarray) -> np.ndarray:
         whole = np.broadcast_to(self.noise.variance(clean), clean.shape)
-        return (whole.T * np.transpose(self._factor) ** 2).T
+        return (whole.T * np.transpose(self.sigma_factor) ** 2).T
 
-    def _part(self, shape: tuple[int, ...], index: Index) -> Noise:
-        factor = self._factor[index[:2]] if isinstance(self._factor, np.ndarray) else self._factor
-        return ScaledNoise(self.noise._part(shape, index), factor)
+    def cropped(self, shape: tuple[int, ...], index: Index) -> Noise:
+        factor = (
+            self.sigma_factor[index[:2]]
+            if isinstance(self.sigma_factor, np.ndarray)
+            else self.sigma_factor
+        )
+        return ScaledNoise(self.noise.cropped(shape, index), factor)
 
-    def _unclipped(self) -> Noise:
+    def underlying(self) -> Noise:
         return self.noise
 
-    def _is_by_channel(self) -> bool:
-        return self.noise._is_by_channel()
+    def is_by_channel(self) -> bool:
+        return self.noise.is_by_channel()

@@ -52,7 +52,9 @@ class Faults(NamedTuple):
     def taken_from(self, frame: np.ndarray) -> np.ndarray:
         """`frame` without them. NaN marks what is missing, before and after."""
         missing = ~np.isfinite(frame)
-        return self.around(GaussianNoise(0.0))._mended(frame, missing if missing.any() else None)[0]
+        return self.around(GaussianNoise(0.0)).remove_faults(
+            frame, missing if missing.any() else None
+        )[0]
 
 
 def _column_sigma(removals: Sequence[Removal]) -> float:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from mixtura._checks import Seed, generator
 from mixtura.imaging.interpolation import smooth
+from mixtura.imaging.optional import drop_stale_methods
 
 # Channels whose sigmas are within this ratio count as equally noisy.
 _ALIKE = 1.15
@@ -28,21 +29,31 @@ class Noise(ABC):
     variance taken at the current estimate. To add a kind, subclass this with `sample` and
     `variance`. Images are (H, W) or (H, W, C).
 
+    Every other member is optional, and tells the solver more. The built-in kinds have no other way
+    to it. A subclass that overrides `variance` does not inherit its parent's, since they would no
+    longer be true.
+
     Attributes
     ----------
     sigma : float or ndarray
         The standard deviation, on every built-in kind.
     """
 
-    #: Whether it is Gaussian, and the same whatever the scene.
-    _is_steady = False
+    #: Whether it is Gaussian, with a `sigma` that is the same whatever the scene.
+    is_signal_independent = False
+    #: Whether neighbouring pixels' noise is independent.
+    is_white = True
     #: What the prior's sigma is multiplied by: a number, or a map (H, W).
-    _factor: float | np.ndarray = 1.0
+    sigma_factor: float | np.ndarray = 1.0
 
     if TYPE_CHECKING:
 
         @property
         def sigma(self) -> float | np.ndarray: ...
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        drop_stale_methods(cls, Noise, ("variance",))
 
     @abstractmethod
     def sample(self, clean: ArrayLike, random_state: Seed = None) -> np.ndarray:
@@ -52,62 +63,108 @@ class Noise(ABC):
     def variance(self, clean: np.ndarray) -> np.ndarray | float:
         """Return the variance at each value of `clean`, or anything that broadcasts to it."""
 
-    def _part(self, shape: tuple[int, ...], index: Index) -> "Noise":
-        """The noise of ``image[index]``, for an image of `shape`."""
-        return self
+    def cropped(self, shape: tuple[int, ...], index: Index) -> "Noise":
+        """The noise of ``image[index]``, for an image of `shape`.
 
-    def _unclipped(self) -> "Noise":
-        return self
+        The default asks this noise about a whole image each time. One that is the same everywhere
+        can return itself, and one with faults or limits must say what becomes of them.
+        """
+        return _Part(self, shape, index)
 
-    def _is_by_channel(self) -> bool:
+    def is_by_channel(self) -> bool:
+        """Whether the channels have noises of their own, and are to be restored one at a time."""
         return False
 
-    def _is_irregular(self) -> bool:
+    def is_irregular(self) -> bool:
+        """Whether it is only the nearest kind to the real noise, which a blind gate should find."""
         return False
 
-    def _mended(self, frame: np.ndarray, missing: np.ndarray | None) -> Mended:
+    # Clipping, and faults such as stripes and impulses, lie on top of an underlying noise.
+
+    def underlying(self) -> "Noise":
+        """The noise without any clipping or faults."""
+        return self
+
+    def clipping_range(self) -> tuple[float, float]:
+        """The values at which it is cut off."""
+        return -math.inf, math.inf
+
+    def remove_faults(self, frame: np.ndarray, missing: np.ndarray | None) -> Mended:
+        """`frame` without faults, where it now holds guesses (or None), and the noise left."""
         return frame, None, self
 
-    def _without_faults(self) -> "Noise":
-        """The noise that `_mended` leaves."""
+    def without_faults(self) -> "Noise":
+        """The noise that `remove_faults` leaves."""
         return self
 
     # Behind an operator, the solver takes a noise to be white and Gaussian about its estimate.
 
-    def _white_variance(self, clean: np.ndarray) -> np.ndarray:
+    def white_variance(self, clean: np.ndarray) -> np.ndarray:
         """The variance of the white noise that stands in for this one."""
         variance = np.asarray(self.variance(clean), np.float64)
         if not (np.isfinite(variance).all() and variance.min() >= 0):
             raise ValueError("the noise's variance must be finite and not negative")
         return variance
 
-    def _completed(self, observed: np.ndarray, clean: np.ndarray) -> np.ndarray:
-        """`observed`, with each value that says too little replaced by its mean given `clean`."""
+    def uncensored(self, observed: np.ndarray, clean: np.ndarray) -> np.ndarray:
+        """`observed`, with each value that is only a bound replaced by its mean given `clean`."""
         return observed
 
-    # With no operator, the solver transforms the frame to make its noise steady.
+    # With no operator, the solver applies a variance-stabilising transform, value by value.
 
-    def _built_in(self, frame: np.ndarray) -> "Noise":
-        """A built-in kind that is like this one on `frame`. Only those serve the methods below."""
-        if self._is_steady:
-            return self
-        variance = self._white_variance(smooth(smooth(frame.astype(np.float64))))
-        return GaussianNoise(np.sqrt(np.broadcast_to(variance, frame.shape)))
-
-    def _stabilise(self, observed: np.ndarray) -> np.ndarray:
+    def stabilise(self, observed: np.ndarray) -> np.ndarray:
+        """Values on a scale where their noise no longer depends on the signal."""
         return observed
 
-    def _stabilised(self) -> "Noise":
-        """The steady noise that is left after `_stabilise`."""
+    def stabilised(self) -> "Noise":
+        """The noise that is left after `stabilise`."""
         return self
 
-    def _destabilise(self, denoised: np.ndarray) -> np.ndarray:
+    def destabilise(self, denoised: np.ndarray) -> np.ndarray:
         """The clean values whose stabilised observations have the mean `denoised`."""
         return denoised
 
-    def _coloured(self, shape: tuple[int, ...]) -> "CorrelatedNoise | None":
-        """A steady noise as sources with a spectrum each, or None if it is white."""
+    def approximated_on(self, frame: np.ndarray) -> "Noise":
+        """Itself if it has such a transform, or else Gaussian noise of its variance on `frame`."""
+        if self.stabilised().is_signal_independent:
+            return self
+        variance = self.white_variance(smooth(smooth(frame.astype(np.float64))))
+        return GaussianNoise(np.sqrt(np.broadcast_to(variance, frame.shape)))
+
+    def as_correlated(self, shape: tuple[int, ...]) -> "CorrelatedNoise | None":
+        """Signal-independent noise as sources with a spectrum each, or None if it is white."""
         return None
+
+
+@dataclass(frozen=True, eq=False)
+class _Part(Noise):
+    """The noise of ``image[index]``, from one that knows only whole images of `shape`."""
+
+    whole: Noise
+    shape: tuple[int, ...]
+    index: Index
+
+    def sample(self, clean: ArrayLike, random_state: Seed = None) -> np.ndarray:
+        return self.whole.sample(self._embedded(np.asarray(clean)), random_state)[self.index]
+
+    def variance(self, clean: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(self.whole.variance(self._embedded(clean)), self.shape)[self.index]
+
+    def _embedded(self, part: np.ndarray) -> np.ndarray:
+        image = np.full(self.shape, part.mean(), np.float64)
+        # One channel is put into them all, as if the picture were grey.
+        image[self.index[:2]] = part[..., None] if part.ndim < image.ndim else part
+        return image
+
+    def stabilise(self, observed: np.ndarray) -> np.ndarray:
+        return self.whole.stabilise(observed)
+
+    def stabilised(self) -> Noise:
+        left = self.whole.stabilised()
+        return self if left is self.whole else left.cropped(self.shape, self.index)
+
+    def destabilise(self, denoised: np.ndarray) -> np.ndarray:
+        return self.whole.destabilise(denoised)
 
 
 def checked_sigma(value: ArrayLike) -> float | np.ndarray:
@@ -141,7 +198,7 @@ class GaussianNoise(Noise):
     """
 
     sigma: float | np.ndarray
-    _is_steady = True
+    is_signal_independent = True
 
     def __init__(self, sigma: ArrayLike) -> None:
         object.__setattr__(self, "sigma", checked_sigma(sigma))
@@ -173,14 +230,14 @@ class GaussianNoise(Noise):
             f"an image of shape {shape}"
         )
 
-    def _part(self, shape: tuple[int, ...], index: Index) -> Noise:
+    def cropped(self, shape: tuple[int, ...], index: Index) -> Noise:
         ndim = np.ndim(self._aligned(shape))
         if ndim == 0:
             return self
         sigma = np.asarray(self.sigma)
         return GaussianNoise(sigma[index[2:] if ndim == 1 else index[: sigma.ndim]])
 
-    def _coloured(self, shape: tuple[int, ...]) -> "CorrelatedNoise | None":
+    def as_correlated(self, shape: tuple[int, ...]) -> "CorrelatedNoise | None":
         sigma = np.asarray(self.sigma)
         if sigma.ndim != 1 or sigma.max() <= _ALIKE * sigma.min():
             return None
@@ -215,7 +272,8 @@ class CorrelatedNoise(Noise):
     sigma: float
     kernel: np.ndarray
     mixing: np.ndarray | None = None
-    _is_steady = True
+    is_signal_independent = True
+    is_white = False
 
     def __post_init__(self) -> None:
         kernel = np.array(self.kernel, np.float64)
@@ -240,7 +298,7 @@ class CorrelatedNoise(Noise):
     def sample(self, clean: ArrayLike, random_state: Seed = None) -> np.ndarray:
         """Return `clean` with this noise on it, as float64."""
         shape = np.shape(clean)
-        kernels, mixing = self._sources(shape)
+        kernels, mixing = self.sources(shape)
         height, width = np.add(shape[:2], kernels.shape[:2]) - 1
         white = generator(random_state).standard_normal((height, width, len(mixing)))
         sources = scipy.signal.fftconvolve(white, kernels, axes=(0, 1), mode="valid")
@@ -248,10 +306,10 @@ class CorrelatedNoise(Noise):
 
     def variance(self, clean: np.ndarray) -> np.ndarray | float:
         """Return the variance of a pixel in each channel."""
-        kernels, mixing = self._sources(np.shape(clean))
+        kernels, mixing = self.sources(np.shape(clean))
         return (mixing**2 @ np.sum(kernels**2, axis=(0, 1))).reshape(np.shape(clean)[2:])
 
-    def _sources(self, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    def sources(self, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         """For an image of `shape`, the (h, w, C) kernels at their true scale, and the mixing."""
         channels = math.prod(shape[2:])
         kernels = self.sigma * np.atleast_3d(self.kernel)
@@ -260,9 +318,9 @@ class CorrelatedNoise(Noise):
             raise ValueError(f"the noise's channels do not match an image of shape {shape}")
         return np.broadcast_to(kernels, (*kernels.shape[:2], channels)), mixing
 
-    def _spectrum(self, shape: tuple[int, ...]) -> np.ndarray:
+    def spectrum(self, shape: tuple[int, ...]) -> np.ndarray:
         """The variance of each source at each cosine frequency of an image, as (H, W, C)."""
-        kernels, _ = self._sources(shape)
+        kernels, _ = self.sources(shape)
         sides = [2 * side - 1 for side in kernels.shape[:2]]
         power = abs(np.fft.fft2(kernels, sides, axes=(0, 1))) ** 2
         covariance = np.fft.ifft2(power, axes=(0, 1)).real
@@ -272,34 +330,34 @@ class CorrelatedNoise(Noise):
         )
         return np.maximum(down @ covariance.transpose(2, 0, 1) @ across.T, 0).transpose(1, 2, 0)
 
-    def _patch_correlation(self, shape: tuple[int, ...]) -> np.ndarray:
+    def patch_correlation(self, shape: tuple[int, ...]) -> np.ndarray:
         """Between the pixels of a patch of one channel, in row order."""
         kernel = np.pad(np.atleast_3d(self.kernel)[..., 0], [(0, side) for side in shape])
         shifted = np.array([np.roll(kernel, at, (0, 1)).ravel() for at in np.ndindex(*shape)])
         return shifted @ shifted.T
 
-    def _white_equivalent(self, shape: tuple[int, ...]) -> float:
+    def white_equivalent(self, shape: tuple[int, ...]) -> float:
         """The sigma of white noise that is as strong at the frequencies where pictures are."""
-        spectrum = self._spectrum((16, 16, *shape[2:]))
+        spectrum = self.spectrum((16, 16, *shape[2:]))
         # A picture's detail lies mostly in its brightness, so a grey source counts for most.
-        weights = 1 + 3 * self._sources(shape)[1].sum(axis=0) ** 2 / spectrum.shape[2]
+        weights = 1 + 3 * self.sources(shape)[1].sum(axis=0) ** 2 / spectrum.shape[2]
         weights /= weights.sum()
         return math.sqrt(np.mean(spectrum[:6, :6] @ weights, dtype=np.float64))
 
-    def _white_variance(self, clean: np.ndarray) -> np.ndarray:
-        return np.array(self._white_equivalent(clean.shape) ** 2)
+    def white_variance(self, clean: np.ndarray) -> np.ndarray:
+        return np.array(self.white_equivalent(clean.shape) ** 2)
 
-    def _coloured(self, shape: tuple[int, ...]) -> "CorrelatedNoise":
+    def as_correlated(self, shape: tuple[int, ...]) -> "CorrelatedNoise":
         return self
 
-    def _part(self, shape: tuple[int, ...], index: Index) -> Noise:
+    def cropped(self, shape: tuple[int, ...], index: Index) -> Noise:
         if len(index) < 3:
             return self
-        return self._along(shape, np.eye(math.prod(shape[2:]))[index[2]])
+        return self.along(shape, np.eye(math.prod(shape[2:]))[index[2]])
 
-    def _along(self, shape: tuple[int, ...], weights: np.ndarray) -> Noise:
+    def along(self, shape: tuple[int, ...], weights: np.ndarray) -> Noise:
         """The noise of a weighted sum of the channels."""
-        kernels, mixing = self._sources(shape)
+        kernels, mixing = self.sources(shape)
         # A channel's power is the sum of its sources', which one symmetric kernel reproduces.
         power = abs(np.fft.fft2(kernels, axes=(0, 1))) ** 2 @ (weights @ mixing) ** 2
         kernel = np.fft.fftshift(np.fft.ifft2(np.sqrt(power)).real)

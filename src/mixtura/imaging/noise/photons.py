@@ -1,4 +1,4 @@
-"""Photon noise, and the transform that makes it steady."""
+"""Photon noise, and the transform that stabilises its variance."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mixtura._checks import Seed, generator
-from mixtura.imaging.noise.kinds import GaussianNoise, Noise, checked_sigma
+from mixtura.imaging.noise.kinds import GaussianNoise, Index, Noise, checked_sigma
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,18 +58,18 @@ class PoissonGaussianNoise(Noise):
     def _photons(self, values: np.ndarray) -> np.ndarray:
         return np.maximum(np.subtract(values, self.offset, dtype=np.float64) / self.gain, 0)
 
-    def _built_in(self, frame: np.ndarray) -> Noise:
+    def cropped(self, shape: tuple[int, ...], index: Index) -> Noise:
         return self
 
-    def _stabilised(self) -> Noise:
+    def stabilised(self) -> Noise:
         return GaussianNoise(1.0)
 
-    def _stabilise(self, observed: np.ndarray) -> np.ndarray:
+    def stabilise(self, observed: np.ndarray) -> np.ndarray:
         """The generalised Anscombe transform, after which the noise has about unit variance."""
         counts = np.subtract(observed, self.offset, dtype=np.float64) / self.gain
         return 2 * np.sqrt(np.maximum(counts + (0.375 + (self.sigma / self.gain) ** 2), 0))
 
-    def _destabilise(self, denoised: np.ndarray) -> np.ndarray:
+    def destabilise(self, denoised: np.ndarray) -> np.ndarray:
         """Its unbiased inverse, in the closed form of Mäkitalo and Foi (2011, 2013)."""
         root = math.sqrt(1.5)
         r = 1 / np.maximum(denoised, root)

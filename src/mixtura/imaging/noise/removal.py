@@ -7,8 +7,9 @@ import numpy as np
 
 from mixtura.imaging.intensity import WILDEST, IntensityMap
 from mixtura.imaging.interpolation import fill_holes
+from mixtura.imaging.priors.blind import Reading
 from mixtura.imaging.priors.presets import BLIND
-from mixtura.imaging.priors.step import PriorStep, blind_reading, prior_for
+from mixtura.imaging.priors.step import PriorStep
 from mixtura.imaging.priors.survey import survey
 
 #: The faintest noise that the blind gate was trained to find, as a share of the picture's range.
@@ -41,7 +42,9 @@ class Removal(NamedTuple):
         if frame.dtype.kind == "f" and not np.isfinite(frame).all():
             missing = ~np.isfinite(frame)
             frame = fill_holes(np.where(missing, 0, frame).astype(np.float64), missing)
-        reading = blind_reading(prior_for(None, frame.shape), survey(frame, intensity, missing))
+        step = PriorStep(None, "balanced", frame.shape, BLIND)
+        assert step.denoiser.reader, "the bundled priors have blind gates"
+        reading = Reading.of(step.denoiser.reader, survey(frame, intensity, missing))
 
         windows = _pieces(frame, missing, n_frames)
         with np.errstate(over="ignore"):
@@ -52,7 +55,7 @@ class Removal(NamedTuple):
             filled = np.stack([missing[own] for own in windows])
         # One above the other, the pieces take one call. Their seams are edges like any other.
         column = noisy.reshape(-1, *noisy.shape[2:])
-        restored = PriorStep(None, "balanced", frame.shape, BLIND).whole(column, reading)
+        restored = step.whole(column, reading)
         return cls(noisy, restored.reshape(noisy.shape), filled)
 
     @property

@@ -50,7 +50,7 @@ def _kind(noise: Noise, shape: tuple[int, ...]) -> str:
         return "shot noise, which grows with the light"
     if not isinstance(noise, CorrelatedNoise):
         return "fine grain"
-    kernels, mixing = noise._sources(shape)
+    kernels, mixing = noise.sources(shape)
     # Each source's variance, and its covariance between neighbours.
     variances = np.sum(kernels**2, axis=(0, 1))
     shared = np.sum(kernels[1:] * kernels[:-1], axis=(0, 1))

@@ -1,14 +1,21 @@
 """Linear degradations: the base class, composition, and the adjoint check."""
 
 from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mixtura._checks import Seed, generator
 from mixtura.imaging.operators.conjugate import conjugate_gradients
+from mixtura.imaging.optional import drop_stale_methods
 
+if TYPE_CHECKING:
+    from mixtura.imaging.operators.blur import Blur
+
+# The gain only scales the solver's penalty, so a few per cent will do.
 _POWER_ITERATIONS = 8
+# The weight of smoothness in a first guess. More blurs it; less lets the noise through.
 _ROUGH_SMOOTHNESS = 0.02
 
 
@@ -18,6 +25,10 @@ class Operator(ABC):
     To add a degradation, subclass this with `apply` and `adjoint`, and test the pair with
     `check_adjoint`. A scene is (H, W) or (H, W, C), and the adjoint's result tells the solver its
     shape. Neither method may change its argument. ``a @ b`` applies `b` and then `a`.
+
+    Every other member is optional, and tells the solver of a shortcut. The built-in operators have
+    no other way to it. A subclass that overrides `apply` or `adjoint` does not inherit its parent's
+    shortcuts, since they would no longer be true.
 
     Examples
     --------
@@ -30,10 +41,17 @@ class Operator(ABC):
     True
     """
 
-    #: The name of the schedule that suits this operator.
-    _task = "general"
+    #: Chooses the solver's schedule, and the prior's gate: "deblur", "upscale", "demosaic",
+    #: "inpaint" or "general".
+    problem_kind = "general"
     #: Whether a constant scene is observed as that same constant.
-    _keeps_constants = False
+    keeps_constants = False
+    #: Whether the observation is the scene itself.
+    is_identity = False
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        drop_stale_methods(cls, Operator, ("apply", "adjoint"))
 
     @abstractmethod
     def apply(self, scene: np.ndarray) -> np.ndarray:
@@ -43,24 +61,25 @@ class Operator(ABC):
     def adjoint(self, observed: np.ndarray) -> np.ndarray:
         """Return the transpose of A times `observed`, in the shape of a scene."""
 
-    def solve(self, observed: np.ndarray, guess: np.ndarray, tie: float) -> np.ndarray:
-        """Return the x that minimises ``|A x - observed|^2 + tie |x - guess|^2``.
+    def solve(self, observed: np.ndarray, guess: np.ndarray, penalty: float) -> np.ndarray:
+        """Return the x that minimises ``|A x - observed|^2 + penalty |x - guess|^2``.
 
         The default is approximate. Override it where there is a direct
         solution; the solver calls it whenever every observation has the same noise.
         """
-        return self._solve(observed, None, guess, tie)
+        return self.solve_weighted(observed, None, guess, penalty)
 
     def __matmul__(self, other: "Operator") -> "Operator":
         if not isinstance(other, Operator):
             return NotImplemented
-        return Composition(*self._factors(), *other._factors())
+        return Composition(*self.as_factors(), *other.as_factors())
 
-    def _factors(self) -> tuple["Operator", ...]:
+    def as_factors(self) -> tuple["Operator", ...]:
+        """The operators whose product this is, the last of which acts first."""
         return (self,)
 
-    def _solve(
-        self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
+    def solve_weighted(
+        self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, penalty: float
     ) -> np.ndarray:
         """`solve`, with each squared difference from `observed` multiplied by its weight."""
 
@@ -69,37 +88,54 @@ class Operator(ABC):
             return np.asarray(self.adjoint(weighted), guess.dtype)
 
         return guess + conjugate_gradients(
-            lambda x: pull_back(self.apply(x)) + tie * x,
+            lambda x: pull_back(self.apply(x)) + penalty * x,
             pull_back(observed - self.apply(guess)),
             tolerance=0.01,
             limit=20,
         )
 
-    def _prepared(self, shape: tuple[int, ...]) -> "Operator":
-        """The same operator, made ready for many `_solve`s of float32 scenes of `shape`."""
+    def prepared_for(self, shape: tuple[int, ...]) -> "Operator":
+        """The same operator, made ready for many solves of float32 scenes of `shape`."""
         return self
 
-    def _gain(self, shape: tuple[int, ...]) -> float:
-        """About how much A amplifies a scene of `shape`: one, or else its spectral norm."""
-        if self._keeps_constants:
-            return 1.0
-        vector = np.random.default_rng(0).random(shape)
-        for _ in range(_POWER_ITERATIONS):
-            vector = self.adjoint(self.apply(vector / np.linalg.norm(vector)))
-            if not np.any(vector):
-                raise ValueError("the operator maps every scene to zero")
-        return float(np.sqrt(np.linalg.norm(vector)))
+    def treats_channels_alike(self) -> bool:
+        """Whether each channel is degraded alone and alike, so it can be solved alone."""
+        return False
 
-    def _rough_inverse(self, observed: np.ndarray) -> np.ndarray:
+    def as_blur(self) -> "Blur | None":
+        """The convolution that this is, if any. Borders, lamps and stars then get special care."""
+        return None
+
+    def missing_in(self, shape: tuple[int, ...]) -> np.ndarray | None:
+        """If it only sets some values of an image of `shape` to zero, which those are."""
+        return None
+
+    def plain_images(self, observed: np.ndarray) -> list[np.ndarray]:
+        """The parts of an observation that look like pictures, to estimate its noise from."""
+        return [observed]
+
+    def rough_inverse(self, observed: np.ndarray) -> np.ndarray:
         """A quick estimate of the scene to start from. The default is a smooth least squares."""
         target = np.asarray(self.adjoint(observed), np.float64)
-        smoothness = _ROUGH_SMOOTHNESS * self._gain(target.shape) ** 2
+        smoothness = _ROUGH_SMOOTHNESS * operator_gain(self, target.shape) ** 2
         return conjugate_gradients(
             lambda x: self.adjoint(self.apply(x)) + smoothness * _roughness(x),
             target,
             tolerance=1e-3,
             limit=40,
         )
+
+
+def operator_gain(operator: Operator, shape: tuple[int, ...]) -> float:
+    """About how much it amplifies a scene of `shape`: one, or its norm by power iteration."""
+    if operator.keeps_constants:
+        return 1.0
+    vector = np.random.default_rng(0).random(shape)
+    for _ in range(_POWER_ITERATIONS):
+        vector = operator.adjoint(operator.apply(vector / np.linalg.norm(vector)))
+        if not np.any(vector):
+            raise ValueError("the operator maps every scene to zero")
+    return float(np.sqrt(np.linalg.norm(vector)))
 
 
 def _roughness(scene: np.ndarray) -> np.ndarray:
@@ -114,7 +150,7 @@ class Composition(Operator):
 
     def __init__(self, *factors: Operator) -> None:
         self._parts = factors
-        self._keeps_constants = all(factor._keeps_constants for factor in factors)
+        self.keeps_constants = all(factor.keeps_constants for factor in factors)
 
     def __repr__(self) -> str:
         return " @ ".join(map(repr, self._parts))
@@ -129,37 +165,51 @@ class Composition(Operator):
             observed = factor.adjoint(observed)
         return observed
 
-    def _factors(self) -> tuple[Operator, ...]:
+    def as_factors(self) -> tuple[Operator, ...]:
         return self._parts
 
-    def _rough_inverse(self, observed: np.ndarray) -> np.ndarray:
-        if not self._keeps_constants:
-            return super()._rough_inverse(observed)
+    def treats_channels_alike(self) -> bool:
+        return all(factor.treats_channels_alike() for factor in self._parts)
+
+    def plain_images(self, observed: np.ndarray) -> list[np.ndarray]:
+        return self._parts[0].plain_images(observed)
+
+    def rough_inverse(self, observed: np.ndarray) -> np.ndarray:
+        if not self.keeps_constants:
+            return super().rough_inverse(observed)
         for factor in self._parts:
-            observed = factor._rough_inverse(observed)
+            observed = factor.rough_inverse(observed)
         return observed
 
 
 def solve_selection(
-    self: Operator, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
+    self: Operator,
+    observed: np.ndarray,
+    weights: np.ndarray | None,
+    guess: np.ndarray,
+    penalty: float,
 ) -> np.ndarray:
-    """`Operator._solve`, exactly, for an operator that only picks out some of a scene's values."""
+    """`Operator.solve_weighted`, exactly, for an operator that only picks out some values."""
     weight = 1.0 if weights is None else weights
-    share = weight / (weight + max(tie, 1e-12))
+    share = weight / (weight + max(penalty, 1e-12))
     return guess + self.adjoint(share * (observed - self.apply(guess)))
 
 
 class Identity(Operator):
     """What is left of an inpainting problem once its mask has become weights."""
 
-    _task = "inpaint"
-    _keeps_constants = True
-    _solve = solve_selection
+    problem_kind = "inpaint"
+    keeps_constants = True
+    is_identity = True
+    solve_weighted = solve_selection
+
+    def treats_channels_alike(self) -> bool:
+        return True
 
     def apply(self, scene: np.ndarray) -> np.ndarray:
         return scene
 
-    adjoint = _rough_inverse = apply  # type: ignore[assignment]
+    adjoint = rough_inverse = apply  # type: ignore[assignment]
 
 
 def real_array(values: ArrayLike) -> np.ndarray:

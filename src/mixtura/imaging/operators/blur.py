@@ -1,13 +1,11 @@
 """Convolution with a point spread function, with nothing assumed beyond the image's borders."""
 
 import copy
-import itertools
 import math
 import os
 from pathlib import Path
 
 import numpy as np
-import scipy
 from numpy.typing import ArrayLike
 
 from mixtura._files import PathLike
@@ -17,8 +15,6 @@ from mixtura.imaging.operators.canvas import Canvas, check_channels
 
 MAX_SIDE = 1025
 _SUBPIXELS = 8
-# Noise is bounded from this share of the frequencies of a square, with a margin for chance.
-_BOUND_SIDE, _BOUND_SHARE, _BOUND_MARGIN = 256, 0.03, 1.2
 _TABLES = ".npy", ".txt", ".csv"
 _NAMES = "gaussian:SIGMA, disc:RADIUS or motion:LENGTH[,ANGLE]"
 
@@ -49,9 +45,10 @@ class Blur(Operator):
     (8, 6)
     """
 
-    _task = "deblur"
-    _keeps_constants = True
-    _kept: "list[Canvas] | None" = None
+    problem_kind = "deblur"
+    keeps_constants = True
+    #: On a copy from `prepared_for`, the transforms that every solve needs.
+    kept_canvases: "list[Canvas] | None" = None
     _seen: tuple[np.ndarray, dict[tuple[int, ...], np.ndarray]] | None = None
 
     def __init__(self, psf: ArrayLike | PathLike) -> None:
@@ -107,59 +104,40 @@ class Blur(Operator):
         (top, bottom), (left, right) = self._borders(2)
         return scene[top : scene.shape[0] - bottom, left : scene.shape[1] - right]
 
+    def treats_channels_alike(self) -> bool:
+        return self.psf.ndim == 2
+
+    def as_blur(self) -> "Blur":
+        return self
+
     def _borders(self, ndim: int) -> list[tuple[int, int]]:
         return [((side - 1) // 2, side // 2) for side in self.psf.shape[:2]] + [(0, 0)] * (ndim - 2)
 
-    def _rough_inverse(self, observed: np.ndarray) -> np.ndarray:
+    def rough_inverse(self, observed: np.ndarray) -> np.ndarray:
         return np.pad(observed, self._borders(observed.ndim), mode="edge")
-
-    def _most_noise(self, observed: np.ndarray) -> float:
-        """A bound on the sigma of white noise: the power where this blur lets least through."""
-        # A blank square has no noise, so the noisiest of several speaks for the picture.
-        starts = (
-            set(np.linspace(0, max(0, side - _BOUND_SIDE), 3, dtype=int))
-            for side in observed.shape[:2]
-        )
-        return max(
-            self._noise_in(observed[top : top + _BOUND_SIDE, left : left + _BOUND_SIDE])
-            for top, left in itertools.product(*starts)
-        )
-
-    def _noise_in(self, square: np.ndarray) -> float:
-        part = np.atleast_3d(square).astype(np.float64)
-        if np.greater(self.psf.shape[:2], part.shape[:2]).any():
-            return math.inf
-        window = np.outer(*(np.hanning(side + 2)[1:-1] for side in part.shape[:2]))[..., None]
-        part = (part - part.mean((0, 1))) * window / np.linalg.norm(window)
-        powers, passed = (
-            abs(scipy.fft.rfft2(each, part.shape[:2], (0, 1))).max(2).ravel() ** 2
-            for each in (part, np.atleast_3d(self.psf))
-        )
-        weakest = np.argsort(passed)[: max(64, round(_BOUND_SHARE * len(passed)))]
-        return _BOUND_MARGIN * math.sqrt(powers[weakest].mean())
 
     def _canvases(self, shape: tuple[int, ...], dtype: np.dtype) -> "list[Canvas]":
         check_channels(self.psf, shape)
         return [Canvas(psf, shape[:2], dtype) for psf in np.moveaxis(np.atleast_3d(self.psf), 2, 0)]
 
-    def _prepared(self, shape: tuple[int, ...]) -> "Blur":
+    def prepared_for(self, shape: tuple[int, ...]) -> "Blur":
         # A copy holds them, so that their memory goes when the solver is done.
         other = copy.copy(self)
-        other._kept = self._canvases(shape, np.dtype(np.float32))
+        other.kept_canvases = self._canvases(shape, np.dtype(np.float32))
         return other
 
     def _spectra_of(self, observed: np.ndarray) -> dict[tuple[int, ...], np.ndarray]:
         """Its channels' spectra so far. Only the solver, which alters no array, has them kept."""
-        if not self._kept:
+        if not self.kept_canvases:
             return {}
         if self._seen is None or self._seen[0] is not observed:
             self._seen = observed, {}
         return self._seen[1]
 
-    def _solve(
-        self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
+    def solve_weighted(
+        self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, penalty: float
     ) -> np.ndarray:
-        canvases = self._kept or self._canvases(guess.shape, guess.dtype)
+        canvases = self.kept_canvases or self._canvases(guess.shape, guess.dtype)
         spectra = self._spectra_of(observed) if weights is None else {}
 
         def solve(channel: tuple[int, ...]) -> np.ndarray:
@@ -167,10 +145,10 @@ class Blur(Operator):
             weight = None if weights is None else np.broadcast_to(weights, observed.shape)[at]
             canvas = canvases[channel[0] if self.psf.ndim == 3 else 0]
             if weights is not None or not canvas.has_narrow_margin:
-                return canvas.solve(observed[at], weight, guess[at], tie)
+                return canvas.solve(observed[at], weight, guess[at], penalty)
             if channel not in spectra:
                 spectra[channel] = canvas.forward(observed[at])
-            return canvas.solve_in_margin(spectra[channel], guess[at], tie)
+            return canvas.solve_in_margin(spectra[channel], guess[at], penalty)
 
         # Threads gain more from a channel each than from sharing every transform.
         planes = list(ordered_map(solve, np.ndindex(guess.shape[2:])))

@@ -63,7 +63,7 @@ class Canvas:
         return float(2 * np.vdot(a, b).real - np.vdot(a[..., unpaired], b[..., unpaired]).real)
 
     def solve(
-        self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
+        self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, penalty: float
     ) -> np.ndarray:
         """The data step of one channel, by conjugate gradients on the spectrum.
 
@@ -76,9 +76,9 @@ class Canvas:
             return self.transposed * self.forward(weighted)
 
         typical = 1.0 if weights is None else float(weights.mean())
-        periodic = 1 / (typical * self.power + np.float32(tie))
+        periodic = 1 / (typical * self.power + np.float32(penalty))
         change = conjugate_gradients(
-            lambda spectrum: pull_back(self.blurred(spectrum)) + tie * spectrum,
+            lambda spectrum: pull_back(self.blurred(spectrum)) + penalty * spectrum,
             pull_back(observed - self.blurred(self.forward(guess))),
             tolerance=_TOLERANCE,
             limit=_MOST_PRODUCTS,
@@ -87,7 +87,7 @@ class Canvas:
         )
         return guess + self.inverse(change)[self.scene]
 
-    def solve_in_margin(self, seen: np.ndarray, guess: np.ndarray, tie: float) -> np.ndarray:
+    def solve_in_margin(self, seen: np.ndarray, guess: np.ndarray, penalty: float) -> np.ndarray:
         """The iterates of `solve` with no weights, from the observation's spectrum `seen`.
 
         It is for a flat canvas, and has no whole transform in its loop. A product changes a
@@ -95,8 +95,10 @@ class Canvas:
         numbers are a vector's first row. A direction's second row has the same parts of what a
         periodic step would explain of it, and a residual's repeats the first.
         """
-        margin, periodic = self.margin, 1 / (self.power + np.float32(tie))
-        left = np.float32(tie) * periodic  # What is not explained: taking it from 1 would round.
+        margin, periodic = self.margin, 1 / (self.power + np.float32(penalty))
+        left = (
+            np.float32(penalty) * periodic
+        )  # What is not explained: taking it from 1 would round.
         spare = self.forward(guess)
         residual = seen - np.multiply(self.transfer, spare, spare)
         residual -= margin.spectrum(margin.values(residual), spare)

@@ -51,13 +51,13 @@ class Mask(Operator):
 
     def apply(self, scene: np.ndarray) -> np.ndarray:
         """Set the missing pixels to zero."""
-        return np.where(self._spread(np.shape(scene)), 0, real_array(scene))
+        return np.where(Mask.missing_in(self, np.shape(scene)), 0, real_array(scene))
 
     def adjoint(self, observed: np.ndarray) -> np.ndarray:
         """The same as `apply`."""
         return self.apply(observed)
 
-    def _spread(self, shape: tuple[int, ...]) -> np.ndarray:
+    def missing_in(self, shape: tuple[int, ...]) -> np.ndarray:
         """The mask as a view of an image's `shape`."""
         if self.missing.shape not in (shape, shape[:2], (*shape[:2], 1)):
             raise ValueError(f"the mask has the shape {self.missing.shape}, and the image {shape}")
@@ -80,8 +80,8 @@ class Downsample(Operator):
     (3, 4, 3)
     """
 
-    _task = "upscale"
-    _keeps_constants = True
+    problem_kind = "upscale"
+    keeps_constants = True
 
     def __init__(self, factor: float) -> None:
         if not isinstance(factor, Real) or not 1 <= float(factor) <= MAX_FACTOR:
@@ -105,13 +105,16 @@ class Downsample(Operator):
         down, across = map(_bicubic, self._enlarged(small), small)
         return _separably(observed, down.T, across.T)
 
+    def treats_channels_alike(self) -> bool:
+        return True
+
     def _enlarged(self, sides: Sequence[int]) -> tuple[int, ...]:
         height, width = (round(side * self.factor) for side in sides)
         if height * width > MAX_PIXELS:
             raise ValueError(f"{width:,} x {height:,} pixels is over the limit of {MAX_PIXELS:,}")
         return height, width
 
-    def _rough_inverse(self, observed: np.ndarray) -> np.ndarray:
+    def rough_inverse(self, observed: np.ndarray) -> np.ndarray:
         small = observed.shape[:2]
         return _separably(observed, *map(_bicubic, small, self._enlarged(small)))
 
@@ -156,9 +159,9 @@ class Bayer(Operator):
            [2., 3.]])
     """
 
-    _task = "demosaic"
-    _keeps_constants = True
-    _solve = solve_selection
+    problem_kind = "demosaic"
+    keeps_constants = True
+    solve_weighted = solve_selection
 
     def __init__(self, pattern: str) -> None:
         if not isinstance(pattern, str) or pattern.upper() not in _PATTERNS:
@@ -188,11 +191,17 @@ class Bayer(Operator):
             scene[site] = observed[site[:2]]
         return scene
 
+    def plain_images(self, observed: np.ndarray) -> list[np.ndarray]:
+        """The pixels at each site of the pattern."""
+        if min(observed.shape) == 1:
+            return [observed]
+        return [observed[site[:2]] for site in self._sites()]
+
     def _sites(self) -> list[tuple[slice, slice, int]]:
         return [
             (slice(index // 2, None, 2), slice(index % 2, None, 2), "RGB".index(colour))
             for index, colour in enumerate(self.pattern)
         ]
 
-    def _rough_inverse(self, observed: np.ndarray) -> np.ndarray:
+    def rough_inverse(self, observed: np.ndarray) -> np.ndarray:
         return interpolate_mosaic(observed, self.adjoint(np.ones_like(observed)) > 0)

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from mixtura._kernels.patches.grid import SIDE
 from mixtura._memory import empty_floats
+from mixtura.core.mixture import Mixture
 from mixtura.imaging.priors.blind import Reading
 from mixtura.imaging.priors.context import ContextPass
 from mixtura.imaging.priors.filters import Choice
-from mixtura.imaging.priors.gates import Gate
+from mixtura.imaging.priors.gates import Gate, Weights
 from mixtura.imaging.priors.patches import Grid, Patches
+from mixtura.imaging.priors.schedules import AnySchedule
 from mixtura.imaging.priors.survey import knot_weights
 
 # Patches are divided by sigma and then squared, in float32.
@@ -25,13 +27,19 @@ Filters = Callable[[Patches, Choice], np.ndarray]
 Sigma = float | np.ndarray | Reading[np.ndarray]
 
 
+@runtime_checkable
 class Prior(Protocol):
     """A model of clean patches, of any kind."""
 
     @property
     def channels(self) -> int: ...
 
-    def _denoiser(self, preset: str) -> "PatchDenoiser": ...
+    @property
+    def own_mixture(self) -> Mixture | None:
+        """What noisy images taught it, if anything."""
+
+    def denoiser(self, preset: str, task: str = "") -> "PatchDenoiser":
+        """Its patch step: that of its own gate for the task, if it has one."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,9 @@ def grid_offset(turn: int, stride: int) -> tuple[int, int]:
 class PatchDenoiser:
     """Passes over a sparse grid of patches. If they were `tuned` together, they only run whole.
 
+    This is the one seam between the solver and the kernels of the patch step. Another device needs
+    only another `denoise`.
+
     With several `views`, they run on as many shifted grids, every other one transposed, and the
     results are averaged.
     """
@@ -77,6 +88,8 @@ class PatchDenoiser:
     views: int = 1
     halvings: int = 0  # How often the gates halve the grid.
     turn_views: int = 1  # The views in each turn of an inverse problem.
+    schedule: AnySchedule | None = None  # That of a task's gate, which must be run on it.
+    reader: Weights | None = None  # The networks with which a blind gate reads a survey.
 
     @property
     def period(self) -> int:

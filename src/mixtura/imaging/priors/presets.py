@@ -1,6 +1,5 @@
 """What each preset runs: a tuned schedule where the prior has one, and splitting otherwise."""
 
-import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -128,12 +127,6 @@ class Tuning:
         """Whether it also has the networks by which it finds the noise for itself."""
         return f"{LEVELS}_out" in self.weights
 
-    @functools.cached_property
-    def reader(self) -> Weights:
-        """The weights of those networks, ready to run."""
-        names = (name for name in self.weights if name.startswith((LEVELS, HINTS)))
-        return {name: self.weights[name].astype(np.float32) for name in names}
-
     def axes_and_centres(self, components: Components) -> tuple[np.ndarray, np.ndarray]:
         """Those of its own mixture, or else of the prior's `components`."""
         if not self.design.components:
@@ -159,4 +152,14 @@ class Tuning:
         # The gates could reach further, but what they take from beyond this is negligible.
         reach = design.stride * design.passes * design.blocks << design.halvings
         margin = min(48 + 8 * design.halvings, 2 * SIDE + reach)
-        return PatchDenoiser(passes, design.stride, margin, True, design.views, design.halvings)
+        reading = (name for name in self.weights if name.startswith((LEVELS, HINTS)))
+        reader = {name: self.weights[name].astype(np.float32) for name in reading}
+        return PatchDenoiser(
+            passes,
+            design.stride,
+            margin,
+            True,
+            design.views,
+            design.halvings,
+            reader=reader or None,
+        )

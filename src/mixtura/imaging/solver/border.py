@@ -18,7 +18,7 @@ _MOST_SAMPLES = 256
 
 def inside_border(frame: np.ndarray, missing: np.ndarray | None, noise: Noise) -> Window | None:
     """The picture within a border on any of its sides, or None if it has none."""
-    sigma = math.sqrt(np.mean(noise._unclipped()._white_variance(frame)))
+    sigma = math.sqrt(np.mean(noise.underlying().white_variance(frame)))
     spans = []
     for axis in (0, 1):
         some = np.s_[:, :: frame.shape[1 - axis] // _MOST_SAMPLES + 1]

@@ -13,10 +13,6 @@ from mixtura.imaging.priors.step import PriorStep
 from mixtura.imaging.solver.terms.base import DataTerm
 from mixtura.imaging.tiling import tiles
 
-# A turn frees and asks for the same arrays again, and faulting their pages in takes a twentieth of
-# its time. glibc keeps free memory up to twice the largest block yet freed (see mallopt).
-np.empty(1 << 23, np.uint8)
-
 
 @dataclass(frozen=True)
 class Solver:
@@ -33,7 +29,7 @@ class Solver:
     @property
     def tuned(self) -> bool:
         """Whether the prior's passes were trained together, as the bundled ones' were."""
-        return self.prior is None or self.prior._denoiser(self.preset).tuned
+        return self.prior is None or self.prior.denoiser(self.preset).tuned
 
     def solve(self, term: DataTerm, dtype: np.dtype, step: PriorStep | None = None) -> np.ndarray:
         """The likeliest scene, in the observation's units and as `dtype`.
@@ -42,19 +38,25 @@ class Solver:
         whole frame, and only the prior's step is tiled.
         """
         step = step or PriorStep(self.prior, self.preset, term.shape, term.task)
-        term = term.gated(step.task_gate) if step.task_gate else term
+        if step.denoiser.schedule is not None:
+            term = term.with_schedule(step.denoiser.schedule)
         sketch = PriorStep(self.prior, "fast", term.shape, term.task) if term.sketches else step
         tiling = term.tiling(step.denoiser.margin, step.denoiser.period)
         pieces = tiles(term.shape, *((*tiling, self.side) if tiling else (0, 1, max(term.shape))))
         done, total = count(1), len(pieces) * len(term.levels)
 
         def denoise(part: DataTerm, noisy: np.ndarray, turn: int) -> np.ndarray:
-            level = part.levels[turn]
+            sigma = part.sigma(part.levels[turn])
+            if to_prior := term.to_prior:
+                noisy = to_prior.forward(_checked(noisy, part.shape))
+                sigma = sigma / to_prior.scale  # type: ignore[operator]
             if tiling:
-                estimate = step.whole(noisy, part.sigma(level), None if part.denoises else turn)
+                estimate = step.whole(noisy, sigma, None if part.denoises else turn)
             else:
                 own = sketch if turn < term.sketches else step
-                estimate = own.tiled(noisy, level, turn, part.unknown)
+                estimate = own.tiled(noisy, sigma, turn, part.unknown)
+            if to_prior:
+                estimate = to_prior.backward(estimate)
             self.progress("denoising" if part.denoises else "restoring", next(done), total)
             return part.confine(estimate)
 
@@ -64,6 +66,13 @@ class Solver:
             result[tile.kept] = cast(term.to_own_units(scene, tile.kept), dtype)
             del scene  # Or the next tile would be solved with this one still in memory.
         return result
+
+
+def _checked(scene: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    scene = np.asarray(scene)
+    if scene.shape != tuple(shape) or not np.isfinite(scene).all():
+        raise ValueError("the data term returned NaN, infinity or an array of the wrong shape")
+    return scene
 
 
 def alternate(

@@ -1,6 +1,7 @@
 """Restoring one frame: which data terms its operator, its noise and its holes call for."""
 
 import math
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -8,14 +9,14 @@ import numpy as np
 from mixtura.imaging.channels import Redundancy, differ_in_scale
 from mixtura.imaging.interpolation import fill_holes
 from mixtura.imaging.layout import cast
-from mixtura.imaging.noise.kinds import GaussianNoise, Noise
+from mixtura.imaging.noise.kinds import GaussianNoise, Index, Noise
 from mixtura.imaging.operators.base import Identity, Operator
-from mixtura.imaging.operators.blur import Blur
-from mixtura.imaging.operators.sampling import Downsample
-from mixtura.imaging.priors.step import has_blind_gate, prior_for
+from mixtura.imaging.priors.presets import BLIND
+from mixtura.imaging.priors.step import PriorStep, channels_at_once
 from mixtura.imaging.solver.border import inside_border
 from mixtura.imaging.solver.driver import Solver
 from mixtura.imaging.solver.highlights import Highlights
+from mixtura.imaging.solver.terms.base import DataTerm
 from mixtura.imaging.solver.terms.blind import BlindTerm
 from mixtura.imaging.solver.terms.noise import ImpulseTerm, NoiseTerm
 from mixtura.imaging.solver.terms.operator import OperatorTerm
@@ -31,6 +32,21 @@ _FILLING_SMOOTHS = 0.5
 _CONTEXT = 128
 
 
+def missing_values(frame: np.ndarray, masks: Sequence[Operator]) -> np.ndarray | None:
+    """Where a frame has no value, or None if it has them all."""
+    missing = None
+    if frame.dtype.kind == "f" and not np.isfinite(frame).all():
+        missing = ~np.isfinite(frame)
+    for mask in masks:
+        lost = mask.missing_in(frame.shape)
+        missing = lost if missing is None else missing | lost
+    if missing is None or not missing.any():
+        return None
+    if missing.all():
+        raise ValueError("every pixel is missing: a mask is True, or not zero, only in the holes")
+    return missing
+
+
 def restore_frame(
     frame: np.ndarray, missing: np.ndarray | None, operator: Operator, noise: Noise, solver: Solver
 ) -> np.ndarray:
@@ -39,11 +55,13 @@ def restore_frame(
     def plane(channel: int) -> np.ndarray:
         index = np.s_[:, :, channel]
         holes = missing[index] if missing is not None and missing[index].any() else None
-        return restore_frame(frame[index], holes, operator, noise._part(frame.shape, index), solver)
+        return restore_frame(
+            frame[index], holes, operator, noise.cropped(frame.shape, index), solver
+        )
 
-    if isinstance(operator, Blur) and (window := inside_border(frame, missing, noise)):
+    if operator.as_blur() and (window := inside_border(frame, missing, noise)):
         return _restore_inside(window, frame, missing, operator, noise, solver)
-    if frame.ndim == 3 and _takes_planes(operator, noise, solver):
+    if frame.ndim == 3 and operator.treats_channels_alike():
         if found := Redundancy.find(frame, missing):
             return found.rebuilt(plane)
         if _has_own_scales(frame, missing, noise):
@@ -55,16 +73,20 @@ def _restore_inside(
     window: Window,
     frame: np.ndarray,
     missing: np.ndarray | None,
-    blur: Blur,
+    operator: Operator,
     noise: Noise,
     solver: Solver,
 ) -> np.ndarray:
     """Deblur the picture in `window`, and keep the border around it as it is."""
+    blur = operator.as_blur()
+    assert blur is not None
     holes = missing[window] if missing is not None and missing[window].any() else None
-    picture = restore_frame(frame[window], holes, blur, noise._part(frame.shape, window), solver)
+    picture = restore_frame(
+        frame[window], holes, operator, noise.cropped(frame.shape, window), solver
+    )
     if missing is not None:
         frame = cast(fill_holes(frame.astype(np.float64), missing), frame.dtype)
-    scene = blur._rough_inverse(frame)
+    scene = blur.rough_inverse(frame)
     blur.crop(scene)[window] = blur.crop(picture)
     return scene
 
@@ -73,9 +95,11 @@ def _has_own_scales(frame: np.ndarray, missing: np.ndarray | None, noise: Noise)
     """Whether one intensity scale for all channels would drown some of them."""
     if missing is not None and missing.all(axis=(0, 1)).any():
         return False
-    if noise._is_by_channel():
+    if noise.is_by_channel():
         return True
-    sigma = noise._unclipped().sigma
+    if not noise.underlying().is_signal_independent:
+        return False
+    sigma = noise.underlying().sigma
     return np.ndim(sigma) == 1 and differ_in_scale(frame, np.asarray(sigma))
 
 
@@ -84,27 +108,32 @@ def _restore_together(
 ) -> np.ndarray:
     dtype = frame.dtype
     # The blind gate takes the place of an estimate that is only the nearest kind.
-    is_blind = noise._is_irregular() and has_blind_gate(prior_for(solver.prior, frame.shape))
-    frame, impulses, noise = noise._mended(frame, missing)
-    noiseless = noise._is_steady and not np.any(noise.sigma)
+    reader = None
+    if noise.is_irregular():
+        reader = PriorStep(solver.prior, solver.preset, frame.shape, BLIND).denoiser.reader
+    frame, impulses, noise = noise.remove_faults(frame, missing)
+    noiseless = noise.is_signal_independent and not np.any(noise.sigma)
     lost = 0.0 if missing is None or noiseless else _lost_neighbours(missing)
-    if lost > _FEW_MISSING or not isinstance(operator, Identity):
+    if lost > _FEW_MISSING or not operator.is_identity:
         if impulses is not None:
             missing = impulses if missing is None else missing | impulses
         term_of = partial(OperatorTerm, preset=solver.preset, tuned=solver.tuned)
-        if isinstance(operator, Blur) and (
-            found := Highlights.find(frame, missing, operator, noise)
-        ):
+        blur = operator.as_blur()
+        if blur and (found := Highlights.find(frame, missing, blur, noise)):
             missing = found.hidden if missing is None else found.hidden | missing
             term = term_of(frame - found.light, missing, operator, noise, error=found.error)
             return cast(found.added_to(solver.solve(term, np.dtype(float))), dtype)
         return solver.solve(term_of(frame, missing, operator, noise), dtype)
 
+    def noise_term(part: np.ndarray, own: Noise, index: Index) -> DataTerm | None:
+        if reader:
+            return BlindTerm(part, reader, own, None if missing is None else missing[index])
+        term = NoiseTerm(part, own) if impulses is None else ImpulseTerm(part, own, impulses[index])
+        term.levels = [math.sqrt(1 - _FILLING_SMOOTHS * lost) * level for level in term.levels]
+        return None if term.is_negligible else term
+
     def denoised(whole: np.ndarray) -> np.ndarray:
-        if is_blind:
-            return _denoise_blindly(whole, missing, noise, solver, dtype)
-        left = math.sqrt(1 - _FILLING_SMOOTHS * lost)
-        return _denoise(whole, impulses, noise._built_in(whole), solver, dtype, left)
+        return _denoise(whole, noise.approximated_on(whole), noise_term, solver, dtype)
 
     if missing is None:
         return denoised(frame)
@@ -132,51 +161,25 @@ def _lost_neighbours(missing: np.ndarray) -> float:
     return borders / (4 * (missing.size - np.count_nonzero(missing)))
 
 
-def _takes_planes(operator: Operator, noise: Noise, solver: Solver) -> bool:
-    """Whether a channel can go alone. A user's operator or noise may need to see them all."""
-    alike = all(
-        type(factor) in (Identity, Downsample) or (type(factor) is Blur and factor.psf.ndim == 2)
-        for factor in operator._factors()
-    )
-    is_built_in = type(noise._unclipped()).__module__.startswith("mixtura.")
-    return alike and is_built_in and (solver.prior is None or solver.prior.channels == 1)
-
-
-def _denoise_blindly(
-    frame: np.ndarray, filled: np.ndarray | None, nearest: Noise, solver: Solver, dtype: np.dtype
-) -> np.ndarray:
-    prior = prior_for(solver.prior, frame.shape)
-    if frame.ndim == 2 or prior.channels > 1:
-        return solver.solve(BlindTerm(frame, prior, nearest, filled), dtype)
-    planes = []
-    for channel in range(frame.shape[2]):
-        index = np.s_[:, :, channel]
-        own = None if filled is None else filled[index]
-        part = nearest._part(frame.shape, index)
-        planes.append(_denoise_blindly(frame[index], own, part, solver, dtype))
-    return np.dstack(planes)
-
-
 def _denoise(
     frame: np.ndarray,
-    impulses: np.ndarray | None,
     noise: Noise,
+    term_of: Callable[[np.ndarray, Noise, Index], DataTerm | None],
     solver: Solver,
     dtype: np.dtype,
-    left: float,
 ) -> np.ndarray:
-    """`left` is the share of the noise's sigma that the frame still has."""
-    if prior_for(solver.prior, frame.shape).channels > 1 or frame.ndim == 2:
-        term = NoiseTerm(frame, noise) if impulses is None else ImpulseTerm(frame, noise, impulses)
-        if not term.is_negligible:
-            term.levels = [left * level for level in term.levels]
+    """Solve ``term_of(part, its noise, its index)`` for the frame, or for each of its channels."""
+
+    def solved(part: np.ndarray, own: Noise, index: Index) -> np.ndarray:
+        if term := term_of(part, own, index):
             return solver.solve(term, dtype)
-        return frame.copy() if frame.dtype == dtype else cast(frame, dtype)
+        return part.copy() if part.dtype == dtype else cast(part, dtype)
+
+    if frame.ndim == 2 or channels_at_once(solver.prior, frame.shape) > 1:
+        return solved(frame, noise, np.s_[:, :])
     # Unrelated channels may differ a hundredfold in range, so each gets its own scale.
     result = np.empty(frame.shape, dtype)
     for channel in range(frame.shape[2]):
         index = np.s_[:, :, channel]
-        own = None if impulses is None else impulses[index]
-        part = noise._part(frame.shape, index)
-        result[index] = _denoise(frame[index], own, part, solver, dtype, left)
+        result[index] = solved(frame[index], noise.cropped(frame.shape, index), index)
     return result

@@ -13,7 +13,6 @@ import scipy
 
 from mixtura.imaging.intensity import sorted_sample
 from mixtura.imaging.interpolation import fill_holes
-from mixtura.imaging.noise.clipped import ClippedNoise
 from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.operators.blur import Blur
 
@@ -45,7 +44,7 @@ class Highlights:
         cls, frame: np.ndarray, missing: np.ndarray | None, blur: Blur, noise: Noise
     ) -> "Highlights | None":
         known = np.ones(frame.shape, bool) if missing is None else ~missing
-        high = noise.high if isinstance(noise, ClippedNoise) else math.inf
+        high = noise.clipping_range()[1]
         stars = _stars(frame, known, blur, noise, high)
         found = _blown(frame, known & ~stars.hidden if stars else known, blur, high)
         if stars and found:
@@ -98,7 +97,7 @@ def _blown(frame: np.ndarray, known: np.ndarray, blur: Blur, high: float) -> Hig
         return None
     unseen = blur.adjoint(clipped.astype(np.float32))
     white = (whole > 1) & (unseen > 0.5)
-    # All of a lamp must go. The solver would ring around a stump, whose light it mostly cannot see.
+    # All of a lamp must go. The solver would ring around a part that is left, since it is clipped.
     bright = (whole > 1) | ((whole > 0.8) & (unseen > 0.5)) | (unseen > 0.95)
     beside = scipy.ndimage.generate_binary_structure(2, 1).reshape(3, 3, *[1] * (frame.ndim - 2))
     lamps = scipy.ndimage.binary_propagation(whole > _BLOWN, beside, bright)

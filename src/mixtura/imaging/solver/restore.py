@@ -1,7 +1,6 @@
 """`restore`: the one entry to the solver, which every task function takes."""
 
 import warnings
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -9,39 +8,27 @@ from numpy.typing import ArrayLike, DTypeLike
 from mixtura._files import PathLike
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
-from mixtura.core.mixture import Mixture
-from mixtura.imaging.channels import as_grey
-from mixtura.imaging.intensity import clipping_limits, sample_grid, sorted_sample
+from mixtura.imaging.intensity import sample_grid
 from mixtura.imaging.layout import Layout, cast, checked_image, checked_type
-from mixtura.imaging.noise.clipped import (
-    ClippedNoise,
-    as_borne_out,
-    clip_if_limited,
-    with_highlights,
-)
-from mixtura.imaging.noise.compression import compression_sigma
-from mixtura.imaging.noise.estimation import estimate_frames
-from mixtura.imaging.noise.kinds import GaussianNoise, Noise
 from mixtura.imaging.operators.base import Composition, Identity, Operator
-from mixtura.imaging.operators.blur import Blur
-from mixtura.imaging.operators.sampling import Bayer, Mask
+from mixtura.imaging.operators.probing import simplest
+from mixtura.imaging.operators.sampling import Mask
 from mixtura.imaging.priors.passes import Prior
 from mixtura.imaging.priors.presets import check_preset
 from mixtura.imaging.priors.step import open_prior
 from mixtura.imaging.solver.driver import Solver
-from mixtura.imaging.solver.frame import restore_frame
+from mixtura.imaging.solver.frame import missing_values, restore_frame
+from mixtura.imaging.solver.frame_noise import NoiseLike, frame_noise, frame_noises
 from mixtura.imaging.solver.strength import at_strength
-
-NoiseLike = Noise | ArrayLike | None
+from mixtura.imaging.solver.terms.base import DataTerm
 
 # Rounding alone gives an integer image a sigma of 0.29.
-_LEAST_INTEGER_SIGMA = 0.5
 # That is a tenth of a picture whose values spread by only this much.
 _LEAST_INTEGER_SPREAD = 2.9
 
 
 def restore(
-    observed: ArrayLike,
+    observed: ArrayLike | DataTerm,
     operator: Operator | None = None,
     noise: NoiseLike = None,
     *,
@@ -55,9 +42,10 @@ def restore(
 
     Parameters
     ----------
-    observed : array of shape (H, W), (H, W, C), (N, H, W) or (N, H, W, C)
+    observed : array of shape (H, W), (H, W, C), (N, H, W) or (N, H, W, C); or DataTerm
         Integers or floats, in any units. NaN, infinite and masked values are missing. With an
-        operator of your own it may also be a vector of measurements.
+        operator of your own it may also be a vector of measurements. A `DataTerm` describes one
+        frame's whole observation, so it takes no operator or noise, and gives float64 by default.
     operator : Operator, optional
         What happened to the scene; by default nothing. It acts on one frame, channels last.
     noise : Noise, float or array, optional
@@ -91,9 +79,17 @@ def restore(
     >>> mx.restore(noise.sample(operator.apply(scene), 0), operator, noise).shape
     (40, 40)
     """
-    return restore_array(
-        observed, None, operator, noise, preset, prior, channel_axis, dtype, progress
-    )
+    if not isinstance(observed, DataTerm):
+        return restore_array(
+            observed, None, operator, noise, preset, prior, channel_axis, dtype, progress
+        )
+    if operator is not None or noise is not None:
+        raise ValueError("a DataTerm holds its own operator and noise: leave them out")
+    if len(observed.shape) not in (2, 3):
+        raise ValueError(f"a scene is (H, W) or (H, W, C), and this term's is {observed.shape}")
+    solver = Solver(open_prior(prior), preset, progress or silent)
+    with serial_blas():
+        return solver.solve(observed, checked_type(dtype, np.dtype(float)))
 
 
 def restore_array(
@@ -115,7 +111,7 @@ def restore_array(
     check_preset(preset)
     array, prior, tell = checked_image(observed), open_prior(prior), progress or silent
     wanted = checked_type(dtype, array.dtype)
-    vector = array.ndim == 1 and operator is not None and operator._task == "general"
+    vector = array.ndim == 1 and operator is not None and operator.problem_kind == "general"
     layout = Layout(array.shape, None) if vector else Layout.of(array.shape, channel_axis)
     frames = layout.split(array)
     masks = [
@@ -124,25 +120,23 @@ def restore_array(
         if values is not None
     ]
     noises = frame_noises(layout, noise)
-    factors = list(operator._factors()) if operator else []
-    outer = []
-    while factors and isinstance(mask_in_front := factors[0], Mask):
-        outer.append(mask_in_front)
-        del factors[0]
-    inner = Composition(*factors) if len(factors) > 1 else factors[0] if factors else Identity()
-    learned = getattr(prior, "_own", None)
+    outer, inner = _without_masks(operator or Identity(), frames[0].shape)
+    learned = prior.own_mixture if prior else None
 
     def restored(index: int) -> np.ndarray:
         def report(stage: str, done: int, total: int | None) -> None:
             tell(f"frame {index + 1} of {len(frames)}: {stage}", done, total)
 
         frame = frames[index]
-        missing = missing_values(frame, outer + [shared[index] for shared in masks])
+        missing = missing_values(frame, [*outer, *(shared[index] for shared in masks)])
         own = frame_noise(frame, missing, inner, noises[index])
         solver = Solver(prior, preset, report if layout.is_stack else tell, strength=strength)
-        is_noisy = not own._is_steady or np.any(own.sigma)
-        if (adapt or learned) and isinstance(inner, Identity) and is_noisy:
-            scene = cast(_adapted(frame, missing, own, None if adapt else learned, solver), wanted)
+        is_noisy = not own.is_signal_independent or np.any(own.sigma)
+        if (adapt or learned) and inner.is_identity and is_noisy:
+            from mixtura.imaging.adaptation import denoise_adapted  # Late, since few calls need it.
+
+            scene = denoise_adapted(frame, missing, own, None if adapt else learned, solver)
+            scene = cast(scene, wanted)
         elif wanted == frame.dtype:
             scene = restore_frame(frame, missing, inner, own, solver)
         else:
@@ -156,22 +150,15 @@ def restore_array(
         return layout.join(map(restored, range(len(frames))), len(frames))
 
 
-def _adapted(
-    frame: np.ndarray, missing: np.ndarray | None, noise: Noise, own: Mixture | None, solver: Solver
-) -> np.ndarray:
-    from mixtura.imaging.adaptation import denoise_adapted
-    from mixtura.imaging.stacks.frames import Frame
-
-    return denoise_adapted(Frame.mended(frame, missing, noise, solver), own, solver).reshape(
-        frame.shape
-    )
-
-
-def frame_noises(layout: Layout, noise: NoiseLike) -> Sequence[NoiseLike]:
-    """Each frame's part of a user's `noise`."""
-    if noise is None or isinstance(noise, Noise):
-        return [noise] * len(layout.split(np.broadcast_to(0, layout.shape)))
-    return layout.share(noise)
+def _without_masks(operator: Operator, shape: tuple[int, ...]) -> tuple[list[Operator], Operator]:
+    """The masks in front of an operator, which become weights of zero, and the rest."""
+    factors = list(operator.as_factors())
+    masks = []
+    while factors and factors[0].missing_in(shape) is not None:
+        masks.append(factors.pop(0))
+    if not factors:
+        return masks, Identity()
+    return masks, simplest(Composition(*factors) if len(factors) > 1 else factors[0], shape)
 
 
 def warn_of_rounding(frame: np.ndarray, missing: np.ndarray | None, scene: np.ndarray) -> None:
@@ -187,75 +174,3 @@ def warn_of_rounding(frame: np.ndarray, missing: np.ndarray | None, scene: np.nd
             "result: pass dtype=float, or --float to the command",
             stacklevel=6,
         )
-
-
-def missing_values(frame: np.ndarray, masks: list[Mask]) -> np.ndarray | None:
-    """Where a frame has no value, or None if it has them all."""
-    missing = None
-    if frame.dtype.kind == "f" and not np.isfinite(frame).all():
-        missing = ~np.isfinite(frame)
-    for mask in masks:
-        spread = mask._spread(frame.shape)
-        missing = spread if missing is None else missing | spread
-    if missing is None or not missing.any():
-        return None
-    if missing.all():
-        raise ValueError("every pixel is missing: a mask is True, or not zero, only in the holes")
-    return missing
-
-
-def frame_noise(
-    frame: np.ndarray, missing: np.ndarray | None, operator: Operator, noise: NoiseLike
-) -> Noise:
-    """The Noise that a user's `noise` means for one frame."""
-    if isinstance(noise, Noise):
-        return noise
-    found = _unnamed_noise(frame, missing, operator, noise)
-    if not isinstance(operator, Blur) or (not np.any(found.sigma) and found._is_steady):
-        return found
-    return with_highlights(found, frame if missing is None else frame[~missing])
-
-
-def _estimated_noise(frame: np.ndarray, missing: np.ndarray | None, operator: Operator) -> Noise:
-    if frame.ndim == 1:
-        raise ValueError("the noise of a vector of measurements cannot be estimated: give it")
-    known = frame if missing is None else np.where(missing, np.nan, frame)
-    mosaic = isinstance(operator._factors()[0], Bayer) and min(frame.shape) > 1
-    parts = [known[i::2, j::2] for i, j in np.ndindex(2, 2)] if mosaic else [known]
-    found = estimate_frames(parts, marked=isinstance(operator, Identity))
-    is_plain = type(found) is GaussianNoise and not np.ndim(found.sigma) and missing is None
-    if is_plain and isinstance(operator, Blur):
-        # Texture that survives the blur may have passed for noise.
-        found = GaussianNoise(min(float(found.sigma), operator._most_noise(frame)))
-    is_blurred = any(isinstance(factor, Blur) for factor in operator._factors())
-    if is_blurred and (hidden := compression_sigma(known)):
-        variance = found._unclipped()._white_variance(np.nan_to_num(known[::8, ::8]))
-        return GaussianNoise(hidden) if hidden**2 > np.median(variance) else found
-    return found
-
-
-def _unnamed_noise(
-    frame: np.ndarray, missing: np.ndarray | None, operator: Operator, noise: ArrayLike | None
-) -> Noise:
-    if noise is None or np.ndim(noise) == 0:
-        frame, missing = as_grey(frame, missing)
-    if noise is None:
-        return _estimated_noise(frame, missing, operator)
-    gaussian = GaussianNoise(noise)
-    gaussian._aligned(frame.shape)
-    largest = float(np.max(gaussian.sigma))
-    if largest == 0:
-        return gaussian
-    known = frame if missing is None else frame[~missing]
-    values = sorted_sample(known)
-    span = values[-1] - values[0]
-    faint = frame.dtype.kind != "f" and largest < _LEAST_INTEGER_SIGMA
-    if faint or (len(values) > 16 and 0 < span < np.min(gaussian.sigma)):
-        warnings.warn(
-            f"sigma is in the image's own units, and {largest:g} is very "
-            f"{'little' if faint else 'much'} for {frame.dtype} values from {values[0]:g} to "
-            f"{values[-1]:g}",
-            stacklevel=7,
-        )
-    found = clip_if_limited(gaussian, *clipping_limits(values, [known]))
-    return as_borne_out(found, frame) if isinstance(found, ClippedNoise) else found

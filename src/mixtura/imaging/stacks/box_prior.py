@@ -58,7 +58,7 @@ class BoxPrior:
         """For a volume of these sides under a steady noise. It has yet to `learn`."""
         shape, whitener = tuple(min(design.side, side) for side in sides), None
         if isinstance(noise, CorrelatedNoise):
-            powers, axes = np.linalg.eigh(noise._patch_correlation(shape[1:]))
+            powers, axes = np.linalg.eigh(noise.patch_correlation(shape[1:]))
             whitener = (axes / np.sqrt(np.maximum(powers, _LEAST_POWER))).astype(np.float32)
         return cls(design, shape, whitener)
 

@@ -21,6 +21,7 @@ from mixtura.imaging.operators.base import Operator
 from mixtura.imaging.operators.blur import MAX_SIDE, Blur, load_psf
 from mixtura.imaging.operators.canvas import Canvas
 from mixtura.imaging.operators.measured import mended_volume
+from mixtura.imaging.priors.passes import Sigma
 from mixtura.imaging.priors.step import PriorStep
 from mixtura.imaging.solver.driver import Solver
 from mixtura.imaging.solver.terms.operator import OperatorTerm
@@ -67,8 +68,8 @@ def volume_psf(psf: ArrayLike | PathLike | Blur) -> np.ndarray:
 class _DeepBlur(Operator):
     """`Blur` along all three axes of (H, W, N)."""
 
-    _task = "deconvolve"
-    _keeps_constants = True
+    problem_kind = "deconvolve"
+    keeps_constants = True
 
     def __init__(self, psf: np.ndarray, shape: tuple[int, ...]) -> None:
         self.borders = [((side - 1) // 2, side // 2) for side in psf.shape]
@@ -83,32 +84,32 @@ class _DeepBlur(Operator):
         canvas = self.canvas
         return canvas.inverse(canvas.transposed * canvas.forward(observed))[canvas.scene]
 
-    def _rough_inverse(self, observed: np.ndarray) -> np.ndarray:
+    def rough_inverse(self, observed: np.ndarray) -> np.ndarray:
         return np.pad(observed, self.borders, mode="edge")
 
-    def _solve(
-        self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, tie: float
+    def solve_weighted(
+        self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, penalty: float
     ) -> np.ndarray:
-        return self.canvas.solve(observed, weights, guess, tie)
+        return self.canvas.solve(observed, weights, guess, penalty)
 
 
 class _SliceNoise(ChannelNoise):
     """Each slice's own noise, inside one problem."""
 
-    def _white_variance(self, clean: np.ndarray) -> np.ndarray:
+    def white_variance(self, clean: np.ndarray) -> np.ndarray:
         pairs = self._paired(clean)
-        return np.dstack([np.broadcast_to(own._white_variance(x), x.shape) for own, x in pairs])
+        return np.dstack([np.broadcast_to(own.white_variance(x), x.shape) for own, x in pairs])
 
-    def _completed(self, observed: np.ndarray, clean: np.ndarray) -> np.ndarray:
+    def uncensored(self, observed: np.ndarray, clean: np.ndarray) -> np.ndarray:
         pairs = enumerate(self._paired(observed))
-        return np.dstack([own._completed(x, clean[..., z]) for z, (own, x) in pairs])
+        return np.dstack([own.uncensored(x, clean[..., z]) for z, (own, x) in pairs])
 
 
 class _ThreeWays(PriorStep):
     """The mean of the prior's steps on the slices of each direction that is thick enough."""
 
     def tiled(
-        self, frame: np.ndarray, sigma: float, turn: int, needed: np.ndarray | None = None
+        self, frame: np.ndarray, sigma: Sigma, turn: int, needed: np.ndarray | None = None
     ) -> np.ndarray:
         self.denoiser = replace(self.denoiser, views=1)
         ways = [2] if frame.shape[2] < 8 else [0, 1, 2]
@@ -157,8 +158,8 @@ class Deconvolution:
         for run in sampled_runs(stack):
             frame = self._frame(stack, run[len(run) // 2], solver)
             values.append(frame.pixels[grid].astype(np.float64))
-            noises = [own._part(frame.pixels.shape[:2], grid) for own in frame.planes]
-            variances.append(_SliceNoise(noises)._white_variance(values[-1]))
+            noises = [own.cropped(frame.pixels.shape[:2], grid) for own in frame.planes]
+            variances.append(_SliceNoise(noises).white_variance(values[-1]))
         scales = []
         for own, variance in zip(np.vstack(values).T, np.vstack(variances).T, strict=True):
             typical = float(np.median(variance) or np.mean(variance))
@@ -182,7 +183,7 @@ class Deconvolution:
         for channel, tile in product(range(shape[2]), tiles(shape, margin, 1, side)):
             index = *tile.read, channel
             block = np.dstack([frame.pixels[index] for frame in frames])
-            noise = _SliceNoise([frame.noise._part(shape, index) for frame in frames])
+            noise = _SliceNoise([frame.noise.cropped(shape, index) for frame in frames])
             blur = _DeepBlur(np.moveaxis(self.psf, 0, 2), block.shape)
             term = OperatorTerm(block, None, blur, noise, solver.preset, like=self.scales[channel])
             step = _ThreeWays(solver.prior, solver.preset, shape[:2])

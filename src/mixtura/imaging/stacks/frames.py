@@ -17,8 +17,8 @@ from mixtura.imaging.operators.base import Identity, Operator
 from mixtura.imaging.operators.sampling import Mask
 from mixtura.imaging.risk import own_generator
 from mixtura.imaging.solver.driver import Solver
-from mixtura.imaging.solver.frame import restore_frame
-from mixtura.imaging.solver.restore import NoiseLike, frame_noise, missing_values
+from mixtura.imaging.solver.frame import missing_values, restore_frame
+from mixtura.imaging.solver.frame_noise import NoiseLike, frame_noise
 from mixtura.imaging.tiling import Window
 
 WHOLE: Window = slice(None), slice(None)
@@ -83,7 +83,7 @@ class Frame:
         frame = cls.mended(pixels, missing, own, solver, index)
         if shared is None:
             return frame
-        other = replace(frame, noise=shared._without_faults())
+        other = replace(frame, noise=shared.without_faults())
         return replace(other, level=math.sqrt(frame.variance_over(other)))
 
     @classmethod
@@ -96,31 +96,31 @@ class Frame:
         index: int = 0,
     ) -> "Frame":
         """A frame without its faults. Each `index` has its holes filled with other noise."""
-        is_irregular = noise._is_irregular()
-        pixels, _, noise = noise._mended(pixels, missing)
+        is_irregular = noise.is_irregular()
+        pixels, _, noise = noise.remove_faults(pixels, missing)
         if missing is not None:
             # The fillings get noise too, or they would pass for the best of the evidence.
             quiet = replace(solver, progress=silent)
             scene = restore_frame(pixels.astype(np.float64), missing, Identity(), noise, quiet)
             pixels = np.where(missing, noise.sample(scene, own_generator(1, index)), pixels)
-        return cls(np.atleast_3d(pixels), noise._built_in(pixels), is_irregular=is_irregular)
+        return cls(np.atleast_3d(pixels), noise.approximated_on(pixels), is_irregular=is_irregular)
 
     @functools.cached_property
     def planes(self) -> list[Noise]:
         """The noise of each channel."""
         shape = self.pixels.shape
-        return [self.noise._part(shape, (*WHOLE, channel)) for channel in range(shape[2])]
+        return [self.noise.cropped(shape, (*WHOLE, channel)) for channel in range(shape[2])]
 
     @functools.cached_property
     def steady(self) -> Noise:
         """The noise after `stabilised`, without the `level`."""
-        if self.noise._is_by_channel():
-            return ChannelNoise([plane._unclipped()._stabilised() for plane in self.planes])
-        return self.noise._unclipped()._stabilised()
+        if self.noise.is_by_channel():
+            return ChannelNoise([plane.underlying().stabilised() for plane in self.planes])
+        return self.noise.underlying().stabilised()
 
     def steady_plane(self, channel: int, window: Window = WHOLE) -> Noise:
         """The same, in one channel."""
-        return self.steady._part(self.pixels.shape, (*window, channel))
+        return self.steady.cropped(self.pixels.shape, (*window, channel))
 
     def sigmas(self, window: Window = WHOLE) -> np.ndarray:
         """The standard deviation after `stabilised`: (C,), or (H, W, C) where it is uneven."""
@@ -133,18 +133,18 @@ class Frame:
         scene = other.pixels[grid].astype(np.float64)
         mine, theirs = (
             np.broadcast_to(noise.variance(scene), scene.shape).mean(axis=(0, 1))
-            for noise in (frame.noise._part(frame.pixels.shape, grid) for frame in (self, other))
+            for noise in (frame.noise.cropped(frame.pixels.shape, grid) for frame in (self, other))
         )
         return float(np.mean(mine[theirs > 0] / theirs[theirs > 0])) if theirs.any() else 1.0
 
     def stabilised(self, pixels: np.ndarray) -> np.ndarray:
         """Any (H, W, C) values, through the transform that makes this frame's noise steady."""
-        planes = (own._unclipped()._stabilise(pixels[..., c]) for c, own in enumerate(self.planes))
+        planes = (own.underlying().stabilise(pixels[..., c]) for c, own in enumerate(self.planes))
         return np.stack(list(planes), axis=-1, dtype=np.float64)
 
     def in_own_units(self, values: np.ndarray) -> np.ndarray:
         """The scene that denoised, stabilised values stand for."""
-        return np.dstack([own._destabilise(values[..., c]) for c, own in enumerate(self.planes)])
+        return np.dstack([own.destabilise(values[..., c]) for c, own in enumerate(self.planes)])
 
     def denoised(
         self, values: np.ndarray, factor: float | np.ndarray, solver: Solver
@@ -159,7 +159,7 @@ class Frame:
         """A function that gives any window of one more draw of the stabilised noise."""
         corner, shape = np.s_[:_PERIOD, :_PERIOD], self.pixels.shape
         blank = np.zeros(self.pixels[corner].shape)
-        draw = self.steady._part(shape, corner).sample(blank, own_generator(2, index))
+        draw = self.steady.cropped(shape, corner).sample(blank, own_generator(2, index))
         if found := Redundancy.find(self.pixels, None):  # A copy of a channel has its noise too.
             draw = draw[..., [found.sources.get(own, own) for own in range(shape[2])]]
             draw[..., list(found.blanks)] = 0

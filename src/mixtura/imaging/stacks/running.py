@@ -18,7 +18,8 @@ from mixtura.imaging.priors.passes import Prior
 from mixtura.imaging.priors.presets import check_preset
 from mixtura.imaging.priors.step import open_prior
 from mixtura.imaging.solver.driver import Solver
-from mixtura.imaging.solver.restore import NoiseLike, frame_noises, warn_of_rounding
+from mixtura.imaging.solver.frame_noise import NoiseLike, frame_noises
+from mixtura.imaging.solver.restore import warn_of_rounding
 from mixtura.imaging.solver.strength import at_strength
 from mixtura.imaging.stacks.frames import Method, Stack
 from mixtura.imaging.stacks.plan import KINDS, Plan

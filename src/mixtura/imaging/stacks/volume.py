@@ -82,14 +82,14 @@ class _Channel:
     @classmethod
     def of(cls, frame: Frame, index: int, sides: tuple[int, ...]) -> "_Channel":
         noise = frame.steady_plane(index)
-        values = frame.planes[index]._unclipped()._stabilise(frame.pixels[::4, ::4, index])
+        values = frame.planes[index].underlying().stabilise(frame.pixels[::4, ::4, index])
         priors = [BoxPrior.of(design, sides, noise) for design in _DESIGNS]
-        grain = np.mean(noise._white_variance(frame.pixels[..., index])) / np.mean(noise.sigma**2)
+        grain = np.mean(noise.white_variance(frame.pixels[..., index])) / np.mean(noise.sigma**2)
         return cls(index, float(np.median(values)), float(np.mean(noise.sigma)), grain, priors)
 
     def read(self, frames: Sequence[Frame], probes: Sequence[Probe], window: Window) -> Block:
         own = self.index
-        planes = (f.planes[own]._unclipped()._stabilise(f.pixels[window][..., own]) for f in frames)
+        planes = (f.planes[own].underlying().stabilise(f.pixels[window][..., own]) for f in frames)
         values = [(np.asarray(plane, np.float64) - self.centre) / self.unit for plane in planes]
         sigmas = np.broadcast_arrays(*(np.atleast_2d(f.sigmas(window)[..., own]) for f in frames))
         return Block(
@@ -292,5 +292,5 @@ def _filtered(
 def _variance(frame: Frame, channel: int) -> np.ndarray:
     """The variance of the white noise that would mislead a local estimate as much, by cell."""
     noise = frame.steady_plane(channel)
-    variance = frame.level**2 * noise._white_variance(frame.pixels[..., channel])
+    variance = frame.level**2 * noise.white_variance(frame.pixels[..., channel])
     return np.maximum(pooled(variance), 1e-6 * variance.mean()) if variance.ndim else variance

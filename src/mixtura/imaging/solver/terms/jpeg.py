@@ -2,13 +2,14 @@
 
 import copy
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from mixtura.imaging.cosine import cosine_transform
 from mixtura.imaging.intensity import IntensityMap, sorted_sample
-from mixtura.imaging.solver.terms.base import DataTerm
+from mixtura.imaging.priors.schedules import AnySchedule, JpegSchedule
+from mixtura.imaging.solver.terms.base import ScaledTerm
 from mixtura.imaging.tiling import Window
 from mixtura.io.images.jpeg import Component, Jpeg
 
@@ -18,29 +19,10 @@ _TO_YCC = np.array(
 _MIDDLE = 128
 
 
-@dataclass(frozen=True)
-class JpegSchedule:
-    """Levels fall from `first` to `last` times `jpeg_level`.
-
-    A true coefficient is seldom near the edge of its interval, so the data step keeps one within
-    `reach` steps of the centre, or `zero_reach` if that is zero, and only `slack` of its excess.
-    """
-
-    turns: int
-    first: float
-    last: float
-    reach: float
-    zero_reach: float
-    slack: float
-    carry: float
-
-
 #: Tuned on the crops of benchmarks/tune_schedules.py.
 JPEG = JpegSchedule(3, 1.15, 0.6, 0.25, 0.3, 0.2, 0.3)
 #: The same, for the preset "best".
 THOROUGH_JPEG = replace(JPEG, turns=8, last=0.5, slack=0.15, carry=0.6)
-#: For a prior's gate of this task, which is trained with it.
-GATED_JPEG = replace(JPEG, turns=5, last=0.5, reach=0.35, zero_reach=0.35, slack=0.3, carry=0.45)
 
 
 def jpeg_level(steps: np.ndarray) -> float:
@@ -48,7 +30,7 @@ def jpeg_level(steps: np.ndarray) -> float:
     return 10 * (float(steps[:3, :3].mean()) / 50) ** 0.65
 
 
-class JpegTerm(DataTerm):
+class JpegTerm(ScaledTerm):
     """The scene is (H, W, C), as stored. `decoded` is the usual decoding, which sets the scale."""
 
     def __init__(self, jpeg: Jpeg, decoded: np.ndarray, preset: str) -> None:
@@ -58,7 +40,7 @@ class JpegTerm(DataTerm):
         level = jpeg_level(jpeg.components[0].steps)
         scale = IntensityMap.fit(sorted_sample(decoded), level).scale
         self.intensity, self.level = IntensityMap(0.0, scale), level / scale
-        self._follow(THOROUGH_JPEG if preset == "best" else JPEG)
+        self.follow(THOROUGH_JPEG if preset == "best" else JPEG)
         self.to_stored = np.eye(self.shape[2], dtype=np.float32)
         if jpeg.is_ycc:
             self.to_stored[:3, :3] = _TO_YCC
@@ -69,14 +51,18 @@ class JpegTerm(DataTerm):
         if len(self.signs) == 4:
             self.signs[3 if jpeg.is_ycc else 0 :] = -1
 
-    def _follow(self, schedule: JpegSchedule) -> "JpegTerm":
-        self.schedule, self.carry = schedule, schedule.carry
+    def follow(self, schedule: JpegSchedule) -> None:
+        """Take this schedule from now on."""
+        self.schedule = schedule
+        self.carry = schedule.carry
         shares = np.geomspace(schedule.first, schedule.last, schedule.turns)
         self.levels = (self.level * shares).tolist()
-        return self
 
-    def gated(self, gate: str) -> "JpegTerm":
-        return copy.copy(self)._follow(GATED_JPEG)
+    def with_schedule(self, schedule: AnySchedule) -> "JpegTerm":
+        assert isinstance(schedule, JpegSchedule)
+        other = copy.copy(self)
+        other.follow(schedule)
+        return other
 
     def tiling(self, margin: int, period: int) -> tuple[int, int]:
         # A tile starts on a whole block of every component.

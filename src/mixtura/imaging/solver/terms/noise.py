@@ -11,7 +11,7 @@ import scipy
 from mixtura._parallel import thread_count
 from mixtura.imaging.intensity import IntensityMap, sample_grid, sorted_sample
 from mixtura.imaging.noise.kinds import Noise
-from mixtura.imaging.solver.terms.base import DataTerm
+from mixtura.imaging.solver.terms.base import ScaledTerm
 from mixtura.imaging.tiling import Window
 
 # On the priors' scale, noise this faint is not worth removing.
@@ -20,12 +20,12 @@ _NEGLIGIBLE = 1e-5
 
 @dataclass(frozen=True)
 class ColouredSchedule:
-    """Levels, as multiples of the noise's white equivalent, and the data step's tie."""
+    """Levels, as multiples of the noise's white equivalent, and the data step's penalty."""
 
     turns: int
     first: float
     last: float
-    tie: float
+    penalty: float
     #: The level of a closing data step, as a share of the last turn's.
     closing: float
 
@@ -34,21 +34,21 @@ class ColouredSchedule:
 COLOURED = ColouredSchedule(2, 1.0, 0.45, 0.2, 0.05)
 
 
-class NoiseTerm(DataTerm):
+class NoiseTerm(ScaledTerm):
     """The noise is first made Gaussian. If it is then white, the prior removes it in one turn."""
 
     denoises = True
 
     def __init__(self, frame: np.ndarray, noise: Noise) -> None:
         self.frame, self.noise, self.shape = frame, noise, frame.shape
-        gaussian = noise._unclipped()._stabilised()
-        sampled = gaussian._part(self.shape, sample_grid(self.shape)).sigma
-        values = noise._unclipped()._stabilise(sorted_sample(frame))
+        gaussian = noise.underlying().stabilised()
+        sampled = gaussian.cropped(self.shape, sample_grid(self.shape)).sigma
+        values = noise.underlying().stabilise(sorted_sample(frame))
         self.intensity = IntensityMap.fit(values, math.sqrt(np.mean(np.square(sampled))))
         self.is_negligible = np.max(gaussian.sigma) < _NEGLIGIBLE * self.intensity.scale
-        self.coloured = gaussian._coloured(self.shape)
+        self.coloured = gaussian.as_correlated(self.shape)
         if self.coloured:
-            level = self.coloured._white_equivalent(self.shape) / self.intensity.scale
+            level = self.coloured.white_equivalent(self.shape) / self.intensity.scale
             shares = np.geomspace(COLOURED.first, COLOURED.last, COLOURED.turns)
             self.levels = (level * shares).tolist()
         else:
@@ -59,30 +59,32 @@ class NoiseTerm(DataTerm):
 
     def within(self, window: Window) -> Self:
         part = copy.copy(self)
-        part.frame, part.noise = self.frame[window], self.noise._part(self.shape, window)
+        part.frame, part.noise = self.frame[window], self.noise.cropped(self.shape, window)
         part.shape = part.frame.shape
         return part
 
     def first_guess(self) -> np.ndarray:
-        self.observed = self.intensity.forward(self.noise._unclipped()._stabilise(self.frame))
+        self.observed = self.intensity.forward(self.noise.underlying().stabilise(self.frame))
         return self.observed
 
     def sigma(self, level: float) -> float | np.ndarray:
-        sigma = self.noise._unclipped()._stabilised().sigma
+        sigma = self.noise.underlying().stabilised().sigma
         if np.ndim(sigma) < 2:
-            return level * self.noise._factor
+            return level * self.noise.sigma_factor
         # The prior takes one map for all channels.
         shared = np.sqrt(np.mean(np.atleast_3d(sigma / self.intensity.scale) ** 2, axis=2))
-        return np.maximum(shared * self.noise._factor, _NEGLIGIBLE).astype(np.float32)
+        return np.maximum(shared * self.noise.sigma_factor, _NEGLIGIBLE).astype(np.float32)
 
     def fit(self, guess: np.ndarray, level: float) -> np.ndarray:
         """Weigh each frequency of each source apart: the noise is independent between them."""
         assert self.coloured, "white noise takes no second turn"
-        mixing = self.coloured._sources(self.shape)[1].astype(np.float32)
-        spectrum = self.coloured._spectrum(self.shape) / self.intensity.scale**2
+        mixing = self.coloured.sources(self.shape)[1].astype(np.float32)
+        spectrum = self.coloured.spectrum(self.shape) / self.intensity.scale**2
         options = {"axes": (0, 1), "norm": "ortho", "workers": thread_count(), "overwrite_x": True}
         residual = scipy.fft.dctn(np.atleast_3d(self.observed - guess) @ mixing, **options)
-        residual /= 1 + spectrum.astype(np.float32, order="C") * np.float32(COLOURED.tie / level**2)
+        residual /= 1 + spectrum.astype(np.float32, order="C") * np.float32(
+            COLOURED.penalty / level**2
+        )
         return guess + (scipy.fft.idctn(residual, **options) @ mixing.T).reshape(self.shape)
 
     def finish(self, estimate: np.ndarray) -> np.ndarray:
@@ -92,7 +94,7 @@ class NoiseTerm(DataTerm):
         return NoiseTerm.fit(self, estimate, COLOURED.closing * self.levels[-1])
 
     def to_own_units(self, scene: np.ndarray, window: Window) -> np.ndarray:
-        return self.noise._part(self.shape, window)._destabilise(self.intensity.backward(scene))
+        return self.noise.cropped(self.shape, window).destabilise(self.intensity.backward(scene))
 
 
 class ImpulseTerm(NoiseTerm):

@@ -2,56 +2,25 @@
 
 import copy
 import math
-from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mixtura.imaging.intensity import IntensityMap, sorted_sample
 from mixtura.imaging.interpolation import fill_holes, smooth
-from mixtura.imaging.noise.kinds import CorrelatedNoise, Noise
-from mixtura.imaging.operators.base import Identity, Operator
-from mixtura.imaging.solver.terms.base import DataTerm
+from mixtura.imaging.noise.kinds import Noise
+from mixtura.imaging.operators.base import Operator, operator_gain
+from mixtura.imaging.priors.schedules import AnySchedule, Schedule
+from mixtura.imaging.solver.terms.base import ScaledTerm
 
 # No observation counts for more than this many typical ones, or the data step would stall.
 _HEAVIEST_WEIGHT = 20.0
 # The schedule for one operator alone still suits it with this share of its pixels missing.
 _FEW_MISSING = 0.02
 # A last data step gives back what was observed without noise, and little of a noisy value.
-_FINISHING_TIE = 30.0
-# The closing turns' level, as a share of the one before them.
-_CLOSING_LEVEL = 0.85
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """How one kind of problem is solved. Levels are on the priors' scale.
-
-    The prior's noise level falls geometrically over `turns`, from `first` to `last`, or to
-    `noise_share` times the observation's sigma if that is more. The data step ties the scene to
-    the prior's estimate by ``tie * (sigma / level)**2``, where sigma counts as at least
-    `least_sigma`. `closing` more turns follow, a little lower still. `carry`, `momentum` and
-    `sketches` are those of `DataTerm`.
-    """
-
-    turns: int
-    first: float
-    last: float
-    noise_share: float
-    tie: float
-    carry: float = 0.0
-    momentum: float = 0.0
-    least_sigma: float = 0.0
-    sketches: int = 0
-    closing: int = 0
-
-    def levels(self, sigma: float) -> list[float]:
-        last = math.hypot(self.last, self.noise_share * sigma)
-        falling = np.geomspace(math.hypot(self.first, last), last, self.turns).tolist()
-        return falling + [_CLOSING_LEVEL * last] * self.closing
-
+_FINISHING_PENALTY = 30.0
 
 #: Tuned on the crops of benchmarks/tune_schedules.py, which no benchmark scores. Behind a 2-D blur,
-#: a tie below about 0.3 amplifies the noise past the level that the prior is told, at a great loss.
+#: a penalty below about 0.3 amplifies the noise past the level that the prior is told.
 #: A prior with tuned passes keeps more detail at a given level, and its turns cost more.
 #: Its levels are lower than the crops ask for, as whole pictures of bsds500/test prefer.
 #: "deconvolve" is for volumes, and was tuned on drawn ones.
@@ -76,16 +45,9 @@ THOROUGH = {
     "tuned holed deblur": Schedule(20, 0.1, 0.023, 3.9, 0.37, 0.5, 0.5, least_sigma=0.002),
     "deconvolve": Schedule(14, 0.02, 0.02, 1.7, 0.13, 0.5, 0.5, least_sigma=0.002),
 }
-#: The same, for a prior's gate of the task. Gates are trained with these, and saved ones need them.
-GATED = {
-    "deblur": Schedule(5, 0.025, 0.026, 4.3, 0.45, 0.5, 0.65, least_sigma=0.002),
-    "inpaint": Schedule(12, 0.15, 0.025, 1.0, 0.5, 0.7, 0.3),
-    "demosaic": Schedule(6, 0.09, 0.011, 0.7, 0.35, 0.55, 0.5),
-}
-GATED["deblur-best"] = replace(GATED["deblur"], sketches=5, closing=3)
 
 
-class OperatorTerm(DataTerm):
+class OperatorTerm(ScaledTerm):
     """Weighted least squares, with the noise taken as white and Gaussian about each guess.
 
     `missing` has the shape of `observed`, and its values get no weight. `error` is a further
@@ -109,60 +71,67 @@ class OperatorTerm(DataTerm):
         self.flat, self.gain = self._responses()
         self.intensity = self._provisional_map()
         filled = self._filled(self._to_prior_scale(observed))
-        start = np.asarray(operator._rough_inverse(filled), np.float32)
+        start = np.asarray(operator.rough_inverse(filled), np.float32)
         sigma, self.weights = self._weigh(filled)
         # Only the scene's own range sets the scale, and an operator may have changed that.
         scale = IntensityMap.fit(sorted_sample(start), sigma).scale
         scale = like[0] / self.intensity.scale if like else scale
         self.intensity = IntensityMap(self.intensity.offset, self.intensity.scale * scale)
         self.observed, self.start, self.shape = filled / scale, start / scale, start.shape
-        self.operator = operator._prepared(self.shape)
+        self.operator = operator.prepared_for(self.shape)
 
-        direct = isinstance(operator, Identity)
+        direct = operator.is_identity
         holed = missing is not None and not direct and missing.mean() > _FEW_MISSING
         schedules = THOROUGH if preset == "best" else SCHEDULES
-        task = "general" if holed else operator._task
+        task = "general" if holed else operator.problem_kind
         # Gates know only white noise. Around noisy holes, the deeper denoisers do better anyway.
-        is_white = not isinstance(noise._unclipped(), CorrelatedNoise)
-        self.task = task if is_white and not (direct and sigma) else ""
+        self.task = task if noise.underlying().is_white and not (direct and sigma) else ""
         self.typical_sigma = sigma / scale
-        if tuned and operator._task == "deblur":
+        if tuned and operator.problem_kind == "deblur":
             task = "tuned holed deblur" if holed else "tuned deblur"
-        self._follow(schedules[task])
+        self.follow(schedules[task])
         self.unknown = missing if direct and self.typical_sigma == 0 else None
 
-    def _follow(self, schedule: Schedule) -> "OperatorTerm":
-        self.schedule, self.carry, self.momentum = schedule, schedule.carry, schedule.momentum
+    def follow(self, schedule: Schedule) -> None:
+        """Take this schedule from now on."""
+        self.schedule = schedule
+        self.carry = schedule.carry
+        self.momentum = schedule.momentum
+        self.sketches = schedule.sketches
         self.typical_sigma = max(self.typical_sigma, schedule.least_sigma)
-        self.levels, self.sketches = schedule.levels(self.typical_sigma), schedule.sketches
-        return self
+        self.levels = schedule.levels(self.typical_sigma)
 
-    def gated(self, gate: str) -> "OperatorTerm":
-        return copy.copy(self)._follow(GATED[gate])
+    def with_schedule(self, schedule: AnySchedule) -> "OperatorTerm":
+        assert isinstance(schedule, Schedule)
+        other = copy.copy(self)
+        other.follow(schedule)
+        return other
 
     def first_guess(self) -> np.ndarray:
         return self.fit(self.start, self.levels[0])
 
     def fit(self, guess: np.ndarray, level: float) -> np.ndarray:
-        return self._step(guess, self.schedule.tie * (self.typical_sigma / level) ** 2)
+        return self._step(guess, self.schedule.penalty * (self.typical_sigma / level) ** 2)
 
     def finish(self, estimate: np.ndarray) -> np.ndarray:
         if self.schedule.least_sigma:  # Such an operator would amplify what the step gives back.
             return estimate
-        return self._step(estimate, _FINISHING_TIE * (self.typical_sigma / self.levels[-1]) ** 2)
+        return self._step(
+            estimate, _FINISHING_PENALTY * (self.typical_sigma / self.levels[-1]) ** 2
+        )
 
-    def _step(self, guess: np.ndarray, tie: float) -> np.ndarray:
+    def _step(self, guess: np.ndarray, penalty: float) -> np.ndarray:
         observed, weights = self.observed, self.weights
-        if not self.noise._is_steady:
+        if not self.noise.is_signal_independent:
             predicted = self.operator.apply(guess)
             _, weights = self._weigh(predicted)
-            completed = self.noise._completed(self.raw, self._to_observed_units(predicted))
+            completed = self.noise.uncensored(self.raw, self._to_observed_units(predicted))
             if completed is not self.raw:
                 observed = self._to_prior_scale(completed)
         if weights is None:
-            scene = self.operator.solve(observed, guess, tie * self.gain**2)
+            scene = self.operator.solve(observed, guess, penalty * self.gain**2)
         else:
-            scene = self.operator._solve(observed, weights, guess, tie * self.gain**2)
+            scene = self.operator.solve_weighted(observed, weights, guess, penalty * self.gain**2)
         scene = np.asarray(scene, np.float32)
         if scene.shape != guess.shape or not np.isfinite(scene).all():
             raise ValueError("the operator returned NaN, infinity or an array of the wrong shape")
@@ -170,10 +139,10 @@ class OperatorTerm(DataTerm):
 
     def _weigh(self, predicted: np.ndarray) -> tuple[float, np.ndarray | None]:
         """The typical sigma, as an error in the scene, and each value's weight relative to it."""
-        noise, clean = self.noise._unclipped(), self.raw
-        if not noise._is_steady:
+        noise, clean = self.noise.underlying(), self.raw
+        if not noise.is_signal_independent:
             clean = self._to_observed_units(predicted if predicted.ndim == 1 else smooth(predicted))
-        variance = noise._white_variance(clean)
+        variance = noise.white_variance(clean)
         typical = self.like[1] if self.like else float(np.median(variance) or np.mean(variance))
         weights = None
         if self.error is not None:
@@ -186,7 +155,7 @@ class OperatorTerm(DataTerm):
 
     def _responses(self) -> tuple[np.ndarray | None, float]:
         """The observation of a scene of ones (None if it is ones too), and the operator's gain."""
-        if self.operator._keeps_constants:
+        if self.operator.keeps_constants:
             return None, 1.0
         shape = np.shape(self.operator.adjoint(np.ones(self.raw.shape)))
         if len(shape) not in (2, 3):
@@ -197,7 +166,7 @@ class OperatorTerm(DataTerm):
                 f"the operator returns {flat.dtype} of shape {flat.shape}, and the observation is "
                 f"real and of shape {self.raw.shape}"
             )
-        return flat, self.operator._gain(shape)
+        return flat, operator_gain(self.operator, shape)
 
     def _provisional_map(self) -> IntensityMap:
         """A map from the observation alone, which brings it within the precision of float32."""
