@@ -10,6 +10,7 @@ from denoising_data import clean_images, mean_psnr, noisy
 
 import mixtura as mx
 from mixtura._progress import silent
+from mixtura.imaging.priors.parts import Parts
 from mixtura.imaging.priors.patches import Grid, Patches
 from mixtura.training.distil import train_iterated_gate, train_noise_aware_gate
 from mixtura.training.optimise import Effort, open_device, seeded
@@ -55,7 +56,7 @@ def gated_priors(exact, teacher, widths, effort):
             networks.append((width, {"noise-aware": weights}))
     yield "", exact
     for width, network in networks:
-        yield width, mx.PatchPrior._assemble(exact.parts.components, network, {}, [])
+        yield width, mx.PatchPrior.from_parts(Parts(exact.parts.components, network))
 
 
 def rows(options):

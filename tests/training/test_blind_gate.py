@@ -5,6 +5,7 @@ import pytest
 from photographs import photograph, psnr
 
 import mixtura as mx
+from mixtura.imaging.priors.parts import Parts
 from mixtura.training import checkpoint
 
 PICTURES = [photograph(200, 240)[::-1]]
@@ -17,7 +18,7 @@ QUICK = {"gate_steps": 0, "batch_size": 1}
 def told():
     """The bundled grey prior, with only its one-pass gate, which must be told the noise."""
     grey = mx.PatchPrior.bundled("grey")
-    return grey._assemble(grey.parts.components, {}, {"fast": grey.parts.tunings["fast"]}, [])
+    return grey.from_parts(Parts(grey.parts.components, tunings={"fast": grey.parts.tunings["fast"]}))
 
 
 def test_training_improves_the_result_and_is_saved(told, tmp_path):

@@ -10,11 +10,12 @@ from PIL import Image
 
 import mixtura as mx
 from mixtura._progress import silent
+from mixtura.imaging.priors.parts import TaskGate
 from mixtura.imaging.priors.presets import TASKS, plain_task
 from mixtura.imaging.priors.step import PriorStep
 from mixtura.imaging.solver.driver import Solver
 from mixtura.training import checkpoint
-from mixtura.training.problems import DAMAGES
+from mixtura.training.problems import DAMAGES, SCHEDULES
 from mixtura.training.task_gates import Batch, DataSteps, tensors_of
 
 CPU = torch.device("cpu")
@@ -43,7 +44,7 @@ def gated(tuned):
 @pytest.mark.parametrize("task", TASKS)
 def test_a_data_steps_gradient_matches_its_differences(task, seed):
     made, rng = problem(task, seed), np.random.default_rng(seed)
-    made = dataclasses.replace(made, term=made.term.gated(task))
+    made = dataclasses.replace(made, term=made.term.with_schedule(SCHEDULES[task]))
     level = made.term.levels[-1]
     step = partial(made.term.fit, level=level)
     guess, upstream = np.float32(level * rng.normal(size=(2, *made.scene.shape)))
@@ -60,13 +61,14 @@ def test_a_data_steps_gradient_matches_its_differences(task, seed):
 @pytest.mark.parametrize("task", TASKS)
 def test_training_sees_what_the_solver_does(task):
     prior, made = mx.PatchPrior.bundled("colour"), problem(task, 5)
-    prior = prior._with_task_gates({plain_task(task): {}, task: {}, **prior.parts.task_gates})
+    gates = {name: TaskGate({}, SCHEDULES[name]) for name in (plain_task(task), task)}
+    prior = prior.from_parts(dataclasses.replace(prior.parts, task_gates=gates | prior.parts.task_gates))
     tuning, sketch = (
         prior.parts.task_tuning(task),
         PriorStep(prior, "fast", (48, 48, 3), made.term.task),
     )
     weights = tensors_of(tuning, prior.parts.components, CPU)
-    twin = Batch([made], task, CPU).solved(tuning.design, weights, sketch)
+    twin = Batch([made], SCHEDULES[task], CPU).solved(tuning.design, weights, sketch)
     twin = made.term.to_own_units(twin[0].numpy(), np.s_[:, :])
     solved = Solver(prior, TASKS[task], silent).solve(made.term, np.dtype(float))
     error = solved - made.term.to_own_units(made.scene, np.s_[:, :])
@@ -95,11 +97,26 @@ def test_gates_are_saved_and_checked(gated, tmp_path):
         mx.load(tmp_path / "p")
 
 
+def test_a_gate_runs_on_the_schedule_that_its_file_holds(gated, tmp_path):
+    def with_turns(turns):
+        archive = gated.to_archive()
+        schedules = {"inpaint": archive.meta["schedules"]["inpaint"] | {"turns": turns}}
+        meta = {**archive.meta, "schedules": schedules}
+        dataclasses.replace(archive, meta=meta).write(tmp_path / "p")
+        return mx.load(tmp_path / "p")
+
+    totals = set()
+    mx.inpaint(CLEAN, HOLES, prior=with_turns(3), progress=lambda *report: totals.add(report[2]))
+    assert totals == {3}
+    with pytest.raises(ValueError, match="not a schedule"):
+        with_turns(10**9)
+
+
 def test_tuning_a_preset_drops_them_and_another_task_keeps_them(gated):
     assert not learn(start=gated, tune_steps=1, presets="fast").parts.task_gates
     more = learn(start=gated, task_steps=1, tasks=["jpeg"])
     assert more.summary()["tuned tasks"] == "inpaint, jpeg"
-    np.testing.assert_equal(more.parts.task_gates["inpaint"], gated.parts.task_gates["inpaint"])
+    np.testing.assert_equal(*(vars(p.parts.task_gates["inpaint"]) for p in (more, gated)))
 
 
 def test_a_gate_for_best_serves_it_alone_and_lasts_with_what_it_rests_on(tuned, tmp_path):
@@ -122,9 +139,8 @@ def test_a_stopped_run_carries_on_to_the_same_gate(tuned, tmp_path, monkeypatch)
     run = partial(learn, start=tuned, task_steps=4, tasks="jpeg")
     with pytest.raises(KeyboardInterrupt):
         run(checkpoint=tmp_path / "kept", progress=stop)
-    np.testing.assert_equal(
-        run(checkpoint=tmp_path / "kept").parts.task_gates, run().parts.task_gates
-    )
+    resumed, whole = run(checkpoint=tmp_path / "kept"), run()
+    np.testing.assert_equal(*(vars(p.parts.task_gates["jpeg"]) for p in (resumed, whole)))
 
 
 def test_what_cannot_be_trained_is_refused(tuned):

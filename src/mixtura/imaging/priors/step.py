@@ -10,6 +10,7 @@ from mixtura.formats.kinds import load
 from mixtura.imaging.intensity import WILDEST
 from mixtura.imaging.priors.passes import Prior, Sigma
 from mixtura.imaging.priors.patch_prior import BUNDLED, PatchPrior
+from mixtura.imaging.risk import own_generator
 from mixtura.imaging.tiling import tiles
 
 # Small tiles let the step skip most of an image that has a few holes.
@@ -53,10 +54,12 @@ class PriorStep:
     def _denoised(self, planes: np.ndarray, sigma: Sigma, turn: int | None) -> np.ndarray:
         if self.copies == 1:
             return self.denoiser.denoise(planes, sigma, turn)
-        # The copies share their noise, so all of its variance lies in the brightness.
+        # The copies share their noise, so all of its variance lies in the brightness. The prior
+        # expects as much in the colours, and loses over a decibel unless it is given that.
         stronger = sigma * math.sqrt(self.copies)  # type: ignore[operator]
-        result = self.denoiser.denoise(planes.repeat(self.copies, 0), stronger, turn)
-        return result.mean(0, keepdims=True)
+        draws = own_generator(5).standard_normal((self.copies, *planes.shape[1:]), np.float32)
+        noisy = planes + np.float32(stronger) * (draws - draws.mean(0))
+        return self.denoiser.denoise(noisy, stronger, turn).mean(0, keepdims=True)
 
     def whole(self, frame: np.ndarray, sigma: Sigma, turn: int | None = None) -> np.ndarray:
         """Denoise a frame in one piece: completely, or as step `turn` of an inverse problem."""
