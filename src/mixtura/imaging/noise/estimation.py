@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from mixtura._parallel import serial_blas
 from mixtura.imaging.channels import differ_in_scale
-from mixtura.imaging.intensity import IntensityMap, sorted_sample
+from mixtura.imaging.intensity import IntensityMap, sample_grid, sorted_sample
 from mixtura.imaging.layout import Layout, checked_image
 from mixtura.imaging.noise.compound import ChannelNoise, IrregularNoise
 from mixtura.imaging.noise.faults import Faults
@@ -68,8 +68,8 @@ def estimate_frames(frames: Sequence[np.ndarray], *, marked: bool = False) -> No
         raise ValueError("every pixel is missing")
     if _is_by_channel(frames[0]):
         return _by_channel(frames, marked)
-    if values.size > 64 and np.count_nonzero(np.diff(values)) < 2 and _is_bilevel(frames, values):
-        return GaussianNoise(0.0)  # Blank, or black and white: dithering is not noise.
+    if values.size > 64 and all(map(_is_bilevel, frames)):
+        return GaussianNoise(0.0)  # Blank, or in two colours: dithering is not noise.
     frames = [frame for frame in frames if frame.dtype.kind != "f" or np.isfinite(frame).any()]
     intensity = IntensityMap.fit(values, 0.0)
     removals = [Removal.of(frame, intensity, len(frames)) for frame in frames]
@@ -94,10 +94,14 @@ def _pooled_sample(frames: Sequence[np.ndarray]) -> np.ndarray:
     return np.sort(np.concatenate([sorted_sample(frame) for frame in frames]))
 
 
-def _is_bilevel(frames: Sequence[np.ndarray], values: np.ndarray) -> bool:
-    """Whether the frames have no value but the extremes of their sorted sample."""
-    others = ((frame != values[0]) & (frame != values[-1]) & np.isfinite(frame) for frame in frames)
-    return not any(other.any() for other in others)
+def _is_bilevel(frame: np.ndarray) -> bool:
+    """Whether no channel has a value between its extremes."""
+    # A sample rules out nearly every frame.
+    for part in (frame[sample_grid(frame.shape)], frame):
+        low, high = np.fmin.reduce(part, (0, 1)), np.fmax.reduce(part, (0, 1))
+        if np.any((part > low) & (part < high)):
+            return False
+    return True
 
 
 def _is_by_channel(frame: np.ndarray) -> bool:

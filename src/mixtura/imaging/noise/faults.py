@@ -11,17 +11,21 @@ from typing import NamedTuple
 import numpy as np
 
 from mixtura.imaging.noise.compound import ImpulseNoise, StripedNoise
-from mixtura.imaging.noise.impulses import find_impulses
+from mixtura.imaging.noise.impulses import find_impulses, median_of_nine
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise
-from mixtura.imaging.noise.removal import FAINTEST, Removal
+from mixtura.imaging.noise.removal import FAINTEST, Removal, as_blocks
 
 # An impulse loses this many times the noise of the noisier blocks, and this share of the range.
 _PLAIN, _LEAST_HEIGHT = 4.5, 0.1
-_FEWEST_IMPULSES = 3
-# The standard deviation of a Gaussian, over its mean absolute value.
-_SIGMA_PER_DEVIATION = 1.2533
+_FEWEST_IMPULSES, _MOSTLY = 3, 0.4
+# The gate spares a spike that is taller than the picture's whole range, whatever it is.
+_TOWERING = 1.0
+# The standard deviation of a Gaussian, over its mean absolute value; and its median one.
+_SIGMA_PER_DEVIATION, _MEDIAN_DEVIATION = 1.2533, 0.6745
 # What is removed from the two halves of a striped line agrees in sign this often. Chance gives 0.5.
 _AGREEMENT = 0.68
+# The gate takes at least this share of real stripes.
+_LEAST_REMOVED = 0.25
 # Shorter or fewer lines prove nothing.
 _SHORTEST = 32
 
@@ -63,37 +67,45 @@ def _column_sigma(removals: Sequence[Removal]) -> float:
         return 0.0
 
     def bends(pieces: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """In each half, the columns' means less their neighbours', which leaves little scene."""
-        halves = np.array_split(np.concatenate(pieces), 2, axis=1)
-        return [np.diff(half.mean(1), 2, axis=1) for half in halves]
+        """In each half, how far each column typically stands from its two neighbours."""
+        halves = np.array_split(np.diff(np.concatenate(pieces), 2, axis=2), 2, axis=1)
+        return [half.mean(1) for half in halves]
 
     upper, lower = bends([own.residual for own in removals])
     # A few columns agree by chance, to within about this standard error.
     doubt = 0.7 / math.sqrt(upper.size)
     if np.mean(upper * lower > 0) < max(_AGREEMENT, 0.5 + 4 * doubt):
         return 0.0
-    # As in `fitting`, the product with the noisy values makes up for what the gate left.
-    seen_above, seen_below = bends([own.noisy for own in removals])
-    variance = np.mean(upper * seen_below + lower * seen_above) / 12
-    return math.sqrt(variance) if variance > FAINTEST**2 else 0.0
+    removed = _shared_sigma(upper, lower)
+    seen = _shared_sigma(*bends([own.noisy for own in removals]))
+    # Lines of print, or a fence, lose a little too.
+    return seen if seen > FAINTEST and removed > _LEAST_REMOVED * seen else 0.0
+
+
+def _shared_sigma(upper: np.ndarray, lower: np.ndarray) -> float:
+    """The sigma of the offsets whose second differences the two halves have in common."""
+    common, apart = (np.median(abs(own)) / _MEDIAN_DEVIATION for own in (upper + lower, upper - lower))
+    return math.sqrt(max(common**2 - apart**2, 0) / 24)
 
 
 def _impulse_share(removals: Sequence[Removal]) -> float:
-    """The share of impulses, or 0 unless most of the tall spikes that the gate removed are such."""
-    deviations = np.concatenate(
-        [abs(own.blocks().residual).mean((4, 5)).ravel() for own in removals]
-    )
+    """The share of impulses, or 0 unless the gate also removes most of what would be taken for them."""
+    noisy = np.concatenate([own.noisy for own in removals])
+    removed = np.concatenate([own.residual for own in removals])
+    deviations = abs(as_blocks(removed)).mean((4, 5))
     if not deviations.size:
         return 0.0
     # Not the local noise, beside which a lone photon in the dark would look like a hot pixel.
-    sigma = _SIGMA_PER_DEVIATION * np.quantile(deviations, 0.95)
-    is_tall = np.concatenate([abs(own.residual) for own in removals]) > max(
-        _PLAIN * sigma, _LEAST_HEIGHT
-    )
-    count = np.count_nonzero(is_tall)
-    if count < _FEWEST_IMPULSES:
+    sigma = _SIGMA_PER_DEVIATION * np.quantile(deviations, 0.9)
+    least = max(_PLAIN * sigma, _LEAST_HEIGHT)
+    suspects = np.count_nonzero((abs(removed) > least) | (noisy > 1 + _TOWERING))
+    if suspects < _FEWEST_IMPULSES:
         return 0.0
-    noisy = np.concatenate([own.noisy for own in removals])
-    found = find_impulses(noisy.reshape(-1, *noisy.shape[2:]), count / noisy.size)
-    confirmed = np.count_nonzero(found.reshape(noisy.shape) & is_tall)
-    return min(float(found.mean()), 0.5) if confirmed >= max(_FEWEST_IMPULSES, count / 2) else 0.0
+    column = noisy.reshape(-1, *noisy.shape[2:])
+    found = find_impulses(column, min(suspects / noisy.size, 0.5))
+    heights = (column - median_of_nine(column))[found]
+    shares = removed.reshape(column.shape)[found] / heights
+    is_sure = (abs(heights) > least) & ((shares > 0.5) | (heights > _TOWERING))
+    # By energy, since mending the wrong pixels does harm in proportion to it.
+    is_mostly_sure = np.sum(heights[is_sure] ** 2) > _MOSTLY * np.sum(heights**2)
+    return min(float(found.mean()), 0.5) if is_mostly_sure and is_sure.sum() >= _FEWEST_IMPULSES else 0.0

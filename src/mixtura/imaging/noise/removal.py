@@ -62,15 +62,15 @@ class Removal(NamedTuple):
     def residual(self) -> np.ndarray:
         return self.noisy - self.restored
 
-    def blocks(self) -> "Removal":
-        """The same as whole blocks, (n, rows, columns, C, 16, 16)."""
-        count, height, width, channels = self.noisy.shape
-        rows = height // BLOCK_SIDE
-        columns = width // BLOCK_SIDE
-        shape = count, rows, BLOCK_SIDE, columns, BLOCK_SIDE, channels
-        whole = np.s_[:, : rows * BLOCK_SIDE, : columns * BLOCK_SIDE]
-        split = (part[whole].reshape(shape).transpose(0, 1, 3, 5, 2, 4) for part in self)
-        return Removal._make(map(np.ascontiguousarray, split))
+
+def as_blocks(pieces: np.ndarray) -> np.ndarray:
+    """Pieces (n, h, w, C) as whole blocks, (n, rows, columns, C, 16, 16)."""
+    count, height, width, channels = pieces.shape
+    rows = height // BLOCK_SIDE
+    columns = width // BLOCK_SIDE
+    whole = pieces[:, : rows * BLOCK_SIDE, : columns * BLOCK_SIDE]
+    split = whole.reshape(count, rows, BLOCK_SIDE, columns, BLOCK_SIDE, channels)
+    return np.ascontiguousarray(split.transpose(0, 1, 3, 5, 2, 4))
 
 
 def _pieces(
@@ -99,10 +99,13 @@ def _pieces(
     if missing is not None:
         holes = means(missing)[order]
         order = order[holes <= np.median(holes)]
-    ranks = np.linspace(0, len(order) - 1, min(count, len(order)) * 2 + 1)[1::2]
-    if count > 2:  # A few bright things on a dark ground must not be missed.
-        ranks[-1] = len(order) - 1
-    chosen = np.divmod(order[ranks.round().astype(int)], len(lefts))
+    # A few stars or hot pixels on a dark ground must not be missed.
+    by_rows = np.array([frame[top : top + down].max(0) for top in tops])
+    peaks = np.maximum.reduceat(by_rows.max(2), lefts, 1).ravel()
+    extremes = order[np.argsort(peaks[order])[::-1][: count // 4]]
+    order = order[~np.isin(order, extremes)]
+    ranks = np.linspace(0, len(order) - 1, min(count - len(extremes), len(order)) * 2 + 1)[1::2]
+    chosen = np.divmod(np.append(order[ranks.round().astype(int)], extremes), len(lefts))
     corners = zip(tops[chosen[0]], lefts[chosen[1]], strict=True)
     return [np.s_[top : top + down, left : left + across] for top, left in corners]
 

@@ -1,0 +1,137 @@
+"""The noise's variance by block, colour and frequency, from what the blind gate removed.
+
+A good denoiser removes the posterior mean r of the noise n. What it misses, n - r, is then
+uncorrelated with the noisy values y. So E[r y] = E[n y] is the noise's variance, although r itself
+is weaker than the noise. That also holds for each cosine coefficient of a block. It is surest where
+the restored picture is flat, so each pixel is weighted by that.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from mixtura.imaging.cosine import cosine_transform
+from mixtura.imaging.noise.clipped import clipped_moments
+from mixtura.imaging.noise.removal import BLOCK_SIDE, Removal, as_blocks
+
+# A pixel counts for half where the restored detail around it has this share of the noise's variance.
+_FLAT = 0.03
+# A block is left out if more than this share of it was filled in.
+_MOST_FILLED = 0.1
+# Beyond this clipped share, the variance that is left says little of the noise's.
+_MOST_CLIPPED = 0.8
+# A border or a bar is this much quieter than the picture's noise, in variance.
+_QUIETER = 25
+# The rings of the spectrum meet at these distances from zero frequency. Nyquist's is 1.
+_RING_EDGES = 0.13, 0.23, 0.36, 0.52, 0.7, 0.9, 1.1
+# Below this share of its mean, a variance is not known, and counts as this.
+_LEAST_SHARE = 0.01
+TINY = 1e-14
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Blocks (n, C, 16, 16) that show the picture's noise, on the priors' scale."""
+
+    #: r, and y less its smooth part, each times the pixels' weights, whose mean square is 1.
+    removed: np.ndarray
+    noisy: np.ndarray
+    #: (n,): how far each block is trusted, from 0 to 1, and how many pixels it is worth.
+    trust: np.ndarray
+    sizes: np.ndarray
+    #: (n, C): the mean where it is trusted, and the share of the variance that clipping has left.
+    brightness: np.ndarray
+    unclipped: np.ndarray
+
+    @classmethod
+    def of(cls, removals: Sequence[Removal], limits: np.ndarray) -> "Blocks | None":
+        """None if there is no such block. `limits` are where the values are cut off."""
+        parts = zip(*map(_weighted_blocks, removals), strict=True)
+        values, removed, detail, weights = map(np.concatenate, parts)
+        is_usable = weights.any((1, 2, 3))
+        if not is_usable.any():
+            return None
+        values, removed, detail, weights = (a[is_usable] for a in (values, removed, detail, weights))
+        trust = np.mean(weights**2, (1, 2, 3), np.float64) + TINY
+        weights = (weights / np.sqrt(trust)[:, None, None, None]).astype(np.float32)
+        shares = weights**2 / BLOCK_SIDE**2
+        table = clipped_moments()
+        unclipped = np.ones(values.shape[:2])
+        for limit in limits[np.isfinite(limits)]:
+            clipped = np.sum(shares * (values == limit), (2, 3)).clip(0, _MOST_CLIPPED)
+            unclipped *= np.interp(1 - clipped, table.share, table.variance)
+        sizes = 1 / (np.sum(shares**2, (1, 2, 3)) + TINY)
+        brightness = np.sum(shares * values, (2, 3), np.float64)
+        return cls(weights * removed, weights * (removed + detail), trust, sizes, brightness, unclipped)
+
+    @property
+    def variances(self) -> np.ndarray:
+        """(n, C): each block's estimate."""
+        return np.mean(self.removed * self.noisy, (2, 3), np.float64)
+
+    def unclipped_variances(self) -> np.ndarray:
+        """(C,): the variance of even noise in each channel, before any clipping."""
+        return np.maximum(self.trust @ self.variances / (self.trust @ self.unclipped), TINY)
+
+    @property
+    def votes(self) -> np.ndarray:
+        """(n,): weights for comparing blocks. By `trust`, a sky would speak for the whole picture."""
+        return np.cbrt(self.trust)
+
+    def misfit(self, expected: np.ndarray) -> float:
+        """The nats a value by which these variances (n, C) are less likely than the blocks' own.
+
+        What chance alone would give is taken off.
+        """
+        ratios = self.variances / np.maximum(expected, TINY)
+        costs = (ratios - 1 - np.log(ratios.clip(_LEAST_SHARE))).mean(1) - 1 / self.sizes
+        return float(np.average(costs, weights=self.votes)) / 2
+
+
+def _weighted_blocks(removal: Removal) -> tuple[np.ndarray, ...]:
+    """Blocks of y, of r, of the restored picture's detail, and of the pixels' weights."""
+    around = 1, 3, 3, 1
+    restored = removal.restored
+    detail = restored - scipy.ndimage.uniform_filter(restored, around)
+    activity = scipy.ndimage.uniform_filter(np.mean(detail**2, 3, keepdims=True), around)
+    pieces = removal.noisy, removal.residual, detail, activity, removal.filled
+    values, removed, detail, activity, filled = map(as_blocks, pieces)
+    whole = 3, 4, 5
+    strengths = np.mean(removed**2, whole, keepdims=True)
+    weights = strengths / (strengths + activity.clip(0) / _FLAT + TINY) * ~filled.any(3, keepdims=True)
+
+    variances = values.var((4, 5)).mean(3)
+    shown = strengths.reshape(variances.shape)[variances > 0]
+    is_border = variances <= (np.median(shown) / _QUIETER if shown.size else math.inf)
+    # The blocks beside a border hold a part of it.
+    is_near = scipy.ndimage.maximum_filter(is_border, (1, 3, 3))
+    weights[is_border if is_near.mean() > 0.9 else is_near] = 0
+    weights[filled.mean(whole) > _MOST_FILLED] = 0
+    return tuple(part.reshape(-1, *part.shape[3:]) for part in (values, removed, detail, weights))
+
+
+class Spectra:
+    """The noise's variance by source and ring. Column i of `mixing` is the colour of source i."""
+
+    def __init__(self, blocks: Blocks, mixing: np.ndarray) -> None:
+        self.mixing = mixing
+        radii = np.hypot(*np.indices((BLOCK_SIDE, BLOCK_SIDE))).ravel() / BLOCK_SIDE
+        members = np.digitize(radii, _RING_EDGES)[:, None] == np.arange(len(_RING_EDGES) + 1)
+        self._sizes = members.sum(0)
+        averages = members / self._sizes
+        self.radii = radii @ averages
+
+        shape = *blocks.noisy.shape[:2], -1
+        removed = mixing.T @ cosine_transform(blocks.removed).reshape(shape)
+        noisy = mixing.T @ cosine_transform(blocks.noisy).reshape(shape)
+        products = np.tensordot(blocks.trust / blocks.trust.sum(), removed * noisy, 1) @ averages
+        self.variances = np.maximum(products, _LEAST_SHARE * max(self.mean(products).mean(), TINY))
+        #: How many values the estimates are worth.
+        self.size = np.sum(blocks.trust) ** 2 / np.sum(blocks.trust**2 / blocks.sizes) * len(mixing)
+
+    def mean(self, by_ring: np.ndarray) -> np.ndarray:
+        """The mean over all frequencies."""
+        return by_ring @ self._sizes / self._sizes.sum()
