@@ -7,8 +7,8 @@ from PIL import Image
 from scipy import ndimage
 
 import mixtura as mx
-from mixtura.imaging import adaptation
-from mixtura.imaging.risk import PROBE, Estimate, blended
+from mixtura.imaging.risk import PROBE, Estimate, best_step
+from mixtura.imaging.solver import adaptation
 
 SIGMA = 0.1
 
@@ -37,8 +37,8 @@ def test_the_blend_of_two_filters_is_nearly_the_best_one():
         for width in (0.5, 2)
     )
     mixes = (first.values + k * (second.values - first.values) for k in np.linspace(0, 1, 21))
-    found = blended(clean + noise, first, second, np.array(SIGMA**2))
-    assert psnr(found.values, clean) > max(psnr(mix, clean) for mix in mixes)
+    found = first.values + best_step(clean + noise, first, second, np.array(SIGMA**2))
+    assert psnr(found, clean) > max(psnr(mix, clean) for mix in mixes)
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -81,8 +81,20 @@ def test_colour_grey_saved_as_colour_and_holes():
 def test_tiles_leave_no_trace(monkeypatch):
     noisy = with_noise(spots(0), SIGMA)
     whole = mx.denoise(noisy, SIGMA, adapt=True)
-    monkeypatch.setattr(adaptation, "_TILE", 50)
+    monkeypatch.setattr(adaptation, "_TILE_SIDE", 50)
+    monkeypatch.setattr(adaptation, "_CONCURRENT_VALUES", 0)
     assert psnr(mx.denoise(noisy, SIGMA, adapt=True), whole) > 70
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_wild_pixel_spoils_only_itself(prior):
+    clean = spots(0)
+    noisy = with_noise(clean, SIGMA)
+    noisy[3, 3] = 1e30
+    for options in ({"adapt": True}, {"prior": prior}):
+        result = mx.denoise(noisy, SIGMA, **options)
+        assert result[3, 3] == pytest.approx(1e30)
+        assert psnr(result[20:], clean[20:]) > psnr(mx.denoise(noisy, SIGMA)[20:], clean[20:]) - 0.1
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (5, 40), (8, 8), (12, 9)])

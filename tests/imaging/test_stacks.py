@@ -8,11 +8,12 @@ from scipy import ndimage, signal, stats
 from stacks import blobs, pan, unrelated
 
 import mixtura as mx
-from mixtura._kernels.stacks import add_boxes, cut_boxes
+from mixtura._kernels.patches.any_shape import add_at, cut_at
 from mixtura._parallel import limited_threads
-from mixtura.imaging.stacks import deconvolution, motion, volume
-from mixtura.imaging.stacks.boxes import Component
-from mixtura.imaging.stacks.gate import Gate
+from mixtura.imaging.priors.adaptive.shortlists import ShortlistGate
+from mixtura.imaging.priors.adaptive.spiked import LowRankFilters, SpikedGaussian
+from mixtura.imaging.stacks import deconvolution, motion, scales, volume
+from mixtura.imaging.stacks.stack import Stack
 
 SIGMA = 25 / 255
 KINDS = {"volume": blobs, "video": pan}
@@ -36,17 +37,17 @@ def gaussian(*sigmas):
     return psf / psf.sum()
 
 
-def test_boxes_are_cut_and_added_as_by_slicing():
+def test_patches_are_cut_and_added_as_by_slicing():
     rng = np.random.default_rng(0)
     values, window = rng.random((5, 9, 11), "f"), rng.random((2, 3, 4), "f")
     corners, weights = rng.integers(0, (4, 7, 8), (20, 3)), rng.random(20, "f")
-    boxes, total, twin = np.empty((20, 2, 3, 4), "f"), 0 * values, np.zeros(values.shape)
-    cut_boxes(values, corners, np.ones(20, "f"), boxes)
-    add_boxes(boxes, weights, window, corners, total)
-    for (z, y, x), box, weight in zip(corners, boxes, weights, strict=True):
+    patches, total, twin = np.empty((20, 2, 3, 4), "f"), 0 * values, np.zeros(values.shape)
+    cut_at(values, corners, np.ones(20, "f"), patches)
+    add_at(patches, weights, window, corners, total)
+    for (z, y, x), patch, weight in zip(corners, patches, weights, strict=True):
         at = np.s_[z : z + 2, y : y + 3, x : x + 4]
-        np.testing.assert_array_equal(box, values[at])
-        twin[at] += weight * window * box
+        np.testing.assert_array_equal(patch, values[at])
+        twin[at] += weight * window * patch
     np.testing.assert_allclose(total, twin, rtol=1e-5)
 
 
@@ -54,9 +55,26 @@ def test_a_component_finds_the_signal_under_the_noise():
     rng = np.random.default_rng(0)
     axes, variances = np.linalg.qr(rng.normal(size=(100, 3)))[0], np.array([30, 5, 1.5])
     rows = rng.normal(size=(4000, 3)) * variances**0.5 @ axes.T + rng.normal(size=(4000, 100))
-    found = Component.fit(rows.astype("f"))
+    found = SpikedGaussian.fit(rows.astype("f"))
     np.testing.assert_allclose(found.variances[:3], variances, rtol=0.15)
     assert found.variances[3:].sum() < 0.1
+
+
+def test_each_row_gets_the_wiener_filter_of_its_likeliest_component():
+    rng = np.random.default_rng(0)
+    components = []
+    for rank in 0, 1, 4:
+        axes = np.linalg.qr(rng.normal(size=(10, 4)))[0][:, :rank]
+        mean = 9 * rng.normal(size=10)
+        components.append(SpikedGaussian(1, mean, axes, rng.uniform(1, 9, rank)))
+    rows, expected = [], []
+    for own in components:
+        noisy = own.covariance + np.eye(10)
+        rows.append(rng.multivariate_normal(own.mean, noisy, 20))
+        expected.append(own.mean + (rows[-1] - own.mean) @ np.linalg.solve(noisy, own.covariance))
+    rows = np.vstack(rows).astype("f")
+    LowRankFilters(components, 6).apply(rows)
+    np.testing.assert_allclose(rows, np.vstack(expected), atol=1e-4)
 
 
 @pytest.mark.parametrize(("count", "d"), [(1, 5), (7, 2), (120, 12)])
@@ -69,7 +87,7 @@ def test_the_gate_finds_the_likeliest_component_even_a_rare_one(count, d):
     rows = np.vstack([own.rvs(200, rng) for own in normals])
     rows = np.vstack([rows, 30 * rng.normal(size=(200, d))]).astype("f")  # Unlike any of them.
     best = np.argmax([own.logpdf(rows) for own in normals] + np.log(weights)[:, None], axis=0)
-    gate = Gate(mx.Mixture(weights, means, spreads))
+    gate = ShortlistGate(mx.Mixture(weights, means, spreads))
     assert (gate(rows) == best).reshape(-1, 200).mean(axis=1).min() > 0.9
     assert np.mean(gate(rows) == best) > 0.98
     np.testing.assert_array_equal(gate(rows[::7]), gate(rows)[::7])
@@ -97,6 +115,14 @@ def test_neighbours_help_at_any_level_and_in_any_units(kind, seed):
     assert psnr(result, clean) > psnr(denoise(noisy, sigma), clean) + 1.8
     rescaled = denoise((noisy + 1000) * scale, sigma * scale, kind) / scale - 1000
     assert psnr(rescaled, clean) == pytest.approx(psnr(result, clean), abs=0.1)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_volumes_sharp_walls_gain_from_its_small_patches(seed):
+    # The large patches alone do no better here than frame by frame. With the small ones it is 4.7.
+    field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(16, 40, 40)), 2)
+    clean = 0.2 + 0.6 * (field > 0)
+    assert gain(clean, with_noise(clean, 0.05), "volume", 0.05) > 4
 
 
 NOISES = {
@@ -201,14 +227,14 @@ def test_blocks_and_threads_leave_no_trace(monkeypatch):
     whole = denoise(noisy, kind="volume")
     with limited_threads(1):
         np.testing.assert_array_equal(denoise(noisy, kind="volume"), whole)
-    monkeypatch.setattr(volume, "_TILE", 16)
-    monkeypatch.setattr(volume, "_SLAB_VALUES", 1)
+    monkeypatch.setattr(volume, "_TILE_SIDE", 16)
+    monkeypatch.setattr(Stack, "slab_thickness", lambda _: 4)
     assert psnr(denoise(noisy, kind="volume"), whole) > 70
 
 
 @pytest.mark.parametrize("kind", ["frames", *KINDS])
 def test_a_dask_array_gives_the_same_result_lazily(kind, monkeypatch):
-    monkeypatch.setattr(volume, "_SLAB_VALUES", 1)
+    monkeypatch.setattr(Stack, "slab_thickness", lambda _: 4)
     noisy, reads = with_noise(blobs((27, 24, 28)), SIGMA).astype("f"), []
     source = da.from_array(noisy, (5, 10, 28)).map_blocks(
         lambda a: reads.append(a.size) or a, meta=noisy
@@ -223,7 +249,7 @@ def test_a_volume_of_large_frames_learns_as_well_from_its_tiles(monkeypatch):
     clean = blobs()
     noisy = with_noise(clean, SIGMA)
     whole = psnr(denoise(noisy, kind="volume"), clean)
-    monkeypatch.setattr(volume, "_SAMPLED_SIDE", clean.shape[1] // 2)
+    monkeypatch.setattr(scales, "_SAMPLED_SIDE", clean.shape[1] // 2)
     assert psnr(denoise(noisy, kind="volume"), clean) > whole - 0.3
 
 
@@ -257,7 +283,7 @@ def test_a_volume_is_deblurred_along_all_three_axes(blurred):
 def test_a_volume_is_deblurred_in_blocks_without_seams(blurred, monkeypatch):
     clean, observed, psf = blurred
     whole = mx.deblur(observed, psf, 0.01, channel_axis=None, preset="fast")
-    monkeypatch.setattr(volume.Volume, "slab_of", lambda _: 8)
+    monkeypatch.setattr(Stack, "slab_thickness", lambda _: 8)
     monkeypatch.setattr(deconvolution, "_BLOCK_VOXELS", 1)
     monkeypatch.setattr(deconvolution, "_SMALLEST_TILE", 20)
     lazy = mx.deblur(da.from_array(observed), psf, 0.01, channel_axis=None, preset="fast")

@@ -8,7 +8,7 @@ component's log-density. Their exponentials need not sum to 1.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, Protocol
 
 import numpy as np
@@ -41,6 +41,10 @@ class GroupSums(Protocol):
 #: ``step(weights, ends, candidates, rows)``: an E-step in which the rows up to ``ends[g]`` meet
 #: only ``candidates[g]``. `rows` is which rows of X to take, in order, or None for all.
 GroupedStep = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None], GroupSums]
+
+#: ``classify(X, ends)``: the likeliest component of each complete row, and half its squared
+#: Mahalanobis distance from that one. The rows up to ``ends[g]`` meet only shortlist g.
+GroupedClassifier = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class Backend(Protocol):
@@ -76,6 +80,11 @@ class Backend(Protocol):
         self, gaussians: Gaussians, log_weights: np.ndarray, X: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The labels and the log-densities of complete rows, in one pass."""
+
+    def grouped_classifier(
+        self, gaussians: Gaussians, log_weights: np.ndarray, shortlists: Sequence[np.ndarray]
+    ) -> GroupedClassifier:
+        """Labels in float32, for many calls. A shortlist holds the indices of some components."""
 
     def half_distances(self, gaussians: Gaussians, X: np.ndarray) -> np.ndarray:
         """Half the squared Mahalanobis distance of complete rows from each component, (K, n)."""

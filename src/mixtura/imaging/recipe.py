@@ -29,7 +29,7 @@ from mixtura.imaging.solver.frame_noise import frame_noise
 from mixtura.imaging.solver.restore import restore_array
 from mixtura.imaging.solver.strength import at_strength
 from mixtura.imaging.stacks.files import Stacking, stacking
-from mixtura.imaging.tasks import dejpeg
+from mixtura.imaging.tasks import deblur, dejpeg, denoise
 from mixtura.io.images import gaps, levels
 from mixtura.io.images.lazy import LazyPages
 from mixtura.io.images.page import OPPONENT, ImageFile, Page
@@ -226,7 +226,8 @@ class Recipe:
             report = functools.partial(_labelled, progress, label)
             prior = open_prior(self._prior_for(own[0]))
             solver = Solver(prior, self.preset, report, strength=self.strength)
-            noise, frames = restored_pages(own, found.kind, self.deep_psf, self.sigma, solver)
+            task = denoise if self.deep_psf is None else deblur
+            noise, frames = restored_pages(task, own, found.kind, self.deep_psf, self.sigma, solver)
             if self.sigma is None:
                 middle = own[len(own) // 2]
                 tell(label + self.finding(noise or self.noise_of(middle), middle))

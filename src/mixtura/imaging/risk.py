@@ -1,7 +1,14 @@
-"""Blending two results of denoising, by Stein's unbiased estimate of their error.
+"""Blending two results of denoising, by Stein's unbiased estimate of their error (SURE).
 
-A result looks closer to the truth than it is, by however much it follows the noise. That is
-measured by adding a little more noise, the probe, and denoising again (Ramani et al., 2008).
+For y = x + n, a result f(y) looks closer to the truth than it is, by its covariance with the noise:
+
+    E |f - x|^2 = E |f - y|^2 + 2 cov(f, n) - E |n|^2
+
+That covariance is measured by adding a little of another draw b of the noise, the probe:
+
+    cov(f, n) ~ b . (f(y + e b) - f(y)) / e
+
+Ramani, Blu and Unser (2008), "Monte-Carlo SURE".
 """
 
 import math
@@ -11,16 +18,19 @@ import numpy as np
 
 from mixtura.imaging.cells import CELL, local_mean, pooled, spread
 
-#: The probe's strength, as a part of the noise's. A fainter one would change few gates' choices.
+#: The probe's strength e, as a part of the noise's. A fainter one would change few gates' choices,
+#: and a stronger one would measure the denoiser at another noise level.
 PROBE = 0.2
-# A share is judged over the whole frame, and then in ever smaller windows, in pixels. Each may
-# differ from the last by about 1 / sqrt(_STIFFNESS), and moves further only on strong evidence.
+# A share is judged over the whole frame, and then in ever smaller windows, in pixels. Small ones
+# follow the picture more closely, and the noise too.
 _WINDOWS = 32, 8
-_STIFFNESS = 300.0
-# A small share is mostly the estimate's own error, so it counts as none.
-_DOUBT = 0.1
-# A probe cannot move a model's clustering. Where that saw every patch, it misses this much.
-_LEAK = 0.17
+# The precision of a prior that holds each window's share near the last one's.
+_SHARE_PRECISION = 300.0
+# A share below this is mostly the estimate's own error, so it counts as none.
+_LEAST_SHARE = 0.1
+# A probe does not move a mixture's clustering. Where that saw every patch, the covariance is too
+# low by this part. Less would trust such a mixture too much.
+_CLUSTERING_COVARIANCE = 0.17
 
 
 def own_generator(*keys: int) -> np.random.Generator:
@@ -32,7 +42,7 @@ class Estimate(NamedTuple):
     """A result of denoising, and its covariance with the noise in each cell."""
 
     values: np.ndarray
-    following: np.ndarray
+    covariance: np.ndarray
 
     @classmethod
     def of(cls, result: np.ndarray, probed: np.ndarray, probe: np.ndarray) -> "Estimate":
@@ -40,22 +50,35 @@ class Estimate(NamedTuple):
         return cls(result, pooled(probe * (probed - result)) / PROBE)
 
     def learned_from(self, share: float) -> "Estimate":
-        """The same, by a model whose training patches were this share of all there are."""
-        return self._replace(following=self.following * (1 + _LEAK * math.sqrt(min(share, 1))))
+        """The same, by a mixture whose training patches were this share of all there are."""
+        factor = 1 + _CLUSTERING_COVARIANCE * math.sqrt(min(share, 1))
+        return Estimate(self.values, self.covariance * factor)
 
 
-def blended(noisy: np.ndarray, first: Estimate, second: Estimate, variance: np.ndarray) -> Estimate:
-    """The local mix of two (H, W) results with the least error. `variance` is by cell."""
-    step, excess = second.values - first.values, second.following - first.following
-    gain = (pooled((noisy - first.values) * step) - excess) / variance
-    cost = pooled(step * step) / variance
+def best_step(
+    noisy: np.ndarray, first: Estimate, second: Estimate, variance: np.ndarray
+) -> np.ndarray:
+    """What to add to the first of two (H, W) results, towards the second, for the least error.
+
+    With d = second - first, the estimated error of first + a d is least at
+
+        a = ((y - first) . d - cov(second, n) + cov(first, n)) / |d|^2
+
+    The sums run over windows, weighted by the inverse of the noise's `variance` in each cell.
+    """
+    step = second.values - first.values
+    more_covariance = second.covariance - first.covariance
+    numerator = (pooled((noisy - first.values) * step) - more_covariance) / variance
+    denominator = pooled(step * step) / variance
     # The first result stands unless the frame speaks against it: a standard error is taken off.
-    evidence = cost.mean() * step.size + 1
-    shares = gain.mean() * step.size / evidence - 1 / math.sqrt(evidence)
+    precision = denominator.mean() * step.size + 1
+    shares = numerator.mean() * step.size / precision - 1 / math.sqrt(precision)
     for width in _WINDOWS:
-        stiffness = _STIFFNESS / min(4 * math.pi * width**2, step.size)
-        local_gain, local_cost = (local_mean(part, width / CELL) for part in (gain, cost))
-        shares = (local_gain + stiffness * shares) / (local_cost + stiffness)
-    shares = np.minimum(shares, 2 * (shares - _DOUBT)).clip(0, 1)
-    values = first.values + spread(shares, step.shape) * step
-    return Estimate(values, first.following + shares * excess)
+        pixels_in_window = min(4 * math.pi * width**2, step.size)
+        ridge = _SHARE_PRECISION / pixels_in_window
+        local_numerator = local_mean(numerator, width / CELL)
+        local_denominator = local_mean(denominator, width / CELL)
+        shares = (local_numerator + ridge * shares) / (local_denominator + ridge)
+    shares = np.minimum(shares, 2 * (shares - _LEAST_SHARE)).clip(0, 1)
+    step *= spread(shares.astype(step.dtype), step.shape)
+    return np.asarray(step)

@@ -72,7 +72,7 @@ def denoise(
     if stack != "frames" or is_lazy(image):
         from mixtura.imaging.stacks.running import restore_stack
 
-        return restore_stack(image, None, sigma, stack, *options, adapt, strength)
+        return restore_stack(denoise, image, None, sigma, stack, *options, adapt, strength)
     return restore_array(image, None, None, sigma, *options, adapt, strength)
 
 
@@ -127,7 +127,9 @@ def deblur(
     if stack != "frames" or is_lazy(image):
         from mixtura.imaging.stacks.running import restore_stack
 
-        return restore_stack(image, psf, sigma, stack, preset, prior, channel_axis, dtype, progress)
+        return restore_stack(
+            deblur, image, psf, sigma, stack, preset, prior, channel_axis, dtype, progress
+        )
     if isinstance(psf, str) and psf == "auto":
         options = {"preset": preset, "prior": prior, "dtype": dtype, "progress": progress}
         return _deblur_blindly(image, sigma, channel_axis, options)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mixtura.core.cpu import convolution, e_step, posterior
+from mixtura.core.cpu.classifier import GroupedClassifier
 from mixtura.core.cpu.grouped import GroupedStep
 from mixtura.core.gaussians import Gaussians
 from mixtura.core.moments import Moments
@@ -16,6 +17,7 @@ class CpuBackend:
 
     n_jobs: int | None = None
 
+    grouped_classifier = GroupedClassifier
     half_distances = staticmethod(posterior.half_distances)
     assigned_moments = staticmethod(e_step.assigned_moments)
     convolve = staticmethod(convolution.convolve)

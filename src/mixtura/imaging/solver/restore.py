@@ -133,7 +133,8 @@ def restore_array(
         solver = Solver(prior, preset, report if layout.is_stack else tell, strength=strength)
         is_noisy = not own.is_signal_independent or np.any(own.sigma)
         if (adapt or learned) and inner.is_identity and is_noisy:
-            from mixtura.imaging.adaptation import denoise_adapted  # Late, since few calls need it.
+            # Late, since few calls need it.
+            from mixtura.imaging.solver.adaptation import denoise_adapted
 
             scene = denoise_adapted(frame, missing, own, None if adapt else learned, solver)
             scene = cast(scene, wanted)

@@ -1,5 +1,8 @@
 """Deblurring a volume: the one solver, with a 3-D blur and the 2-D prior in each direction.
 
+It minimises sum((y - k * x)^2 / variance) / 2 - log p(x) by half-quadratic splitting, in which the
+prior's step is the mean of its steps on the slices along each axis.
+
 A block of a channel is laid out (H, W, N), so the solver sees its slices as channels.
 """
 
@@ -24,16 +27,21 @@ from mixtura.imaging.operators.measured import mended_volume
 from mixtura.imaging.priors.passes import Sigma
 from mixtura.imaging.priors.step import PriorStep
 from mixtura.imaging.solver.driver import Solver
+from mixtura.imaging.solver.prepared import PreparedFrame
 from mixtura.imaging.solver.terms.operator import OperatorTerm
-from mixtura.imaging.stacks.frames import Frame, Stack
-from mixtura.imaging.stacks.volume import Volume, sampled_runs
+from mixtura.imaging.stacks.stack import Stack, slabs
 from mixtura.imaging.tiling import tiles
 
-# A block, with its margins and the PSF's, has about this many voxels.
+# A block, with its margins and the PSF's, has about this many voxels. A larger one takes more
+# memory, and spends less of its time on margins.
 _BLOCK_VOXELS = 5_000_000
 _SMALLEST_TILE = 64
-# A block's margin is this many of the PSF's standard deviations, and this many voxels more.
-_SPREADS, _MARGIN = 3, 6
+# A block's margin is this many of the PSF's standard deviations, and this many voxels more. Less is
+# faster, and shows seams sooner.
+_MARGIN_SIGMAS = 3
+_MARGIN_VOXELS = 6
+# A block with fewer slices has no room for a patch across them.
+_PATCH_SIDE = 8
 # Outer planes of a PSF that together hold this little of its light are left out.
 _FAINT = 1e-4
 
@@ -65,7 +73,7 @@ def volume_psf(psf: ArrayLike | PathLike | Blur) -> np.ndarray:
     return values / values.sum()
 
 
-class _DeepBlur(Operator):
+class _VolumeBlur(Operator):
     """`Blur` along all three axes of (H, W, N)."""
 
     problem_kind = "deconvolve"
@@ -105,21 +113,21 @@ class _SliceNoise(ChannelNoise):
         return np.dstack([own.uncensored(x, clean[..., z]) for z, (own, x) in pairs])
 
 
-class _ThreeWays(PriorStep):
+class _ThreeAxesStep(PriorStep):
     """The mean of the prior's steps on the slices of each direction that is thick enough."""
 
     def tiled(
         self, frame: np.ndarray, sigma: Sigma, turn: int, needed: np.ndarray | None = None
     ) -> np.ndarray:
         self.denoiser = replace(self.denoiser, views=1)
-        ways = [2] if frame.shape[2] < 8 else [0, 1, 2]
+        axes = [2] if frame.shape[2] < _PATCH_SIDE else [0, 1, 2]
         total = np.zeros_like(frame)
-        for axis in ways:
+        for axis in axes:
             slices = enumerate(np.moveaxis(frame, axis, 0))
             steps = ordered_map(lambda one: self.whole(one[1], sigma, turn + one[0]), slices)
             for into, step in zip(np.moveaxis(total, axis, 0), steps, strict=True):
                 into += step
-        return total / np.float32(len(ways))
+        return total / np.float32(len(axes))
 
 
 @dataclass(frozen=True)
@@ -127,17 +135,19 @@ class Deconvolution:
     """The `Method` that undoes a PSF (d, h, w)."""
 
     psf: np.ndarray
-    slab: int
+    thickness: int
     #: The range and the typical noise variance of each channel, which all blocks must share.
-    scales: tuple[tuple[float, float], ...] = ()
+    ranges: tuple[tuple[float, float], ...] = ()
+    learns = True
+    noise = None
 
     @classmethod
     def of(cls, psf: np.ndarray, stack: Stack) -> "Deconvolution":
-        """The method, before it has learned its `scales`."""
-        volume = stack.count, *stack.shape[:2]
+        """The method, before it has learned its `ranges`."""
+        volume = stack.volume_shape
         if np.any(np.greater(psf.shape, volume)):
             raise ValueError(f"the PSF, {psf.shape}, is larger than the volume, {volume}")
-        return cls(psf, Volume.slab_of(stack))
+        return cls(psf, stack.slab_thickness())
 
     @property
     def reach(self) -> int:
@@ -146,47 +156,53 @@ class Deconvolution:
     def _margin(self, axis: int) -> int:
         light = abs(np.moveaxis(self.psf, axis, 0)).sum(axis=(1, 2))
         offsets = np.arange(len(light)) - len(light) // 2
-        spread = math.sqrt(np.average(offsets**2, weights=light))
-        return _MARGIN + math.ceil(_SPREADS * spread)
+        sigma = math.sqrt(np.average(offsets**2, weights=light))
+        return _MARGIN_VOXELS + math.ceil(_MARGIN_SIGMAS * sigma)
 
-    def _frame(self, stack: Stack, index: int, solver: Solver) -> Frame:
-        return Frame.of(stack, index, solver, operator=Blur(self.psf.sum(axis=0)))
+    def _frame(self, stack: Stack, index: int, solver: Solver) -> PreparedFrame:
+        return stack.prepared(index, solver, operator=Blur(self.psf.sum(axis=0)))
 
     def learn(self, stack: Stack, solver: Solver) -> "Deconvolution":
-        """Find the `scales`, from the `sampled_runs`."""
-        values, variances, grid = [], [], sample_grid(stack.shape)
-        for run in sampled_runs(stack):
+        """Find the `ranges`, from the middle frame of each sampled run."""
+        grid = sample_grid(stack.shape)
+        values = []
+        variances = []
+        for run in stack.sampled_runs():
             frame = self._frame(stack, run[len(run) // 2], solver)
             values.append(frame.pixels[grid].astype(np.float64))
-            noises = [own.cropped(frame.pixels.shape[:2], grid) for own in frame.planes]
+            noises = [noise.cropped(stack.shape[:2], grid) for noise in frame.channel_noises]
             variances.append(_SliceNoise(noises).white_variance(values[-1]))
-        scales = []
-        for own, variance in zip(np.vstack(values).T, np.vstack(variances).T, strict=True):
+        ranges = []
+        for channel, variance in zip(np.vstack(values).T, np.vstack(variances).T, strict=True):
             typical = float(np.median(variance) or np.mean(variance))
-            scales.append((IntensityMap.fit(sorted_sample(own), typical**0.5).scale, typical))
-        return replace(self, scales=tuple(scales))
+            intensity = IntensityMap.fit(sorted_sample(channel), math.sqrt(typical))
+            ranges.append((intensity.scale, typical))
+        return replace(self, ranges=tuple(ranges))
 
     def run(self, stack: Stack, wanted: range, solver: Solver) -> Iterator[np.ndarray]:
-        for start in wanted[:: self.slab]:
-            slab = range(start, min(start + self.slab, wanted.stop))
+        for slab in slabs(wanted, self.thickness):
             near = stack.around(slab, self.reach)
             frames = [self._frame(stack, index, solver) for index in near]
             inner = slice(slab.start - near.start, slab.stop - near.start)
             yield from self._slab(frames, inner, replace(solver, progress=silent))
 
-    def _slab(self, frames: list[Frame], inner: slice, solver: Solver) -> Iterator[np.ndarray]:
-        shape, margin = frames[0].pixels.shape, max(self._margin(1), self._margin(2))
+    def _slab(
+        self, frames: list[PreparedFrame], inner: slice, solver: Solver
+    ) -> Iterator[np.ndarray]:
+        shape = frames[0].pixels.shape
+        margin = max(self._margin(1), self._margin(2))
         area = _BLOCK_VOXELS // (len(frames) + len(self.psf))
         side = max(_SMALLEST_TILE, math.isqrt(area) - 2 * margin - max(self.psf.shape[1:]))
+        # The results wait in float32, whose digits a large offset would use up.
         offsets = np.median(frames[inner.start].pixels[sample_grid(shape)], axis=(0, 1))
         results = np.empty((*shape, inner.stop - inner.start), np.float32)
         for channel, tile in product(range(shape[2]), tiles(shape, margin, 1, side)):
             index = *tile.read, channel
             block = np.dstack([frame.pixels[index] for frame in frames])
             noise = _SliceNoise([frame.noise.cropped(shape, index) for frame in frames])
-            blur = _DeepBlur(np.moveaxis(self.psf, 0, 2), block.shape)
-            term = OperatorTerm(block, None, blur, noise, solver.preset, like=self.scales[channel])
-            step = _ThreeWays(solver.prior, solver.preset, shape[:2])
+            blur = _VolumeBlur(np.moveaxis(self.psf, 0, 2), block.shape)
+            term = OperatorTerm(block, None, blur, noise, solver.preset, like=self.ranges[channel])
+            step = _ThreeAxesStep(solver.prior, solver.preset, shape[:2])
             scene = solver.solve(term, np.dtype(float), step)[blur.seen]
             results[(*tile.kept, channel)] = scene[(*tile.inner, inner)] - offsets[channel]
         return (results[..., z] + offsets.astype(np.float64) for z in range(results.shape[3]))

@@ -22,7 +22,8 @@ class Stacking(NamedTuple):
 
 def stacking(path: Path, image: ImageFile, kind: str | None) -> Stacking:
     """The stacks of `kind`. With None, slices are a volume, or else times are a video."""
-    count, series = len(image.pages), []
+    count = len(image.pages)
+    series = []
     if image.format == "TIFF" and count > 1:
         from mixtura.io.images.tiff.axes import read_series
 
@@ -42,7 +43,8 @@ def stacking(path: Path, image: ImageFile, kind: str | None) -> Stacking:
         pages = own.pages[..., None] if axis is None else np.moveaxis(own.pages, axis, -1)
         groups += pages.reshape(-1, pages.shape[-1]).tolist()
     stacks = f"a {kind}" if len(groups) == 1 else f"{len(groups)} {kind}s"
-    length, parts = max(map(len, groups)), "slice" if kind == "volume" else "frame"
+    length = max(map(len, groups))
+    parts = "slice" if kind == "volume" else "frame"
     source = f"its axes, {axes}YX," if series else "it"
     finding = f"taking {source} as {stacks} of {length} {parts}{'s' * (length > 1)}"
     return Stacking(kind, groups, finding)

@@ -21,13 +21,13 @@ from mixtura.imaging.solver.driver import Solver
 from mixtura.imaging.solver.frame_noise import NoiseLike, frame_noises
 from mixtura.imaging.solver.restore import warn_of_rounding
 from mixtura.imaging.solver.strength import at_strength
-from mixtura.imaging.stacks.frames import Method, Stack
-from mixtura.imaging.stacks.plan import KINDS, Plan
-from mixtura.imaging.stacks.volume import Volume, sampled_runs
+from mixtura.imaging.stacks.choice import KINDS, Task, choose_method
+from mixtura.imaging.stacks.stack import Method, Stack, slabs
 from mixtura.io.images import gaps
 from mixtura.io.images.page import Page
 
-# A lazy result's blocks have this many times the frames that each must read beyond itself.
+# A lazy result's blocks have this many times the frames that each must read beyond itself. Larger
+# blocks repeat less work, and take more memory.
 _BLOCK_OVER_REACH = 2
 _MOST_CHANNELS = 4
 
@@ -49,10 +49,16 @@ def restored_frames(
 
 
 def restored_pages(
-    pages: Sequence[Page], kind: str, psf: np.ndarray | None, sigma: float | None, solver: Solver
+    task: Task,
+    pages: Sequence[Page],
+    kind: str,
+    psf: np.ndarray | None,
+    sigma: float | None,
+    solver: Solver,
 ) -> tuple[Noise | None, Iterator[np.ndarray]]:
     """The noise that the pages were found to share, if any, and the new pixels of each."""
-    shape, dtype = pages[0].pixels.shape, pages[0].pixels.dtype
+    shape = pages[0].pixels.shape
+    dtype = pages[0].pixels.dtype
 
     def frame(index: int) -> np.ndarray:
         page = pages[index]
@@ -62,12 +68,12 @@ def restored_pages(
 
     stack = Stack(len(pages), shape, frame, lambda _: sigma)
     with serial_blas():
-        method = Plan.of(kind, psf, stack).learn(stack, solver)
-    noise = method.noise if isinstance(method, Volume) else None
-    return noise, restored_frames(method, stack, range(stack.count), solver, dtype)
+        method = choose_method(task, kind, psf, stack).learn(stack, solver)
+    return method.noise, restored_frames(method, stack, range(stack.count), solver, dtype)
 
 
 def restore_stack(
+    task: Task,
     image: Any,
     psf: Any,
     noise: NoiseLike,
@@ -80,7 +86,7 @@ def restore_stack(
     adapt: bool = False,
     strength: float = 1.0,
 ) -> Any:
-    """`denoise`, or with a `psf` `deblur`, for a stack of this `kind`."""
+    """The `task` for a stack of this `kind`: `denoise`, or with a `psf` `deblur`."""
     if is_lazy(image):
         if np.isnan(image.shape).any():
             raise ValueError("the Dask array's shape is not known: call compute_chunk_sizes()")
@@ -94,42 +100,44 @@ def restore_stack(
             f"the shape {image.shape} is read as one picture of many channels: pass "
             f"channel_axis=None for a {kind} of (N, H, W)"
         )
-    layout, wanted = Layout.of(image.shape, channel_axis), checked_type(dtype, image.dtype)
+    layout = Layout.of(image.shape, channel_axis)
+    wanted = checked_type(dtype, image.dtype)
     solver = Solver(open_prior(prior), preset, progress or silent, strength=strength)
     moved = image if layout.channel_axis is None else np.moveaxis(image, layout.channel_axis, -1)
-    frames, noises = moved if layout.is_stack else moved[None], frame_noises(layout, noise)
+    frames = moved if layout.is_stack else moved[None]
+    noises = frame_noises(layout, noise)
     stack = Stack(len(frames), frames.shape[1:], frames.__getitem__, noises.__getitem__)
-    plan = Plan.of(kind, psf, stack, adapt)
+    method = choose_method(task, kind, psf, stack, adapt)
     if not is_lazy(image):
         with serial_blas():
-            method = plan.learn(stack, solver)
+            method = method.learn(stack, solver)
             results = restored_frames(method, stack, range(stack.count), solver, wanted)
             return layout.join(results, stack.count)
-    lazy = _lazily(frames, stack, plan, replace(solver, progress=silent), wanted)
+    lazy = _lazily(frames, stack, method, replace(solver, progress=silent), wanted)
     lazy = lazy if layout.is_stack else lazy[0]
     return lazy if layout.channel_axis is None else np.moveaxis(lazy, -1, layout.channel_axis)
 
 
-def _lazily(frames: Any, stack: Stack, plan: Plan, solver: Solver, dtype: np.dtype) -> Any:
+def _lazily(frames: Any, stack: Stack, method: Method, solver: Solver, dtype: np.dtype) -> Any:
     import dask
     import dask.array
 
-    def task(work: Callable[..., Any], indices: list[int], source: Any, *others: Any) -> Any:
+    def delayed(work: Callable[..., Any], indices: list[int], source: Any, *others: Any) -> Any:
         noises = {index: stack.noise(index) for index in indices}
         job = _Job(work, stack.count, stack.shape, noises, solver)
         return dask.delayed(job.__call__)(source, *others)
 
-    method = None
-    if plan.learns:
-        sampled = sorted({index for run in sampled_runs(stack) for index in run})
-        method = task(plan.learn, sampled, frames[sampled])
-    step = plan.slab * max(1, math.ceil(_BLOCK_OVER_REACH * plan.reach / plan.slab))
+    # Dask takes a dataclass apart, unless it is told not to.
+    learned = dask.delayed(method, traverse=False)
+    if method.learns:
+        sampled = stack.sampled_frames()
+        learned = delayed(method.learn, sampled, frames[sampled])
+    slabs_per_block = max(1, math.ceil(_BLOCK_OVER_REACH * method.reach / method.thickness))
     blocks = []
-    for start in range(0, stack.count, step):
-        wanted = range(start, min(start + step, stack.count))
-        near = stack.around(wanted, plan.reach)
-        work = functools.partial(_block, plan, wanted, dtype)
-        block = task(work, list(near), frames[near.start : near.stop], method)
+    for wanted in slabs(range(stack.count), slabs_per_block * method.thickness):
+        near = stack.around(wanted, method.reach)
+        work = functools.partial(_block, wanted, dtype)
+        block = delayed(work, list(near), frames[near.start : near.stop], learned)
         blocks.append(dask.array.from_delayed(block, (len(wanted), *stack.shape), dtype))
     return dask.array.concatenate(blocks)
 
@@ -152,7 +160,6 @@ class _Job:
 
 
 def _block(
-    plan: Plan, wanted: range, dtype: np.dtype, stack: Stack, solver: Solver, method: Method | None
+    wanted: range, dtype: np.dtype, stack: Stack, solver: Solver, method: Method
 ) -> np.ndarray:
-    method = method or plan.learn(stack, solver)
     return np.stack(list(restored_frames(method, stack, wanted, solver, dtype)))

@@ -1,0 +1,1 @@
+"""Mixtures that are learned from the noisy patches in hand: of a picture, or of a volume."""
