@@ -1,3 +1,5 @@
+import pickle
+import pickletools
 import subprocess
 import sys
 from dataclasses import replace
@@ -74,6 +76,21 @@ def test_each_format_opens_whole_and_both_inferences_denoise(file, tmp_path):
     loaded, patches = mx.load(tmp_path / "prior"), noisy_patches()
     assert loaded.summary() == prior.summary() | {"inference": "map"}
     np.testing.assert_array_equal(loaded._step.codes(patches), prior._step.codes(patches))
+
+
+def test_it_pickles_through_its_file(file):
+    prior = mx.load(file).with_inference("map")
+    data = pickle.dumps(prior)
+    words = {word for _, word, _ in pickletools.genops(data) if isinstance(word, str)}
+    assert {word for word in words if word.startswith("mixtura.")} == {type(prior).__module__}
+    np.testing.assert_equal(vars(pickle.loads(data).to_archive()), vars(prior.to_archive()))
+
+
+def test_the_second_releases_pickle_held_its_attributes(file):
+    prior = mx.load(file)
+    opened = object.__new__(mx.KarklinLewickiPrior)
+    opened.__setstate__(pickle.loads(pickle.dumps(vars(prior))))
+    np.testing.assert_equal(vars(opened.to_archive()), vars(prior.to_archive()))
 
 
 def test_the_first_formats_network_gives_its_codes(saved):

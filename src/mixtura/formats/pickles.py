@@ -119,6 +119,17 @@ def patch_prior(state: dict[str, Any]) -> "Archive":
     return _imported("formats.archive:Archive")("PatchPrior", 2, meta, arrays)
 
 
+def karklin_lewicki(state: dict[str, Any]) -> "Archive":
+    """The file of a `KarklinLewickiPrior` that has these attributes."""
+    step = state["_step"]
+    arrays = {"scales": step.scales, "features": step.model.features, "weights": step.model.weights}
+    arrays |= {f"network/{name}": array for name, array in step.weights.items()}
+    # Only the second format's network is told the noise level.
+    version = 2 if "embed_level" in step.weights else 1
+    meta = {"inference": state["_inference"]}
+    return _imported("formats.archive:Archive")("KarklinLewickiPrior", version, meta, arrays)
+
+
 def _imported(place: str) -> Any:
     module, _, name = place.partition(":")
     return getattr(import_module(f"mixtura.{module}"), name, None)

@@ -6,10 +6,11 @@ import numpy as np
 
 from mixtura._checks import check_count, generator
 from mixtura._extras import require
-from mixtura._files import PathLike
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
+from mixtura.formats import pickles
 from mixtura.formats.archive import Archive
+from mixtura.formats.kinds import Saveable, up_to_date
 from mixtura.imaging.priors.karklin_lewicki_model import CovarianceModel
 from mixtura.imaging.priors.karklin_lewicki_step import CovarianceStep, IteratedStep, NetworkStep
 from mixtura.imaging.priors.passes import PatchDenoiser
@@ -26,7 +27,7 @@ _INFERENCES = "network", "map"
 _FORMATS: dict[int, type[IteratedStep | NetworkStep]] = {1: IteratedStep, 2: NetworkStep}
 
 
-class KarklinLewickiPrior:
+class KarklinLewickiPrior(Saveable):
     """Karklin and Lewicki's covariance model of grey 8x8 patches, with an inference network.
 
     A whitened patch with the code y is ``N(0, expm(sum_k (y W)_k b_k b_k'))``, and y has a Laplace
@@ -99,7 +100,8 @@ class KarklinLewickiPrior:
         from mixtura.training.karklin_lewicki_learning import learn_model, learn_network
         from mixtura.training.tiles import TileBank
 
-        rng, progress = generator(random_state), progress or silent
+        rng = generator(random_state)
+        progress = progress or silent
         bank = TileBank.collect(images, 1, rng, progress=progress)
         with serial_blas():  # The products are small, and idle BLAS threads would spin.
             exact = learn_model(bank, n_features, n_units, steps, rng, progress)
@@ -120,22 +122,23 @@ class KarklinLewickiPrior:
         """The same prior, with "network" or "map" inference."""
         return self._of(self._step, inference)
 
-    def save(self, path: PathLike) -> None:
-        """Write a file that `mixtura.load` opens."""
+    def to_archive(self) -> Archive:
+        """What its file holds."""
         step = self._step
-        arrays = {"scales": step.scales, "features": step.model.features}
-        arrays["weights"] = step.model.weights
+        model = step.model
+        arrays = {"scales": step.scales, "features": model.features, "weights": model.weights}
         arrays |= {f"network/{name}": array for name, array in step.weights.items()}
-        meta = {"inference": self.inference}
         version = next(number for number, kind in _FORMATS.items() if isinstance(step, kind))
-        Archive("KarklinLewickiPrior", version, meta, arrays).write(path)
+        return Archive(self.kind(), version, {"inference": self.inference}, arrays)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The prior's file, which later releases migrate."""
+        return {"archive": vars(self.to_archive())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        step = state["_step"]
-        if type(step) is CovarianceStep:  # The first release's, with its cached layouts.
-            model = CovarianceModel(step.model.features, step.model.weights)
-            step = IteratedStep(model, step.scales, vars(step)["weights"])
-        vars(self).update(state, _step=step)
+        is_current = "archive" in state
+        archive = Archive(**state["archive"]) if is_current else pickles.karklin_lewicki(state)
+        vars(self).update(vars(self.from_archive(up_to_date(archive, "a pickled prior"))))
 
     def __repr__(self) -> str:
         units, features = self._step.model.weights.shape
@@ -158,7 +161,9 @@ class KarklinLewickiPrior:
 
     @classmethod
     def from_archive(cls, archive: Archive) -> "KarklinLewickiPrior":
-        arrays, d = archive.arrays, _COEFFICIENTS
+        """The inverse of `to_archive`."""
+        arrays = archive.arrays
+        d = _COEFFICIENTS
         units, count = arrays["weights"].shape
         widths = *arrays["network/pools"].shape, len(arrays["network/head"])
         kind = _FORMATS[archive.version]

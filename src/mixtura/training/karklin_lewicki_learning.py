@@ -24,7 +24,8 @@ _SIGMAS = 2 / 255, 60 / 255
 _NETWORK_WIDTHS = 128, 64, 128
 _NETWORK_BATCH = 512
 # Examples come from restoring crops of this side, which gives about so many each.
-_CROP, _CROP_PATCHES = 48, 484
+_CROP = 48
+_CROP_PATCHES = 484
 
 
 def learn_model(
@@ -52,7 +53,8 @@ def learn_model(
         adam.param_groups[0]["lr"] = _RATE * (1 - step / steps)
         adam.step()
         model = _normalised(features.numpy(), weights.numpy())
-        features.numpy()[:], weights.numpy()[:] = model.features, model.weights
+        features.numpy()[:] = model.features
+        weights.numpy()[:] = model.weights
         progress("learning the features", step + 1, steps)
     return CovarianceStep(model, scales)
 
@@ -66,7 +68,8 @@ def learn_network(
     progress: Progress,
 ) -> NetworkStep:
     """Regress the network on MAP codes, weighing an error by how much it changes M."""
-    count, examples = -(-n_patches // _CROP_PATCHES), []
+    count = -(-n_patches // _CROP_PATCHES)
+    examples = []
     for found in ordered_map(lambda child: _examples(exact, bank, child), rng.spawn(count)):
         examples.append(found)
         progress("inferring codes", len(examples), count)

@@ -20,7 +20,9 @@ from mixtura.core.buffers import read_only
 _STEPS = 10
 _MAX_ITERATIONS = 100
 # MAP inference leaves a patch once this many steps have gained less than this many nats.
-_WINDOW, _TOLERANCE = 5, 0.01
+_WINDOW = 5
+_TOLERANCE = 0.01
+# So that exp(-M) stays finite in float32.
 _LARGEST_EXPONENT = 60
 _OWN_BASIS = np.eye(AREA, dtype=np.float32)
 _PROBE = np.where(np.arange(AREA) ** 2 * 0.618 % 1 < 0.5, 1, -1).astype(np.float32)
@@ -74,23 +76,24 @@ class CovarianceModel:
 
     def energy(self, x: np.ndarray, codes: np.ndarray) -> Energy:
         """tr(M) / 2 + x' expm(-M) x / 2 for rows x (n, d), by Lanczos, which never forms M."""
-        gains, (count, d) = codes @ self.weights, x.shape
+        gains = codes @ self.weights
+        count, d = x.shape
         steps = min(_STEPS, d)
         vectors = np.empty((steps, count, d), x.dtype)
         projections = np.empty((steps, count, len(self.features)), x.dtype)
-        small = np.zeros((count, steps, steps), x.dtype)
+        tridiagonal = np.zeros((count, steps, steps), x.dtype)
         size = length = np.sqrt(np.vecdot(x, x))
         for step in range(steps):
             vector = np.divide(x, length[:, None] + 1e-20, out=vectors[step])
             x = (np.matmul(vector, self.features.T, out=projections[step]) * gains) @ self.features
             if step:
-                small[:, step, step - 1] = length
+                tridiagonal[:, step, step - 1] = length
                 x -= length[:, None] * vectors[step - 1]
-            small[:, step, step] = along = np.vecdot(x, vector)
+            tridiagonal[:, step, step] = along = np.vecdot(x, vector)
             x -= along[:, None] * vector
             length = np.sqrt(np.vecdot(x, x))
 
-        values, axes = np.linalg.eigh(small)
+        values, axes = np.linalg.eigh(tridiagonal)
         values = np.maximum(values, -_LARGEST_EXPONENT)
         parts = size[:, None] * axes[:, 0]
         # The divided differences of exp(-t), in a form that neither cancels nor overflows.
@@ -108,7 +111,8 @@ class CovarianceModel:
         """The MAP codes (n, J), by proximal gradient steps of Barzilai and Borwein's length."""
         codes = self.contrast_codes(x) if start is None else start.copy()
         costs, slopes = self._cost(x, codes)
-        lengths, marks = np.full(len(x), 0.3, x.dtype), costs.copy()
+        lengths = np.full(len(x), 0.3, x.dtype)
+        earlier_costs = costs.copy()
         active = np.arange(len(x))
         for iteration in range(1, iterations + 1):
             steps = lengths[active, None] / self._curvatures
@@ -117,15 +121,17 @@ class CovarianceModel:
             new_costs, new_slopes = self._cost(x[active], trial)
             better = new_costs <= costs[active]
             lengths[active[~better]] /= 4
-            kept, change = active[better], trial[better] - codes[active[better]]
-            bend = np.vecdot(change, new_slopes[better] - slopes[kept])
+            kept = active[better]
+            change = trial[better] - codes[kept]
+            curvature = np.vecdot(change, new_slopes[better] - slopes[kept])
             distance = np.vecdot(change, change * self._curvatures)
-            lengths[kept] = distance / np.maximum(bend, distance / 4 + 1e-20)
-            codes[kept], slopes[kept] = trial[better], new_slopes[better]
+            lengths[kept] = distance / np.maximum(curvature, distance / 4 + 1e-20)
+            codes[kept] = trial[better]
+            slopes[kept] = new_slopes[better]
             costs[kept] = new_costs[better]
             if iteration % _WINDOW == 0:
-                active = active[marks[active] - costs[active] > _TOLERANCE]
-                marks = costs.copy()
+                active = active[earlier_costs[active] - costs[active] > _TOLERANCE]
+                earlier_costs = costs.copy()
                 if not len(active):
                     break
         return codes
@@ -179,7 +185,8 @@ class CovarianceModel:
     def _generators(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean eigenvalue of each unit's own matrix, and the rest of each, packed."""
         d = self.features.shape[1]
-        levels, matrices = self.weights.sum(axis=1) / d, np.zeros((len(self.weights), AREA, AREA))
+        levels = self.weights.sum(axis=1) / d
+        matrices = np.zeros((len(self.weights), AREA, AREA))
         matrices[:, :d, :d] = (self.weights[:, None] * self.features.T) @ self.features
         matrices[:, np.arange(d), np.arange(d)] -= levels[:, None]
         return levels, packed_halves(matrices)
@@ -194,7 +201,8 @@ class CovarianceModel:
 @cache
 def _polynomials(radii: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
     """The radii, and for each the terms that fit exp(t / 2) with the least relative error."""
-    table, nodes = np.zeros((len(radii),) * 2, np.float32), np.polynomial.chebyshev.chebpts1(64)
+    table = np.zeros((len(radii),) * 2, np.float32)
+    nodes = np.polynomial.chebyshev.chebpts1(64)
     for degree, radius in enumerate(radii):
         t = radius * nodes
         table[degree, : degree + 1] = np.polyfit(t, np.exp(t / 2), degree, w=np.exp(-t / 2))[::-1]

@@ -21,7 +21,9 @@ BASIS = mean_free_basis(1).astype(np.float32)
 _WHOLE_BASIS = np.vstack([BASIS, np.full(64, 1 / 8, np.float32)])
 # For MAP: the rounds of inferring and filtering, and the gradient steps in each. A fifth round
 # harms briefly trained priors, and gains others under 0.1 dB.
-_ROUNDS, _ITERATIONS = 4, 5
+_ROUNDS = 4
+_ITERATIONS = 5
+# The rounds of the first format's network.
 _CLEAN_ROUNDS = 3
 _CHUNK_PATCHES = 256
 # A fixed pattern of signs stands in for the dither, so equal patches get equal codes.
@@ -43,7 +45,8 @@ class CovarianceStep:
 
     def filters(self, patches: Patches, choice: Choice) -> np.ndarray:
         """The filtered patches, (n, 1, 64), in the units that they came in. Means are kept."""
-        values, sigmas = patches.values.copy(), patches.sigmas
+        values = patches.values.copy()
+        sigmas = patches.sigmas
         self.model.wiener(values, choice.codes, sigmas, self.scales, self._accuracy, _WHOLE_BASIS)
         return values[:, None]
 
@@ -139,7 +142,8 @@ class IteratedStep(CovarianceStep):
         }
 
     def clean_codes(self, x: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
-        x, weights = self.dithered(x), self.weights
+        x = self.dithered(x)
+        weights = self.weights
         variance = (x * x).mean(1)[:, None] + 1e-12
         pooled = (x @ weights["filters"]) ** 2 @ weights["pools"] ** 2 / variance
         logs = np.concatenate([np.log(pooled + 1e-4), np.log(variance) / 2], axis=1)
