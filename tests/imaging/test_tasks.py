@@ -194,6 +194,18 @@ def test_demosaicing_beats_interpolation_and_keeps_the_samples(pattern):
     assert psnr(result / 255, COLOUR) > psnr(bayer.rough_inverse(raw / 255), COLOUR) + 0.2
 
 
+@pytest.mark.parametrize(("gate", "least_gain"), [("context", 4.8), ("noise-aware", 2.8)])
+def test_demosaicing_takes_enough_turns_to_clear_false_colour(gate, least_gain):
+    # A zone plate gains 6.3 dB on the schedule of the task's own gate, and 3.5 on the plain one.
+    # With half of their turns it gains 3.0 and 2.0, while a photograph hardly shows a change.
+    y, x = np.mgrid[:64, :64]
+    clean = (0.5 + 0.4 * np.cos((x**2 + y**2) / 60))[..., None] * [1, 0.9, 0.8]
+    bayer = mx.Bayer("RGGB")
+    raw = bayer.apply(clean)
+    result = mx.demosaic(raw, "RGGB", prior=mx.PatchPrior.bundled("colour").with_gate(gate))
+    assert psnr(result, clean) > psnr(bayer.rough_inverse(raw), clean) + least_gain
+
+
 def test_a_noisy_mosaic_is_cleaned_with_its_noise_estimated():
     raw = with_noise(mx.Bayer("RGGB").apply(COLOUR), 0.12)
     cleaned, plain = mx.demosaic(raw, "RGGB", None), mx.demosaic(raw, "RGGB")

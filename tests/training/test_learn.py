@@ -10,7 +10,10 @@ from PIL import Image
 from scipy import ndimage
 
 import mixtura as mx
+from mixtura.imaging.priors.filters import FilterBank
+from mixtura.imaging.priors.network import SIGMA_RANGE
 from mixtura.imaging.priors.patches import Grid, Patches
+from mixtura.imaging.priors.presets import splitting
 from mixtura.training import checkpoint, learn, tiles
 from mixtura.training.merging import merged
 from mixtura.training.tiles import TileBank
@@ -43,13 +46,41 @@ def test_a_learned_prior_denoises_with_every_gate(prior):
     exact = quality(prior.with_gate("exact"))
     assert exact > psnr(NOISY, CLEAN) + 6
     assert quality(prior) > exact - 0.5
-    # So small an iterated gate lands 0.5 to 6 dB below the exact one, by the optimum that rounding
-    # leads EM to. What it is taught, the choice on clean patches, is steady: 0.6 to 0.7 untrained.
+
+
+def exact_choice_for_clean(prior, values, grid):
+    """What the iterated gate is taught to answer."""
+    faint = np.full(len(values), SIGMA_RANGE[0], np.float32)
+    patches = Patches(values / faint[:, None], grid._replace(sigmas=faint))
+    return prior._patch_gate("exact")(patches)
+
+
+def test_the_iterated_gate_learns_the_choice_for_clean_patches(prior):
     planes = np.float32(CLEAN[None])
-    patches = Patches.cut(planes, Grid.over(planes, 0.003, 2, (0, 0)))
+    patches = Patches.cut(planes, Grid.over(planes, SIGMA_RANGE[0], 2, (0, 0)))
     due, chosen = (prior._patch_gate(name)(patches) for name in ("exact", "iterated"))
-    assert np.mean(due.components == chosen.components) > 0.8
-    assert quality(prior.with_gate("iterated")) > psnr(NOISY, CLEAN) + 2
+    assert np.mean(due.components == chosen.components) > 0.8  # Untrained, it is 0.6 to 0.7.
+
+
+def test_the_iterated_gate_denoises_as_well_as_its_rounds_allow(prior):
+    # The exact gate is no yardstick. On some seeds EM finds a component for flat patches, which
+    # gains that gate 2 dB, and which rounds that start from the noisy patch seldom reach, even if
+    # every answer is exact. So the yardstick is those same rounds, with exact answers.
+    bank = FilterBank.of(prior.parts.components)
+
+    def exact_rounds(patches):
+        estimate = patches.values
+        for _ in range(3):
+            choice = exact_choice_for_clean(prior, estimate * patches.sigmas[:, None], patches.grid)
+            estimate = bank(patches, choice)[:, 0]
+        return choice
+
+    learned, ideal = (
+        psnr(splitting(gate, bank, "fast").denoise(np.float32(NOISY[None]), 0.1)[0], CLEAN)
+        for gate in (prior._patch_gate("iterated"), exact_rounds)
+    )
+    assert learned > ideal
+    assert learned > psnr(NOISY, CLEAN) + 4.5
 
 
 def test_tuning_lowers_the_error_and_leaves_pytorch_as_it_was(prior):

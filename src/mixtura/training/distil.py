@@ -24,7 +24,8 @@ def train_iterated_gate(
     teacher: Teacher, effort: Effort, filters: int = 100
 ) -> dict[str, np.ndarray]:
     """Rosenbaum and Weiss's network, by KL divergence from the posterior of clean patches."""
-    (count, size), device = teacher.variances.shape, teacher.device
+    count, size = teacher.variances.shape
+    device = teacher.device
     batch = effort.batch_size * _PATCHES_PER_TILE
     sigmas = torch.full((1,), SIGMA_RANGE[0], device=device)
     # The variances span decades, and descent is slow unless the inputs are whitened.
@@ -52,7 +53,8 @@ def train_noise_aware_gate(
     teacher: Teacher, effort: Effort, filters: int = 256, width: int = 128
 ) -> dict[str, np.ndarray]:
     """A network that is given the noise level, by KL divergence on noisy patches."""
-    count, device = len(teacher.variances), teacher.device
+    count = len(teacher.variances)
+    device = teacher.device
     batch = effort.batch_size * _PATCHES_PER_TILE
     remover = _mean_remover(teacher)
     weights = teacher.first_energies(filters, width) | {

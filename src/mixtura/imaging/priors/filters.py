@@ -45,7 +45,8 @@ class Components:
         count, dimension = mixture.means.shape
         channels = dimension // (AREA - 1)
         variances, vectors = np.linalg.eigh(mixture.full_covariances)
-        variances, vectors = np.maximum(variances[:, ::-1], _MIN_VARIANCE), vectors[:, :, ::-1]
+        variances = np.maximum(variances[:, ::-1], _MIN_VARIANCE)
+        vectors = vectors[:, :, ::-1]
         flat = np.kron(np.eye(channels), np.full((AREA, 1), 1 / SIDE))
         axes = np.broadcast_to(flat, (count, *flat.shape)), mean_free_basis(channels).T @ vectors
         centres = np.einsum("ki,kij->kj", mixture.means, vectors)
@@ -81,7 +82,12 @@ class Choice:
 
 @dataclass(frozen=True)
 class FilterBank:
-    """Every component's Wiener filter, for any noise level, laid out for the kernels."""
+    """Every component's Wiener filter, for any noise level, laid out for the kernels.
+
+        x = m + U diag(s / (s + sigma^2)) U' (y - m)
+
+    for a component with the mean m, the axes U and the variances s (Zoran and Weiss, 2011).
+    """
 
     axes: np.ndarray
     inverses: np.ndarray
@@ -94,7 +100,8 @@ class FilterBank:
     def of(cls, components: Components) -> "FilterBank":
         """The mixture's own filters."""
         count, size = components.variances.shape
-        spectra, modes = np.log(components.variances), np.empty((count, 0, size))
+        spectra = np.log(components.variances)
+        modes = np.empty((count, 0, size))
         return cls.packed(components.axes, components.centres, spectra, modes)
 
     @classmethod
@@ -120,7 +127,8 @@ class FilterBank:
         codes: np.ndarray,
     ) -> tuple[np.ndarray, ...]:
         """What both the filtering kernel and its gradient read."""
-        ends, order = np.zeros(len(self.spectra), np.int64), np.empty(components.size, np.int64)
+        ends = np.zeros(len(self.spectra), np.int64)
+        order = np.empty(components.size, np.int64)
         sort_choices(components.ravel(), ends, order)
         bank = self.axes, self.inverses, self.centres, self.spectra, self.modes, self.boost
         return order, ends, values, sigmas, shares, codes, *bank

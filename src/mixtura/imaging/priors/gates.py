@@ -21,7 +21,8 @@ class ExactGate:
     _LEVELS_PER_OCTAVE = 8
 
     def __init__(self, components: Components, bank: FilterBank) -> None:
-        self._components, self._bank = components, bank
+        self._components = components
+        self._bank = bank
 
     def __call__(self, patches: Patches) -> Choice:
         count = len(patches.sigmas)
@@ -43,9 +44,11 @@ class ExactGate:
 
 
 class IteratedGate:
-    """Rosenbaum and Weiss's network, logits = W2 (W1 x + b1)^2 + b2.
+    """Rosenbaum and Weiss's (2015) network, logits = W2 (W1 x + b1)^2 + b2.
 
     It knows only clean patches, so it is asked again about the estimate that its answer gives.
+    Those rounds find a local optimum. Noise sends a patch to a wide component, whose filter leaves
+    enough noise for it to be chosen again, so a component for flat patches is seldom reached.
     """
 
     def __init__(self, weights: Weights, bank: FilterBank, rounds: int = 3) -> None:
@@ -54,7 +57,8 @@ class IteratedGate:
             Layer(weights["head"], bias=weights["head_bias"]),
             logits=len(bank.spectra),
         )
-        self._bank, self._rounds = bank, rounds
+        self._bank = bank
+        self._rounds = rounds
 
     @staticmethod
     def shapes(n_components: int, size: int, filters: int) -> dict[str, tuple[int, ...]]:
@@ -67,7 +71,8 @@ class IteratedGate:
         }
 
     def __call__(self, patches: Patches) -> Choice:
-        sigmas, levels = patches.sigmas[:, None], np.zeros_like(patches.sigmas)
+        sigmas = patches.sigmas[:, None]
+        levels = np.zeros_like(patches.sigmas)
         choice = self._network.choose(patches.values * sigmas, levels)
         for _ in range(self._rounds - 1):
             estimate = self._bank(patches, choice)[:, 0]
