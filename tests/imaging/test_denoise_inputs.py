@@ -271,7 +271,9 @@ def test_tiles_cover_each_pixel_once(side, margin, period, largest):
 
 
 def test_memory_beyond_the_result_is_that_of_a_tile(monkeypatch):
-    copier = SimpleNamespace(margin=8, period=1, schedule=None, denoise=lambda planes, *_: planes.copy())
+    copier = SimpleNamespace(
+        margin=8, period=1, schedule=None, denoise=lambda planes, *_: planes.copy()
+    )
     prior = SimpleNamespace(channels=1, own_mixture=None, denoiser=lambda *_: copier)
     monkeypatch.setattr(tiling, "TILE_SIDE", 128)
     image = np.tile(to_bytes(NOISY), (32, 32))

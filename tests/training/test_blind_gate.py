@@ -18,7 +18,9 @@ QUICK = {"gate_steps": 0, "batch_size": 1}
 def told():
     """The bundled grey prior, with only its one-pass gate, which must be told the noise."""
     grey = mx.PatchPrior.bundled("grey")
-    return grey.from_parts(Parts(grey.parts.components, tunings={"fast": grey.parts.tunings["fast"]}))
+    return grey.from_parts(
+        Parts(grey.parts.components, tunings={"fast": grey.parts.tunings["fast"]})
+    )
 
 
 def test_training_improves_the_result_and_is_saved(told, tmp_path):

@@ -62,7 +62,9 @@ def test_a_data_steps_gradient_matches_its_differences(task, seed):
 def test_training_sees_what_the_solver_does(task):
     prior, made = mx.PatchPrior.bundled("colour"), problem(task, 5)
     gates = {name: TaskGate({}, SCHEDULES[name]) for name in (plain_task(task), task)}
-    prior = prior.from_parts(dataclasses.replace(prior.parts, task_gates=gates | prior.parts.task_gates))
+    prior = prior.from_parts(
+        dataclasses.replace(prior.parts, task_gates=gates | prior.parts.task_gates)
+    )
     tuning, sketch = (
         prior.parts.task_tuning(task),
         PriorStep(prior, "fast", (48, 48, 3), made.term.task),

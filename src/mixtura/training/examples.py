@@ -27,7 +27,7 @@ class Example(NamedTuple):
     @classmethod
     def draw(cls, rng: np.random.Generator, tiles: np.ndarray, least_side: int) -> "Example":
         """From one of the `tiles` of a `TileBank`."""
-        tile = np.rot90(tiles[rng.integers(len(tiles))], rng.integers(4), (1, 2))
+        tile = np.rot90(tiles[rng.integers(len(tiles))], int(rng.integers(4)), (1, 2))
         damaged, clean = simulate(rng, tile.astype(np.float32, order="C") + 0.5)
         if chance(rng, _SMALL_SHARE):
             side = round(log_uniform(rng, least_side, min(clean.shape[1:])))
@@ -35,8 +35,8 @@ class Example(NamedTuple):
             damaged, clean = damaged[window], clean[window]
         frame = np.moveaxis(damaged, 0, 2)
         intensity = IntensityMap.fit(sorted_sample(frame), 0.0)
-        scaled = (intensity.forward(each).clip(-WILDEST, WILDEST) for each in (damaged, clean))
-        return cls(*scaled, survey(frame, intensity))
+        damaged, clean = (intensity.forward(p).clip(-WILDEST, WILDEST) for p in (damaged, clean))
+        return cls(damaged, clean, survey(frame, intensity))
 
     def crop(self, rng: np.random.Generator, side: int) -> np.ndarray:
         """A random square of both pictures, (2, channels, side, side)."""

@@ -57,8 +57,9 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 def short_products(device: torch.device) -> torch.autocast:
     """A context that multiplies in bfloat16, on a CPU that does so several times faster."""
-    # The public query came with PyTorch 2.11.
-    has_them = getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16", False)
+    # Older releases of PyTorch have no public way to ask.
+    can_ask = hasattr(torch.cpu, "get_capabilities")
+    has_them = can_ask and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return torch.autocast("cpu", torch.bfloat16, enabled=has_them and device.type == "cpu")
 
 

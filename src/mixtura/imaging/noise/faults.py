@@ -84,12 +84,14 @@ def _column_sigma(removals: Sequence[Removal]) -> float:
 
 def _shared_sigma(upper: np.ndarray, lower: np.ndarray) -> float:
     """The sigma of the offsets whose second differences the two halves have in common."""
-    common, apart = (np.median(abs(own)) / _MEDIAN_DEVIATION for own in (upper + lower, upper - lower))
+    common, apart = (
+        np.median(abs(own)) / _MEDIAN_DEVIATION for own in (upper + lower, upper - lower)
+    )
     return math.sqrt(max(common**2 - apart**2, 0) / 24)
 
 
 def _impulse_share(removals: Sequence[Removal]) -> float:
-    """The share of impulses, or 0 unless the gate also removes most of what would be taken for them."""
+    """The share of impulses, or 0 unless the gate removes most of what would be taken for them."""
     noisy = np.concatenate([own.noisy for own in removals])
     removed = np.concatenate([own.residual for own in removals])
     deviations = abs(as_blocks(removed)).mean((4, 5))
@@ -108,4 +110,8 @@ def _impulse_share(removals: Sequence[Removal]) -> float:
     is_sure = (abs(heights) > least) & ((shares > 0.5) | (heights > _TOWERING))
     # By energy, since mending the wrong pixels does harm in proportion to it.
     is_mostly_sure = np.sum(heights[is_sure] ** 2) > _MOSTLY * np.sum(heights**2)
-    return min(float(found.mean()), 0.5) if is_mostly_sure and is_sure.sum() >= _FEWEST_IMPULSES else 0.0
+    return (
+        min(float(found.mean()), 0.5)
+        if is_mostly_sure and is_sure.sum() >= _FEWEST_IMPULSES
+        else 0.0
+    )

@@ -22,6 +22,8 @@ from mixtura.imaging.noise.variances import TINY, Blocks, Spectra
 _WORTHWHILE = 0.02
 # With fewer photons a pixel, Anscombe's transform no longer makes their noise Gaussian.
 _FEWEST_PHOTONS = 3
+# With less of the picture flat, the level may be a tenth off, which costs more than going blind.
+_LEAST_TRUST = 0.02
 _KERNEL_SIDE = 21
 
 
@@ -93,14 +95,14 @@ def fitted_noise(removals: Sequence[Removal], intensity: IntensityMap, values: R
         as_counts = blocks.misfit(counts.variance(brightness) / intensity.scale**2)
         if as_counts < misfit + _WORTHWHILE / 4:
             noise, misfit, low = counts, as_counts, -math.inf
-    is_regular = misfit < _WORTHWHILE
+    is_regular = bool(misfit < _WORTHWHILE and blocks.trust.mean() > _LEAST_TRUST)
     if isinstance(noise, PoissonGaussianNoise):
         is_regular &= bool(np.mean(noise.variance(brightness)) > _FEWEST_PHOTONS * noise.gain**2)
     return Fit(clip_if_limited(noise, low, values.high), sigma, is_regular)
 
 
 def _photon_noise(blocks: Blocks, intensity: IntensityMap) -> _Candidate:
-    """A variance that rises in line with the brightness, by iteratively reweighted least squares."""
+    """A variance that is linear in the brightness, by iteratively reweighted least squares."""
     darkest = blocks.brightness.min()
     span = np.ptp(blocks.brightness) + TINY
     place = (blocks.brightness - darkest) / span

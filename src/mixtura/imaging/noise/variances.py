@@ -17,7 +17,7 @@ from mixtura.imaging.cosine import cosine_transform
 from mixtura.imaging.noise.clipped import clipped_moments
 from mixtura.imaging.noise.removal import BLOCK_SIDE, Removal, as_blocks
 
-# A pixel counts for half where the restored detail around it has this share of the noise's variance.
+# A pixel counts for half where the restored detail by it has this share of the noise's variance.
 _FLAT = 0.03
 # A block is left out if more than this share of it was filled in.
 _MOST_FILLED = 0.1
@@ -54,8 +54,10 @@ class Blocks:
         is_usable = weights.any((1, 2, 3))
         if not is_usable.any():
             return None
-        values, removed, detail, weights = (a[is_usable] for a in (values, removed, detail, weights))
-        trust = np.mean(weights**2, (1, 2, 3), np.float64) + TINY
+        values, removed, detail, weights = (
+            a[is_usable] for a in (values, removed, detail, weights)
+        )
+        trust = np.mean(weights.astype(np.float64) ** 2, (1, 2, 3)) + TINY
         weights = (weights / np.sqrt(trust)[:, None, None, None]).astype(np.float32)
         shares = weights**2 / BLOCK_SIDE**2
         table = clipped_moments()
@@ -64,13 +66,15 @@ class Blocks:
             clipped = np.sum(shares * (values == limit), (2, 3)).clip(0, _MOST_CLIPPED)
             unclipped *= np.interp(1 - clipped, table.share, table.variance)
         sizes = 1 / (np.sum(shares**2, (1, 2, 3)) + TINY)
-        brightness = np.sum(shares * values, (2, 3), np.float64)
-        return cls(weights * removed, weights * (removed + detail), trust, sizes, brightness, unclipped)
+        brightness = np.sum(shares * values, (2, 3)).astype(np.float64)
+        return cls(
+            weights * removed, weights * (removed + detail), trust, sizes, brightness, unclipped
+        )
 
     @property
     def variances(self) -> np.ndarray:
         """(n, C): each block's estimate."""
-        return np.mean(self.removed * self.noisy, (2, 3), np.float64)
+        return np.mean(self.removed * self.noisy, (2, 3)).astype(np.float64)
 
     def unclipped_variances(self) -> np.ndarray:
         """(C,): the variance of even noise in each channel, before any clipping."""
@@ -78,7 +82,7 @@ class Blocks:
 
     @property
     def votes(self) -> np.ndarray:
-        """(n,): weights for comparing blocks. By `trust`, a sky would speak for the whole picture."""
+        """(n,): weights for comparing blocks. By `trust` alone, a sky would speak for them all."""
         return np.cbrt(self.trust)
 
     def misfit(self, expected: np.ndarray) -> float:
@@ -95,13 +99,17 @@ def _weighted_blocks(removal: Removal) -> tuple[np.ndarray, ...]:
     """Blocks of y, of r, of the restored picture's detail, and of the pixels' weights."""
     around = 1, 3, 3, 1
     restored = removal.restored
-    detail = restored - scipy.ndimage.uniform_filter(restored, around)
-    activity = scipy.ndimage.uniform_filter(np.mean(detail**2, 3, keepdims=True), around)
+    finest = restored - scipy.ndimage.uniform_filter(restored, around)
+    activity = scipy.ndimage.uniform_filter(np.mean(finest**2, 3, keepdims=True), around)
+    # Taking a smooth part from y leaves E[r y] as it is, and makes it far steadier.
+    detail = restored - scipy.ndimage.uniform_filter(restored, (1, 5, 5, 1))
     pieces = removal.noisy, removal.residual, detail, activity, removal.filled
     values, removed, detail, activity, filled = map(as_blocks, pieces)
     whole = 3, 4, 5
     strengths = np.mean(removed**2, whole, keepdims=True)
-    weights = strengths / (strengths + activity.clip(0) / _FLAT + TINY) * ~filled.any(3, keepdims=True)
+    weights = (
+        strengths / (strengths + activity.clip(0) / _FLAT + TINY) * ~filled.any(3, keepdims=True)
+    )
 
     variances = values.var((4, 5)).mean(3)
     shown = strengths.reshape(variances.shape)[variances > 0]

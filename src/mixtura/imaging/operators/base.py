@@ -1,7 +1,6 @@
 """Linear degradations: the base class, composition, and the adjoint check."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,9 +8,6 @@ from numpy.typing import ArrayLike
 from mixtura._checks import Seed, generator
 from mixtura.imaging.operators.conjugate import conjugate_gradients
 from mixtura.imaging.optional import drop_stale_methods
-
-if TYPE_CHECKING:
-    from mixtura.imaging.operators.blur import Blur
 
 # The gain only scales the solver's penalty, so a few per cent will do.
 _POWER_ITERATIONS = 8
@@ -102,8 +98,8 @@ class Operator(ABC):
         """Whether each channel is degraded alone and alike, so it can be solved alone."""
         return False
 
-    def as_blur(self) -> "Blur | None":
-        """The convolution that this is, if any. Borders, lamps and stars then get special care."""
+    def point_spread(self) -> np.ndarray | None:
+        """Its PSF, if it is a `Blur`'s convolution. Borders, lamps and stars then get care."""
         return None
 
     def missing_in(self, shape: tuple[int, ...]) -> np.ndarray | None:

@@ -107,8 +107,8 @@ class Blur(Operator):
     def treats_channels_alike(self) -> bool:
         return self.psf.ndim == 2
 
-    def as_blur(self) -> "Blur":
-        return self
+    def point_spread(self) -> np.ndarray:
+        return self.psf
 
     def _borders(self, ndim: int) -> list[tuple[int, int]]:
         return [((side - 1) // 2, side // 2) for side in self.psf.shape[:2]] + [(0, 0)] * (ndim - 2)
@@ -153,6 +153,12 @@ class Blur(Operator):
         # Threads gain more from a channel each than from sharing every transform.
         planes = list(ordered_map(solve, np.ndindex(guess.shape[2:])))
         return np.stack(planes, axis=-1, dtype=guess.dtype).reshape(guess.shape)
+
+
+def blur_of(operator: Operator) -> Blur | None:
+    """The convolution that an operator says it is, if any."""
+    psf = operator.point_spread()
+    return None if psf is None else Blur(psf)
 
 
 def _offsets(name: str, value: float, reach: float) -> np.ndarray:

@@ -31,7 +31,7 @@ _FURTHEST = 30
 def reader_shapes(channels: int, width: int) -> dict[str, tuple[int, ...]]:
     """The shapes of both networks' weights, for a context gate with `width` features."""
     overall, by_brightness = feature_counts(channels)
-    shapes = {}
+    shapes: dict[str, tuple[int, ...]] = {}
     for network, outputs in ((LEVELS, 1), (HINTS, width + _CLIPPING_OUTPUTS)):
         layers = {
             "overall": (overall, _HIDDEN),
@@ -80,7 +80,8 @@ class Reading(NamedTuple, Generic[Array]):
         log_reaches = hints[..., (1, -3), (-2, -1)].clip(-3, 3)
         reaches = _REACH_IN_SIGMAS * sigmas * math.e**log_reaches
         features = hints[..., :-_CLIPPING_OUTPUTS]
-        return cls(log_sigmas, features, survey.limits, sigmas * depths, reaches)
+        limits: Any = survey.limits
+        return cls(log_sigmas, features, limits, sigmas * depths, reaches)
 
     def unbiased(self, estimate: Array, exp: Any = np.exp) -> Array:
         """An `estimate` (..., C, H, W) of the noisy values' means, less the bias of clipping."""

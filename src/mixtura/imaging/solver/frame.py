@@ -11,6 +11,7 @@ from mixtura.imaging.interpolation import fill_holes
 from mixtura.imaging.layout import cast
 from mixtura.imaging.noise.kinds import GaussianNoise, Index, Noise
 from mixtura.imaging.operators.base import Identity, Operator
+from mixtura.imaging.operators.blur import Blur, blur_of
 from mixtura.imaging.priors.presets import BLIND
 from mixtura.imaging.priors.step import PriorStep, channels_at_once
 from mixtura.imaging.solver.border import inside_border
@@ -59,8 +60,9 @@ def restore_frame(
             frame[index], holes, operator, noise.cropped(frame.shape, index), solver
         )
 
-    if operator.as_blur() and (window := inside_border(frame, missing, noise)):
-        return _restore_inside(window, frame, missing, operator, noise, solver)
+    blur = blur_of(operator)
+    if blur and (window := inside_border(frame, missing, noise)):
+        return _restore_inside(window, frame, missing, operator, blur, noise, solver)
     if frame.ndim == 3 and operator.treats_channels_alike():
         if found := Redundancy.find(frame, missing):
             return found.rebuilt(plane)
@@ -74,12 +76,11 @@ def _restore_inside(
     frame: np.ndarray,
     missing: np.ndarray | None,
     operator: Operator,
+    blur: Blur,
     noise: Noise,
     solver: Solver,
 ) -> np.ndarray:
     """Deblur the picture in `window`, and keep the border around it as it is."""
-    blur = operator.as_blur()
-    assert blur is not None
     holes = missing[window] if missing is not None and missing[window].any() else None
     picture = restore_frame(
         frame[window], holes, operator, noise.cropped(frame.shape, window), solver
@@ -118,7 +119,7 @@ def _restore_together(
         if impulses is not None:
             missing = impulses if missing is None else missing | impulses
         term_of = partial(OperatorTerm, preset=solver.preset, tuned=solver.tuned)
-        blur = operator.as_blur()
+        blur = blur_of(operator)
         if blur and (found := Highlights.find(frame, missing, blur, noise)):
             missing = found.hidden if missing is None else found.hidden | missing
             term = term_of(frame - found.light, missing, operator, noise, error=found.error)

@@ -35,7 +35,7 @@ def frame_noise(
     if isinstance(noise, Noise):
         return noise
     found = _unnamed_noise(frame, missing, operator, noise)
-    if not operator.as_blur() or (not np.any(found.sigma) and found.is_signal_independent):
+    if operator.point_spread() is None or (not np.any(found.sigma) and found.is_signal_independent):
         return found
     return with_highlights(found, frame if missing is None else frame[~missing])
 
@@ -45,7 +45,7 @@ def _estimated_noise(frame: np.ndarray, missing: np.ndarray | None, operator: Op
         raise ValueError("the noise of a vector of measurements cannot be estimated: give it")
     known = frame if missing is None else np.where(missing, np.nan, frame)
     found = estimate_frames(operator.plain_images(known), marked=operator.is_identity)
-    is_blurred = any(factor.as_blur() for factor in operator.as_factors())
+    is_blurred = any(factor.point_spread() is not None for factor in operator.as_factors())
     if is_blurred and (hidden := compression_sigma(known)):
         variance = found.underlying().white_variance(np.nan_to_num(known[::8, ::8]))
         return GaussianNoise(hidden) if hidden**2 > np.median(variance) else found
