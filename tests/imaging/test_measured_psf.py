@@ -86,3 +86,12 @@ def test_deblur_and_the_command_mend_it_and_a_blur_is_taken_as_it_is(cli, tmp_pa
     np.save(tmp_path / "psf.npy", psf + 0.03)
     arguments = tmp_path / "absent.png", tmp_path / "out.png", "--blur", tmp_path / "psf.npy"
     assert "warning: the PSF has a flat background" in cli("restore", *arguments).err
+
+
+@pytest.mark.filterwarnings("error:the PSF wraps")
+@pytest.mark.parametrize("turns", range(4))
+def test_a_shake_that_pauses_at_both_ends_of_a_tight_array_is_left_alone(turns):
+    psf = np.zeros((15, 9))
+    psf[:4, 3:6] = psf[-5:, 3:6] = 1
+    blur = mx.Blur(np.rot90(psf, turns))
+    assert mended(blur) is blur

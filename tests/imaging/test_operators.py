@@ -198,19 +198,3 @@ def test_one_known_pixel_fills_any_hole(height, width, position):
     missing.flat[position % missing.size] = False
     filled = fill_holes(np.where(missing, np.nan, 3).astype(np.float32), missing)
     np.testing.assert_allclose(filled, 3, rtol=1e-4)
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_a_blur_bounds_the_noise_behind_it(seed):
-    rng = np.random.default_rng(seed)
-    blur, sigma = mx.Blur.motion(rng.uniform(5, 12), rng.uniform(0, 180)), rng.uniform(0.02, 0.05)
-    observed = blur.apply(0.1 * rng.normal(size=rng.integers(100, 400, 2)))
-    observed += rng.normal(7, sigma, observed.shape)
-    assert sigma < blur.most_noise(observed) < 1.5 * sigma
-
-
-@pytest.mark.parametrize("blank", [np.s_[200:500, 200:500], np.s_[:300], np.s_[:, 400:]])
-def test_a_blank_part_does_not_hide_the_noise_behind_a_blur(blank):
-    observed = np.random.default_rng(0).normal(0.5, 0.02, (700, 700))
-    observed[blank] = 0.5
-    assert 0.02 < mx.Blur.disc(2).most_noise(observed) < 0.03

@@ -280,6 +280,16 @@ def test_a_volume_is_deblurred_along_all_three_axes(blurred):
     np.testing.assert_allclose(wrapped, result, atol=1e-4)
 
 
+def test_a_psf_that_is_deeper_than_the_volume_is_cropped(blurred):
+    _, observed, psf = blurred
+    deep = np.multiply.outer(np.hanning(13)[1:-1], psf.sum(axis=0))
+    results = (
+        mx.deblur(observed[:4], own, 0.01, channel_axis=None, preset="fast")
+        for own in (deep, deep[3:7])
+    )
+    np.testing.assert_allclose(*results, atol=1e-4)
+
+
 def test_a_volume_is_deblurred_in_blocks_without_seams(blurred, monkeypatch):
     clean, observed, psf = blurred
     whole = mx.deblur(observed, psf, 0.01, channel_axis=None, preset="fast")
@@ -295,7 +305,7 @@ def test_a_volume_is_deblurred_in_blocks_without_seams(blurred, monkeypatch):
     [
         (lambda x: denoise(x, kind="film"), "stack must be one of frames, volume, video"),
         (lambda x: mx.denoise(x, stack="volume"), "pass channel_axis=None for a volume"),
-        (lambda x: mx.deblur(x, np.ones((9, 3, 3)), channel_axis=None), "larger than the volume"),
+        (lambda x: mx.deblur(x, np.ones((3, 3, 999)), channel_axis=None), "larger than the volume"),
         (lambda x: mx.deblur(x, np.zeros((3, 3, 3)), channel_axis=None), "positive sum"),
         (lambda x: mx.deblur(x, "auto", channel_axis=None, stack="volume"), "cannot be estimated"),
         (lambda x: mx.deblur(x, "disc:1", channel_axis=None, stack="video"), "frame by frame"),

@@ -15,6 +15,7 @@ from mixtura.imaging import tiling
 from mixtura.imaging.interpolation import fill_holes
 from mixtura.imaging.priors import step as prior_step
 from mixtura.imaging.solver.border import inside_border
+from mixtura.imaging.tiling import bounding_windows
 
 CLEAN = photograph()
 COLOUR = photograph(colour=True)
@@ -340,3 +341,53 @@ def test_progress_counts_the_turns_of_each_frame():
     mx.upscale(stack, 2, channel_axis=None, progress=lambda *call: calls.append(call))
     stage, done, total = calls[-1]
     assert (stage, done) == ("frame 2 of 2: restoring", total)
+
+
+@pytest.mark.parametrize("pattern", ["RGGB", "BGGR", "GRBG", "GBRG"])
+@pytest.mark.parametrize("black", [0, 500])
+def test_greens_that_differ_leave_no_grid(pattern, black):
+    sky = np.linspace(0.2, 0.9, 64)[:, None, None] * np.ones((64, 64, 1)) * [0.5, 0.7, 1]
+    even = with_noise(mx.Bayer(pattern).apply(sky), 0.002)
+    uneven = even.copy()
+    uneven[0::2, pattern.index("G") :: 2] *= 1.02
+    uneven[1::2, 1 - pattern.index("G") :: 2] *= 0.98
+    errors = [np.std(mx.demosaic(raw + black, pattern) - black - sky) for raw in (even, uneven)]
+    assert errors[1] < 1.1 * errors[0]
+
+
+@pytest.mark.parametrize("peak", [3, 1e4])
+def test_greens_that_agree_are_left_exactly_as_they_are(peak):
+    bayer = mx.Bayer("RGGB")
+    raw = np.random.default_rng(0).poisson(peak * bayer.apply(photograph(200, 300, colour=True)))
+    assert bayer.calibrated(raw) is raw
+
+
+@given(st.integers(0, 2**32), st.integers(0, 12))
+def test_windows_hold_every_hole_with_its_margin_and_do_not_overlap(seed, margin):
+    rng = np.random.default_rng(seed)
+    marked = rng.random((60, 80)) < rng.uniform(0, 0.004)
+    covered = np.zeros(marked.shape, int)
+    for window in bounding_windows(marked, margin):
+        assert marked[window].any()
+        covered[window] += 1
+    assert covered.max() <= 1
+    assert covered[ndimage.maximum_filter(marked, 2 * margin + 1, mode="constant")].all()
+
+
+def test_two_far_specks_are_filled_as_each_would_be_alone():
+    picture = np.tile(CLEAN, (10, 10))
+    first, second = np.zeros((2, *picture.shape), bool)
+    first[20:25, 20:25] = second[-25:-20, -25:-20] = True
+    in_turn = mx.inpaint(mx.inpaint(picture, first), second)
+    np.testing.assert_array_equal(mx.inpaint(picture, first | second), in_turn)
+
+
+@pytest.mark.parametrize("damage", ["grain", "jpeg"])
+def test_enlarging_removes_damage_first(damage):
+    clean = photograph(128, 192, colour=True)
+    small = mx.Downsample(2).apply(clean)
+    if damage == "grain":
+        small = mx.CorrelatedNoise(0.05, np.ones((2, 2))).sample(small, 0)
+    else:
+        small = np.asarray(Image.open(io.BytesIO(as_jpeg(small, quality=30)))) / 255
+    assert psnr(mx.upscale(small, 2), clean) > psnr(mx.upscale(small, 2, 0), clean) + 0.3

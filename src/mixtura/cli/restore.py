@@ -51,7 +51,7 @@ def restore(
         Files, folders or globs, and last the file or folder to write.
     sigma
         The noise's standard deviation in the image's own units (25 is strong in an 8-bit file), or
-        "auto". The default is auto, but 0 for --mask, --scale or --bayer without --blur.
+        "auto". The default is auto, but 0 for --mask or --bayer without --blur.
     strength
         Scales what denoising removes: 0.5 leaves half of the grain, and 2 smooths more.
     blur
@@ -112,7 +112,7 @@ def restore(
     elif save_psf:
         raise UsageError("--save-psf needs --blur auto")
     if sigma is None:
-        sigma = 0.0 if (mask or scale or bayer) and not blur else "auto"
+        sigma = 0.0 if (mask or bayer) and not blur else "auto"
     suffix = format and f".{format.lstrip('.')}"
     if suffix is not None and suffix.lower() not in FORMATS:
         known = ", ".join(sorted(name[1:] for name in FORMATS))

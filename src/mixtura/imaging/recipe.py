@@ -15,7 +15,7 @@ from mixtura._progress import Progress, silent
 from mixtura._version import __version__
 from mixtura.imaging.companions import upside_down, write_psf
 from mixtura.imaging.layout import cast
-from mixtura.imaging.noise.kinds import Noise
+from mixtura.imaging.noise.kinds import GaussianNoise, Noise
 from mixtura.imaging.noise.wording import described
 from mixtura.imaging.operators.base import Identity, Operator
 from mixtura.imaging.operators.blur import Blur
@@ -189,7 +189,11 @@ class Recipe:
         if recipe.compression_dominates(page, noise):
             # A rare kind of JPEG can be decoded but not parsed, and is then only denoised.
             with suppress(ValueError):
-                return self._dejpeg(path, page, tell, progress)
+                pixels = self._dejpeg(path, page, tell, progress)
+                if self.reduction is None:
+                    return pixels
+                page, noise = replace(page, pixels=pixels), GaussianNoise(0.0)
+                recipe = replace(recipe, sigma=0.0)
         if recipe.sigma is None:
             tell(label + recipe.finding(noise, page))
         return recipe.restored(page, noise, progress)
@@ -288,8 +292,8 @@ class Recipe:
 
     def compression_dominates(self, page: Page, noise: Noise) -> bool:
         """Whether a JPEG file with nothing said about it suffers more from that than from noise."""
-        unexplained = self.sigma is None and not self.mask and self._operator().is_identity
-        if not unexplained or page.jpeg_steps is None:
+        is_unexplained = self.sigma is None and not (self.mask or self.blur or self.mosaic)
+        if not is_unexplained or page.jpeg_steps is None:
             return False
         from mixtura.imaging.solver.terms.jpeg import jpeg_level
 

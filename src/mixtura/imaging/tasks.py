@@ -201,7 +201,7 @@ def inpaint(
 def upscale(
     image: ArrayLike,
     factor: float,
-    sigma: NoiseLike = 0,
+    sigma: NoiseLike = None,
     *,
     preset: str = "balanced",
     prior: Prior | PathLike | None = None,
@@ -218,7 +218,7 @@ def upscale(
     factor : float
         From 1 to 16.
     sigma : float, array, Noise or None
-        The noise on `image`, as for `denoise`.
+        The noise on `image`, as for `denoise`. With 0, grain and JPEG blocks are enlarged too.
     preset, prior, channel_axis, dtype, progress
         As for `restore`.
 

@@ -33,13 +33,33 @@ def tiles(shape: tuple[int, ...], margin: int, period: int, side: int | None = N
     return [Tile(*zip(rows, columns, strict=True)) for rows, columns in product(down, across)]
 
 
-def bounding_window(marked: np.ndarray, margin: int) -> Window:
-    """The least window that holds every marked pixel with `margin` around it."""
-    rows, columns = (np.flatnonzero(np.atleast_3d(marked).any((axis, 2))) for axis in (1, 0))
-    return (
-        slice(max(0, rows[0] - margin), rows[-1] + 1 + margin),
-        slice(max(0, columns[0] - margin), columns[-1] + 1 + margin),
-    )
+def bounding_windows(marked: np.ndarray, margin: int) -> list[Window]:
+    """Windows that do not overlap, and hold every marked pixel with `margin` around it.
+
+    Marks that lie far apart get a window each.
+    """
+    flat = np.atleast_3d(marked).any(2)
+    pending: list[Window] = [(slice(0, flat.shape[0]), slice(0, flat.shape[1]))]
+    windows = []
+    while pending:
+        window = pending.pop()
+        down, across = (_runs(flat[window].any(1 - axis), window[axis], margin) for axis in (0, 1))
+        if len(down) == len(across) == 1:
+            windows.append((down[0], across[0]))
+        else:
+            pending += product(down, across)
+    return windows
+
+
+def _runs(marked: np.ndarray, span: slice, margin: int) -> list[slice]:
+    """The stretches of `span` that are within `margin` of a marked line."""
+    lines = span.start + np.flatnonzero(marked)
+    groups = np.split(lines, np.flatnonzero(np.diff(lines) > 2 * margin) + 1)
+    return [
+        slice(max(span.start, int(own[0]) - margin), min(span.stop, int(own[-1]) + 1 + margin))
+        for own in groups
+        if own.size
+    ]
 
 
 def _spans(length: int, margin: int, period: int, side: int) -> list[tuple[slice, slice, slice]]:

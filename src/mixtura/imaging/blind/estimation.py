@@ -149,9 +149,12 @@ def _warn_of_doubt(kernel: np.ndarray, others: list[np.ndarray]) -> None:
 
 
 def _centred(kernel: np.ndarray) -> np.ndarray:
-    """The least array that holds the kernel, and has its centre of mass in the middle."""
+    """The kernel with its centre of mass in the middle, and a rim of zeros.
+
+    The rim shows that it does not wrap around its corners, if it is given back as a PSF.
+    """
     offsets = np.argwhere(kernel) - np.rint(ndimage.center_of_mass(kernel)).astype(int)
-    reach = abs(offsets).max(axis=0)
+    reach = abs(offsets).max(axis=0) + 1
     psf = np.zeros(2 * reach + 1)
     psf[tuple((offsets + reach).T)] = kernel[kernel != 0]
     return psf / psf.sum()

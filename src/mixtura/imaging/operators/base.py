@@ -106,6 +106,10 @@ class Operator(ABC):
         """If it only sets some values of an image of `shape` to zero, which those are."""
         return None
 
+    def calibrated(self, observed: np.ndarray) -> np.ndarray:
+        """`observed`, less any error of the instrument that it shows itself. It may hold NaN."""
+        return observed
+
     def plain_images(self, observed: np.ndarray) -> list[np.ndarray]:
         """The parts of an observation that look like pictures, to estimate its noise from."""
         return [observed]
@@ -169,6 +173,9 @@ class Composition(Operator):
 
     def plain_images(self, observed: np.ndarray) -> list[np.ndarray]:
         return self._parts[0].plain_images(observed)
+
+    def calibrated(self, observed: np.ndarray) -> np.ndarray:
+        return self._parts[0].calibrated(observed)
 
     def rough_inverse(self, observed: np.ndarray) -> np.ndarray:
         if not self.keeps_constants:

@@ -20,6 +20,8 @@ _DARK = 0.05
 _NEGLIGIBLE_WEIGHT = 0.005
 # How much more firmly a wrapped PSF is joined across its edges than across its middle.
 _STRONGER = 8
+# And how far its centre of mass may lie from its first pixel, as a share of the array's side.
+_DRIFT = 0.25
 
 _WRAPS = "the PSF wraps around its corners, as for an FFT: its centre is taken to be [0, 0]"
 _BACKGROUND = "the PSF has a flat background, {:.0%} of its sum, which is taken away"
@@ -83,7 +85,12 @@ def _wrapped_origin(psf: np.ndarray) -> tuple[int, int] | None:
         at_edges, at_cuts = at_edges + links[0], at_cuts + links[cut]
     is_joined = at_edges > max(_STRONGER * at_cuts, (_DARK * light.max()) ** 2)
     has_gap = psf[-roll[0], -roll[1]] < 1.2 * _DARK * psf.max()
-    return (roll[0], roll[1]) if is_joined and has_gap else None
+    # An FFT's layout has the middle of the light at the first pixel. A shake that fills a tight
+    # array may join across its edges by chance, but then lies elsewhere.
+    whole = np.roll(light, roll, axis=(0, 1))
+    drift = abs(np.subtract(scipy.ndimage.center_of_mass(whole), roll))
+    is_at_the_origin = np.all(drift <= np.maximum(_DRIFT * np.array(psf.shape), 1))
+    return (roll[0], roll[1]) if is_joined and has_gap and is_at_the_origin else None
 
 
 def _without_background(psf: np.ndarray) -> np.ndarray:

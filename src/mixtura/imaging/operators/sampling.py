@@ -14,6 +14,10 @@ from mixtura.imaging.operators.base import Operator, real_array, solve_selection
 from mixtura.io.images.page import MAX_PIXELS
 
 MAX_FACTOR = 16
+# Fewer greens than a mosaic of this side has prove no imbalance, and so many are plenty.
+_SMALLEST_BALANCED, _MOST_GREENS = 24, 20_000
+# In standard errors, and as a share of the greens' spread.
+_SIGNIFICANT, _VISIBLE = 6, 0.005
 _PATTERNS = ("RGGB", "BGGR", "GRBG", "GBRG")
 
 
@@ -143,6 +147,28 @@ def _separably(image: np.ndarray, *matrices: "scipy.sparse.sparray") -> np.ndarr
     return np.ascontiguousarray(image)
 
 
+def _typical_difference(first: np.ndarray, second: np.ndarray) -> np.polynomial.Polynomial | None:
+    """The median of ``first - second`` as a line over their mean, or None if it may be zero."""
+    is_known = np.isfinite(first) & np.isfinite(second)
+    if is_known.sum() < _SMALLEST_BALANCED:
+        return None
+    means = (first + second)[is_known] / 2
+    differences = (first - second)[is_known]
+    # The sign test, which edges do not sway.
+    excess = abs(np.sign(differences).sum())
+    if excess <= _SIGNIFICANT * math.sqrt(np.count_nonzero(differences)):
+        return None
+    groups = np.array_split(np.argsort(means), 4)
+    levels = np.array([np.median(means[group]) for group in groups])
+    medians = np.array([np.median(differences[group]) for group in groups])
+    if abs(medians).max() <= _VISIBLE * means.std():
+        return None
+    # Over a narrow range of brightness, a slope would be mostly noise.
+    if np.ptp(levels) < 10 * abs(medians).max():
+        return np.polynomial.Polynomial(medians.mean())
+    return np.polynomial.Polynomial.fit(levels, medians, 1)
+
+
 class Bayer(Operator):
     """Keep one colour at each pixel, as a camera's sensor does: (H, W, 3) becomes (H, W).
 
@@ -190,6 +216,34 @@ class Bayer(Operator):
         for site in self._sites():
             scene[site] = observed[site[:2]]
         return scene
+
+    def calibrated(self, observed: np.ndarray) -> np.ndarray:
+        """With its two greens made equal, since light leaks into them unequally from red and blue.
+
+        The greens beside a pixel are of one kind, and those above and below it of the other. Their
+        typical difference, as a line over the brightness, is shared out between the two.
+        """
+        if observed.ndim != 2 or min(observed.shape) < _SMALLEST_BALANCED:
+            return observed
+        upper, lower = (site[:2] for site in self._sites() if site[2] == 1)
+        rows, columns = np.array(observed.shape) // 2 - 1
+        step = 1 + math.isqrt(rows * columns // _MOST_GREENS)
+
+        def green(site: tuple[slice, slice], dy: int, dx: int) -> np.ndarray:
+            return observed[site][dy : rows + dy : step, dx : columns + dx : step].astype(
+                np.float64
+            )
+
+        shift = upper[1].start
+        beside = (green(upper, 1, 0) + green(upper, 1, 1)) / 2
+        above_and_below = (green(lower, 0, shift) + green(lower, 1, shift)) / 2
+        line = _typical_difference(beside.ravel(), above_and_below.ravel())
+        if line is None:
+            return observed
+        balanced = observed.astype(np.float64)
+        balanced[upper] -= line(balanced[upper]) / 2
+        balanced[lower] += line(balanced[lower]) / 2
+        return balanced
 
     def plain_images(self, observed: np.ndarray) -> list[np.ndarray]:
         """The pixels at each site of the pattern."""

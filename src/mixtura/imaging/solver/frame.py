@@ -21,7 +21,7 @@ from mixtura.imaging.solver.terms.base import DataTerm
 from mixtura.imaging.solver.terms.blind import BlindTerm
 from mixtura.imaging.solver.terms.noise import ImpulseTerm, NoiseTerm
 from mixtura.imaging.solver.terms.operator import OperatorTerm
-from mixtura.imaging.tiling import Window, bounding_window
+from mixtura.imaging.tiling import Window, bounding_windows
 from mixtura.io.images.gaps import mirrored
 
 # While the known pixels lack up to this share of their neighbours, it is better to fill the holes
@@ -108,6 +108,11 @@ def _restore_together(
     frame: np.ndarray, missing: np.ndarray | None, operator: Operator, noise: Noise, solver: Solver
 ) -> np.ndarray:
     dtype = frame.dtype
+    if noise.is_irregular() and not operator.is_identity:
+        # Enlarging would sharpen grain and blocks, which the blind gate knows at their own size.
+        floats = frame.astype(np.result_type(dtype, np.float32))
+        plain = _restore_together(floats, missing, Identity(), noise, solver)
+        return cast(_restore_together(plain, None, operator, GaussianNoise(0.0), solver), dtype)
     # The blind gate takes the place of an estimate that is only the nearest kind.
     reader = None
     if noise.is_irregular():
@@ -118,6 +123,7 @@ def _restore_together(
     if lost > _FEW_MISSING or not operator.is_identity:
         if impulses is not None:
             missing = impulses if missing is None else missing | impulses
+        frame = operator.calibrated(frame if missing is None else np.where(missing, np.nan, frame))
         term_of = partial(OperatorTerm, preset=solver.preset, tuned=solver.tuned)
         blur = blur_of(operator)
         if blur and (found := Highlights.find(frame, missing, blur, noise)):
@@ -149,10 +155,11 @@ def _filled(frame: np.ndarray, missing: np.ndarray, solver: Solver) -> np.ndarra
     """The frame with its holes filled, and its other values as they are."""
     if not missing.any():
         return frame
-    window, frame = bounding_window(missing, _CONTEXT), frame.copy()
+    frame = frame.copy()
     exact = GaussianNoise(0.0)
-    holes = OperatorTerm(frame[window], missing[window], Identity(), exact, solver.preset)
-    np.copyto(frame[window], solver.solve(holes, frame.dtype), where=missing[window])
+    for window in bounding_windows(missing, _CONTEXT):
+        holes = OperatorTerm(frame[window], missing[window], Identity(), exact, solver.preset)
+        np.copyto(frame[window], solver.solve(holes, frame.dtype), where=missing[window])
     return frame
 
 

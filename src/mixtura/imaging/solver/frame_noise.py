@@ -44,7 +44,9 @@ def _estimated_noise(frame: np.ndarray, missing: np.ndarray | None, operator: Op
     if frame.ndim == 1:
         raise ValueError("the noise of a vector of measurements cannot be estimated: give it")
     known = frame if missing is None else np.where(missing, np.nan, frame)
-    found = estimate_frames(operator.plain_images(known), marked=operator.is_identity)
+    # Only these observations are pictures such as the blind gate can restore by itself.
+    is_picture = operator.is_identity or operator.problem_kind == "upscale"
+    found = estimate_frames(operator.plain_images(known), marked=is_picture)
     is_blurred = any(factor.point_spread() is not None for factor in operator.as_factors())
     if is_blurred and (hidden := compression_sigma(known)):
         variance = found.underlying().white_variance(np.nan_to_num(known[::8, ::8]))

@@ -145,6 +145,11 @@ class Deconvolution:
     def of(cls, psf: np.ndarray, stack: Stack) -> "Deconvolution":
         """The method, before it has learned its `ranges`."""
         volume = stack.volume_shape
+        if 1 < stack.count < len(psf):
+            # A PSF is often measured deeper than a specimen. Its middle stays in the middle.
+            first = len(psf) // 2 - stack.count // 2
+            psf = psf[first : first + stack.count]
+            psf = psf / psf.sum()
         if np.any(np.greater(psf.shape, volume)):
             raise ValueError(f"the PSF, {psf.shape}, is larger than the volume, {volume}")
         return cls(psf, stack.slab_thickness())
