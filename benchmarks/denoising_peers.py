@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from common import median_times, print_table, unrestricted_blas
 from denoising_data import clean_images, mean_psnr, noisy
-from networks import dncnn, ffdnet
+from networks import dncnn, ffdnet, ffdnet_int8
 from skimage import restoration
 
 import mixtura as mx
@@ -46,6 +46,7 @@ def contenders(colour):
     methods = {f"Mixtura {p}": partial(mx.denoise, preset=p) for p in ("fast", "balanced", "best")}
     methods["FFDNet"] = ffdnet
     if not colour:
+        methods["FFDNet, 8-bit"] = ffdnet_int8
         methods["DnCNN"] = dncnn
         methods["OpenCV non-local means"] = tuned(opencv)
         methods["scikit-image non-local means"] = tuned(non_local_means)

@@ -33,6 +33,11 @@ def ffdnet(image, sigma):
     return _run("ffdnet_colour" if image.ndim == 3 else "ffdnet_grey", image, sigma)
 
 
+def ffdnet_int8(image, sigma):
+    """For grey images. It was calibrated at sigma 25."""
+    return _run("ffdnet_grey_int8", image, sigma)
+
+
 def dncnn(image, sigma):
     """For grey images, and only at sigma 25."""
     assert np.isclose(sigma, 25 / 255)

@@ -3,8 +3,8 @@
 python benchmarks/no_flags.py grid [--every 4]  # against the true noise given, on CBSD68
 python benchmarks/no_flags.py clean             # how little clean pictures change
 python benchmarks/no_flags.py cameras           # real noise, through the command
-python benchmarks/no_flags.py simulated         # the shots that the estimator was tuned on
-python benchmarks/no_flags.py time
+python benchmarks/no_flags.py simulated         # a camera that training never saw
+python benchmarks/no_flags.py time              # beside the same picture with a sigma given
 """
 
 import argparse
@@ -65,15 +65,28 @@ def grid(every):
 
 
 def clean(every):
-    scores = []
-    for path in damage.files("open/tune")[::every]:
-        image = damage.to_bytes(damage.load(path, "RGB"))
-        scores.append((damage.psnr(image / 255, mx.denoise(image) / 255 + 1e-5), path.name))
-    return [(name, f"{score:.1f}") for score, name in sorted(scores)[:5]]
+    for folder, mode in (
+        ("open/tune", "RGB"),
+        ("open/tune", "L"),
+        ("cbsd68", "RGB"),
+        ("bsd68", "L"),
+    ):
+        scores = []
+        for path in damage.files(folder)[::every]:
+            image = damage.to_bytes(damage.load(path, mode))
+            scores.append(damage.psnr(image / 255, mx.denoise(image) / 255 + 1e-5))
+        below = sum(score < 48 for score in scores)
+        yield (
+            f"{folder}, {mode}",
+            len(scores),
+            f"{np.median(scores):.1f}",
+            f"{min(scores):.1f}",
+            below,
+        )
 
 
 def cameras(every):
-    for folder in ("cc15", "polyu/crops", "polyu/whole"):
+    for folder in ("real/sidd", "real/confocal", "cc15", "polyu/crops", "polyu/whole"):
         scores = []
         for path in sorted((data_folder() / folder).glob("*_real.*"))[::every]:
             with tempfile.TemporaryDirectory() as scratch:
@@ -99,23 +112,24 @@ def simulated(every):
 
 
 def time(_):
-    for mode in ("L", "RGB"):
-        scene = damage.resized(damage.load(damage.files("open/tune")[0], mode), 2)
-        noisy = mx.GaussianNoise(0.05).sample(scene, 0)
-        runs = {
-            "estimate": partial(mx.estimate_noise, noisy),
-            "denoise": partial(mx.denoise, noisy, 0.05),
-        }
-        times = median_times(runs)
-        yield mode, f"{times['estimate']:.2f}", f"{times['estimate'] / times['denoise']:.2f}"
+    shot = damage.to_bytes(damage.load(sorted((data_folder() / "cc15").glob("*_real.png"))[0]))
+    pictures = {"CC15, 512x512": shot}
+    for folder, mode in (("cbsd68", "RGB"), ("bsd68", "L")):
+        clean = 255 * damage.load(damage.files(folder)[0], mode)
+        pictures[f"{folder}, white noise"] = mx.GaussianNoise(10).sample(clean, 0)
+    pictures["bsd68, grain"] = mx.CorrelatedNoise(10, np.ones((2, 2))).sample(clean, 0)
+    for name, picture in pictures.items():
+        runs = {sigma: partial(mx.denoise, picture, sigma) for sigma in (None, 10)}
+        blind, given = median_times(runs, 9).values()
+        yield name, f"{1000 * blind:.0f}", f"{1000 * given:.0f}", f"{blind / given:.2f}"
 
 
 TABLES = {
     grid: ("Mode", "Noise", "Given (dB)", "Lost by estimating"),
-    clean: ("Most changed", "dB from the input"),
+    clean: ("Set", "Pictures", "Median dB from the input", "Least", "Under 48"),
     cameras: ("Set", "Pictures", "Shot (dB)", "Result", "Made worse"),
     simulated: ("Shot (dB)", "Result", "Best of five sigmas"),
-    time: ("Mode, at 1 megapixel", "Seconds", "Share of denoising"),
+    time: ("Picture", "No flags (ms)", "Sigma given", "Ratio"),
 }
 
 if __name__ == "__main__":

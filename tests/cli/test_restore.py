@@ -41,8 +41,7 @@ def folder(tmp_path, monkeypatch):
 def test_the_noise_is_estimated_reported_and_removed(cli):
     result = cli("restore", "in.png", "out.png", "--sheet", "sheet.png")
     assert (result.status, result.out) == (0, "")
-    assert "in.png: estimated" in result.err
-    assert "GaussianNoise(sigma=" in result.err
+    assert "in.png: found strong fine grain (sigma " in result.err
     same(pixels("out.png"), mx.denoise(NOISY))
     sheet = pixels("sheet.png")[24:88, :, 0]
     same([sheet[:, 8:72], sheet[:, 176:240]], [NOISY, pixels("out.png")])
@@ -74,6 +73,28 @@ def test_each_kind_of_damage_has_its_option(cli):
         same(pixels("out.png"), image)
 
 
+def test_a_clean_picture_gets_a_word_on_what_to_try(cli):
+    Image.fromarray(to_bytes(photograph(128, 192))).save("clean.png")
+    assert "found no noise" in (err := cli("restore", "clean.png", "out.png").err)
+    assert "--sigma" in err
+
+
+def test_strength_is_the_librarys_and_is_for_denoising(cli):
+    assert cli("restore", "in.png", "out.png", "--strength", 0.5).status == 0
+    np.testing.assert_array_equal(Image.open("out.png"), mx.denoise(NOISY, strength=0.5))
+    for options in (("--strength", -1), ("--strength", 2, "--scale", 2)):
+        result = cli("restore", "in.png", "other.png", *options)
+        assert (result.status, "--strength" in result.err) == (2, True)
+
+
+def test_a_jpeg_file_loses_its_blocks_before_it_is_enlarged(cli):
+    Image.fromarray(to_bytes(photograph(colour=True))).save("small.jpg", quality=30)
+    assert "removed JPEG artefacts" in cli("restore", "small.jpg", "out.png", "--scale", 2).err
+    # The command rounds in float32, so a value that lies halfway may go either way.
+    in_turn = mx.upscale(mx.dejpeg("small.jpg"), 2, 0)
+    np.testing.assert_allclose(pixels("out.png").astype(int), in_turn, atol=1)
+
+
 def test_options_combine_and_alpha_follows_the_scale(cli):
     save("in.png", np.dstack([NOISY[:16, :20], np.full((16, 20), 77, np.uint8)]))
     save("mask.png", np.eye(16, 20, dtype=bool))
@@ -87,7 +108,7 @@ def test_a_jpeg_is_treated_for_the_worse_of_its_faults(cli):
     Path("noisy.jpg").write_bytes(as_jpeg(with_noise(COLOUR), quality=90))
     assert "JPEG artefacts" in cli("restore", "blocky.jpg", "out.png").err
     same(pixels("out.png"), mx.dejpeg("blocky.jpg"))
-    assert "estimated" in cli("restore", "noisy.jpg", "out.png", "--overwrite").err
+    assert "found strong" in cli("restore", "noisy.jpg", "out.png", "--overwrite").err
     assert psnr(pixels("out.png") / 255, COLOUR) > psnr(pixels("noisy.jpg") / 255, COLOUR) + 1
     assert "JPEG artefacts" in cli("restore", "noisy.jpg", "out.png", "--overwrite", "--dejpeg").err
 
@@ -129,7 +150,7 @@ def test_profile_and_orientation_are_kept_and_a_mask_is_upright(cli):
 def test_every_page_of_a_float_tiff_is_restored(cli):
     stack = np.float32([with_noise(CLEAN, sigma) for sigma in (0.02, 0.05, 0.1)])
     tifffile.imwrite("in.tif", stack, photometric="minisblack")
-    assert "page 3: estimated" in cli("restore", "in.tif", "out.tif").err
+    assert "page 3: found" in cli("restore", "in.tif", "out.tif").err
     same(tifffile.imread("out.tif"), mx.denoise(stack, channel_axis=None), strict=True)
 
 

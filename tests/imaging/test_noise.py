@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw
 from scipy import fft, ndimage
 
 import mixtura as mx
+from mixtura.imaging.noise.behind_blur import at_most_what_the_blur_stops, least_sigma
 
 SCENE = photograph(200, 300)
 COLOUR = photograph(200, 300, colour=True)
@@ -160,3 +161,21 @@ def test_noise_is_estimated_through_scattered_holes():
     noisy = with_noise(SCENE)
     noisy[np.random.default_rng(1).random(noisy.shape) < 0.5] = np.nan
     assert 255 * mx.estimate_noise(noisy).sigma == pytest.approx(20, rel=0.2)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_blur_bounds_the_noise_behind_it(seed):
+    rng = np.random.default_rng(seed)
+    blur, sigma = mx.Blur.motion(rng.uniform(5, 12), rng.uniform(0, 180)), rng.uniform(0.02, 0.05)
+    observed = blur.apply(0.1 * rng.normal(size=rng.integers(100, 400, 2)))
+    observed += rng.normal(7, sigma, observed.shape)
+    bounded = at_most_what_the_blur_stops(mx.GaussianNoise(0.2), observed, blur.psf)
+    assert least_sigma(observed, blur.psf) < sigma < bounded.sigma < 1.5 * sigma
+
+
+@pytest.mark.parametrize("blank", [np.s_[200:500, 200:500], np.s_[:300], np.s_[:, 400:]])
+def test_a_blank_part_does_not_hide_the_noise_behind_a_blur(blank):
+    observed = np.random.default_rng(0).normal(0.5, 0.02, (700, 700))
+    observed[blank] = 0.5
+    bounded = at_most_what_the_blur_stops(mx.GaussianNoise(1), observed, mx.Blur.disc(2).psf)
+    assert 0.02 < bounded.sigma < 0.03

@@ -6,6 +6,9 @@ from oracle_patches import blocks, random_mixture
 
 import mixtura as mx
 from mixtura.formats.archive import Archive
+from mixtura.imaging.intensity import IntensityMap
+from mixtura.imaging.priors.blind import Reading
+from mixtura.imaging.priors.survey import survey
 
 NOISY = (blocks((1, 24, 24)) + np.random.default_rng(0).normal(0, 0.1, (1, 24, 24))).astype("f")
 
@@ -59,12 +62,22 @@ def test_every_format_still_opens(saved, version):
         np.testing.assert_allclose(result, expected[gate], atol=1e-3)
 
 
+def test_a_saved_blind_gate_and_schedule_give_their_results(saved):
+    """They hold only with the survey's features as they were."""
+    prior, kept = mx.load(saved / "PatchPrior-v3.mixtura"), np.load(saved / "PatchPrior-v3.npz")
+    denoiser, noisy = prior.denoiser("fast", "blind"), kept["noisy"]
+    reading = Reading.of(denoiser.reader, survey(noisy, IntensityMap(0.0, 1.0)))
+    np.testing.assert_allclose(reading.log_sigmas, kept["log_sigmas"], atol=1e-4)
+    assert np.abs(denoiser.denoise(noisy[None], reading)[0] - kept["blind"]).mean() < 1e-4
+    assert np.abs(mx.inpaint(noisy, np.eye(48), prior=prior) - kept["inpaint"]).mean() < 1e-4
+
+
 def test_an_untuned_preset_falls_back_to_the_next_gate(saved):
     prior = mx.load(saved / "PatchPrior-v1.mixtura")
     assert prior.denoiser("balanced") is prior.with_gate("noise-aware").denoiser("balanced")
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_no_array_reaches_the_kernels_with_a_wrong_shape_or_value(saved, tmp_path, version):
     archive = Archive.read(saved / f"PatchPrior-v{version}.mixtura")
     for name, array in archive.arrays.items():
@@ -79,7 +92,7 @@ def test_no_array_reaches_the_kernels_with_a_wrong_shape_or_value(saved, tmp_pat
 @pytest.mark.parametrize("name", ["grey", "colour"])
 def test_bundled_priors_record_how_they_were_made(name):
     prior = mx.PatchPrior.bundled(name)
-    assert set(prior.parts.tunings) == {"fast", "balanced", "best"}
+    assert set(prior.parts.tunings) == {"fast", "balanced", "best", "blind"}
     for run in prior.parts.history:
-        assert run["command"].startswith("mixtura learn-prior open/train")
+        assert "note" in run or run["command"].startswith("mixtura learn-prior open/train")
         assert run["data"].startswith("250 images")

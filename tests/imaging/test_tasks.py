@@ -384,10 +384,10 @@ def test_two_far_specks_are_filled_as_each_would_be_alone():
 
 @pytest.mark.parametrize("damage", ["grain", "jpeg"])
 def test_enlarging_removes_damage_first(damage):
-    clean = photograph(128, 192, colour=True)
+    clean = photograph(192, 240, colour=True)
     small = mx.Downsample(2).apply(clean)
     if damage == "grain":
         small = mx.CorrelatedNoise(0.05, np.ones((2, 2))).sample(small, 0)
     else:
         small = np.asarray(Image.open(io.BytesIO(as_jpeg(small, quality=30)))) / 255
-    assert psnr(mx.upscale(small, 2), clean) > psnr(mx.upscale(small, 2, 0), clean) + 0.3
+    assert psnr(mx.upscale(small, 2, None), clean) > psnr(mx.upscale(small, 2), clean) + 0.3

@@ -25,7 +25,7 @@ def told():
 
 def test_training_improves_the_result_and_is_saved(told, tmp_path):
     barely, trained = (
-        mx.learn_prior(PICTURES, start=told, blind_steps=steps, **QUICK) for steps in (1, 200)
+        mx.learn_prior(PICTURES, start=told, blind_steps=steps, **QUICK) for steps in (1, 120)
     )
     result = mx.denoise(GRAINY, prior=trained)
     assert psnr(result, CLEAN) > psnr(mx.denoise(GRAINY, prior=barely), CLEAN) + 0.3

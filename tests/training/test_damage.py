@@ -9,7 +9,7 @@ from scipy import stats
 
 from mixtura.training.damage import camera, draws, handling, noises, scenes
 from mixtura.training.damage.draws import Pair
-from mixtura.training.damage.simulation import SOURCES, simulate
+from mixtura.training.damage.simulation import CLEAN, SOURCES, simulate
 from mixtura.training.examples import Example
 
 COLOUR = np.moveaxis(photograph(96, 96, colour=True), 2, 0).astype(np.float32)
@@ -40,7 +40,7 @@ def test_a_pair_is_finite_repeatable_and_damaged_unless_clean(source, seed, is_c
     assert min(pair.clean.shape[1:]) >= 0.6 * 96
     assert np.isfinite(pair).all()
     if source != "compressed":  # A blank scene may survive compression.
-        assert np.array_equal(*pair) == (source == "clean")
+        assert np.array_equal(*pair) == (source in CLEAN)
 
 
 @pytest.mark.parametrize(

@@ -240,12 +240,12 @@ def test_only_the_same_run_resumes_from_a_checkpoint(tmp_path, saved):
     run = partial(mx.learn_prior, gate_steps=0, checkpoint=tmp_path / "kept", **SMALL)
     run(IMAGES)
     before = (tmp_path / "kept").read_bytes()
-    with pytest.raises(ValueError, match=r"differed in images$"):
+    with pytest.raises(ValueError, match="it has images="):
         run(IMAGES[1:])
-    with pytest.raises(ValueError, match=r"differed in n_components$"):
+    with pytest.raises(ValueError, match="it has n_components="):
         run(IMAGES, n_components=5)
     assert (tmp_path / "kept").read_bytes() == before
-    with pytest.raises(ValueError, match="not the checkpoint of a prior"):
+    with pytest.raises(ValueError, match="not a checkpoint of the kind PatchPrior"):
         run(IMAGES, checkpoint=shutil.copy(saved / "PatchPrior-v1.mixtura", tmp_path))
     with pytest.raises(FileNotFoundError):
         run(IMAGES, checkpoint=tmp_path / "none" / "kept")

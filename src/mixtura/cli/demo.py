@@ -40,7 +40,7 @@ def demo(
     clean = read_image(_sample_photograph()).pixels
     noisy = cast(GaussianNoise(sigma).sample(clean, random_state=0), clean.dtype)
     with compile_notice():
-        denoise(noisy[:64, :64], 25)  # Load the prior and the kernels before the clock starts.
+        denoise(noisy[:64, :64])  # Load the prior and the kernels before the clock starts.
         start = time.perf_counter()
         restored = denoise(noisy)
         seconds = time.perf_counter() - start

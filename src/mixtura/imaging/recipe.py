@@ -298,7 +298,9 @@ class Recipe:
         from mixtura.imaging.solver.terms.jpeg import jpeg_level
 
         level = math.sqrt(np.mean(noise.underlying().white_variance(page.pixels[::8, ::8])))
-        return level < jpeg_level(page.jpeg_steps)
+        table = jpeg_level(page.jpeg_steps)
+        # What is found includes the file's own error. Little else survives a coarse table.
+        return level < max(table, 2 * table - 2)
 
     def _dejpeg(
         self, path: Path, page: Page, tell: Callable[[str], None], progress: Progress

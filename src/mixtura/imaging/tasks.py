@@ -201,7 +201,7 @@ def inpaint(
 def upscale(
     image: ArrayLike,
     factor: float,
-    sigma: NoiseLike = None,
+    sigma: NoiseLike = 0,
     *,
     preset: str = "balanced",
     prior: Prior | PathLike | None = None,
@@ -218,7 +218,7 @@ def upscale(
     factor : float
         From 1 to 16.
     sigma : float, array, Noise or None
-        The noise on `image`, as for `denoise`. With 0, grain and JPEG blocks are enlarged too.
+        The noise on `image`, as for `denoise`. None first removes grain and JPEG blocks.
     preset, prior, channel_axis, dtype, progress
         As for `restore`.
 

@@ -38,7 +38,7 @@ def bounding_windows(marked: np.ndarray, margin: int) -> list[Window]:
 
     Marks that lie far apart get a window each.
     """
-    flat = np.atleast_3d(marked).any(2)
+    flat = np.asarray(np.atleast_3d(marked).any(2))
     pending: list[Window] = [(slice(0, flat.shape[0]), slice(0, flat.shape[1]))]
     windows = []
     while pending:

@@ -177,7 +177,7 @@ def test_an_enlarged_image_stays_where_it_was_on_the_sky(restore, kind):
     header = {"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN", "CRPIX1": 9, "CRVAL1": 83.8}
     header |= {"CTYPE1A": "X", "CTYPE2A": "Y", "CRVAL2A": 7.0} | WORLDS[kind]
     fits.writeto("in.fits", NOISY[:23], fits.Header(header))
-    assert restore("--scale", 1.5) == ""
+    assert restore("--scale", 1.5, "--sigma", 0) == ""
     old = np.array([[0, 0], [31, 22], [5, 17.5]])
     new = (old + 0.5) * np.divide(fits.getdata("out.fits").shape, (23, 32))[::-1] - 0.5
     for key in " " if kind == "SIP" else " A":

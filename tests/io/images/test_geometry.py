@@ -42,7 +42,7 @@ def corners(name):
 
 @pytest.mark.parametrize("order", "<>")
 @pytest.mark.parametrize("raster_type", [1, 2], ids=["area", "point"])
-@pytest.mark.parametrize("flags", [("--scale", 1.5), ("--bayer", "RGGB")], ids=str)
+@pytest.mark.parametrize("flags", [("--scale", 1.5, "--sigma", 0), ("--bayer", "RGGB")], ids=str)
 def test_a_map_stays_in_its_place(restore, order, raster_type, flags):
     items = '<Item name="STATISTICS_MEAN" sample="0">9</Item><Item name="unit">m</Item>'
     tags = [
@@ -97,7 +97,7 @@ def test_a_transparency_mask_is_enlarged(restore):
     with tifffile.TiffWriter("in.tif") as tiff:
         tiff.write(PICTURE, metadata=None)
         tiff.write(shown, subfiletype=4, photometric="mask", metadata=None)
-    assert restore("--scale", 2) == ""
+    assert restore("--scale", 2, "--sigma", 0) == ""
     same(tifffile.imread("out.tif", key=1), shown.repeat(2, 0).repeat(2, 1))
 
 
@@ -134,6 +134,6 @@ def test_a_renamed_ome_file_leaves_the_set_that_a_companion_describes(restore):
 def test_an_ome_description_in_latin_1_is_still_updated(restore):
     tifffile.imwrite("in.tif", PICTURE, ome=True, metadata={"Name": "5 um"})
     Path("in.tif").write_bytes(Path("in.tif").read_bytes().replace(b"5 um", b"5 \xb5m"))
-    assert restore("--scale", 2) == ""
+    assert restore("--scale", 2, "--sigma", 0) == ""
     image = tifffile.xml2dict(tifffile.tiffcomment("out.tif"))["OME"]["Image"]
     assert (image["Name"], image["Pixels"]["SizeX"]) == ("5 µm", 40)

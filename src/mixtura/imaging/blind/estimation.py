@@ -79,7 +79,7 @@ def estimate_blur(
     side = _checked_side(size, frame.shape)
     picture = _grey_window(frame, side)
     with serial_blas():
-        noise = estimate_frames([picture]).underlying()
+        noise = estimate_frames([picture], faulty=False).underlying()
         sigma = math.sqrt(np.mean(noise.white_variance(picture)))
     intensity = IntensityMap.fit(sorted_sample(picture), sigma)
     picture, sigma = intensity.forward(picture).clip(-1, 2), sigma / intensity.scale

@@ -16,7 +16,7 @@ from mixtura.imaging.noise.fitting import Fit, Range, fitted_noise
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise
 from mixtura.imaging.noise.removal import FAINTEST, Removal
 
-_MOST_FRAMES = 16
+_MOST_FRAMES, _MOST_DIFFERENCES = 16, 50_000
 # Channels' sigmas within this ratio are as good as one.
 _ALIKE = 1.1
 
@@ -58,22 +58,25 @@ def estimate_noise(image: ArrayLike, *, channel_axis: int | None = -1) -> Noise:
         return estimate_frames(frames[:: math.ceil(len(frames) / _MOST_FRAMES)])
 
 
-def estimate_frames(frames: Sequence[np.ndarray], *, marked: bool = False) -> Noise:
+def estimate_frames(
+    frames: Sequence[np.ndarray], *, marked: bool = False, faulty: bool = True
+) -> Noise:
     """The noise that some frames share. NaN marks what is missing.
 
-    If `marked`, one that no kind describes well comes as an `IrregularNoise`.
+    If `marked`, one that no kind describes well comes as an `IrregularNoise`. Stripes and
+    impulses are looked for only if the frames may be `faulty`.
     """
     values = _pooled_sample(frames)
     if values.size == 0:
         raise ValueError("every pixel is missing")
     if _is_by_channel(frames[0]):
-        return _by_channel(frames, marked)
+        return _by_channel(frames, marked, faulty)
     if values.size > 64 and all(map(_is_bilevel, frames)):
         return GaussianNoise(0.0)  # Blank, or in two colours: dithering is not noise.
     frames = [frame for frame in frames if frame.dtype.kind != "f" or np.isfinite(frame).any()]
     intensity = IntensityMap.fit(values, 0.0)
     removals = [Removal.of(frame, intensity, len(frames)) for frame in frames]
-    faults = Faults.of(removals, intensity.scale)
+    faults = Faults.of(removals, intensity.scale) if faulty else Faults(0, 0, 0)
     if any(faults):
         frames = [faults.taken_from(frame) for frame in frames]
         values = _pooled_sample(frames)
@@ -82,10 +85,14 @@ def estimate_frames(frames: Sequence[np.ndarray], *, marked: bool = False) -> No
 
     fit = fitted_noise(removals, intensity, Range.of(values, frames))
     if fit is None:
-        return faults.around(GaussianNoise(_from_differences(frames, intensity)))
+        return faults.around(GaussianNoise(sigma_from_differences(frames)))
+    if not (fit.is_bare or marked) and frames[0].shape[2:] == (3,):
+        # Amid dense detail, such as print, the grey gate finds faint white noise more surely.
+        planes = [plane for frame in frames for plane in np.moveaxis(frame, 2, 0)]
+        return faults.around(estimate_frames(planes, faulty=False))
     if fit.sigma < FAINTEST * intensity.scale:
         # The gate takes such a picture for clean, so what it removed is no measure of the noise.
-        sigma = min(_from_differences(frames, intensity), FAINTEST * intensity.scale)
+        sigma = min(sigma_from_differences(frames), FAINTEST * intensity.scale)
         fit = Fit(GaussianNoise(sigma), sigma, is_regular=False)
     return faults.around(IrregularNoise(fit.noise) if marked and not fit.is_regular else fit.noise)
 
@@ -113,29 +120,37 @@ def _is_by_channel(frame: np.ndarray) -> bool:
     return steps.size > 0 and differ_in_scale(frame, abs(steps).mean(axis=(0, 1)).filled(0))
 
 
-def _by_channel(frames: Sequence[np.ndarray], marked: bool) -> Noise:
+def _by_channel(frames: Sequence[np.ndarray], marked: bool, faulty: bool) -> Noise:
     noises = []
     for channel in range(frames[0].shape[2]):
         planes = [frame[..., channel] for frame in frames]
         is_seen = any(np.isfinite(plane).any() for plane in planes)
-        noises.append(estimate_frames(planes, marked=marked) if is_seen else GaussianNoise(0.0))
+        noises.append(
+            estimate_frames(planes, marked=marked, faulty=faulty) if is_seen else GaussianNoise(0.0)
+        )
     if not all(isinstance(noise, GaussianNoise) for noise in noises):
         return ChannelNoise(noises)
     sigmas = np.array([noise.sigma for noise in noises])
     return GaussianNoise(sigmas.mean() if sigmas.max() <= _ALIKE * sigmas.min() else sigmas)
 
 
-def _from_differences(frames: Sequence[np.ndarray], intensity: IntensityMap) -> float:
-    """Sigma from second differences, for frames too small or too holed to have whole blocks."""
+def sigma_from_differences(frames: Sequence[np.ndarray]) -> float:
+    """The sigma of white noise, from the median second difference (Donoho and Johnstone, 1994).
+
+    It needs no whole block of pixels, but takes fine texture for noise.
+    """
+    intensity = IntensityMap.fit(_pooled_sample(frames), 0.0)
     details = []
     for frame in frames:
-        step = math.ceil(frame.size / 2**22)
-        values = intensity.forward(np.where(np.isfinite(frame), frame, np.nan))
         if min(frame.shape[:2]) > 1:
-            details.append(np.diff(np.diff(values, axis=0), axis=1).ravel()[::step] / 2)
+            # Pairs of rows from all over a large frame are enough.
+            tops = np.arange(0, len(frame) - 1, math.ceil(frame.size / _MOST_DIFFERENCES))
+            values, order, spread = frame[np.stack([tops, tops + 1])], 1, 2.0
         else:
-            line = values.reshape(max(frame.shape[:2]), -1)
-            details.append(np.diff(line, 2, axis=0).ravel()[::step] / math.sqrt(6))
+            values, order, spread = frame.reshape(1, 1, max(frame.shape[:2]), -1), 2, math.sqrt(6)
+        with np.errstate(over="ignore", invalid="ignore"):
+            along = np.diff(intensity.forward(values), order, axis=2)
+            details.append(np.diff(along, len(along) - 1, axis=0).ravel() / spread)
     detail = np.concatenate(details)
     detail = detail[np.isfinite(detail)]
     return intensity.scale * float(np.median(abs(detail))) / 0.6745 if detail.size > 3 else 0.0

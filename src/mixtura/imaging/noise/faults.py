@@ -16,8 +16,11 @@ from mixtura.imaging.noise.kinds import GaussianNoise, Noise
 from mixtura.imaging.noise.removal import FAINTEST, Removal, as_blocks
 
 # An impulse loses this many times the noise of the noisier blocks, and this share of the range.
-_PLAIN, _LEAST_HEIGHT = 4.5, 0.1
-_FEWEST_IMPULSES, _MOSTLY = 3, 0.4
+_PLAIN, _LEAST_HEIGHT = 5.0, 0.15
+# The evidence must amount to so many whole impulses, and this share of the spikes' energy.
+_FEWEST_IMPULSES, _MOSTLY = 4, 0.4
+# The gate takes at least this share of a lone impulse, and a few hundredths of a scene's own point.
+_SHARE_REMOVED = 0.15
 # The gate spares a spike that is taller than the picture's whole range, whatever it is.
 _TOWERING = 1.0
 # The standard deviation of a Gaussian, over its mean absolute value; and its median one.
@@ -25,7 +28,9 @@ _SIGMA_PER_DEVIATION, _MEDIAN_DEVIATION = 1.2533, 0.6745
 # What is removed from the two halves of a striped line agrees in sign this often. Chance gives 0.5.
 _AGREEMENT = 0.68
 # The gate takes at least this share of real stripes.
-_LEAST_REMOVED = 0.25
+_LEAST_REMOVED = 0.1
+# The two estimates of independent offsets agree to within this share.
+_INDEPENDENT = 0.25
 # Shorter or fewer lines prove nothing.
 _SHORTEST = 32
 
@@ -66,28 +71,34 @@ def _column_sigma(removals: Sequence[Removal]) -> float:
     if min(removals[0].noisy.shape[1:3]) < _SHORTEST:
         return 0.0
 
-    def bends(pieces: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """In each half, how far each column typically stands from its two neighbours."""
-        halves = np.array_split(np.diff(np.concatenate(pieces), 2, axis=2), 2, axis=1)
+    def differences(pieces: Sequence[np.ndarray], order: int) -> list[np.ndarray]:
+        """In each half, the mean differences of this order between neighbouring columns."""
+        halves = np.array_split(np.diff(np.concatenate(pieces), order, axis=2), 2, axis=1)
         return [half.mean(1) for half in halves]
 
-    upper, lower = bends([own.residual for own in removals])
+    upper, lower = differences([own.residual for own in removals], 2)
     # A few columns agree by chance, to within about this standard error.
     doubt = 0.7 / math.sqrt(upper.size)
     if np.mean(upper * lower > 0) < max(_AGREEMENT, 0.5 + 4 * doubt):
         return 0.0
-    removed = _shared_sigma(upper, lower)
-    seen = _shared_sigma(*bends([own.noisy for own in removals]))
-    # Lines of print, or a fence, lose a little too.
-    return seen if seen > FAINTEST and removed > _LEAST_REMOVED * seen else 0.0
+    # The differences of independent offsets have twice their variance, and the second six times.
+    noisy = [own.noisy for own in removals]
+    removed = _shared_sigma(upper, lower) / math.sqrt(6)
+    seen = _shared_sigma(*differences(noisy, 2)) / math.sqrt(6)
+    by_steps = _shared_sigma(*differences(noisy, 1)) / math.sqrt(2)
+    # Lines of print, or a fence, lose a little too. So do stripes that are far stronger than the
+    # noise, but those have no width.
+    scatter = np.median(np.diff(np.concatenate(noisy), axis=2).std(1)) / math.sqrt(2)
+    are_strong = seen > scatter and abs(seen - by_steps) < _INDEPENDENT * seen
+    are_stripes = are_strong or removed > _LEAST_REMOVED * seen
+    return seen if are_stripes and seen > FAINTEST else 0.0
 
 
 def _shared_sigma(upper: np.ndarray, lower: np.ndarray) -> float:
-    """The sigma of the offsets whose second differences the two halves have in common."""
-    common, apart = (
-        np.median(abs(own)) / _MEDIAN_DEVIATION for own in (upper + lower, upper - lower)
-    )
-    return math.sqrt(max(common**2 - apart**2, 0) / 24)
+    """The standard deviation of what the two have in common, by medians."""
+    common = np.median(abs(upper + lower)) / _MEDIAN_DEVIATION
+    apart = np.median(abs(upper - lower)) / _MEDIAN_DEVIATION
+    return math.sqrt(max(common**2 - apart**2, 0)) / 2
 
 
 def _impulse_share(removals: Sequence[Removal]) -> float:
@@ -107,11 +118,9 @@ def _impulse_share(removals: Sequence[Removal]) -> float:
     found = find_impulses(column, min(suspects / noisy.size, 0.5))
     heights = (column - median_of_nine(column))[found]
     shares = removed.reshape(column.shape)[found] / heights
-    is_sure = (abs(heights) > least) & ((shares > 0.5) | (heights > _TOWERING))
+    shares[heights > _TOWERING] = 1
+    is_sure = (abs(heights) > least) & (shares > _SHARE_REMOVED)
     # By energy, since mending the wrong pixels does harm in proportion to it.
     is_mostly_sure = np.sum(heights[is_sure] ** 2) > _MOSTLY * np.sum(heights**2)
-    return (
-        min(float(found.mean()), 0.5)
-        if is_mostly_sure and is_sure.sum() >= _FEWEST_IMPULSES
-        else 0.0
-    )
+    is_enough = shares[is_sure].sum() >= _FEWEST_IMPULSES
+    return min(float(found.mean()), 0.5) if is_mostly_sure and is_enough else 0.0

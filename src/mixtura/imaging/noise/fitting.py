@@ -24,6 +24,10 @@ _WORTHWHILE = 0.02
 _FEWEST_PHOTONS = 3
 # With less of the picture flat, the level may be a tenth off, which costs more than going blind.
 _LEAST_TRUST = 0.02
+# If the gate removes less than the inverse of this, the picture is more likely clean.
+_MOST_SHORTFALL = 4
+# The share of the pixels that count as highlights.
+_HIGHLIGHTS = 0.02
 _KERNEL_SIDE = 21
 
 
@@ -53,6 +57,8 @@ class Fit(NamedTuple):
     #: Whether it is white, can be made Gaussian, and explains every block. Told such a noise, a
     #: gate does better than one that has to find it.
     is_regular: bool
+    #: Whether enough of the picture is flat to show the noise bare.
+    is_bare: bool = True
 
 
 class _Candidate(NamedTuple):
@@ -67,12 +73,17 @@ def fitted_noise(removals: Sequence[Removal], intensity: IntensityMap, values: R
     if blocks is None:
         return None
     sigmas = intensity.scale * np.sqrt(blocks.unclipped_variances())
+    is_bare = bool(blocks.trust.mean() > _LEAST_TRUST)
+    if not is_bare:
+        # Amid so much detail the gate is cautious, and leaves some noise even in the gaps.
+        sigmas *= math.sqrt(np.clip(blocks.shortfall(), 1, _MOST_SHORTFALL))
     sigma = math.sqrt(np.mean(sigmas**2))
 
     channels = Spectra(blocks, np.eye(len(sigmas), dtype=np.float32))
     # By chance, a small sample favours a richer kind by about half a nat for each parameter.
     price = _WORTHWHILE + channels.variances.size / channels.size
-    candidates = [_Candidate(price, GaussianNoise(sigma)), _coloured_noise(channels, sigmas)]
+    white = GaussianNoise(sigma * math.sqrt(blocks.ordinary_share()))
+    candidates = [_Candidate(price, white), _coloured_noise(channels, sigmas)]
     if len(sigmas) == 3:
         # Brightness and two differences of colour. The channels themselves are the plainer sources.
         gain, noise = _coloured_noise(Spectra(blocks, cosine_basis(3).T), sigmas)
@@ -92,13 +103,33 @@ def fitted_noise(removals: Sequence[Removal], intensity: IntensityMap, values: R
     if values.least == black or (values.least > black and not noise.is_signal_independent):
         # Whole counts have no parameter to fit, and their zeros are not clipped.
         counts = PoissonGaussianNoise(values.quantum, 0.0, black)
-        as_counts = blocks.misfit(counts.variance(brightness) / intensity.scale**2)
+        expected = counts.variance(brightness) * blocks.left_by_clipping[1] / intensity.scale**2
+        as_counts = blocks.misfit(expected)
         if as_counts < misfit + _WORTHWHILE / 4:
             noise, misfit, low = counts, as_counts, -math.inf
-    is_regular = bool(misfit < _WORTHWHILE and blocks.trust.mean() > _LEAST_TRUST)
+    is_regular = bool(misfit < _WORTHWHILE and is_bare)
+    is_regular &= _explains_the_highlights(noise, removals, intensity)
     if isinstance(noise, PoissonGaussianNoise):
         is_regular &= bool(np.mean(noise.variance(brightness)) > _FEWEST_PHOTONS * noise.gain**2)
-    return Fit(clip_if_limited(noise, low, values.high), sigma, is_regular)
+    return Fit(clip_if_limited(noise, low, values.high), sigma, is_regular, is_bare)
+
+
+def _explains_the_highlights(
+    noise: Noise, removals: Sequence[Removal], intensity: IntensityMap
+) -> bool:
+    """Whether the brightest pixels lost no more than this noise. Small ones are never flat."""
+    restored = np.concatenate([own.restored for own in removals])
+    removed = np.concatenate([own.residual for own in removals])
+    brightness = restored.mean(3)
+    is_bright = brightness >= np.quantile(brightness[:, ::3, ::3], 1 - _HIGHLIGHTS)
+    expected = np.mean(noise.variance(intensity.backward(restored[is_bright])[None]))
+    lost = intensity.scale * removed[is_bright]
+    # The median square of white noise is 0.45 variances.
+    is_more = np.median(lost**2) > 1.2 * expected
+    # A loss that grows with the light is the gate's own error, on stars too fine for it.
+    light = restored[is_bright]
+    is_shaved = np.mean(lost * (light - light.mean())) > lost.std() * light.std() / 4
+    return bool(is_shaved or not is_more)
 
 
 def _photon_noise(blocks: Blocks, intensity: IntensityMap) -> _Candidate:

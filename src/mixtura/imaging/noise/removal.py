@@ -45,6 +45,8 @@ class Removal(NamedTuple):
         step = PriorStep(None, "balanced", frame.shape, BLIND)
         assert step.denoiser.reader, "the bundled priors have blind gates"
         reading = Reading.of(step.denoiser.reader, survey(frame, intensity, missing))
+        # The bias of clipping is no part of the noise's variance.
+        reading = reading._replace(depths=0 * reading.depths)
 
         windows = _pieces(frame, missing, n_frames)
         with np.errstate(over="ignore"):

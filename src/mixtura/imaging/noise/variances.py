@@ -29,6 +29,8 @@ _QUIETER = 25
 _RING_EDGES = 0.13, 0.23, 0.36, 0.52, 0.7, 0.9, 1.1
 # Below this share of its mean, a variance is not known, and counts as this.
 _LEAST_SHARE = 0.01
+# In standard errors of a block's variance.
+_FAR = 4
 TINY = 1e-14
 
 
@@ -42,9 +44,10 @@ class Blocks:
     #: (n,): how far each block is trusted, from 0 to 1, and how many pixels it is worth.
     trust: np.ndarray
     sizes: np.ndarray
-    #: (n, C): the mean where it is trusted, and the share of the variance that clipping has left.
+    #: (n, C): the mean where it is trusted.
     brightness: np.ndarray
-    unclipped: np.ndarray
+    #: (2, n, C): the shares of the variance that clipping at black, and at white, has left.
+    left_by_clipping: np.ndarray
 
     @classmethod
     def of(cls, removals: Sequence[Removal], limits: np.ndarray) -> "Blocks | None":
@@ -61,15 +64,26 @@ class Blocks:
         weights = (weights / np.sqrt(trust)[:, None, None, None]).astype(np.float32)
         shares = weights**2 / BLOCK_SIDE**2
         table = clipped_moments()
-        unclipped = np.ones(values.shape[:2])
-        for limit in limits[np.isfinite(limits)]:
-            clipped = np.sum(shares * (values == limit), (2, 3)).clip(0, _MOST_CLIPPED)
-            unclipped *= np.interp(1 - clipped, table.share, table.variance)
+        clipped = (np.sum(shares * (values == limit), (2, 3)) for limit in limits)
+        left = [
+            np.interp(1 - own.clip(0, _MOST_CLIPPED), table.share, table.variance)
+            for own in clipped
+        ]
         sizes = 1 / (np.sum(shares**2, (1, 2, 3)) + TINY)
         brightness = np.sum(shares * values, (2, 3)).astype(np.float64)
         return cls(
-            weights * removed, weights * (removed + detail), trust, sizes, brightness, unclipped
+            weights * removed,
+            weights * (removed + detail),
+            trust,
+            sizes,
+            brightness,
+            np.array(left),
         )
+
+    @property
+    def unclipped(self) -> np.ndarray:
+        """(n, C): the share of the variance that all clipping has left."""
+        return self.left_by_clipping.prod(0)
 
     @property
     def variances(self) -> np.ndarray:
@@ -79,6 +93,21 @@ class Blocks:
     def unclipped_variances(self) -> np.ndarray:
         """(C,): the variance of even noise in each channel, before any clipping."""
         return np.maximum(self.trust @ self.variances / (self.trust @ self.unclipped), TINY)
+
+    def ordinary_share(self) -> float:
+        """What is left of even noise's variance without the blocks that stand far above it.
+
+        There the gate has taken texture for noise.
+        """
+        limits = 1 + _FAR * np.sqrt(2 / self.sizes)
+        ratios = self.variances.mean(1) / (self.unclipped * self.unclipped_variances()).mean(1)
+        weights = self.trust * self.unclipped.mean(1) * (ratios < limits)
+        return float(np.clip(weights @ ratios / (weights.sum() + TINY**2), _LEAST_SHARE, 1))
+
+    def shortfall(self) -> float:
+        """By what factor the variances are too low, if the trusted pixels hold only noise."""
+        removed = np.mean(self.removed**2, (2, 3))
+        return float(np.sum(self.trust @ self.variances) / (np.sum(self.trust @ removed) + TINY**2))
 
     @property
     def votes(self) -> np.ndarray:
@@ -113,10 +142,16 @@ def _weighted_blocks(removal: Removal) -> tuple[np.ndarray, ...]:
 
     variances = values.var((4, 5)).mean(3)
     shown = strengths.reshape(variances.shape)[variances > 0]
-    is_border = variances <= (np.median(shown) / _QUIETER if shown.size else math.inf)
+    quiet = np.median(shown) / _QUIETER if shown.size else math.inf
+    is_border = variances <= quiet
     # The blocks beside a border hold a part of it.
     is_near = scipy.ndimage.maximum_filter(is_border, (1, 3, 3))
-    weights[is_border if is_near.mean() > 0.9 else is_near] = 0
+    weights[is_border if is_near.sum() > 0.9 * is_near.size else is_near] = 0
+    # A bar may be narrower than a block.
+    down, across = (
+        removal.noisy.var(axis, keepdims=True).mean(3, keepdims=True) <= quiet for axis in (1, 2)
+    )
+    weights[as_blocks(scipy.ndimage.maximum_filter(down | across, (1, 17, 17, 1)))] = 0
     weights[filled.mean(whole) > _MOST_FILLED] = 0
     return tuple(part.reshape(-1, *part.shape[3:]) for part in (values, removed, detail, weights))
 

@@ -23,6 +23,8 @@ KNOTS = np.array([0, 0.08, 0.18, 0.32, 0.5, 0.7, 0.95, 1.5, 6])
 _WINDOW = 2 * SIDE
 # More windows cost time, and tell little more.
 _MOST_WINDOWS = 400
+# So many filled values hardly change a window.
+_FEW_HOLES = 6
 # The strata lie between these shares of the blocks, from the calmest on.
 _STRATA = np.array([0, 0.05, 0.25, 0.7, 1], np.float32)
 # A band of the cosine spectrum starts at each of these sums of the two frequencies.
@@ -115,7 +117,7 @@ def _windows(frame: np.ndarray, missing: np.ndarray | None) -> np.ndarray:
     places = np.arange(math.prod(grid.shape[:2]))
     if missing is not None:
         holes = tiled(missing).sum((2, 3, 4)).ravel()
-        places = places[holes <= np.quantile(holes, 0.1)]
+        places = places[holes <= max(np.quantile(holes, 0.1), _FEW_HOLES)]
     if len(places) > _MOST_WINDOWS:
         places = np.random.default_rng(0).choice(places, _MOST_WINDOWS, replace=False)
     return grid[np.unravel_index(places, grid.shape[:2])]

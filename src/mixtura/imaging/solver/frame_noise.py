@@ -1,5 +1,6 @@
 """The `Noise` of a frame, from whatever a user said of it: a kind, a number, or nothing."""
 
+import math
 import warnings
 from collections.abc import Sequence
 
@@ -9,9 +10,11 @@ from numpy.typing import ArrayLike
 from mixtura.imaging.channels import as_grey
 from mixtura.imaging.intensity import clipping_limits, sorted_sample
 from mixtura.imaging.layout import Layout
+from mixtura.imaging.noise.behind_blur import at_most_what_the_blur_stops, least_sigma
 from mixtura.imaging.noise.clipped import as_borne_out, with_highlights
 from mixtura.imaging.noise.compression import compression_sigma
 from mixtura.imaging.noise.estimation import estimate_frames
+from mixtura.imaging.noise.impulses import median_of_nine
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise
 from mixtura.imaging.operators.base import Operator
 
@@ -19,6 +22,10 @@ NoiseLike = Noise | ArrayLike | None
 
 # Rounding alone gives an integer image a sigma of 0.29.
 _LEAST_INTEGER_SIGMA = 0.5
+# The side of the crops that the blind gate is trained on.
+_SMALLEST_BLIND = 80
+# A median leaves more than this share of a broad PSF's light.
+_BROAD = 0.75
 
 
 def frame_noises(layout: Layout, noise: NoiseLike) -> Sequence[NoiseLike]:
@@ -46,12 +53,28 @@ def _estimated_noise(frame: np.ndarray, missing: np.ndarray | None, operator: Op
     known = frame if missing is None else np.where(missing, np.nan, frame)
     # Only these observations are pictures such as the blind gate can restore by itself.
     is_picture = operator.is_identity or operator.problem_kind == "upscale"
-    found = estimate_frames(operator.plain_images(known), marked=is_picture)
-    is_blurred = any(factor.point_spread() is not None for factor in operator.as_factors())
-    if is_blurred and (hidden := compression_sigma(known)):
-        variance = found.underlying().white_variance(np.nan_to_num(known[::8, ::8]))
-        return GaussianNoise(hidden) if hidden**2 > np.median(variance) else found
-    return found
+    # It never learned from pictures as small as an icon, and smooths those too much.
+    is_marked = is_picture and math.prod(frame.shape[:2]) >= _SMALLEST_BLIND**2
+    parts = operator.plain_images(known)
+    found = estimate_frames(parts, marked=is_marked, faulty=_shows_faults(operator))
+    if all(factor.point_spread() is None for factor in operator.as_factors()):
+        return found
+    # Compression hides the grain that the gate goes by.
+    least = compression_sigma(known)
+    if (psf := operator.point_spread()) is not None:
+        found = at_most_what_the_blur_stops(found, known, psf)
+        least = max(least, least_sigma(known, psf))
+    variance = found.underlying().white_variance(np.nan_to_num(known[::8, ::8]))
+    return GaussianNoise(least) if least**2 > np.median(variance) else found
+
+
+def _shows_faults(operator: Operator) -> bool:
+    """Whether impulses can be told from the scene. A thinly streaked star is like a cosmic ray."""
+    psf = operator.point_spread()
+    if psf is None:
+        return operator.is_identity
+    psf = np.pad(np.atleast_3d(psf).mean(axis=2), 1)
+    return bool(np.minimum(median_of_nine(psf), psf).sum() > _BROAD)
 
 
 def _unnamed_noise(

@@ -15,6 +15,7 @@ from mixtura.training.damage.draws import (
     chance,
     log_uniform,
     luma,
+    pick,
     resized,
     smooth_field,
     white,
@@ -64,24 +65,50 @@ def harsh(rng: np.random.Generator, scene: np.ndarray) -> np.ndarray:
 
 
 def patterned(rng: np.random.Generator, scene: np.ndarray) -> np.ndarray:
-    """With tiles, cloth or foliage on some of its surfaces. Unlike noise, they end at its edges."""
+    """With tiles, cloth, fur or foliage on its surfaces. Unlike noise, they vary and have edges."""
     shape = scene.shape[1:]
-    if chance(rng, 0.5):
-        texture = blurred(white(rng, (1, *shape)), rng.uniform(0, 0.8))
-        texture *= np.exp(0.5 * smooth_field(rng, shape, int(rng.integers(20, 60)))) / texture.std()
-    else:
-        rows, columns = np.indices(shape, np.float32) + rng.uniform(0, 6) * smooth_field(
-            rng, shape, 4
-        )
-        texture = np.zeros((1, *shape), np.float32)
-        for _ in range(rng.integers(1, 3)):
-            angle = rng.uniform(0, math.pi)
-            along = math.cos(angle) * rows + math.sin(angle) * columns
-            texture += np.cos(2 * math.pi / log_uniform(rng, 2, 8) * along)
-    surface = blurred(luma(scene), 1.5) + rng.uniform(0, 0.2) * smooth_field(rng, shape, 4)
-    cut = np.quantile(surface[:, ::4, ::4], rng.uniform(0.25, 0.75))
-    is_covered = surface < cut if chance(rng, 0.7) else surface > cut
-    return (scene + log_uniform(rng, 0.05, 0.3) * is_covered * texture * (scene + 0.15)).clip(0, 1)
+    make = pick(rng, {_foliage: 2, _weave: 4, _fibres: 5})
+    texture = make(rng, shape)
+    if make is not _fibres or chance(rng, 0.4):
+        surface = blurred(luma(scene), 1.5) + rng.uniform(0, 0.2) * smooth_field(rng, shape, 4)
+        cut = np.quantile(surface[:, ::4, ::4], rng.uniform(0.25, 0.75))
+        texture *= surface < cut if chance(rng, 0.7) else surface > cut
+    elif chance(rng, 0.5):  # A close-up of one coat.
+        scene = blank(rng, scene)
+    return (scene + log_uniform(rng, 0.05, 0.35) * texture * (scene + 0.15)).clip(0, 1)
+
+
+def _foliage(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    leaves = blurred(white(rng, (1, *shape)), rng.uniform(0, 0.8))
+    return leaves / leaves.std() * np.exp(0.5 * smooth_field(rng, shape, int(rng.integers(20, 60))))
+
+
+def _weave(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """One or two sets of wavy lines, down to the finest that pixels can hold."""
+    rows, columns = np.indices(shape, np.float32) + rng.uniform(0, 6) * smooth_field(rng, shape, 4)
+    weave = np.zeros((1, *shape), np.float32)
+    for _ in range(rng.integers(1, 3)):
+        angle = rng.uniform(0, math.pi)
+        along = math.cos(angle) * rows + math.sin(angle) * columns
+        weave += np.cos(2 * math.pi / log_uniform(rng, 1.4, 6) * along)
+    return weave
+
+
+def _fibres(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Short streaks, whose direction and contrast change from tuft to tuft."""
+    fur = np.zeros((1, *shape), np.float32)
+    for _ in range(rng.integers(2, 6)):
+        streak = Blur.motion(rng.uniform(5, 15), rng.uniform(0, 180))
+        tufts = np.exp(rng.uniform(0.5, 1.2) * smooth_field(rng, shape, int(rng.integers(6, 20))))
+        fur += _convolved(white(rng, fur.shape), streak) * tufts
+    fur = blurred(fur, rng.uniform(0, 0.7))
+    return fur / fur.std()
+
+
+def _convolved(picture: np.ndarray, blur: Blur) -> np.ndarray:
+    growth = [(side // 2, (side - 1) // 2) for side in blur.psf.shape]
+    padded = np.pad(picture, [(0, 0), *growth], "reflect")
+    return scipy.signal.fftconvolve(padded, blur.psf[None].astype(np.float32), "valid", (1, 2))
 
 
 def pixel_art(rng: np.random.Generator, scene: np.ndarray) -> np.ndarray:
@@ -104,11 +131,7 @@ def shaken(rng: np.random.Generator, scene: np.ndarray) -> np.ndarray:
         blur = Blur.motion(log_uniform(rng, 4, 24), rng.uniform(0, 180))
     else:
         blur = Blur.disc(log_uniform(rng, 1.5, 7))
-    padded = np.pad(
-        scene, [(0, 0), *((side // 2, (side - 1) // 2) for side in blur.psf.shape)], "reflect"
-    )
-    psf = blur.psf[None].astype(np.float32)
-    return scipy.signal.fftconvolve(padded, psf, "valid", (1, 2)).clip(0, 1)
+    return _convolved(scene, blur).clip(0, 1)
 
 
 def blank(rng: np.random.Generator, scene: np.ndarray) -> np.ndarray:

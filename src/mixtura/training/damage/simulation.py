@@ -18,9 +18,9 @@ def _crisp(rng: np.random.Generator, scene: np.ndarray) -> np.ndarray:
 
 # What an instrument is pointed at, and how often.
 _EVERYDAY: dict[Scene, float] = {
-    _crisp: 46,
+    _crisp: 43,
     scenes.harsh: 20,
-    scenes.patterned: 9,
+    scenes.patterned: 12,
     scenes.pixel_art: 2,
     scenes.softened: 12,
     scenes.shaken: 6,
@@ -65,7 +65,9 @@ class Source(NamedTuple):
 
 
 SOURCES = {
-    "clean": Source(noises.untouched, _EVERYDAY, 8, 7, 0),
+    "clean": Source(noises.untouched, _EVERYDAY, 8, 14, 0),
+    # Clean texture is the easiest thing to mistake for noise, so it is shown more than its share.
+    "textured": Source(noises.untouched, {scenes.patterned: 5, scenes.harsh: 1}, 6, 6, 0),
     "compressed": Source(noises.untouched, _EVERYDAY, 9, 8, 1),
     "white": Source(noises.white_noise, _EVERYDAY, 27, 11, 0.1),
     "grain": Source(noises.grain, _EVERYDAY, 17, 14, 0.25),
@@ -74,6 +76,8 @@ SOURCES = {
     "speckle": Source(noises.speckle, _EVERYDAY, 4, 3.5, 0.1),
     "halftone": Source(noises.halftone, {scenes.softened: 1}, 2, 1, 0.3),
 }
+#: The sources whose pictures have no damage.
+CLEAN = "clean", "textured"
 
 
 def simulate(rng: np.random.Generator, tile: np.ndarray, source: str | None = None) -> Pair:
@@ -86,12 +90,16 @@ def simulate(rng: np.random.Generator, tile: np.ndarray, source: str | None = No
     weights = {n: s.colour_weight if is_colour else s.grey_weight for n, s in SOURCES.items()}
     source = source or pick(rng, weights)
     pair = _recorded(rng, tile, source)
-    if source not in ("clean", "compressed") and chance(rng, 0.12):
+    if SOURCES[source].record is not noises.untouched and chance(rng, 0.12):
         pair = handling.annotated(rng, pair)
     if chance(rng, SOURCES[source].compression):
         # Cameras compress lightly. On a clean picture, only heavy compression counts as damage.
         loss = log_uniform(rng, 22, 90) if source == "compressed" else log_uniform(rng, 2, 35)
         pair = handling.compressed(rng, pair, round(100 - loss))
+    elif source in CLEAN and chance(rng, 0.55):
+        # Or the gate would take the mere traces of a good JPEG for proof of a camera's noise.
+        saved = handling.compressed(rng, pair, int(rng.integers(88, 99))).damaged
+        pair = Pair(saved, saved)
     if chance(rng, 0.07):
         pair = handling.rescaled(rng, pair)
     if source == "camera" or chance(rng, 0.6):
@@ -114,9 +122,9 @@ def _recorded(rng: np.random.Generator, tile: np.ndarray, source: str) -> Pair:
     elif chance(rng, 0.3 if source == "photons" else 0.14):
         scene = luma(scene)
     pair = SOURCES[source].record(rng, scene)
-    if source != "clean" and chance(rng, 0.04):
+    if source not in CLEAN and chance(rng, 0.04):
         pair = noises.with_stripes(rng, pair)
-    if source != "clean" and chance(rng, 0.06 if source in ("white", "photons") else 0.015):
+    if source not in CLEAN and chance(rng, 0.06 if source in ("white", "photons") else 0.015):
         pair = noises.with_impulses(rng, pair)
     if len(scene) > channels:
         return Pair(luma(pair.damaged), luma(pair.clean))

@@ -1,7 +1,6 @@
 """The data term of a frame whose noise is left for a blind gate to find."""
 
 import copy
-import math
 from typing import Self
 
 import numpy as np
@@ -34,10 +33,10 @@ class BlindTerm(ScaledTerm):
         self.levels = [1.0]  # The reading stands in for it.
         self.intensity = IntensityMap.fit(sorted_sample(frame), 0.0)
         reading = Reading.of(reader, survey(frame, self.intensity, filled))
-        # The picture keeps its brightness unless it was cut off. A photon count of zero was not.
-        low, high = nearest.clipping_range()
-        is_cut = [low > -math.inf and nearest.underlying().is_signal_independent, high < math.inf]
-        self.reading = reading._replace(depths=reading.depths * is_cut)
+        # A picture keeps its brightness unless it was cut off. A photon count of zero was not.
+        is_clipped = np.isfinite(nearest.clipping_range()).any()
+        is_biased = is_clipped and nearest.underlying().is_signal_independent
+        self.reading = reading if is_biased else reading._replace(depths=0 * reading.depths)
 
     def tiling(self, margin: int, period: int) -> tuple[int, int]:
         return margin, period

@@ -39,7 +39,7 @@ THOROUGH = {
     "deblur": Schedule(16, 0.071, 0.024, 3.9, 0.37, 0.5, 0.5, least_sigma=0.002),
     "tuned deblur": Schedule(16, 0.05, 0.02, 3.4, 0.37, 0.5, 0.6, least_sigma=0.002, sketches=8),
     "inpaint": Schedule(24, 0.21, 0.0071, 1.0, 0.5, 0.7, 0.15),
-    "upscale": Schedule(20, 0.11, 0.01, 2.9, 0.2, 0.5, 0.7),
+    "upscale": Schedule(12, 0.11, 0.022, 2.9, 0.2, 0.5, 0.7),
     "demosaic": Schedule(12, 0.07, 0.011, 0.51, 0.35, 0.55, 0.5),
     "general": Schedule(20, 0.1, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
     "tuned holed deblur": Schedule(20, 0.1, 0.023, 3.9, 0.37, 0.5, 0.5, least_sigma=0.002),
