@@ -43,7 +43,7 @@ def bounding_windows(marked: np.ndarray, margin: int) -> list[Window]:
     windows = []
     while pending:
         window = pending.pop()
-        down, across = (_runs(flat[window].any(1 - axis), window[axis], margin) for axis in (0, 1))
+        down, across = (_runs(flat[window].max(1 - axis), window[axis], margin) for axis in (0, 1))
         if len(down) == len(across) == 1:
             windows.append((down[0], across[0]))
         else:
