@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from joblib import Parallel, delayed
 from oracle import TYPES, blobs, is_right, start_of
-from sklearn import datasets, mixture
+from sklearn import config_context, datasets, mixture
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV
@@ -201,3 +201,14 @@ def test_the_private_methods_that_others_call(kind):
     ours, theirs = GaussianMixture(**settings).fit(X), mixture.GaussianMixture(**settings).fit(X)
     assert ours._n_parameters() == theirs._n_parameters()
     np.testing.assert_allclose(ours._estimate_log_prob(X), theirs._estimate_log_prob(X), 1e-7)
+
+
+def test_a_pipeline_routes_errors_to_fit_predict():
+    X = datasets.make_blobs(200, centers=2, random_state=0)[0]
+    errors = np.full(X.shape, 0.3)
+    direct = GaussianMixture(2, random_state=0)
+    labels = direct.fit_predict(X, errors=errors)
+    with config_context(enable_metadata_routing=True):
+        routed = clone(direct).set_fit_request(errors=True)
+        np.testing.assert_array_equal(make_pipeline(routed).fit_predict(X, errors=errors), labels)
+    np.testing.assert_array_equal(routed.covariances_, direct.covariances_)

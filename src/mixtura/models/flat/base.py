@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from copy import copy
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -95,6 +95,9 @@ class FlatMixture(DensityMixin, Estimator):
     _stray_level: float | None = None
     # The density that the attributes gave when they were last looked at.
     _mixture: FiniteMixture[Any] | None = None
+    # scikit-learn routes to `fit_predict` only what `fit` and `predict` ask for alike.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"errors": True}
+    __metadata_request__predict: ClassVar[dict[str, bool]] = {"errors": True}
 
     def fit(
         self,
