@@ -286,9 +286,10 @@ class Recipe:
         masks = [self.mask] if self.mask else []
         masks += [Mask(observed.mask)] if np.ma.is_masked(observed) else []
         missing = missing_values(observed.data, masks)
+        apart = page.colour in OPPONENT
         # As in `restore`: with more threads BLAS sums in another order, and the estimate moves.
         with serial_blas():
-            return frame_noise(observed.data, missing, self._operator(), self.sigma)
+            return frame_noise(observed.data, missing, self._operator(), self.sigma, apart)
 
     def compression_dominates(self, page: Page, noise: Noise) -> bool:
         """Whether a JPEG file with nothing said about it suffers more from that than from noise."""

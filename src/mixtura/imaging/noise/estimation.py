@@ -59,17 +59,18 @@ def estimate_noise(image: ArrayLike, *, channel_axis: int | None = -1) -> Noise:
 
 
 def estimate_frames(
-    frames: Sequence[np.ndarray], *, marked: bool = False, faulty: bool = True
+    frames: Sequence[np.ndarray], *, marked: bool = False, faulty: bool = True, apart: bool = False
 ) -> Noise:
     """The noise that some frames share. NaN marks what is missing.
 
     If `marked`, one that no kind describes well comes as an `IrregularNoise`. Stripes and
-    impulses are looked for only if the frames may be `faulty`.
+    impulses are looked for only if the frames may be `faulty`. Channels are taken `apart`
+    if they are known not to be red, green and blue, which is all that the colour gate has seen.
     """
     values = _pooled_sample(frames)
     if values.size == 0:
         raise ValueError("every pixel is missing")
-    if _is_by_channel(frames[0]):
+    if (apart and frames[0].ndim > 2) or _is_by_channel(frames[0]):
         return _by_channel(frames, marked, faulty)
     if values.size > 64 and all(map(_is_bilevel, frames)):
         return GaussianNoise(0.0)  # Blank, or in two colours: dithering is not noise.
