@@ -1,7 +1,7 @@
 """What every flat mixture does as a scikit-learn estimator. A subclass says what its family is."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from copy import copy
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -13,25 +13,22 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from mixtura._checks import Seed, check_count, generator, is_count
-from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
 from mixtura.core.categories import decoded
 from mixtura.core.em.fit import Fit
-from mixtura.core.families.base import Family
-from mixtura.core.finite_mixture import FiniteMixture, Result, from_arrays
+from mixtura.core.finite_mixture import FiniteMixture, Result
 from mixtura.core.profile import Profile
 from mixtura.core.rows.background import Background
 from mixtura.core.rows.base import Rows
-from mixtura.core.schema import Schema
 from mixtura.core.start.sample import METHODS
-from mixtura.formats.archive import Archive, prefixed
 from mixtura.io.tables.chunks import Data, Weights
 from mixtura.io.tables.frames import is_lazy, with_cells
 from mixtura.io.tables.sources import is_source, twice
-from mixtura.models.base import Contents, Estimator, unchanged_on_failure
+from mixtura.models.base import unchanged_on_failure
 from mixtura.models.diagnosis import warn_about
 from mixtura.models.flat.fitting import Fitting, stand_ins
-from mixtura.models.flat.scores import Selection, checked_selection, criteria
+from mixtura.models.flat.scores import Selection, criteria
+from mixtura.models.flat.stored import StoredMixture
 from mixtura.models.flat.strays import MOST_STRAYS, stray_level, without
 from mixtura.models.intake.lazy import lazy_on_dask
 from mixtura.models.intake.reading import read_table
@@ -60,11 +57,8 @@ _CHOICES = {
 }
 
 
-class FlatMixture(DensityMixin, Estimator):
-    """A mixture that EM fits. A subclass supplies `fitting` and `_family_for`.
-
-    Each array of the fitted family is an attribute, and predictions follow any edit of those.
-    """
+class FlatMixture(DensityMixin, StoredMixture):
+    """A mixture that EM fits. A subclass supplies `fitting` and `_family_for`."""
 
     n_components: int
     random_state: Seed
@@ -86,15 +80,6 @@ class FlatMixture(DensityMixin, Estimator):
     background: bool = False
     semi_supervised: bool = False
 
-    weights_: np.ndarray
-    # What `partial_fit` has seen, and the scores among which `select_mixture` chose this model.
-    _stream: CoresetStream | None = None
-    _selection: dict[str, list[Any]] | None = None
-    _criterion = "bic"
-    # If the fit left rows out, the log-density below which the criteria do so too.
-    _stray_level: float | None = None
-    # The density that the attributes gave when they were last looked at.
-    _mixture: FiniteMixture[Any] | None = None
     # scikit-learn routes to `fit_predict` only what `fit` and `predict` ask for alike.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"errors": True}
     __metadata_request__predict: ClassVar[dict[str, bool]] = {"errors": True}
@@ -261,32 +246,6 @@ class FlatMixture(DensityMixin, Estimator):
         """
         return Profile(self.density_, self.schema)
 
-    def save(self, path: PathLike, *, keep_rows: bool = False) -> None:
-        """Write a file that `mixtura.load` opens, and from which `partial_fit` can go on.
-
-        The file holds no rows of data. With `keep_rows` it holds those by which `partial_fit`
-        summarises its chunks, and so goes on exactly as this model would.
-        """
-        (self._archive_with_rows() if keep_rows else self.to_archive()).write(path)
-
-    @property
-    def density_(self) -> FiniteMixture[Any]:
-        """What EM left, with any edits of the attributes. Predictions are its own."""
-        check_is_fitted(self)
-        known = self._mixture
-        if known is None or not all(
-            np.array_equal(self._shown(name), array) for name, array in known.arrays().items()
-        ):
-            shown = self._shown_arrays()
-            known = from_arrays(self._family_for(shown, None), shown, self._n_features())
-            self._mixture = known
-        return known
-
-    @property
-    def selection(self) -> Selection | None:
-        """The criterion and the table by which `select_mixture` chose this model, if it did."""
-        return None if self._selection is None else (self._criterion, self._selection)
-
     def check_parameters(self) -> None:
         check_common(self, _LEAST, _CHOICES)
         check_flags(self, "background", "semi_supervised")
@@ -303,18 +262,6 @@ class FlatMixture(DensityMixin, Estimator):
     ) -> Fitting:
         """A fit to `table` with this model's parameters, which may go on from an `earlier` one."""
         raise NotImplementedError
-
-    def adopt(self, fit: Fit, weight: float, selection: Selection | None = None) -> None:
-        """Become the model that EM found on rows of this total weight."""
-        self._weight = weight
-        self._stream = self._stray_level = None
-        self._criterion, self._selection = selection or ("bic", None)
-        self.converged_ = fit.converged
-        self.n_iter_ = fit.n_iter
-        self.n_recovered_ = fit.recovered
-        self.lower_bound_ = fit.lower_bound
-        self.lower_bounds_ = fit.lower_bounds
-        self._show(fit.mixture)
 
     def count_parameters(self, density: FiniteMixture[Any]) -> int:
         """The free parameters of a density that this model has fitted."""
@@ -339,17 +286,10 @@ class FlatMixture(DensityMixin, Estimator):
             summary["background weight"] = round(density.background.weight, 6)
         return summary
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return "weights_" in vars(self)
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
-
-    def _family_for(self, arrays: Mapping[str, Any], meta: Mapping[str, Any] | None) -> Family:
-        """The family that scores with the attributes' `arrays`, or with a file's and its `meta`."""
-        raise NotImplementedError
 
     @property
     def _takes_errors(self) -> bool:
@@ -382,23 +322,6 @@ class FlatMixture(DensityMixin, Estimator):
         if not self.background:
             return None
         return Background.around(Rows(table.rows, table.weights), np.maximum(table.floor, widths))
-
-    def _shown(self, name: str) -> Any:
-        """The attribute that holds the density's array of this name, or None."""
-        return vars(self).get(name + "_")
-
-    def _shown_arrays(self) -> dict[str, Any]:
-        """The attributes, by the names that a density has for them."""
-        return {name[:-1]: value for name, value in vars(self).items() if name.endswith("_")}
-
-    def _show(self, density: FiniteMixture[Any]) -> None:
-        """Set the attributes that hold the density's parameters."""
-        for name in ("background_weight_", "background_bounds_", "resolution_"):
-            self.__dict__.pop(name, None)
-        for name in self._mixture.arrays() if self._mixture else ():
-            self.__dict__.pop(f"{name}_", None)
-        self.__dict__.update({f"{name}_": np.array(v)[()] for name, v in density.arrays().items()})
-        self._mixture = density
 
     def _n_parameters(self) -> int:
         """The number of free parameters, as in scikit-learn."""
@@ -469,51 +392,3 @@ class FlatMixture(DensityMixin, Estimator):
         mean, tally = self._likelihood(X, sample_weight, errors, self._stray_level)
         n = tally.sure_evidence(self.weight_type, "the criterion")
         return criteria(mean, self._n_parameters(), n)
-
-    def _fitted(self) -> Contents:
-        meta = {
-            **self.schema.state(),
-            "converged": self.converged_,
-            "n_recovered": self.n_recovered_,
-            "weight": self._weight,
-        }
-        if self._stray_level is not None:
-            meta["stray_level"] = self._stray_level
-        if self._selection is not None:
-            meta["selection"] = {"criterion": self._criterion, "scores": self._selection}
-        bounds = np.array(self.lower_bounds_, np.float64)
-        return meta, self.density_.arrays() | {"lower_bounds": bounds}
-
-    def _archive_with_rows(self) -> Archive:
-        check_is_fitted(self)
-        meta, arrays = self._fitted()
-        if self._stream is not None:
-            stream = self._stream.to_archive()
-            meta["stream"] = stream.meta
-            arrays |= prefixed(stream.arrays, "stream/")
-        return self._archive_of(meta, arrays)
-
-    def _pickled_archive(self) -> Archive:
-        return self._archive_with_rows()
-
-    def _restore(self, archive: Archive) -> None:
-        meta, arrays = archive.meta, archive.arrays
-        schema = Schema.from_state(meta, self._width_in(archive))
-        mixture = from_arrays(self._family_for(arrays, meta), arrays, len(schema.features))
-        weight = float(meta["weight"])
-        if not 0 < weight < np.inf:
-            raise ValueError("its total weight is not a positive number")
-        bounds = [float(bound) for bound in arrays["lower_bounds"]]
-        fit = Fit(mixture, bounds, bool(meta["converged"]), int(meta["n_recovered"]))
-        self.set_schema(schema)
-        self.adopt(
-            fit, weight, checked_selection(**meta["selection"]) if "selection" in meta else None
-        )
-        if "stray_level" in meta:
-            self._stray_level = float(meta["stray_level"])
-        if "stream" in meta:
-            self._stream = CoresetStream.from_archive(archive.part(meta["stream"], "stream/"))
-
-    def _width_in(self, archive: Archive) -> int:
-        """The number of features of the model in a file."""
-        return sum(role == "feature" for _, _, role, *_ in archive.meta["schema"]["columns"])
