@@ -1,6 +1,7 @@
 """Every kind of mixture takes weights, threads, files, coresets and Dask, and is saved whole."""
 
 import pickle
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -145,3 +146,30 @@ def test_saved_files_still_open(file, name, saved):
 @pytest.mark.parametrize("name", ["bayesian", "student", "background", "factor", "family"])
 def test_scikit_learns_estimator_checks(name):
     check_estimator(clone(MODELS[name]).set_params(n_components=2, max_iter=20, tol=0.1))
+
+
+@pytest.mark.filterwarnings("ignore:Best performing")
+@pytest.mark.parametrize("kind", ["diag", "factor", "student", "outliers", "imputer"])
+def test_a_wide_table_needs_no_square_matrix(kind):
+    d = 1500
+    rng = np.random.default_rng(0)
+    rows = np.where(rng.random((16, d)) < 0.01, np.nan, rng.normal(size=(16, d)))
+    options = {"covariance_type": "diag", "max_iter": 2, "random_state": 0}
+
+    def use(rows):
+        if kind in ("diag", "factor"):
+            model = mx.GaussianMixture(**options | {"covariance_type": kind})
+            model.fit(rows).impute(rows)
+            return model.fit(rows, errors=0.1).deconvolve(rows, errors=0.1).mean
+        if kind == "imputer":
+            return mx.MixtureImputer(1, **options).fit_transform(rows)
+        model = mx.StudentMixture if kind == "student" else mx.MixtureOutlierDetector
+        return model(1, **options).fit(rows).score_samples(rows)
+
+    use(rows[:, :100])  # So that no import or compilation is measured.
+    tracemalloc.start()
+    result = use(rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.isfinite(result).all()
+    assert peak < 8 * d * d / 2

@@ -6,7 +6,8 @@ from oracle import TYPES
 from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
-from mixtura import MixtureOutlierDetector
+from mixtura import Mixture, MixtureOutlierDetector
+from mixtura.core.normality import normal_part, typical_scores
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -73,3 +74,16 @@ def test_the_share_flagged_counts_weights(share):
 def test_a_wrong_parameter_is_named(name):
     with pytest.raises(ValueError, match=f"{name} must be a number from 0"):
         MixtureOutlierDetector(**{name: "auto"}).fit([[0], [1]])
+
+
+def test_diagonal_components_are_judged_as_their_matrices_are():
+    rng = np.random.default_rng(0)
+    means, variances = rng.normal(0, 5, (4, 6)), rng.uniform(0.5, 2, (4, 6))
+    rows = np.where(rng.random((30, 6)) < 0.3, np.nan, rng.normal(size=(30, 6)))
+    found = []
+    for covariances in (variances, variances[:, None] * np.eye(6)):
+        mixture = Mixture([0.5, 0.3, 0.18, 0.02], means, covariances)
+        normal, set_aside = normal_part(mixture, 1e-2, 0.1)
+        assert set_aside == 0.02
+        found.append(typical_scores(normal, rows, None))
+    np.testing.assert_allclose(*found)

@@ -71,18 +71,23 @@ def typical_scores(
 def _typical_numbers(weights: np.ndarray, family: Elliptical, missing: np.ndarray) -> np.ndarray:
     """The mean log-density of each row's `missing` cells, given its others and the component."""
     scores = np.zeros(len(missing))
-    if missing.any():
-        precisions = np.linalg.inv(family.scoring.expanded.full_covariances)
-        for own, seen in by_pattern(missing):
-            block = precisions[:, ~seen][:, :, ~seen] / (2 * math.pi * math.e)
-            scores[own] = weights @ np.linalg.slogdet(block)[1] / 2
+    if not missing.any():
+        return scores
+    gaussians = family.scoring.expanded
+    if gaussians.diagonal:
+        return missing @ (weights @ np.log(2 * math.pi * math.e * gaussians.variances)) / -2
+    precisions = np.linalg.inv(gaussians.full_covariances)
+    for own, seen in by_pattern(missing):
+        block = precisions[:, ~seen][:, :, ~seen] / (2 * math.pi * math.e)
+        scores[own] = weights @ np.linalg.slogdet(block)[1] / 2
     return scores
 
 
 def _smoothed(weights: np.ndarray, family: Elliptical, share: float) -> Gaussians:
     """The family's Gaussians with independent noise added to their rows."""
     gaussians = family.gaussians
-    noise = share * np.diag(_covariance(weights, family.expanded))
+    offsets = gaussians.means - weights @ gaussians.means
+    noise = share * weights @ (family.expanded.variances + offsets**2)
     stack = gaussians.stack.copy()
     covariance.diagonals(stack)[:] += (
         noise.mean() if family.covariance_type == "spherical" else noise
@@ -90,17 +95,13 @@ def _smoothed(weights: np.ndarray, family: Elliptical, share: float) -> Gaussian
     return gaussians.like(gaussians.means, stack)
 
 
-def _covariance(weights: np.ndarray, gaussians: Gaussians) -> np.ndarray:
-    """That of all the mixture's rows, (d, d)."""
-    offsets = gaussians.means - weights @ gaussians.means
-    within = np.einsum("k,kij->ij", weights, gaussians.full_covariances)
-    return within + offsets.T * weights @ offsets
-
-
 def _whitened_means(weights: np.ndarray, gaussians: Gaussians) -> np.ndarray:
     """In the units of the whole mixture, so that no unit or correlation counts."""
     offsets = gaussians.means - weights @ gaussians.means
-    return np.linalg.solve(np.linalg.cholesky(_covariance(weights, gaussians)), offsets.T).T
+    if gaussians.diagonal:
+        return _whitened_offsets(weights, offsets, weights @ gaussians.variances)
+    within = np.einsum("k,kij->ij", weights, gaussians.full_covariances)
+    return np.linalg.solve(np.linalg.cholesky(within + offsets.T * weights @ offsets), offsets.T).T
 
 
 def _standardised_means(mixture: ProductMixture) -> np.ndarray:
@@ -116,8 +117,12 @@ def _standardised_means(mixture: ProductMixture) -> np.ndarray:
             within.append(weights @ own.variances[:, None])
     offsets = np.hstack(means)
     offsets -= weights @ offsets
-    # Without a covariance between columns within a component, the whitening is of rank K.
-    scaled = offsets / np.sqrt(np.concatenate(within) + 1e-12)
+    return _whitened_offsets(weights, offsets, np.concatenate(within) + 1e-12)
+
+
+def _whitened_offsets(weights: np.ndarray, offsets: np.ndarray, within: np.ndarray) -> np.ndarray:
+    """With only the variances `within` (d,) inside the components, the whitening is of rank K."""
+    scaled = offsets / np.sqrt(within)
     vectors, lengths, _ = np.linalg.svd(scaled.T * np.sqrt(weights), full_matrices=False)
     return scaled @ vectors / np.sqrt(1 + lengths**2)
 

@@ -20,7 +20,7 @@ from mixtura.core.gaussians import Gaussians
 from mixtura.core.marginals import Marginal, spreads
 from mixtura.core.moments import Moments, scaled
 from mixtura.core.rows.base import Rows
-from mixtura.core.rows.errors import TrueValues
+from mixtura.core.rows.true_values import CorrelatedValues, TrueValues, UncorrelatedValues
 
 # No component is narrower than its mean's own rounding.
 _ROUNDING = np.finfo(np.float64).eps / 4
@@ -131,7 +131,19 @@ class Elliptical(Family):
     def block_height(self, k: int, rows: Rows) -> int:
         if rows.errors is None:
             return super().block_height(k, rows)
-        return TrueValues.block_height(k, rows.X.shape[1])
+        return self.hidden_height(k, rows)
+
+    def true_values(self, rows: Rows) -> TrueValues:
+        """The posterior of rows that have errors or missing cells, under `expanded`."""
+        return self.hidden_kind(rows)(self.expanded, rows)
+
+    def hidden_height(self, k: int, rows: Rows) -> int:
+        """How many of these rows to give `true_values` at once."""
+        return self.hidden_kind(rows).block_height(k, rows.X.shape[1])
+
+    def hidden_kind(self, rows: Rows) -> type[CorrelatedValues | UncorrelatedValues]:
+        """The cheaper one, if neither the components nor the errors correlate any columns."""
+        return UncorrelatedValues if self.diagonal and rows.uncorrelated else CorrelatedValues
 
     def marginals(self, k: int) -> list[Marginal]:
         return spreads(self.gaussians.means, self.gaussians.variances)
@@ -143,19 +155,9 @@ class Elliptical(Family):
         return self.completed(Rows(X), responsibilities)
 
     def completed(self, rows: Rows, responsibilities: np.ndarray) -> np.ndarray:
-        gaussians = self.expanded
-        if gaussians.diagonal:
-            return responsibilities @ gaussians.means
-        height = TrueValues.block_height(*gaussians.means.shape)
-        blocks = [slice(start, start + height) for start in range(0, len(rows), height)]
-        return np.vstack(
-            [
-                np.einsum(
-                    "nk,knd->nd", responsibilities[at], TrueValues(gaussians, rows[at]).means()
-                )
-                for at in blocks
-            ]
-        )
+        height = self.hidden_height(responsibilities.shape[1], rows)
+        blocks = (slice(start, start + height) for start in range(0, len(rows), height))
+        return np.vstack([self.true_values(rows[at]).mean(responsibilities[at].T) for at in blocks])
 
     def maximise(self, statistics: Moments, counts: np.ndarray) -> Self:
         return self.at(self.estimate(statistics))

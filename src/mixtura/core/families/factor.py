@@ -1,7 +1,7 @@
 """Factor analysers (Ghahramani and Hinton, 1996): ``covariance = L @ L.T + diag(noise)``.
 
-Only missing cells and errors need d x d matrices. An M-step takes the rows' mean, and then one step
-of factor analysis on their covariance, with the factors' own covariance let float.
+Only correlated errors need d x d matrices. An M-step takes the rows' mean, and then one
+step of factor analysis on their covariance, with the factors' own covariance let float.
 """
 
 import math
@@ -24,11 +24,17 @@ from mixtura.core.gaussians import Gaussians
 from mixtura.core.marginals import Marginal, spreads
 from mixtura.core.moments import Moments, scaled
 from mixtura.core.rows.base import Rows
+from mixtura.core.rows.factored import FactoredValues
+from mixtura.core.rows.true_values import CorrelatedValues, TrueValues
 
 # A smaller responsibility is not worth a row's products.
 _NEGLIGIBLE = 1e-12
 # A leap may change the logarithm of a noise variance by this much.
 _MOST_NOISE_CHANGE = 2
+# On narrow tables whole matrices are small, and their kernels beat the factors' own algebra. These
+# are the measured break-even widths: with missing cells, plus r^2; and with errors, plus r.
+_FEW_COLUMNS = 48
+_FEW_NOISY_COLUMNS = 20
 
 
 class _Linear(NamedTuple):
@@ -61,9 +67,16 @@ class Factor(Elliptical):
         return Gaussians.repaired(self.gaussians.means, stack, "full")
 
     def evaluate(self, rows: Rows) -> Evaluation:
-        if _needs_matrices(rows):
+        if self._takes_matrices(rows):
             full = Gaussian(fitted=self.expanded).evaluate(rows)
             return Evaluation(full.log_densities, lambda r: self._reduced(full.statistics(r)))
+        if _hides_values(rows):
+            hidden = FactoredValues(self.gaussians, self.loadings, rows)
+            least = _NEGLIGIBLE * rows.masses
+            return Evaluation(
+                hidden.log_densities.T,
+                lambda r: hidden.moments(np.where(least < r.T, r.T, 0), self._projection[0]),
+            )
         linear = self._linear
         means = self.gaussians.means
         count, d = means.shape
@@ -90,18 +103,28 @@ class Factor(Elliptical):
 
         return Evaluation((linear.peaks[:, None] + products[-count:] + squares / 2).T, statistics)
 
+    def block_height(self, k: int, rows: Rows) -> int:
+        return self.hidden_height(k, rows) if _hides_values(rows) else super().block_height(k, rows)
+
+    def true_values(self, rows: Rows) -> TrueValues:
+        if self._takes_matrices(rows):
+            return CorrelatedValues(self.expanded, rows)
+        return FactoredValues(self.gaussians, self.loadings, rows)
+
+    def hidden_height(self, k: int, rows: Rows) -> int:
+        if self._takes_matrices(rows):
+            return CorrelatedValues.block_height(k, rows.X.shape[1])
+        return FactoredValues.block_height(rows.X.shape[1], self.n_factors)
+
     def e_step(self, log_weights: np.ndarray, rows: Rows) -> Expectation:
-        if rows.errors is not None:
-            return self._through_matrices(log_weights, rows)
-        gaps = np.isnan(rows.X)
-        if not gaps.any():
+        if rows.errors is not None or not _hides_values(rows):
             return super().e_step(log_weights, rows)
-        incomplete = gaps.any(1)
-        found = self._through_matrices(log_weights, rows[incomplete])
-        return found + super().e_step(log_weights, rows[~incomplete])
+        incomplete = np.isnan(rows.X).any(1)
+        step = self._through_matrices if self._takes_matrices(rows) else super().e_step
+        return step(log_weights, rows[incomplete]) + super().e_step(log_weights, rows[~incomplete])
 
     def infer(self, log_weights: np.ndarray, rows: Rows, what: Inference) -> np.ndarray:
-        if _needs_matrices(rows):
+        if self._takes_matrices(rows):
             return Gaussian(fitted=self.expanded).infer(log_weights, rows, what)
         return super().infer(log_weights, rows, what)
 
@@ -233,6 +256,13 @@ class Factor(Elliptical):
         pattern = np.random.default_rng(0).normal(0, 0.1 / math.sqrt(d), (d, self.n_factors))
         return gaussians.roots[:, :, None] * pattern
 
+    def _takes_matrices(self, rows: Rows) -> bool:
+        """Whether hidden values are integrated out under the whole covariances."""
+        d, r = rows.X.shape[1], self.n_factors
+        if rows.errors is not None:
+            return d <= _FEW_NOISY_COLUMNS + r or not rows.uncorrelated
+        return d <= _FEW_COLUMNS + r * r and _hides_values(rows)
+
     def _through_matrices(self, log_weights: np.ndarray, rows: Rows) -> Expectation:
         """The E-step of the full covariances, which can integrate hidden values out."""
         full = Gaussian(fitted=self.expanded).e_step(log_weights, rows)
@@ -244,5 +274,5 @@ class Factor(Elliptical):
         return replace(full, scatters=np.einsum("kii->ki", full.scatters), extras=crossed)
 
 
-def _needs_matrices(rows: Rows) -> bool:
+def _hides_values(rows: Rows) -> bool:
     return rows.errors is not None or bool(np.isnan(rows.X).any())

@@ -12,7 +12,6 @@ from mixtura.core.families.base import Evaluation, Family
 from mixtura.core.families.elliptical import Elliptical
 from mixtura.core.moments import Moments
 from mixtura.core.rows.base import Rows
-from mixtura.core.rows.errors import TrueValues
 from mixtura.core.rows.gaps import independent, with_gaps
 
 # With no more columns, the kernels spend longer on arranging the rows than NumPy on the sums.
@@ -33,7 +32,7 @@ class Gaussian(Elliptical):
         gaussians = self.gaussians
         constants = self.tilted(np.zeros(gaussians.n_components))
         if rows.errors is not None:
-            hidden = TrueValues(gaussians, rows)
+            hidden = self.hidden_kind(rows)(gaussians, rows)
             return Evaluation(
                 hidden.log_densities.T + constants,
                 lambda shares: hidden.moments(shares.T, self.diagonal),

@@ -22,7 +22,6 @@ from mixtura.core.families.elliptical import Elliptical
 from mixtura.core.gaussians import Gaussians
 from mixtura.core.moments import Moments
 from mixtura.core.rows.base import Rows
-from mixtura.core.rows.errors import TrueValues
 
 # Degrees of freedom: at the start, and the range that they are learned in.
 _FIRST_FREEDOM = 6.0
@@ -49,7 +48,7 @@ class Student(Elliptical):
         gaussians = self.gaussians
         half = self.freedom[:, None] / 2
         gaps = np.isnan(rows.X)
-        hidden = TrueValues(gaussians, rows) if gaps.any() else None
+        hidden = self.hidden_kind(rows)(gaussians, rows) if gaps.any() else None
         if hidden is None:
             half_seen = np.array([gaussians.n_features / 2])
             distances = rows.backend.half_distances(gaussians, rows.X)
@@ -82,14 +81,14 @@ class Student(Elliptical):
         gaps = np.isnan(rows.X)
         if not gaps.any():
             return super().e_step(log_weights, rows)
-        # An incomplete row inverts a matrix for each component, which the others are spared.
+        # An incomplete row may invert a matrix for each component, which the others are spared.
         incomplete = gaps.any(1)
         found = super().e_step(log_weights, rows[incomplete])
         return found + super().e_step(log_weights, rows[~incomplete])
 
     def block_height(self, k: int, rows: Rows) -> int:
         if np.isnan(rows.X).any():
-            return TrueValues.block_height(k, rows.X.shape[1])
+            return self.hidden_height(k, rows)
         return super().block_height(k, rows)
 
     def marginal(self, columns: np.ndarray) -> Self:

@@ -47,6 +47,11 @@ class Rows:
         """The weights, which are 1 if none were given."""
         return np.ones(len(self.X)) if self.weights is None else self.weights
 
+    @property
+    def uncorrelated(self) -> bool:
+        """Whether any errors are only variances."""
+        return self.errors is None or self.errors.ndim == 2
+
     def with_weights(self, weights: np.ndarray | None) -> "Rows":
         """The same rows with other weights."""
         return replace(self, weights=weights)

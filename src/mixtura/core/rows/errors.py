@@ -1,97 +1,12 @@
-"""Rows whose true values are hidden, by errors of measurement or by missing cells.
-
-This is extreme deconvolution (Bovy, Hogg and Roweis, 2011). Under a component N(m, C), a row x
-with the error covariance S has the density N(x; m, T), where T = C + S over the observed cells.
-Its true value is Gaussian, with the mean m + C inverse(T) (x - m) and the covariance
-C - C inverse(T) C.
-"""
+"""Gaussian errors of measurement: each row's variances (n, d), or its covariance (n, d, d)."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from mixtura.core import covariance
-from mixtura.core.gaussians import Gaussians
-from mixtura.core.moments import Moments, scaled
-from mixtura.core.rows.base import Rows
 
 _CHECKED_CELLS = 1 << 18
-# A block's inverses take about this many floats. Fewer would spend the time in Python, and more
-# would leave the cache.
-_BLOCK_CELLS = 1 << 19
-# A multiple of every vector width, so that no lane is idle.
-_STRIP = 64
-
-
-class Deconvolved(NamedTuple):
-    """The posterior of each row's true value: its mean, (n, d), and its covariance, (n, d, d)."""
-
-    mean: np.ndarray
-    covariance: np.ndarray
-
-
-class TrueValues:
-    """The posterior of a block of rows' true values under each of some Gaussians.
-
-    Attributes
-    ----------
-    log_densities : array of shape (K, n)
-        Of the observed cells.
-    """
-
-    def __init__(self, gaussians: Gaussians, rows: Rows) -> None:
-        self.gaussians = gaussians
-        self.X = rows.X
-        errors = None if rows.errors is None else observed_errors(rows.X, rows.errors)
-        found = rows.backend.convolve(gaussians, rows.X, errors)
-        self.log_densities, self._inverses, self._pulls = found
-        # Chunks of a file are not checked beforehand, since bad errors show here at no cost.
-        if errors is not None and not (
-            np.isfinite(self.log_densities).all() and (covariance.diagonals(errors) >= 0).all()
-        ):
-            check_errors(rows.X, errors)
-
-    @staticmethod
-    def block_height(k: int, d: int) -> int:
-        """How many rows of d columns to take at once under k components."""
-        return _STRIP * max(1, 2 * _BLOCK_CELLS // (_STRIP * k * (d + 1) * (d + 2)))
-
-    @property
-    def squared_distances(self) -> np.ndarray:
-        """The squared Mahalanobis distance of the observed cells, (K, n)."""
-        offsets = np.nan_to_num(self.X.T - self.gaussians.means[:, :, None])
-        return np.maximum((offsets * self._pulls).sum(1), 0)
-
-    def moments(
-        self, shares: np.ndarray, diagonal: bool, scales: np.ndarray | None = None
-    ) -> Moments:
-        """The expected moments of the true values, under weighted responsibilities (K, n).
-
-        With `scales` (K, n), each row's covariance is C / scale, and it is weighted by its scale.
-        """
-        spreads = self.gaussians.full_covariances
-        masses = shares if scales is None else shares * scales
-        weighted = self._pulls * masses[:, None]
-        inner = weighted @ self._pulls.mT + _unpacked(np.vecdot(self._inverses, shares[:, None]))
-        squares = spreads @ inner @ spreads + scaled(spreads, shares.sum(1))
-        squares = covariance.diagonals(squares) if diagonal else (squares + squares.mT) / 2
-        shifts = np.vecdot(spreads, weighted.sum(2)[:, None])
-        return Moments.about(self.gaussians.means, masses.sum(1), shifts, squares)
-
-    def means(self) -> np.ndarray:
-        """Each true value's mean under each component, (K, n, d)."""
-        return self.gaussians.means[:, None] + (self.gaussians.full_covariances @ self._pulls).mT
-
-    def deconvolved(self, shares: np.ndarray) -> Deconvolved:
-        """The posterior over all the components, given the responsibilities (K, n)."""
-        means = self.means()
-        mean = np.einsum("kn,knd->nd", shares, means)
-        gaps = means - mean
-        spreads = self.gaussians.full_covariances[:, None]
-        within = spreads + spreads @ _unpacked(self._inverses.mT) @ spreads
-        between = gaps[..., None] * gaps[..., None, :]
-        return Deconvolved(mean, np.einsum("kn,knij->nij", shares, within + between))
 
 
 def shaped_errors(cells: np.ndarray, d: int) -> np.ndarray:
@@ -137,10 +52,3 @@ def _indefinite(stack: np.ndarray) -> np.ndarray:
     except np.linalg.LinAlgError:
         return np.linalg.eigvalsh(stack)[:, 0] <= 0
     return np.zeros(len(stack), bool)
-
-
-def _unpacked(packed: np.ndarray) -> np.ndarray:
-    """Symmetric matrices, from their lower triangles along the last axis."""
-    i, j = np.indices((math.isqrt(2 * packed.shape[-1]),) * 2)
-    high = np.maximum(i, j)
-    return packed[..., high * (high + 1) // 2 + np.minimum(i, j)]

@@ -13,11 +13,11 @@ from mixtura.core.backend import soft_moments
 from mixtura.core.gaussians import Gaussians
 from mixtura.core.moments import Moments
 from mixtura.core.rows.base import Rows
-from mixtura.core.rows.errors import TrueValues
+from mixtura.core.rows.true_values import CorrelatedValues
 
 _Found = tuple[np.ndarray, Callable[[np.ndarray], Moments]]
 
-# The inverses of this many of `TrueValues`' blocks are kept between the steps. More are made again.
+# The inverses of this many blocks are kept between the steps. More are made again.
 _KEPT_BLOCKS = 8
 # Components are taken together until their offsets have this many cells.
 _CACHED_CELLS = 1 << 15
@@ -31,21 +31,21 @@ def with_gaps(gaussians: Gaussians, rows: Rows) -> _Found:
     # Only an incomplete row inverts a matrix for each component.
     incomplete = gaps.any(1)
     whole, others = np.flatnonzero(~incomplete), np.flatnonzero(incomplete)
-    height = TrueValues.block_height(*gaussians.means.shape)
+    height = CorrelatedValues.block_height(*gaussians.means.shape)
     blocks = np.split(others, range(height, len(others), height))
     X = rows.X[whole]
     densities = np.empty((gaussians.n_components, len(rows)))
     densities[:, whole] = gaussians.log_peaks[:, None] - rows.backend.half_distances(gaussians, X)
     kept = {}
     for number, at in enumerate(blocks):
-        hidden = TrueValues(gaussians, rows[at])
+        hidden = CorrelatedValues(gaussians, rows[at])
         densities[:, at] = hidden.log_densities
         if number < _KEPT_BLOCKS:
             kept[number] = hidden
 
     def moments(shares: np.ndarray) -> Moments:
         parts = (
-            (kept.get(number) or TrueValues(gaussians, rows[at])).moments(shares[at].T, False)
+            (kept.get(number) or CorrelatedValues(gaussians, rows[at])).moments(shares[at].T, False)
             for number, at in enumerate(blocks)
         )
         first = soft_moments(rows.backend, X, shares[whole], gaussians.means, False)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from mixtura._checks import Seed, check_count
 from mixtura.core.backend import cpu_backend
-from mixtura.core.deconvolution import deconvolve
+from mixtura.core.deconvolution import Deconvolved
 from mixtura.core.families import decomposition
 from mixtura.core.families.elliptical import Elliptical
 from mixtura.core.families.factor import Factor
@@ -17,7 +17,7 @@ from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.finite_mixture import FiniteMixture
 from mixtura.core.mixture import Mixture
 from mixtura.core.rows.base import Rows
-from mixtura.core.rows.errors import Deconvolved, check_errors, shaped_errors
+from mixtura.core.rows.errors import check_errors, shaped_errors
 from mixtura.io.tables.chunks import Data
 from mixtura.io.tables.sources import is_source
 from mixtura.models.gaussian import freezing
@@ -218,7 +218,7 @@ class GaussianMixture(EllipticalMixture):
         X, beside = np.hsplit(cells, [density.n_features])
         errors = shaped_errors(beside, density.n_features)
         check_errors(X, errors)
-        return deconvolve(density, Rows(X, errors=errors, backend=cpu_backend(self.n_jobs)))
+        return Deconvolved(density, Rows(X, errors=errors, backend=cpu_backend(self.n_jobs)))
 
     def check_parameters(self) -> None:
         super().check_parameters()
