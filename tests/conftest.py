@@ -1,4 +1,6 @@
+import os
 import re
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -6,6 +8,10 @@ import pytest
 from hypothesis import settings
 
 from mixtura.cli import main
+
+# Triton reads this once, when it is imported, and PyTorch may import it.
+if not shutil.which("nvidia-smi"):
+    os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

@@ -1,6 +1,7 @@
 """Checks on arguments, and the one policy for seeds."""
 
 import math
+import re
 from collections.abc import Sequence
 from numbers import Integral
 from typing import TypeGuard
@@ -34,6 +35,14 @@ def check_names(names: Sequence[str] | None, width: int) -> tuple[str, ...] | No
     if len(names) != width or not all(isinstance(name, str) for name in names):
         raise ValueError(f"feature_names must be {width} strings")
     return tuple(map(str, names))
+
+
+def check_device(device: object) -> str | None:
+    """The name of the GPU that a string or a ``torch.device`` means, or None for the CPU."""
+    name = str(device)
+    if not re.fullmatch(r"cpu|cuda(:[0-9]{1,3})?", name):
+        raise ValueError(f"device must be 'cpu', 'cuda' or one such as 'cuda:1', not {device!r}")
+    return None if name == "cpu" else name
 
 
 def finite_array(values: ArrayLike, name: str) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from mixtura._checks import check_device
 from mixtura.cli._console import UsageError, compile_notice, note, progress_bar
 from mixtura.cli._counts import parse_counts
 from mixtura.cli._flags import Count, CountFromZero, Jobs, NonNegative, Seed
@@ -52,6 +53,7 @@ def fit(
     reg_covar: NonNegative | None = None,
     seed: Seed = 0,
     jobs: Jobs | None = None,
+    device: str | None = None,
     kind: Kind | None = None,
     reading: Reading | None = None,
 ) -> None:
@@ -100,6 +102,8 @@ def fit(
         The random seed.
     jobs
         The threads, or local workers; by default one for each core.
+    device
+        Where to fit: cpu, the default, or cuda for a GPU.
     """
     kind, reading = kind or Kind(), reading or Reading()
     if components and layers:
@@ -112,6 +116,8 @@ def fit(
         raise UsageError(
             "--layers cannot be combined with --weight-type, --standard-errors or another kind"
         )
+    if device not in (None, "cpu") and (layers or scheduler):
+        raise UsageError("--device cannot be combined with --layers or --scheduler")
     if (plot or standard_errors) and kind.kind in ("classifier", "outliers", "imputer"):
         raise UsageError(f"--plot and --standard-errors cannot be combined with --kind {kind.kind}")
     if standard_errors and "-" in tables:
@@ -136,6 +142,7 @@ def fit(
         "n_jobs": jobs,
         "weight_type": weight_type,
         "client": scheduler,
+        "device": device and check_device(device),
     }
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if standard_errors:

@@ -1,7 +1,7 @@
 """The one seam between the algorithms and the machine that scores Gaussians against rows.
 
 EM, the search, truncated EM and the coresets' pilot fits reach the kernels only through a
-`Backend`. `core/cpu/` implements it with Numba, and another device is another implementation.
+`Backend`. `core/cpu/` implements it with Numba, and `core/gpu/` with Triton.
 
 Throughout, X is (n, d), `weights` is (n,) or None, and `log_weights` (K,) is what is added to each
 component's log-density. Their exponentials need not sum to 1.
@@ -14,6 +14,7 @@ from typing import Literal, Protocol
 import numpy as np
 
 from mixtura.core.gaussians import Gaussians
+from mixtura.core.held import held
 from mixtura.core.moments import Moments
 
 #: What can be inferred of rows: (n,), (n,), (n, K), and X with its missing cells filled, (n, d).
@@ -111,6 +112,43 @@ class Backend(Protocol):
         triangle of -inverse(T), (K, d (d + 1) / 2, n), and inverse(T) e, (K, d, n). The last two
         are 0 at missing cells, where `errors`, (n, d) or (n, d, d), must be 0 too.
         """
+
+
+class DeviceBackend(Backend, Protocol):
+    """The backend of `HeldRows`. A family hands it whole passes, since a block would be too little.
+
+    Its `infer` also takes "uncertainty", which is one less a row's largest responsibility.
+    """
+
+    def student_e_step(
+        self,
+        gaussians: Gaussians,
+        freedom: np.ndarray,
+        log_weights: np.ndarray,
+        X: np.ndarray,
+        weights: np.ndarray | None,
+    ) -> tuple[Moments, float, list[np.ndarray]]:
+        """`e_step` for the `Student` family, and batches of the positions of the rows it left out.
+
+        Those have missing cells, or are very far from every component.
+        """
+
+    def student_infer(
+        self,
+        gaussians: Gaussians,
+        freedom: np.ndarray,
+        log_weights: np.ndarray,
+        X: np.ndarray,
+        what: Inference,
+        on_host: Callable[[np.ndarray, Inference], np.ndarray],
+    ) -> np.ndarray:
+        """`infer` for that family. ``on_host(X, what)`` gives it for such rows."""
+
+
+def backend_for(X: np.ndarray, n_jobs: int | None) -> Backend:
+    """The backend of the device that X is held for, or else the CPU's."""
+    rows = held(X)
+    return cpu_backend(n_jobs) if rows is None else rows.backend(n_jobs)
 
 
 def cpu_backend(n_jobs: int | None = None) -> Backend:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mixtura.core.held import held
+
 _RELATIVE_FLOOR = 1e-6
 _PROBED_ROWS = 4096
 _GOLDEN = 0.6180339887498949
@@ -64,10 +66,13 @@ def column_moments(X: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarra
     from mixtura._kernels.em.columns import add_columns
     from mixtura.core.buffers import read_only, row_blocks, working_type
 
-    state = np.zeros((4, X.shape[1]))
-    for rows in row_blocks(len(X), 0):
-        block = np.empty(0) if weights is None else weights[rows]
-        add_columns(read_only(X[rows], working_type(X)), read_only(block, np.float64), state)
+    if (on_gpu := held(X)) is not None:
+        state = on_gpu.column_sums(weights)
+    else:
+        state = np.zeros((4, X.shape[1]))
+        for rows in row_blocks(len(X), 0):
+            block = np.empty(0) if weights is None else weights[rows]
+            add_columns(read_only(X[rows], working_type(X)), read_only(block, np.float64), state)
     origins, masses, sums, squares = state
     with np.errstate(invalid="ignore", over="ignore"):
         shifts = sums / masses

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -108,15 +108,16 @@ class FiniteMixture(Generic[F]):
 
     def infer(self, rows: Rows, what: Result) -> np.ndarray:
         """One result for each of some rows that have been checked, and may have errors."""
-        if what == "uncertainty":
+        if what == "uncertainty" and not rows.device:
             height = max(1, _MOST_SHARES // self.n_components)
             blocks = (rows[start : start + height] for start in range(0, max(len(rows), 1), height))
             return 1 - np.concatenate([self.infer(b, "responsibilities").max(1) for b in blocks])
+        asked = cast(Inference, what)
         # A missing cell follows the parameters, so that no regression is flattened.
         family = self.family if what == "imputed" else self.family.scoring
         if self.background is None:
-            return family.infer(self.log_weights, rows, what)
-        return self._infer_on(self.background, family, rows, what)
+            return family.infer(self.log_weights, rows, asked)
+        return self._infer_on(self.background, family, rows, asked)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """All the parameters, by name."""

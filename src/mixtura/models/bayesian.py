@@ -46,7 +46,7 @@ class BayesianGaussianMixture(EllipticalMixture):
     tol : float, default=1e-3
         For `lower_bound_`, which is a sum over the rows and not a mean.
     covariance_type, reg_covar, max_iter, n_init, init_params, random_state, warm_start, verbose,
-    verbose_interval, coreset_size, refine_passes, client, n_jobs, weight_type
+    verbose_interval, coreset_size, refine_passes, client, n_jobs, weight_type, device
         As for `GaussianMixture`, with its four plain covariance types.
 
     Attributes
@@ -96,6 +96,7 @@ class BayesianGaussianMixture(EllipticalMixture):
         client: "Client | None" = None,
         n_jobs: int | None = None,
         weight_type: str = "auto",
+        device: str | None = None,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -119,6 +120,7 @@ class BayesianGaussianMixture(EllipticalMixture):
         self.client = client
         self.n_jobs = n_jobs
         self.weight_type = weight_type
+        self.device = device
 
     @property
     def mixture_(self) -> Mixture:

@@ -117,7 +117,7 @@ def _without_one_word_columns(table: Table) -> Table:
     unread = {j: replace(schema.columns[j], role="kept", levels=None) for j in spare}
     schema = schema.changed(unread).plus(())
     source = table.source and as_source(table.source, roles=Roles(schema))
-    return replace(table, rows=table.rows[:, kept], schema=schema, source=source)
+    return replace(table, rows=table.alike(table.rows[:, kept]), schema=schema, source=source)
 
 
 def _same(value: object, default: object) -> bool:

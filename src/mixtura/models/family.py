@@ -56,6 +56,9 @@ class FamilyMixture(FlatMixture):
         As for `GaussianMixture`.
     """
 
+    # A user's family is written for NumPy, so a tensor comes to the host.
+    device = "cpu"
+
     def __init__(
         self,
         family: Family,

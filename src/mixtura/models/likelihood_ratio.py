@@ -59,7 +59,7 @@ def _drawn(null: FiniteMixture[Any], table: Table, n: int, rng: np.random.Genera
             X += np.vecdot(vectors, (noise * np.sqrt(np.maximum(values, 0)))[:, None])
     gaps = np.isnan(like.X)
     X[gaps & ~gaps.all(0)] = np.nan
-    return Table(X, None, table.schema, beside=beside)
+    return Table(table.alike(X), None, table.schema, beside=beside)
 
 
 def _likelihood(fit: Fit) -> float:

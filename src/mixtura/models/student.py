@@ -31,7 +31,7 @@ class StudentMixture(EllipticalMixture):
         Fixed for every component. By default each learns its own, from 0.5 to 200.
     covariance_type, tol, reg_covar, max_iter, n_init, init_params, weights_init, means_init,
     precisions_init, random_state, warm_start, verbose, verbose_interval, coreset_size,
-    refine_passes, client, n_jobs, weight_type, background, semi_supervised
+    refine_passes, client, n_jobs, weight_type, background, semi_supervised, device
         As for `GaussianMixture`, with its four plain covariance types.
 
     Attributes
@@ -76,6 +76,7 @@ class StudentMixture(EllipticalMixture):
         weight_type: str = "auto",
         background: bool = False,
         semi_supervised: bool = False,
+        device: str | None = None,
     ) -> None:
         self.n_components = n_components
         self.degrees_of_freedom = degrees_of_freedom
@@ -99,6 +100,7 @@ class StudentMixture(EllipticalMixture):
         self.weight_type = weight_type
         self.background = background
         self.semi_supervised = semi_supervised
+        self.device = device
 
     def check_parameters(self) -> None:
         super().check_parameters()

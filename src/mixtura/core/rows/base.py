@@ -1,10 +1,12 @@
 """Rows, with all that is known of them."""
 
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import numpy as np
 
-from mixtura.core.backend import Backend, cpu_backend
+from mixtura.core.backend import Backend, DeviceBackend, cpu_backend
+from mixtura.core.held import held
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,7 +16,7 @@ class Rows:
     Attributes
     ----------
     X : array of shape (n, d)
-        A NaN cell is missing.
+        A NaN cell is missing. For a GPU it is `HeldRows`, and there are no labels or errors.
     weights : array of shape (n,), optional
     labels : array of shape (n,), optional
         Each row's component, or -1 where it is not known.
@@ -41,6 +43,11 @@ class Rows:
             None if self.errors is None else self.errors[at],
             self.backend,
         )
+
+    @property
+    def device(self) -> DeviceBackend | None:
+        """The backend, if X is held for a GPU."""
+        return None if held(self.X) is None else cast(DeviceBackend, self.backend)
 
     @property
     def masses(self) -> np.ndarray:

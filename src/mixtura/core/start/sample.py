@@ -14,6 +14,7 @@ from mixtura.core.buffers import row_blocks, working_type
 from mixtura.core.columns import column_moments
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.finite_mixture import FiniteMixture
+from mixtura.core.held import held
 from mixtura.core.moments import Moments
 from mixtura.core.rows.base import Rows
 from mixtura.core.start.kmeans import PackedRows, nearest
@@ -181,8 +182,12 @@ class Sample:
         total = len(X) if weights is None else weights.sum()
         rows = []
         masses = []
+        known = None if (on_gpu := held(X)) is None else on_gpu.squared_distances(centre, scale)
         for block in row_blocks(len(X), 0):
-            distances = nearest(X[block], centre[None], scale=scale, n_jobs=1)[1]
+            if known is None:
+                distances = nearest(X[block], centre[None], scale=scale, n_jobs=1)[1]
+            else:
+                distances = known[block]
             # An incomplete row's distance is infinite here, and it counts as typical.
             distances = np.where(np.isfinite(distances), distances / max(self._varying, 1), 1.0)
             mass = np.ones(len(distances)) if weights is None else weights[block]

@@ -26,7 +26,7 @@ def is_tensor(data: object) -> bool:
     return torch is not None and isinstance(data, torch.Tensor)
 
 
-def _off_device(data: Any) -> Any:
+def off_device(data: Any) -> Any:
     """A tensor as an array, whatever its device, gradient and precision."""
     if not is_tensor(data):
         return data
@@ -38,7 +38,7 @@ def _as_array(data: Any) -> np.ndarray:
     """A 2-D array of numbers, with NaN for masked cells. It is a view where it can be."""
     if hasattr(data, "toarray"):
         raise ValueError("sparse matrices are not supported: pass dense chunks of rows")
-    rows = np.asarray(_off_device(data))
+    rows = np.asarray(off_device(data))
     if rows.ndim != 2 or not rows.shape[1]:
         raise ValueError(f"expected a 2-D array of (rows, columns), not the shape {rows.shape}")
     if rows.dtype.kind == "O":
@@ -65,7 +65,7 @@ def arrange(data: Any, weights: Weights, roles: Roles) -> tuple[Schema, np.ndarr
         schema.assign(roles)  # An array has nothing to arrange, but may lack what is asked.
         if roles.features is not None:
             schema = schema.with_levels(range(len(schema)), roles.features)
-        return schema, rows, _off_device(weights)
+        return schema, rows, off_device(weights)
     schema, cells, weight = frame.assign(roles)
     if not schema.features:
         raise ValueError("no column is left to use")
@@ -102,7 +102,7 @@ def side_cells(side: Any, n: int, role: str, features: Schema, in_order: bool = 
         )
     try:
         if frame is None:
-            cells = np.asarray(unmasked(_off_device(side)))
+            cells = np.asarray(unmasked(off_device(side)))
         else:
             order = order or list(range(len(frame.schema)))
             require_numbers(c for c in frame.schema.at(order).columns if c.type != "empty")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from copy import copy
+from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -12,17 +13,18 @@ from sklearn.base import DensityMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from mixtura._checks import Seed, check_count, generator, is_count
+from mixtura._checks import Seed, check_count, check_device, generator, is_count
 from mixtura._progress import Progress, silent
 from mixtura.core.categories import decoded
 from mixtura.core.em.fit import Fit
 from mixtura.core.finite_mixture import FiniteMixture, Result
+from mixtura.core.held import held, hold
 from mixtura.core.profile import Profile
 from mixtura.core.rows.background import Background
 from mixtura.core.rows.base import Rows
 from mixtura.core.start.sample import METHODS
 from mixtura.io.tables.chunks import Data, Weights
-from mixtura.io.tables.frames import is_lazy, with_cells
+from mixtura.io.tables.frames import is_lazy, is_tensor, with_cells
 from mixtura.io.tables.sources import is_source, twice
 from mixtura.models.base import unchanged_on_failure
 from mixtura.models.diagnosis import warn_about
@@ -30,6 +32,7 @@ from mixtura.models.flat.fitting import Fitting, stand_ins
 from mixtura.models.flat.scores import Selection, criteria
 from mixtura.models.flat.stored import StoredMixture
 from mixtura.models.flat.strays import MOST_STRAYS, stray_level, without
+from mixtura.models.intake.devices import gpu_for, held_if_tensor
 from mixtura.models.intake.lazy import lazy_on_dask
 from mixtura.models.intake.reading import read_table
 from mixtura.models.intake.rows import checked_rows, chunks_for
@@ -79,6 +82,7 @@ class FlatMixture(DensityMixin, StoredMixture):
     algorithm: str = "exact"
     background: bool = False
     semi_supervised: bool = False
+    device: str | None = None
 
     # scikit-learn routes to `fit_predict` only what `fit` and `predict` ask for alike.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"errors": True}
@@ -155,6 +159,7 @@ class FlatMixture(DensityMixin, StoredMixture):
             raise ValueError("semi_supervised needs one label a row, which only fit takes, as y")
         rng = generator(self.random_state)
         fitted = self.__sklearn_is_fitted__()
+        gpu = self._gpu_to_fit(X, errors)
         with unchanged_on_failure(self):
             stream = copy(self._stream)
             reset = stream is None and not fitted
@@ -174,7 +179,7 @@ class FlatMixture(DensityMixin, StoredMixture):
                     beside = chunk[0].shape[1] - draws.shape[1]
                     stream.update(np.pad(draws, [(0, 0), (0, beside)]), weights)
             summary = stream.update(*chunk).coreset()
-            table = Table.of_cells(summary.points, summary.weights, self.schema)
+            table = Table.of_cells(summary.points, summary.weights, self.schema).on(gpu)
             if not np.isnan(table.columns[0]).any():
                 table.check()
                 earlier = self.density_ if fitted else None
@@ -249,6 +254,7 @@ class FlatMixture(DensityMixin, StoredMixture):
     def check_parameters(self) -> None:
         check_common(self, _LEAST, _CHOICES)
         check_flags(self, "background", "semi_supervised")
+        check_device(self.device or "cpu")
         size = self.coreset_size
         valid = size is None or is_count(size, self.n_components)
         require_valid(self, "coreset_size", valid, "None or an integer >= n_components")
@@ -315,7 +321,27 @@ class FlatMixture(DensityMixin, StoredMixture):
             raise ValueError("semi_supervised requires y to be passed, but the target y is None")
         given = {"label": y if self.semi_supervised else None, "error": errors}
         sides = {role: side for role, side in given.items() if side is not None}
-        return read_table(self, X, sample_weight, rng, progress, reset=reset, sides=sides)
+        gpu = self._gpu_to_fit(X, errors)
+        X = held_if_tensor(X, gpu)
+        if held(X) is not None and self.coreset_size is not None:
+            raise ValueError("coreset_size cannot be combined with a tensor on a GPU: leave it out")
+        return read_table(self, X, sample_weight, rng, progress, reset=reset, sides=sides).on(gpu)
+
+    def _gpu(self, X: Data, errors: Side) -> str | None:
+        """The GPU that is to score X, if any. What it cannot serve is refused."""
+        exact = errors is None or (isinstance(errors, Real) and not errors)
+        return gpu_for(self.device, X, {"errors": not exact, "background": self.background})
+
+    def _gpu_to_fit(self, X: Data, errors: Side) -> str | None:
+        """The same for a fit."""
+        unserved = {
+            "errors": errors is not None,
+            "background": self.background,
+            "semi_supervised": self.semi_supervised,
+            "algorithm='truncated'": self.algorithm == "truncated",
+            "client": self.client is not None,
+        }
+        return gpu_for(self.device, X, unserved)
 
     def _background(self, table: Table, widths: float | np.ndarray) -> Background | None:
         """The background to fit, no narrower than components of these variances, if any."""
@@ -358,15 +384,21 @@ class FlatMixture(DensityMixin, StoredMixture):
             sides: Sides = {}
         else:
             sides = self._error_sides(X, errors)
-        for cells, weights in chunks_for(self, X, sample_weight, sides):
+        gpu = self._gpu(X, sides.get("error", errors))
+        for cells, weights in chunks_for(self, held_if_tensor(X, gpu), sample_weight, sides):
             if isinstance(errors, Real) and errors:
                 self._error_sides(X, errors)
                 cells = np.hstack([cells, np.full_like(cells, errors)])
-            yield rows_of(cells, weights, d, self.n_jobs)
+            yield rows_of(hold(cells, gpu), weights, d, self.n_jobs)
 
     def _per_row(self, what: Result, X: Data, errors: Side = None) -> np.ndarray:
         density = self.density_
-        parts = [density.infer(rows, what) for rows in self._blocks(X, None, errors)]
+        parts = []
+        for rows in self._blocks(X, None, errors):
+            if is_tensor(X) and (tensor := held(rows.X)) is not None:
+                rows = replace(rows, backend=tensor.backend(self.n_jobs, keeps_results=True))
+                return tensor.beside_source(density.infer(rows, what))
+            parts.append(density.infer(rows, what))
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _likelihood(

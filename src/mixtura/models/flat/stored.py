@@ -12,8 +12,10 @@ from mixtura.core.families.base import Family
 from mixtura.core.finite_mixture import FiniteMixture, from_arrays
 from mixtura.core.schema import Schema
 from mixtura.formats.archive import Archive, prefixed
+from mixtura.io.tables.frames import off_device
 from mixtura.models.base import Contents, Estimator
 from mixtura.models.flat.scores import Selection, checked_selection
+from mixtura.models.intake.devices import device_here
 from mixtura.models.stream import CoresetStream
 
 
@@ -70,6 +72,18 @@ class StoredMixture(Estimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "weights_" in vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "device" in vars(self) and self.__sklearn_is_fitted__():
+            self.device: Any = device_here(self.device)
+
+    def _attributes(self) -> dict[str, Any]:
+        """With nothing of PyTorch's, so that a pickle opens anywhere."""
+        attributes = {name: off_device(value) for name, value in super()._attributes().items()}
+        if attributes.get("device") is not None:
+            attributes["device"] = str(attributes["device"])
+        return attributes
 
     def _family_for(self, arrays: Mapping[str, Any], meta: Mapping[str, Any] | None) -> Family:
         """The family that scores with the attributes' `arrays`, or with a file's and its `meta`."""

@@ -34,7 +34,7 @@ def strays_of(fit: Fit, rows: Rows, n: float) -> np.ndarray:
     weights = np.where(lone, 0, mixture.weights)
     others = FiniteMixture(weights / weights.sum(), mixture.family, mixture.n_features)
     used = np.flatnonzero(rows.masses)
-    densities = others.infer(rows[used], "log_density")
+    densities = others.infer(rows.positive(), "log_density")
     far = used[densities < np.median(densities) - _FAR - mixture.n_features]
     return far[lone[mixture.infer(rows[far], "labels")]]
 

@@ -18,6 +18,7 @@ from mixtura.core.mixture import Mixture
 from mixtura.core.start.target import Target
 from mixtura.formats.archive import Archive
 from mixtura.io.tables.chunks import Data, Weights
+from mixtura.io.tables.frames import off_device
 from mixtura.models.base import Contents
 from mixtura.models.flat.base import FlatMixture
 from mixtura.models.gaussian.bootstrap import StandardErrors, bootstrap
@@ -152,7 +153,7 @@ class EllipticalMixture(FlatMixture):
             parameters["means_init"] = means_in_order(self)
         for name in STARTS:
             if parameters.get(name) is not None:
-                parameters[name] = finite_array(parameters[name], name)
+                parameters[name] = finite_array(off_device(parameters[name]), name)
         return parameters
 
 

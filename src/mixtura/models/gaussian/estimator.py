@@ -15,6 +15,7 @@ from mixtura.core.families.elliptical import Elliptical
 from mixtura.core.families.factor import Factor
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.finite_mixture import FiniteMixture
+from mixtura.core.held import held
 from mixtura.core.mixture import Mixture
 from mixtura.core.rows.base import Rows
 from mixtura.core.rows.errors import check_errors, shaped_errors
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _MATRICES = ("covariances_", "precisions_", "precisions_cholesky_")
+# A GPU expands factors into whole matrices, which on wider tables undoes what they save.
+_MOST_FACTOR_COLUMNS = 1024
 
 
 class _FromFactors:
@@ -106,6 +109,9 @@ class GaussianMixture(EllipticalMixture):
         last fit in a warm start. A dict names the components too, as in ``{"means": [0]}``.
     semi_supervised : bool, default=False
         Whether `y` in `fit` holds each row's component, with -1 or NaN where it is not known.
+    device : str, optional
+        "cpu", or "cuda" for a GPU. By default it is where a tensor lies, and else the CPU. On a
+        GPU, a tensor's per-row results are tensors beside it. The attributes are always arrays.
 
     Attributes
     ----------
@@ -173,6 +179,7 @@ class GaussianMixture(EllipticalMixture):
         background: bool = False,
         frozen: freezing.Freezing = None,
         semi_supervised: bool = False,
+        device: str | None = None,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -198,6 +205,7 @@ class GaussianMixture(EllipticalMixture):
         self.background = background
         self.frozen = frozen
         self.semi_supervised = semi_supervised
+        self.device = device
 
     @property
     def mixture_(self) -> Mixture:
@@ -264,16 +272,21 @@ class GaussianMixture(EllipticalMixture):
         d = table.rows.shape[1]
         if self.covariance_type == "factor":
             require_valid(self, "n_factors", self.n_factors <= d, f"at most n_features = {d}")
+            if held(table.rows) is not None and d > _MOST_FACTOR_COLUMNS:
+                raise ValueError(
+                    f"covariance_type='factor' on more than {_MOST_FACTOR_COLUMNS} columns cannot "
+                    "be combined with a GPU: use device='cpu'"
+                )
             return gaussian.turned_into(Factor, shrinkage=None, n_factors=self.n_factors)
-        held = self._held()
-        if not held:
+        masks = self._held()
+        if not masks:
             return gaussian
         if earlier is None:
-            freezing.require_values(held, self)
+            freezing.require_values(masks, self)
             source, kind = vars(given_start(self, d)), gaussian.covariance_type
         else:
             source, kind = earlier.arrays(), earlier.family.covariance_type
-        return replace(gaussian, frozen=freezing.frozen_at(held, source, kind, d))
+        return replace(gaussian, frozen=freezing.frozen_at(masks, source, kind, d))
 
     def _family_of(self, gaussian: Gaussian, arrays: Mapping[str, Any]) -> Elliptical:
         if "loadings" not in arrays:

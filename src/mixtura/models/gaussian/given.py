@@ -9,6 +9,7 @@ from mixtura.core.families import decomposition
 from mixtura.core.frames import as_frame
 from mixtura.core.schema import Roles
 from mixtura.core.start.given import GivenStart
+from mixtura.io.tables.frames import off_device
 from mixtura.models.base import Estimator
 
 STARTS = ("weights_init", "means_init", "precisions_init")
@@ -23,7 +24,7 @@ def given_start(model: Estimator, d: int) -> GivenStart:
         raise ValueError("weights_init must be non-negative and sum to 1")
     covariances = None
     if model.precisions_init is not None:
-        precisions = finite_array(model.precisions_init, "precisions_init")
+        precisions = finite_array(off_device(model.precisions_init), "precisions_init")
         covariance.check(precisions, kind, count, d, "precisions_init")
         roots = covariance.roots(covariance.stacked(precisions, kind, d), "precisions_init")
         stack = covariance.inverses(covariance.inverse_roots(roots))
@@ -46,7 +47,7 @@ def means_in_order(model: Estimator) -> ArrayLike | None:
 def _shaped(values: ArrayLike | None, name: str, shape: tuple[int, ...]) -> np.ndarray | None:
     if values is None:
         return None
-    array = finite_array(values, name)
+    array = finite_array(off_device(values), name)
     if array.shape != shape:
         raise ValueError(f"{name} must have the shape {shape}, not {array.shape}")
     return array

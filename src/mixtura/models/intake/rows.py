@@ -10,9 +10,10 @@ from sklearn.utils.validation import check_array
 
 from mixtura.core.columns import check_weights, unmasked
 from mixtura.core.frames import as_frame
+from mixtura.core.held import held
 from mixtura.core.schema import Column, Roles, Schema
 from mixtura.io.tables.chunks import Data, Weights
-from mixtura.io.tables.frames import side_cells, weighted, with_side
+from mixtura.io.tables.frames import off_device, side_cells, weighted, with_side
 from mixtura.io.tables.sources import as_source, is_source
 from mixtura.models.base import Estimator
 from mixtura.models.intake.sides import Sides, side_names, side_values
@@ -47,6 +48,7 @@ def checked_rows(
     """
     if not reset and not sides and sample_weight is None and _is_ready(model, X):
         return _as_floats(model, X, min_rows), None
+    X, sample_weight = off_device(X), off_device(sample_weight)
     roles = weighted(roles_for(model, reset=reset, sides=sides), sample_weight)
     roles = replace(roles, categories=model.wanted_categories) if learn else roles
     frame, in_order = as_frame(X, roles), True
@@ -85,6 +87,12 @@ def _as_floats(model: Estimator, X: Any, min_rows: int) -> np.ndarray:
 
     That function takes longer than scoring a few rows, and edits every thread's warning filters.
     """
+    if (on_gpu := held(X)) is not None:
+        if len(X) < min_rows or not X.shape[1]:
+            raise ValueError(f"X has the shape {X.shape}: it needs a column, and {min_rows} row(s)")
+        if on_gpu.has_infinity():
+            raise ValueError("Input X contains infinity; mark a missing value with NaN")
+        return X
     rows = np.asarray(X) if isinstance(X, np.ndarray | list | tuple) else np.empty(0)
     if rows.ndim == 2 and rows.dtype.kind in "biuf" and len(rows) >= min_rows and rows.shape[1]:
         rows = rows if rows.dtype == np.float32 else rows.astype(np.float64, copy=False)

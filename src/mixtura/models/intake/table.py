@@ -1,16 +1,17 @@
 """The rows in memory that a fit works on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from mixtura.core.backend import cpu_backend
+from mixtura.core.backend import backend_for
 from mixtura.core.columns import column_moments, default_floor, probe, rounding_steps
 from mixtura.core.em.steps import expect
 from mixtura.core.expectation import Expectation
 from mixtura.core.finite_mixture import FiniteMixture
+from mixtura.core.held import held, hold
 from mixtura.core.rows.base import Rows
 from mixtura.core.rows.errors import check_errors, shaped_errors
 from mixtura.core.rows.labels import checked_labels
@@ -54,6 +55,15 @@ class Table:
         return cls(
             np.ascontiguousarray(cells[:, :d]), weights, schema, beside=cells[:, d:], **others
         )
+
+    def on(self, gpu: str | None) -> "Table":
+        """With its rows held for the GPU of this name, if any."""
+        return self if gpu is None else replace(self, rows=hold(self.rows, gpu))
+
+    def alike(self, X: np.ndarray) -> np.ndarray:
+        """Other rows, held for a GPU if its own are."""
+        own = held(self.rows)
+        return X if own is None else own.holding(X)
 
     def described(self, k: int, n_jobs: int | None) -> Rows:
         """What the E-step of k components reads, with any labels or errors checked."""
@@ -132,6 +142,12 @@ class Table:
         """The E-step on all the data that can be had."""
         if self.source is None:
             return expect(mixture, self.described(mixture.n_components, n_jobs))
+        if held(self.rows) is not None:
+
+            def on_gpu(chunk: np.ndarray, weights: np.ndarray | None) -> Expectation:
+                return expect(mixture, rows_of(self.alike(chunk), weights, chunk.shape[1], n_jobs))
+
+            return self.source.total(on_gpu, n_jobs=n_jobs)
         return self.source.total(
             partial(_expect_chunk, mixture, self.labelled, n_jobs), n_jobs=n_jobs
         )
@@ -161,7 +177,7 @@ class Table:
 def rows_of(cells: np.ndarray, weights: np.ndarray | None, d: int, n_jobs: int | None) -> Rows:
     """The rows of a chunk whose d features are followed by any errors."""
     if cells.shape[1] == d:
-        return Rows(cells, weights, backend=cpu_backend(n_jobs))
+        return Rows(cells, weights, backend=backend_for(cells, n_jobs))
     return _described(cells[:, :d], weights, cells[:, d:], False, 1, n_jobs)
 
 
@@ -192,4 +208,4 @@ def _described(
         beside = beside[:, 1:]
     if beside is not None and beside.shape[1]:
         errors = shaped_errors(beside, X.shape[1])
-    return Rows(X, weights, labels, errors, cpu_backend(n_jobs))
+    return Rows(X, weights, labels, errors, backend_for(X, n_jobs))

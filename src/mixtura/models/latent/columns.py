@@ -8,6 +8,7 @@ import numpy as np
 
 from mixtura.core.categories import MOST_LEVELS
 from mixtura.core.columns import probe
+from mixtura.core.held import held
 from mixtura.core.schema import Column, Schema
 from mixtura.core.ties import inflated_value
 from mixtura.core.variables import KINDS, Variable, Variables
@@ -46,6 +47,10 @@ def variables_of(table: Table, columns: Columns, inflated: bool = True) -> Varia
     given = _by_position(columns, schema)
     rows = table.rows if table.weights is None else table.rows[table.weights > 0]
     few = probe(rows, None)
+    if held(rows) is not None:  # Gaussian columns need no look at all the rows.
+        found = variables_of(Table(few, None, table.schema), columns, inflated)
+        if found.all_gaussian:
+            return found
     variables = []
     for j, column in enumerate(schema.columns):
         try:

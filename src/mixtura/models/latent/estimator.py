@@ -12,10 +12,14 @@ from mixtura.core.categories import values_of
 from mixtura.core.families import decomposition
 from mixtura.core.families.product import Product
 from mixtura.core.finite_mixture import FiniteMixture
+from mixtura.core.held import held
 from mixtura.core.product_mixture import ProductMixture, check_levels, family_in, state_of
 from mixtura.formats.archive import Archive
+from mixtura.io.tables.chunks import Data
 from mixtura.models.base import Contents
 from mixtura.models.flat.base import FlatMixture
+from mixtura.models.intake.devices import gpu_for
+from mixtura.models.intake.sides import Side
 from mixtura.models.intake.table import Table
 from mixtura.models.latent.columns import Columns, check_columns, named_categorical, variables_of
 from mixtura.models.latent.fitting import ProductFitting, product_fitting
@@ -46,6 +50,8 @@ class LatentClassMixture(FlatMixture):
     tol, max_iter, n_init, init_params, random_state, warm_start, verbose, verbose_interval,
     coreset_size, refine_passes, client, n_jobs, weight_type
         As for `GaussianMixture`.
+    device : str, optional
+        Only the CPU serves this model, so a GPU is refused. "cpu" takes a tensor from a GPU.
 
     Attributes
     ----------
@@ -93,6 +99,7 @@ class LatentClassMixture(FlatMixture):
         n_jobs: int | None = None,
         weight_type: str = "auto",
         n_factors: int = 2,
+        device: str | None = None,
     ) -> None:
         self.n_components = n_components
         self.columns = columns
@@ -112,6 +119,7 @@ class LatentClassMixture(FlatMixture):
         self.n_jobs = n_jobs
         self.weight_type = weight_type
         self.n_factors = n_factors
+        self.device = device
 
     @property
     def mixture_(self) -> ProductMixture:
@@ -165,6 +173,13 @@ class LatentClassMixture(FlatMixture):
             variables = earlier.family.variables
         else:
             variables = variables_of(table, self.columns)
+        if held(table.rows) is not None:
+            mixed = np.array([variable.kind != "gaussian" for variable in variables.each])
+            reason = f", for {table.name(mixed)}," if mixed.any() else ""
+            raise ValueError(
+                f"a latent class mixture{reason} cannot be combined with a GPU: use device='cpu', "
+                "or a Gaussian mixture (columns='gaussian', or --kind gaussian)"
+            )
         return product_fitting(self, table, variables, rng, progress)
 
     def summary(self) -> dict[str, object]:
@@ -181,6 +196,9 @@ class LatentClassMixture(FlatMixture):
     @property
     def _takes_errors(self) -> bool:
         return False
+
+    def _gpu(self, X: Data, errors: Side) -> str | None:
+        return gpu_for(self.device, X, {"a latent class mixture": True})
 
     def _has_new_words(self, earlier: FiniteMixture[Any]) -> bool:
         pairs = zip(self.schema.features.columns, earlier.family.variables.each, strict=False)
