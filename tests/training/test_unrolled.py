@@ -12,10 +12,10 @@ from mixtura.imaging.priors.passes import grid_offset
 from mixtura.imaging.priors.patches import mean_free_basis
 from mixtura.imaging.priors.presets import Design, Tuning
 from mixtura.imaging.priors.survey import Survey, survey
-from mixtura.training import unrolled
+from mixtura.imaging.priors.twin import unrolled
+from mixtura.imaging.priors.twin.unrolled import unroll
+from mixtura.imaging.priors.twin.wiener import blend_filters, blend_in_blocks
 from mixtura.training.teacher import Teacher
-from mixtura.training.unrolled import unroll
-from mixtura.training.wiener import blend_filters, blend_in_blocks
 
 
 def random_schedule(channels, design, count=7):

@@ -39,6 +39,7 @@ def restore(
     save_psf: Path | None = None,
     stack: Literal["frames", "volume", "video"] | None = None,
     adapt: bool = False,
+    device: str = "cpu",
 ) -> int:
     """Restore images: mixtura restore IN... OUT.
 
@@ -85,13 +86,15 @@ def restore(
         or else times are a video. Any other pages are frames, which are restored one by one.
     adapt
         When denoising, also learn from each picture itself. It helps where patterns repeat.
+    device
+        Where the prior runs: cpu, or cuda for a GPU.
     """
     from mixtura.imaging.companions import is_psf_bottom_up, read_mask
     from mixtura.imaging.noise.kinds import GaussianNoise
     from mixtura.imaging.operators.blur import Blur, is_deep
     from mixtura.imaging.operators.measured import mended
     from mixtura.imaging.operators.sampling import Bayer, Downsample
-    from mixtura.imaging.priors.step import open_prior
+    from mixtura.imaging.priors.step import open_device, open_prior
     from mixtura.imaging.recipe import Recipe
     from mixtura.imaging.solver.strength import check_strength
     from mixtura.io.images.batch import plan_outputs
@@ -121,6 +124,8 @@ def restore(
         level = None if sigma == "auto" else float(GaussianNoise(sigma).sigma)
     with _blaming("--strength"):
         check_strength(strength)
+    with _blaming("--device"):
+        gpu = open_device(device, {"--adapt": adapt, "--dejpeg": dejpeg})
     with _blaming("--scale"):
         reduction = None if scale is None else Downsample(scale)
     with _blaming("--bayer"):
@@ -168,6 +173,7 @@ def restore(
         stack=stack,
         adapt=adapt,
         strength=strength,
+        gpu=gpu,
         deep_psf=deep_psf,
         psf_bottom_up=is_psf_bottom_up(blur) if blur and not finds_blur else None,
     )

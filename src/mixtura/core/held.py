@@ -1,6 +1,7 @@
 """Rows that are held for a GPU, as the rest of the library sees them. It loads PyTorch late."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -81,10 +82,23 @@ def hold(X: Any, gpu: str | None) -> np.ndarray:
     return cast(np.ndarray, DeviceRows(X, open_gpu(gpu)))
 
 
-def require_gpu(gpu: str) -> None:
-    """Raise an error that says why, unless the kernels can run on the GPU of this name."""
+def require_gpu(gpu: str, unserved: Mapping[str, object], kernels: bool = True) -> None:
+    """Raise an error that says why, unless the GPU of this name can be used, with any `kernels`.
+
+    `unserved` are the options that a GPU cannot serve, each with whether it is in use.
+    """
+    for name, used in unserved.items():
+        if used:
+            raise not_on_gpu(name)
     require("torch", extra="torch", purpose=f"device={gpu!r}")
     from mixtura.core.gpu.device import open_gpu, require_triton
 
     open_gpu(gpu)
-    require_triton()
+    if kernels:
+        require_triton()
+
+
+def not_on_gpu(option: str, remedy: str = "") -> ValueError:
+    """The error for an option that a GPU cannot serve."""
+    others = f", or {remedy}" if remedy else ""
+    return ValueError(f"{option} cannot be combined with a GPU: use the device 'cpu'{others}")

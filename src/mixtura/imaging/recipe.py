@@ -13,6 +13,7 @@ import numpy as np
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
 from mixtura._version import __version__
+from mixtura.core.held import not_on_gpu
 from mixtura.imaging.companions import upside_down, write_psf
 from mixtura.imaging.layout import cast
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise
@@ -80,6 +81,8 @@ class Recipe:
     psf_bottom_up: bool | None = None
     #: Where a large stack's results wait to be written.
     scratch: Path | None = None
+    #: The GPU that runs the prior, if any.
+    gpu: str | None = None
 
     @contextmanager
     def open(self, path: Path) -> Iterator[ImageFile]:
@@ -160,6 +163,8 @@ class Recipe:
             tell("restoring each colour of its Bayer mosaic apart: --bayer would demosaic it")
         if found.kind == "frames" or (len(image.pages) == 1 and self.deep_psf is None):
             return self._one_by_one(path, image.pages, tell, progress)
+        if self.gpu:
+            raise not_on_gpu(f"a {found.kind}", "--stack frames")
         return self._stacks(found, image.pages, tell, progress)
 
     def _one_by_one(
@@ -318,7 +323,7 @@ class Recipe:
         prior, observed = self._prior_for(page), gaps.observed(page)
         observed = gaps.mirrored(observed) if operator.is_identity else observed
         dtype = np.promote_types(observed.dtype, np.float32) if self._needs_floats(page) else None
-        options = self.preset, prior, 2, dtype, progress, self.adapt, self.strength
+        options = self.preset, prior, 2, dtype, progress, self.adapt, self.strength, self.gpu
         pixels = restore_array(observed, None, operator, noise, *options)
         return self.blur.crop(pixels) if self.blur else pixels
 

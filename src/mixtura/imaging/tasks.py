@@ -14,7 +14,7 @@ from mixtura.imaging.operators.measured import mended
 from mixtura.imaging.operators.sampling import Bayer, Downsample
 from mixtura.imaging.priors.passes import Prior
 from mixtura.imaging.priors.presets import check_preset
-from mixtura.imaging.priors.step import open_prior
+from mixtura.imaging.priors.step import open_device, open_prior
 from mixtura.imaging.solver.frame_noise import NoiseLike, frame_noises
 from mixtura.imaging.solver.restore import restore, restore_array
 from mixtura.imaging.solver.strength import check_strength
@@ -32,6 +32,7 @@ def denoise(
     progress: Progress | None = None,
     stack: str = "frames",
     adapt: bool = False,
+    device: str = "cpu",
 ) -> np.ndarray:
     """Remove noise.
 
@@ -54,6 +55,8 @@ def denoise(
     adapt : bool
         Also learn a mixture from each noisy picture itself, and use it wherever it does better.
         That helps with repeated patterns, and with pictures that are unlike photographs.
+    device : str
+        "cuda" runs the prior on a GPU, for pictures and stacks of frames. It needs PyTorch.
 
     Returns
     -------
@@ -68,12 +71,14 @@ def denoise(
     True
     """
     check_strength(strength)
+    unserved = {"adapt": adapt, f"stack={stack!r}": stack != "frames", "Dask": is_lazy(image)}
+    gpu = open_device(device, unserved)
     options = preset, prior, channel_axis, dtype, progress
     if stack != "frames" or is_lazy(image):
         from mixtura.imaging.stacks.running import restore_stack
 
         return restore_stack(denoise, image, None, sigma, stack, *options, adapt, strength)
-    return restore_array(image, None, None, sigma, *options, adapt, strength)
+    return restore_array(image, None, None, sigma, *options, adapt, strength, gpu)
 
 
 def deblur(

@@ -11,11 +11,11 @@ from torch import Tensor
 from mixtura.imaging.priors.blind import HINTS, LEVELS, Reading, log_levels, reader_shapes
 from mixtura.imaging.priors.presets import Tuning
 from mixtura.imaging.priors.survey import Survey
+from mixtura.imaging.priors.twin.unrolled import unroll
 from mixtura.training.examples import Example
 from mixtura.training.optimise import Effort, Tensors, minimise, short_products, to_arrays
 from mixtura.training.tiles import TILE_SIDE
 from mixtura.training.tune import MATRICES, combined, with_common_parts
-from mixtura.training.unrolled import unroll
 
 # Small crops show more kinds of damage in a step; large ones show the gate more context.
 _CROP_SIDE = 80

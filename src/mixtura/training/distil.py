@@ -8,8 +8,9 @@ from torch.nn.functional import cross_entropy
 from mixtura._kernels.patches.grid import SIDE
 from mixtura.imaging.priors.network import SIGMA_RANGE
 from mixtura.imaging.priors.patches import mean_free_basis
+from mixtura.imaging.priors.twin.unrolled import noise_level
 from mixtura.training.optimise import Effort, minimise, to_arrays
-from mixtura.training.teacher import Teacher, noise_level
+from mixtura.training.teacher import Teacher
 
 _PATCHES_PER_TILE = 256
 _PATCHES_PER_LEVEL = 32

@@ -1,6 +1,6 @@
 """The gradient descent that every network of a prior is trained by."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -11,9 +11,8 @@ from torch.optim.adam import adam
 
 from mixtura._progress import Progress
 from mixtura.imaging.priors.filters import orthonormalised
+from mixtura.imaging.priors.twin.unrolled import Tensors
 from mixtura.training.checkpoint import Descents
-
-Tensors = Mapping[str, Tensor]
 
 _MOMENTUM = 0.95
 _WARM_UP = 0.02

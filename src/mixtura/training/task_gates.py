@@ -20,12 +20,12 @@ from mixtura.imaging.priors.patch_prior import PatchPrior
 from mixtura.imaging.priors.presets import SHARED_WEIGHTS, Design, Tuning, plain_task
 from mixtura.imaging.priors.schedules import AnySchedule
 from mixtura.imaging.priors.step import PriorStep
+from mixtura.imaging.priors.twin.unrolled import unroll
 from mixtura.imaging.solver.driver import alternate
 from mixtura.training.optimise import Effort, Tensors, minimise, to_arrays
 from mixtura.training.problems import DAMAGES, SCHEDULES, Problem
 from mixtura.training.teacher import Teacher
 from mixtura.training.tune import MATRICES, scaled_error
-from mixtura.training.unrolled import unroll
 
 Step = Callable[[np.ndarray], np.ndarray]
 

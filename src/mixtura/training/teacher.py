@@ -5,17 +5,12 @@ import torch
 from torch import Tensor
 
 from mixtura.imaging.priors.filters import Components
-from mixtura.imaging.priors.network import SIGMA_RANGE, TYPICAL_SIGMA
+from mixtura.imaging.priors.network import SIGMA_RANGE
 
 # Quantiles of the training noise: the whole range, but mostly where denoising is asked for.
 _QUANTILES = (0, 0.08, 0.22, 0.85, 1), (SIGMA_RANGE[0], 0.01, 0.04, 0.25, SIGMA_RANGE[1])
 _CONTRAST_JITTER = 0.25
 _CACHED_VALUES = 1 << 18
-
-
-def noise_level(sigmas: Tensor) -> Tensor:
-    """The networks' noise input."""
-    return (sigmas.clamp(*SIGMA_RANGE) / TYPICAL_SIGMA).log()
 
 
 class Teacher:

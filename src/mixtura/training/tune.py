@@ -12,11 +12,11 @@ from mixtura._kernels.patches.context import CODE_SIZE
 from mixtura._kernels.patches.grid import AREA, SIDE
 from mixtura.imaging.priors.filters import Components
 from mixtura.imaging.priors.presets import Design, Tuning
+from mixtura.imaging.priors.twin.unrolled import Grid, Stage, unroll
 from mixtura.training.merging import merged
 from mixtura.training.optimise import Effort, Tensors, minimise, short_products, to_arrays
 from mixtura.training.teacher import Teacher
 from mixtura.training.tiles import TILE_SIDE
-from mixtura.training.unrolled import Grid, Stage, unroll
 
 _BALANCED = Design(4, 3, 2, 128, 64, 2, 64, halvings=2, signed=64, components=48)
 # They differ only in what one can inherit from another.

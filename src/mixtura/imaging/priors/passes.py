@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from mixtura.imaging.priors.gates import Gate, Weights
 from mixtura.imaging.priors.patches import Grid, Patches
 from mixtura.imaging.priors.schedules import AnySchedule
 from mixtura.imaging.priors.survey import knot_weights
+
+if TYPE_CHECKING:
+    from mixtura.imaging.priors.presets import Origin
 
 # Patches are divided by sigma and then squared, in float32.
 _MIN_SIGMA = 1e-7
@@ -74,8 +77,8 @@ def grid_offset(turn: int, stride: int) -> tuple[int, int]:
 class PatchDenoiser:
     """Passes over a sparse grid of patches. If they were `tuned` together, they only run whole.
 
-    This is the one seam between the solver and the kernels of the patch step. Another device needs
-    only another `denoise`.
+    This is the one seam between the solver and the kernels of the patch step. On a GPU, a
+    `GpuDenoiser` takes its place.
 
     With several `views`, they run on as many shifted grids, every other one transposed, and the
     results are averaged.
@@ -90,6 +93,7 @@ class PatchDenoiser:
     turn_views: int = 1  # The views in each turn of an inverse problem.
     schedule: AnySchedule | None = None  # That of a task's gate, which must be run on it.
     reader: Weights | None = None  # The networks with which a blind gate reads a survey.
+    origin: "Origin | None" = None  # What tuned passes were laid out from.
 
     @property
     def period(self) -> int:

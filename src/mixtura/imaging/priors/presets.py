@@ -162,4 +162,13 @@ class Tuning:
             design.views,
             design.halvings,
             reader=reader or None,
+            origin=Origin(self, components),
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The weights of a tuned denoiser as they are stored, from which its twin is made."""
+
+    tuning: Tuning
+    components: Components

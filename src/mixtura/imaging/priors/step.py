@@ -2,10 +2,13 @@
 
 import math
 import os
+from collections.abc import Mapping
 
 import numpy as np
 
+from mixtura._checks import check_device
 from mixtura._files import PathLike
+from mixtura.core.held import require_gpu
 from mixtura.formats.kinds import load
 from mixtura.imaging.intensity import WILDEST
 from mixtura.imaging.priors.passes import Prior, Sigma
@@ -15,6 +18,8 @@ from mixtura.imaging.tiling import tiles
 
 # Small tiles let the step skip most of an image that has a few holes.
 _SPARSE_TILE_SIDE = 192
+# On a GPU, smaller tiles would spend their time on launches, and larger ones take more memory.
+_GPU_TILE_SIDE = 1536
 
 
 def open_prior(prior: Prior | PathLike | None) -> Prior | None:
@@ -32,6 +37,16 @@ def open_prior(prior: Prior | PathLike | None) -> Prior | None:
     return prior
 
 
+def open_device(device: object, unserved: Mapping[str, object]) -> str | None:
+    """The name of the GPU that a user means, or None for the CPU.
+
+    `unserved` are the options that a GPU cannot serve, each with whether it is in use.
+    """
+    if (gpu := check_device(device)) is not None:
+        require_gpu(gpu, unserved, kernels=False)
+    return gpu
+
+
 def channels_at_once(prior: Prior | None, shape: tuple[int, ...]) -> int:
     """Three if the frame and the prior, which by default suits it, are in colour. Otherwise one."""
     return 3 if shape[2:] == (3,) and (prior is None or prior.channels == 3) else 1
@@ -41,15 +56,26 @@ class PriorStep:
     """A denoiser that takes (H, W) or (H, W, C) on the priors' scale, `channels` at a time."""
 
     def __init__(
-        self, prior: Prior | None, preset: str, shape: tuple[int, ...], task: str = ""
+        self,
+        prior: Prior | None,
+        preset: str,
+        shape: tuple[int, ...],
+        task: str = "",
+        gpu: str | None = None,
     ) -> None:
-        """The step for frames of `shape`."""
+        """The step for frames of `shape`, on the CPU or on the GPU of this name."""
         self.channels = channels_at_once(prior, shape)
         prior = prior or PatchPrior.bundled("colour" if self.channels == 3 else "grey")
         #: A colour prior is shown a lone channel as a grey picture, in so many copies.
         self.copies = prior.channels // self.channels
         # The tasks' gates and the blind one were never trained on such copies.
         self.denoiser = prior.denoiser(preset, task if self.copies == 1 else "")
+        #: The side of the tiles that suit it, if not the usual.
+        self.side = None if gpu is None else _GPU_TILE_SIDE
+        if gpu is not None:
+            from mixtura.imaging.priors.twin.denoiser import GpuDenoiser  # It loads PyTorch.
+
+            self.denoiser = GpuDenoiser.of(self.denoiser, gpu)
 
     def _denoised(self, planes: np.ndarray, sigma: Sigma, turn: int | None) -> np.ndarray:
         if self.copies == 1:
@@ -81,7 +107,7 @@ class PriorStep:
     ) -> np.ndarray:
         """One iteration's step, tile by tile. Where it is not `needed`, it may be left out."""
         margin, period = self.denoiser.margin, self.denoiser.period
-        chosen = tiles(frame.shape, margin, period)
+        chosen = tiles(frame.shape, margin, period, self.side)
         if needed is not None:
             small = tiles(frame.shape, margin, period, _SPARSE_TILE_SIDE)
             small = [tile for tile in small if needed[tile.kept].any()]

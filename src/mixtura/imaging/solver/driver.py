@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -25,6 +26,8 @@ class Solver:
     side: int | None = None
     #: For `at_strength`, which the caller applies to the finished frame.
     strength: float = 1.0
+    #: The GPU that runs the prior's step, if any.
+    gpu: str | None = None
 
     @property
     def tuned(self) -> bool:
@@ -37,12 +40,14 @@ class Solver:
         A term that can be cut up is solved tile by tile, in the memory of one. Any other sees the
         whole frame, and only the prior's step is tiled.
         """
-        step = step or PriorStep(self.prior, self.preset, term.shape, term.task)
+        step_for = partial(PriorStep, self.prior, shape=term.shape, task=term.task, gpu=self.gpu)
+        step = step or step_for(self.preset)
         if step.denoiser.schedule is not None:
             term = term.with_schedule(step.denoiser.schedule)
-        sketch = PriorStep(self.prior, "fast", term.shape, term.task) if term.sketches else step
+        sketch = step_for("fast") if term.sketches else step
         tiling = term.tiling(step.denoiser.margin, step.denoiser.period)
-        pieces = tiles(term.shape, *((*tiling, self.side) if tiling else (0, 1, max(term.shape))))
+        side = self.side or step.side
+        pieces = tiles(term.shape, *((*tiling, side) if tiling else (0, 1, max(term.shape))))
         done, total = count(1), len(pieces) * len(term.levels)
 
         def denoise(part: DataTerm, noisy: np.ndarray, turn: int) -> np.ndarray:

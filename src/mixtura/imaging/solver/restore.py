@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from mixtura._files import PathLike
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
+from mixtura.core.held import not_on_gpu
 from mixtura.imaging.intensity import sample_grid
 from mixtura.imaging.layout import Layout, cast, checked_image, checked_type
 from mixtura.imaging.operators.base import Composition, Identity, Operator
@@ -104,6 +105,7 @@ def restore_array(
     progress: Progress | None,
     adapt: bool = False,
     strength: float = 1.0,
+    gpu: str | None = None,
 ) -> np.ndarray:
     """`restore`, with a `mask` that may be in the layout of `observed`, and `denoise`'s options."""
     if operator is not None and not isinstance(operator, Operator):
@@ -122,6 +124,8 @@ def restore_array(
     noises = frame_noises(layout, noise)
     outer, inner = _without_masks(operator or Identity(), frames[0].shape)
     learned = prior.own_mixture if prior else None
+    if gpu and learned:
+        raise not_on_gpu("a prior that was learned from noisy pictures")
 
     def restored(index: int) -> np.ndarray:
         def report(stage: str, done: int, total: int | None) -> None:
@@ -130,7 +134,9 @@ def restore_array(
         frame = frames[index]
         missing = missing_values(frame, [*outer, *(shared[index] for shared in masks)])
         own = frame_noise(frame, missing, inner, noises[index])
-        solver = Solver(prior, preset, report if layout.is_stack else tell, strength=strength)
+        solver = Solver(
+            prior, preset, report if layout.is_stack else tell, strength=strength, gpu=gpu
+        )
         is_noisy = not own.is_signal_independent or np.any(own.sigma)
         if (adapt or learned) and inner.is_identity and is_noisy:
             # Late, since few calls need it.

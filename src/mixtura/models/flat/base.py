@@ -18,7 +18,7 @@ from mixtura._progress import Progress, silent
 from mixtura.core.categories import decoded
 from mixtura.core.em.fit import Fit
 from mixtura.core.finite_mixture import FiniteMixture, Result
-from mixtura.core.held import held, hold
+from mixtura.core.held import held, hold, not_on_gpu
 from mixtura.core.profile import Profile
 from mixtura.core.rows.background import Background
 from mixtura.core.rows.base import Rows
@@ -324,7 +324,7 @@ class FlatMixture(DensityMixin, StoredMixture):
         gpu = self._gpu_to_fit(X, errors)
         X = held_if_tensor(X, gpu)
         if held(X) is not None and self.coreset_size is not None:
-            raise ValueError("coreset_size cannot be combined with a tensor on a GPU: leave it out")
+            raise not_on_gpu("coreset_size, for a tensor,", "pass an array")
         return read_table(self, X, sample_weight, rng, progress, reset=reset, sides=sides).on(gpu)
 
     def _gpu(self, X: Data, errors: Side) -> str | None:

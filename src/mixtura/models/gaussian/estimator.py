@@ -15,7 +15,7 @@ from mixtura.core.families.elliptical import Elliptical
 from mixtura.core.families.factor import Factor
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.finite_mixture import FiniteMixture
-from mixtura.core.held import held
+from mixtura.core.held import held, not_on_gpu
 from mixtura.core.mixture import Mixture
 from mixtura.core.rows.base import Rows
 from mixtura.core.rows.errors import check_errors, shaped_errors
@@ -273,10 +273,7 @@ class GaussianMixture(EllipticalMixture):
         if self.covariance_type == "factor":
             require_valid(self, "n_factors", self.n_factors <= d, f"at most n_features = {d}")
             if held(table.rows) is not None and d > _MOST_FACTOR_COLUMNS:
-                raise ValueError(
-                    f"covariance_type='factor' on more than {_MOST_FACTOR_COLUMNS} columns cannot "
-                    "be combined with a GPU: use device='cpu'"
-                )
+                raise not_on_gpu(f"covariance_type='factor' on over {_MOST_FACTOR_COLUMNS} columns")
             return gaussian.turned_into(Factor, shrinkage=None, n_factors=self.n_factors)
         masks = self._held()
         if not masks:

@@ -10,20 +10,17 @@ from mixtura.core.held import hold, require_gpu
 from mixtura.io.tables.frames import is_tensor
 
 
-def gpu_for(device: Any, X: object, options: Mapping[str, object]) -> str | None:
+def gpu_for(device: Any, X: object, unserved: Mapping[str, object]) -> str | None:
     """The name of the GPU to work on, or None for the CPU. By default that is where X lies.
 
-    `options` are those that a GPU cannot serve, each with whether it is in use.
+    `unserved` is as for `require_gpu`.
     """
     own = str(X.device) if is_tensor(X) and X.is_cuda else None  # type: ignore[attr-defined]
     gpu = own if device is None else check_device(device)
     if gpu is None:
         return None
-    for name, used in options.items():
-        if used:
-            raise ValueError(f"{name} cannot be combined with a GPU: use device='cpu'")
     gpu = own if own and gpu == "cuda" else gpu
-    require_gpu(gpu)
+    require_gpu(gpu, unserved)
     return gpu
 
 

@@ -12,7 +12,7 @@ from mixtura.core.categories import values_of
 from mixtura.core.families import decomposition
 from mixtura.core.families.product import Product
 from mixtura.core.finite_mixture import FiniteMixture
-from mixtura.core.held import held
+from mixtura.core.held import held, not_on_gpu
 from mixtura.core.product_mixture import ProductMixture, check_levels, family_in, state_of
 from mixtura.formats.archive import Archive
 from mixtura.io.tables.chunks import Data
@@ -176,10 +176,8 @@ class LatentClassMixture(FlatMixture):
         if held(table.rows) is not None:
             mixed = np.array([variable.kind != "gaussian" for variable in variables.each])
             reason = f", for {table.name(mixed)}," if mixed.any() else ""
-            raise ValueError(
-                f"a latent class mixture{reason} cannot be combined with a GPU: use device='cpu', "
-                "or a Gaussian mixture (columns='gaussian', or --kind gaussian)"
-            )
+            remedy = "a Gaussian mixture (columns='gaussian', or --kind gaussian)"
+            raise not_on_gpu(f"a latent class mixture{reason}", remedy)
         return product_fitting(self, table, variables, rng, progress)
 
     def summary(self) -> dict[str, object]:

@@ -1,7 +1,8 @@
 """A tuned schedule in PyTorch: the differentiable twin of `priors.presets.Tuning`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -11,13 +12,19 @@ from mixtura._kernels.patches.context import CODE_SIZE, MIN_WEIGHT
 from mixtura._kernels.patches.grid import AREA, SIDE
 from mixtura.imaging.priors.blind import Reading
 from mixtura.imaging.priors.context import BLOCK_WEIGHTS
+from mixtura.imaging.priors.network import SIGMA_RANGE, TYPICAL_SIGMA
 from mixtura.imaging.priors.passes import grid_offset
 from mixtura.imaging.priors.patches import base_reach, grid_size
 from mixtura.imaging.priors.presets import SHARED_WEIGHTS, Design, pass_noise
-from mixtura.imaging.priors.survey import knot_weights
-from mixtura.training.optimise import Tensors
-from mixtura.training.teacher import noise_level
-from mixtura.training.wiener import blend_filters
+from mixtura.imaging.priors.survey import KNOTS
+from mixtura.imaging.priors.twin.wiener import blend_filters
+
+Tensors = Mapping[str, Tensor]
+
+
+def noise_level(sigmas: Tensor) -> Tensor:
+    """The networks' noise input."""
+    return (sigmas.clamp(*SIGMA_RANGE) / TYPICAL_SIGMA).log()
 
 
 @dataclass(frozen=True)
@@ -76,9 +83,13 @@ def _bases(patches: Tensor, reach: int) -> Tensor:
 
 def _at_patches(values: Tensor, bases: Tensor) -> Tensor:
     """`values` (batch, knots, any) at each patch's brightness, as (batch, m, n, any)."""
-    shares = knot_weights(bases.detach().mean((3, 4)).cpu().numpy())
+    brightness = bases.detach().mean((3, 4)).float()[..., None]
+    # `knot_weights`: a knot's weight rises over the span below it, and falls over that above.
+    spans = pairwise(KNOTS.tolist())
+    risen = [((brightness - low) / (high - low)).clamp(0, 1) for low, high in spans]
+    ramps = torch.cat([torch.ones_like(brightness), *risen, torch.zeros_like(brightness)], -1)
     with torch.autocast(values.device.type, enabled=False):
-        return torch.from_numpy(shares).to(values.device) @ values[:, None]
+        return -ramps.diff() @ values[:, None]
 
 
 def _with_neighbours(features: Tensor, taps: Tensor) -> Tensor:
@@ -130,8 +141,8 @@ def unroll(
 ) -> Iterator[Stage]:
     """Denoise (batch, channels, height, width), with the grids moved by `shift` (dy, dx).
 
-    `weights` include the components' axes, even where those are the prior's. A blind gate has a
-    reading of each picture in place of its sigma.
+    `weights` include the components' axes, even where those are the prior's. `sigmas` is (batch,)
+    or (batch, height, width). A blind gate has a reading of each picture in its place.
     """
     each = {name: tensor.unbind() for name, tensor in weights.items() if name not in SHARED_WEIGHTS}
     estimate, hidden = noisy, noisy.new_zeros(())
@@ -144,6 +155,8 @@ def unroll(
         if isinstance(sigmas, Reading):
             noise = pass_noise(index) * _at_patches(sigmas.log_sigmas, bases).exp()
             hidden = hidden if index else _at_patches(sigmas.features, bases)
+        elif sigmas.ndim == 3:
+            noise = pass_noise(index) * grid.cut(sigmas[:, None]).square().mean(4).sqrt()
         else:
             noise = pass_noise(index) * sigmas[:, None, None, None]
         values = ((patches - bases) / noise[..., None]).flatten(3)

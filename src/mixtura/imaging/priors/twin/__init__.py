@@ -1,0 +1,1 @@
+"""The tuned patch step in PyTorch, which training differentiates and a GPU runs."""
