@@ -53,5 +53,5 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 # Dependency groups need pip 25.1.
 $(VENV)/.dev-installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
-	$(BIN)/python -m pip install --quiet -c constraints.txt --editable ".[dask,fits,plot,torch]" --group dev
+	$(BIN)/python -m pip install --quiet -c constraints.txt --editable ".[dask,excel,fits,heif,plot,raw,torch,video]" --group dev
 	touch $@

@@ -255,14 +255,18 @@ def test_a_wrong_value_names_its_flag_and_is_a_wrong_usage(cli, arguments):
     assert arguments.split()[-2] in result.err
 
 
-def test_raw_and_heic_files_in_a_folder_are_named(cli):
+def test_files_that_need_an_extra_name_it(cli, monkeypatch):
+    monkeypatch.setattr("mixtura._extras.installed", lambda module: False)
     save("shots/a.png", NOISY)
-    for name in ("b.CR3", "c.heic"):
-        Path("shots", name).write_bytes(bytes(99))
+    files = {"b.CR3": "raw", "c.heic": "heif", "d.avif": "heif", "e.mp4": "video"}
+    for name, extra in files.items():
+        Path("shots", name).write_bytes(b"\0\0\0\x18ftyp" + name[2:].encode() + bytes(99))
+        assert f"pip install 'mixtura[{extra}]'" in cli("restore", f"shots/{name}", "out.tif").err
+    assert "mixtura[heif]" in cli("restore", "in.png", "out.heic").err
     result = cli("restore", "shots", "done", "--sigma", 0)
     assert (result.status, os.listdir("done")) == (0, ["a.png"])
-    assert "skipped shots/b.CR3, shots/c.heic: raw and HEIC files are not read" in result.err
-    assert "HEIC files are not read" in cli("restore", "shots/c.heic", "out.png").err
+    assert "skipped shots/b.CR3, shots/c.heic, shots/d.avif and 1 more" in result.err
+    assert all(f"mixtura[{extra}]" in result.err for extra in files.values())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")

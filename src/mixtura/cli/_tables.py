@@ -57,6 +57,8 @@ class Reading:
         The text's encoding, if it is not UTF-8 or UTF-16.
     missing
         A cell that means a missing value, beside NA and the like. It can be repeated.
+    sheet
+        A workbook's sheet, by name or by position from 1. By default it is the first with data.
     """
 
     columns: list[str] | None = None
@@ -66,6 +68,7 @@ class Reading:
     header: Annotated[bool | None, Parameter(negative="--no-header")] = None
     encoding: str | None = None
     missing: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
+    sheet: str | None = None
 
     def chooser(
         self,
@@ -99,7 +102,7 @@ class Reading:
         _check_paths(paths)
         missing = MISSING | set(self.missing or ())
         given = {"delimiter": self.delimiter, "decimal": self.decimal, "encoding": self.encoding}
-        options = TextOptions(header=self.header, missing=missing)
+        options = TextOptions(header=self.header, missing=missing, sheet=self.sheet)
         for name, value in given.items():
             try:
                 options = replace(options, **{name: value})  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """``mixtura restore``."""
 
+import itertools
 import os
 import warnings
 from collections.abc import Iterator
@@ -41,7 +42,7 @@ def restore(
     adapt: bool = False,
     device: str = "cpu",
 ) -> int:
-    """Restore images: mixtura restore IN... OUT.
+    """Restore images and videos: mixtura restore IN... OUT.
 
     With no option, whatever noise there is goes, and the artefacts of compression.
     --blur, --scale, --bayer, --mask and --sigma can be combined.
@@ -73,7 +74,8 @@ def restore(
     sheet
         Also write this picture of the first 12 images, before and after.
     format
-        The suffix for the files in an output folder, such as png. By default each keeps its own.
+        The suffix for the files in an output folder, such as png. By default each keeps its own,
+        and a camera's raw file becomes a TIFF.
     floats
         Write unrounded floats, in the image's own units, to a TIFF or FITS file. By default that
         is done if the input's type would clip or round away much of the result. --no-float never.
@@ -98,7 +100,7 @@ def restore(
     from mixtura.imaging.recipe import Recipe
     from mixtura.imaging.solver.strength import check_strength
     from mixtura.io.images.batch import plan_outputs
-    from mixtura.io.images.reader import FORMATS
+    from mixtura.io.images.reader import FORMATS, VIDEO_SUFFIXES
     from mixtura.io.images.writer import format_of
 
     if len(paths) < 2:
@@ -117,8 +119,8 @@ def restore(
     if sigma is None:
         sigma = 0.0 if (mask or bayer) and not blur else "auto"
     suffix = format and f".{format.lstrip('.')}"
-    if suffix is not None and suffix.lower() not in FORMATS:
-        known = ", ".join(sorted(name[1:] for name in FORMATS))
+    if suffix is not None and suffix.lower() not in (written := (*FORMATS, *VIDEO_SUFFIXES)):
+        known = ", ".join(sorted(name[1:] for name in written))
         raise UsageError(f"--format must be one of {known}, not {format!r}")
     with _blaming("--sigma"):
         level = None if sigma == "auto" else float(GaussianNoise(sigma).sigma)
@@ -259,18 +261,30 @@ def _restore_file(
     rows: "list[list[Panel]] | None",
     progress: Progress,
 ) -> None:
+    from mixtura.io.images.reader import VIDEO_SUFFIXES, suffix_of
     from mixtura.io.images.sheet import before_and_after
-    from mixtura.io.images.writer import check_writable, holds_floats, write_image
+    from mixtura.io.images.writer import check_writable, holds_floats, write_frames, write_image
+
+    def tell(finding: str) -> None:
+        note(f"{name}: {finding}")
+
+    def report(stage: str, done: int, total: int | None) -> None:
+        progress(f"{name}: {stage}", done, total)
 
     with recipe.open(source) as image:
-        check_writable(target, image)
-        restored = replace(recipe, scratch=target.parent, holds_floats=holds_floats(target)).run(
-            source,
-            image,
-            lambda finding: note(f"{name}: {finding}"),
-            lambda stage, done, total: progress(f"{name}: {stage}", done, total),
-        )
-        before = image.pages[0]
-    write_image(target, restored)
+        before, restored = image.pages[0], None
+        if image.clip and suffix_of(target) in VIDEO_SUFFIXES:
+            if recipe.floats:
+                raise ValueError(f"{target} cannot hold floats: write a .tif")
+            frames = recipe.frames(source, image, tell, report)
+            after = next(frames)
+            write_frames(target, image, itertools.chain([after], frames))
+        else:
+            check_writable(target, image)
+            own = replace(recipe, scratch=target.parent, holds_floats=holds_floats(target))
+            restored = own.run(source, image, tell, report)
+            after = restored.pages[0]
+    if restored:
+        write_image(target, restored)
     if rows is not None:
-        rows.append(before_and_after(source.name, before, restored.pages[0]))
+        rows.append(before_and_after(source.name, before, after))

@@ -115,6 +115,14 @@ class Recipe:
             )
         return replace(results.image(), cover=cover, history=self._history())
 
+    def frames(
+        self, path: Path, video: ImageFile, tell: Callable[[str], None], progress: Progress
+    ) -> Iterator[Page]:
+        """The restored pages of a video, in order and in its own type, each once it is done."""
+        recipe = replace(self._facing(bottom_up=False), floats=False)
+        for _, page, pixels in recipe.restored_pixels(path, video, tell, progress):
+            yield recipe.with_pixels(page, pixels)
+
     def _history(self) -> str:
         steps = {
             "blur=auto": self.finds_blur,

@@ -29,6 +29,8 @@ def stacking(path: Path, image: ImageFile, kind: str | None) -> Stacking:
 
         with open_source(path) as file, decoding(path):
             series = read_series(file, count)
+    if image.clip:
+        kind = kind or "video"
     axes = "".join(dict.fromkeys("".join(own.axes for own in series)))
     # tifffile calls the pages of an ImageJ stack channels, unless it is told otherwise.
     last_resort = "C" if kind else ""

@@ -10,16 +10,12 @@ from contextlib import contextmanager
 from typing import BinaryIO, TypeAlias
 
 import numpy as np
+from astropy.io import fits
+from astropy.utils.exceptions import AstropyWarning
 
-from mixtura._extras import require
 from mixtura.io.images.fits_header import rescale
 from mixtura.io.images.gaps import avoid, nearest
 from mixtura.io.images.page import ImageFile, Page, check_size
-
-require("astropy", extra="fits", purpose="A FITS file")
-
-from astropy.io import fits  # noqa: E402
-from astropy.utils.exceptions import AstropyWarning  # noqa: E402
 
 _Image: TypeAlias = fits.PrimaryHDU | fits.ImageHDU | fits.CompImageHDU
 _TYPES = {8: "u1", 16: "i2", 32: "i4", 64: "i8", -32: "f4", -64: "f8"}

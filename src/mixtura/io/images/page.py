@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mixtura.io.images.coding import Coding
 from mixtura.io.images.lazy import LazyPages
 
 if TYPE_CHECKING:
     from mixtura.io.images.tiff.details import Details
+    from mixtura.io.images.video.reader import Clip
 
 #: The largest page that is read. Pillow refuses a little more than this.
 MAX_PIXELS = 170_000_000
@@ -108,6 +110,8 @@ class Page:
     jpeg_segments: tuple[tuple[int, bytes], ...] = ()
     png_chunks: tuple[tuple[bytes, bytes], ...] = ()
     tiff: "Details | None" = None
+    #: Of a HEIC or AVIF file.
+    coding: Coding | None = None
     #: The shape that the metadata is true of. A copy with new `pixels` keeps it.
     shape_read: tuple[int, ...] = ()
     #: The factor that was asked for. Each side is rounded, so see `zoom`.
@@ -244,6 +248,8 @@ class ImageFile:
     name: str | None = None
     #: What has been done to it, for a format that keeps a record.
     history: str | None = None
+    #: The video whose frames the pages are.
+    clip: "Clip | None" = None
 
     @property
     def pixels(self) -> np.ndarray:

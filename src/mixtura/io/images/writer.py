@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
@@ -10,7 +10,6 @@ from typing import BinaryIO
 import numpy as np
 from PIL import ExifTags, Image
 
-from mixtura._extras import require
 from mixtura._files import PathLike, atomic_write
 from mixtura.io.images import png
 from mixtura.io.images.lazy import LazyPages
@@ -18,11 +17,18 @@ from mixtura.io.images.metadata import segments
 from mixtura.io.images.metadata.update import up_to_date
 from mixtura.io.images.page import ImageFile, Page, is_bilevel, join_channels
 from mixtura.io.images.pnm import write_pnm
-from mixtura.io.images.reader import FORMATS, suffix_of
+from mixtura.io.images.reader import (
+    FORMATS,
+    RAW_SUFFIXES,
+    VIDEO_SUFFIXES,
+    require_reader,
+    suffix_of,
+)
 
-_WITH_METADATA = ("JPEG", "PNG", "WEBP")
+_HEIF = ("HEIC", "AVIF")
+_WITH_METADATA = ("JPEG", "PNG", "WEBP", *_HEIF)
 _WITH_IPTC = ("JPEG", "PNG", "TIFF")
-_WITH_ALPHA = ("PNG", "WEBP", "GIF")
+_WITH_ALPHA = ("PNG", "WEBP", "GIF", *_HEIF)
 _WITH_PALETTE = ("PNG", "BMP", "GIF")
 _ANIMATED = ("PNG", "WEBP", "GIF")
 _LONGEST_SIDE = {"JPEG": 65500, "WEBP": 16383, "GIF": 65535}
@@ -39,6 +45,10 @@ _CLEAR, _XMP_HEADER = 255, 29
 def format_of(path: PathLike) -> str:
     """The format that a name asks for."""
     suffix = suffix_of(path)
+    if suffix in VIDEO_SUFFIXES:
+        raise ValueError(f"{path} names a video, and this is a picture: write a .png or a .tif")
+    if suffix in RAW_SUFFIXES:
+        raise ValueError(f"{path} names a raw file, and those are only read: write a .tif")
     if suffix not in FORMATS:
         raise ValueError(f"cannot tell a format from the name {path}: end it in .png, .tif or .jpg")
     return FORMATS[suffix]
@@ -52,10 +62,10 @@ def holds_floats(path: PathLike) -> bool:
 def check_writable(path: PathLike, image: ImageFile) -> None:
     """Raise a ValueError if the format that `path` asks for cannot hold `image`."""
     kind = format_of(path)
-    if kind == "FITS":
-        require("astropy", extra="fits", purpose="A FITS file")
+    require_reader(kind)
     if loss := _loss(image, kind):
         better = ".tif" if _loss(image, "PNG") else ".png or a .tif"
+        better = ".mp4, .mov, .mkv or .tif" if image.clip else better
         raise ValueError(f"{path} cannot hold {loss}: write a {better}")
 
 
@@ -64,6 +74,8 @@ def _loss(image: ImageFile, kind: str) -> str | None:
     if kind == "TIFF" or kind == image.format == "FITS":
         return None
     pages = image.pages
+    if image.clip:
+        return "a video"
     if len(pages) > 1:
         alike = len({(page.pixels.shape, page.pixels.dtype) for page in pages}) == 1
         animation = kind in _ANIMATED and image.format in _ANIMATED
@@ -74,9 +86,13 @@ def _loss(image: ImageFile, kind: str) -> str | None:
     is_still = len(pages) == 1 and image.cover is None
     for page in pages:
         dtype, alpha = page.pixels.dtype, page.alpha
-        deep = dtype == np.uint16 and kind in ("PNG", "PPM") and is_still
+        # HEIC and AVIF hold 10 or 12 bits, which is enough only for what came from them.
+        holds_more = kind in ("PNG", "PPM") or (kind in _HEIF and page.coding is not None)
+        deep = dtype == np.uint16 and holds_more and is_still
         if not (dtype == np.uint8 or deep or kind == "FITS"):
             return f"{dtype} pixels" if is_still else f"{dtype} frames"
+        if page.icc_profile and not _holds_metadata(page, kind) and kind == "AVIF":
+            return "an ICC profile beside more than 8 bits"
         if page.colour in _CHANNELS and _ALSO_HELD_BY.get(page.colour) != kind:
             return _CHANNELS[page.colour]
         if alpha is not None and kind not in _WITH_ALPHA:
@@ -91,6 +107,11 @@ def _loss(image: ImageFile, kind: str) -> str | None:
         if max(len(first.exif or b""), _XMP_HEADER + len(first.xmp or b"")) > segments.MOST_BYTES:
             return "over 64 kB of EXIF or XMP"
     return None
+
+
+def _holds_metadata(page: Page, kind: str) -> bool:
+    is_bare = kind == "AVIF" and page.coding is not None and page.coding.is_bare_in_avif
+    return kind in _WITH_METADATA and not is_bare
 
 
 def write_image(path: PathLike, image: ImageFile) -> None:
@@ -112,9 +133,24 @@ def write_image(path: PathLike, image: ImageFile) -> None:
             left_out += write_fits(file, image, zipped=suffix_of(path).endswith(".gz"))
         else:
             _write_picture(file, image, kind)
-    if left_out := left_out + _not_carried(image, kind):
+    _warn_of(path, left_out + _not_carried(image, kind))
+
+
+def write_frames(path: PathLike, video: ImageFile, pages: Iterator[Page]) -> None:
+    """Write a `video` again, whole or not at all, encoding its new `pages` as they come."""
+    from mixtura.io.images.video.writer import write_video
+
+    assert video.clip is not None
+    with atomic_write(path) as file:
+        left_out = write_video(file, suffix_of(path), video.clip, pages)
+        video.clip.close()  # The output may replace it.
+    _warn_of(path, left_out)
+
+
+def _warn_of(path: PathLike, left_out: list[str]) -> None:
+    if left_out:
         names = " and ".join(dict.fromkeys(left_out))
-        warnings.warn(f"{path} is written without the input's {names}", stacklevel=2)
+        warnings.warn(f"{path} is written without the input's {names}", stacklevel=3)
 
 
 def _as_it_is_now(image: ImageFile, kind: str, dropped: list[str]) -> ImageFile:
@@ -136,7 +172,8 @@ def _as_it_is_now(image: ImageFile, kind: str, dropped: list[str]) -> ImageFile:
 def _not_carried(image: ImageFile, kind: str) -> list[str]:
     """Names for what the source's format holds and this one does not."""
     first = image.cover or image.pages[0]
-    is_bare = kind not in (*_WITH_METADATA, "TIFF")
+    is_bare = not _holds_metadata(first, kind) and kind != "TIFF"
+    is_srgb = first.coding is None or first.coding.is_srgb
     lost = {
         "FITS header": image.format == "FITS" != kind,
         "further extensions": bool(image.extensions) and kind != "FITS",
@@ -144,6 +181,7 @@ def _not_carried(image: ImageFile, kind: str) -> list[str]:
         "GeoTIFF tags": first.tiff is not None and first.tiff.is_georeferenced and kind != "TIFF",
         "no-data value": kind not in ("TIFF", "FITS") and first.nodata is not None,
         "ICC profile": is_bare and bool(first.icc_profile),
+        "colour space": not (is_srgb or first.icc_profile or kind in ("PNG", *_HEIF)),
         "EXIF": is_bare and bool(first.exif),
         "XMP": is_bare and bool(first.xmp),
         "IPTC": kind not in _WITH_IPTC and bool(first.iptc),
@@ -172,6 +210,10 @@ def _write_picture(file: BinaryIO, image: ImageFile, kind: str) -> None:
             _save(buffer := io.BytesIO(), pages, kind, options)
             data = buffer.getvalue()
         png.write_with_metadata(file, data, first)
+    elif kind in _HEIF:
+        from mixtura.io.images.heif import write_avif, write_heic
+
+        (write_heic if kind == "HEIC" else write_avif)(file, first)
     elif kind == "PPM" and not is_bilevel(first):
         write_pnm(file, first)
     else:
@@ -192,7 +234,7 @@ def _adapted(page: Page, kind: str) -> Page:
         if page.palette is not None and (page.colour == "tinted" or page.icc_profile):
             page = replace(page, pixels=page.rgb(), colour="rgb")
         page = replace(page, palette=None)
-    if kind not in _WITH_METADATA:
+    if not _holds_metadata(page, kind):
         return replace(page, orientation=1)
     if page.orientation != 1 and not page.exif:
         exif = Image.Exif()

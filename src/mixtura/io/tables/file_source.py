@@ -51,6 +51,7 @@ def open_table(
     header: bool | None = None,
     encoding: str | None = None,
     missing: Sequence[str] = (),
+    sheet: str | None = None,
 ) -> "Table":
     """Describe table files, for ``fit`` or `build_coreset` to read a chunk at a time.
 
@@ -60,7 +61,8 @@ def open_table(
     ----------
     paths : path or list of paths
         Files, folders or glob patterns; ``"-"`` is standard input. The files are delimited text
-        (plain, gzip, bzip2 or xz), Parquet or ``.npy``. Their columns are matched by name.
+        (plain, gzip, bzip2 or xz), Parquet, ``.npy`` or Excel workbooks. Their columns are matched
+        by name.
     columns, exclude : list of str, optional
         The columns to use, in order, and those to leave out. A column can also be given by its
         position, as a string that counts from ``"1"``. By default all are used.
@@ -71,6 +73,9 @@ def open_table(
         the first row has the names; and a codec's name. By default they are worked out.
     missing : list of str, optional
         Cells that stand for a missing value, beside ``NA``, an empty cell and the like.
+    sheet : str, optional
+        A workbook's sheet, by name or by position from ``"1"``. By default it is the first that is
+        visible and holds a table.
 
     Returns
     -------
@@ -86,7 +91,10 @@ def open_table(
     >>> [chunk.tolist() for chunk in mx.open_table(path, exclude=["name"])]
     [[[1.65], [1.8]]]
     """
-    options = TextOptions(delimiter, decimal, header, encoding, MISSING | set(_strings(missing)))
+    if not isinstance(sheet, str | None):
+        raise ValueError(f'a sheet is given as a string, such as "Sales" or "1", not as {sheet!r}')
+    gaps = MISSING | set(_strings(missing))
+    options = TextOptions(delimiter, decimal, header, encoding, gaps, sheet)
     names = None if columns is None else _strings(columns)
     choose = partial(choose_columns, names, _strings(exclude), weights, False, categories=())
     return Table(paths, options, choose, roles=Roles(categories=()))

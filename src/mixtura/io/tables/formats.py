@@ -24,6 +24,7 @@ from mixtura.io.tables.grid import TextOptions
 from mixtura.io.tables.partitions import with_partitions
 from mixtura.io.tables.reader import TableFile
 from mixtura.io.tables.text import TextFile
+from mixtura.io.tables.workbook import OLD_EXCEL, ZIP, open_sheet
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -36,7 +37,6 @@ _COMPRESSIONS: dict[bytes, Callable[[io.BufferedReader], io.BufferedIOBase]] = {
 }
 _SIGNATURE_BYTES = 8
 _PARQUET, _NUMPY = b"PAR1", b"\x93NUMPY"
-_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 #: What marks the folder of a table whose files still hold the rows that its log has deleted.
 _LOGS = {
     "_delta_log": "a Delta Lake",
@@ -99,7 +99,8 @@ def _files_under(path: str) -> Iterator[str]:
         return
     for name in os.listdir(path):
         # Spark and Dask leave _SUCCESS, _metadata and hidden checksums beside their data.
-        if not name.startswith((".", "_")):
+        # Excel leaves ~$name beside a workbook that is open.
+        if not name.startswith((".", "_", "~$")):
             yield from _files_under(os.path.join(path, name))
 
 
@@ -152,10 +153,14 @@ def open_file(path: str, name: str, options: TextOptions) -> Iterator[TableFile]
             if packed:
                 stream = _Peekable.around(stack.enter_context(_COMPRESSIONS[packed](stream)))
             start = stream.peek()
-            if start.startswith((_ZIP, _OLD_EXCEL)):
-                raise ValueError("it is a workbook, an archive or a model: save the table as CSV")
             file: TableFile
-            if not start.startswith((_PARQUET + b"\x15", _NUMPY)) and not _is_parquet(path, start):
+            if start.startswith((ZIP, OLD_EXCEL)):
+                if packed or is_stream(path):
+                    raise ValueError("a workbook cannot be piped in or compressed whole")
+                file = open_sheet(os.path.abspath(path), name, options)
+            elif not start.startswith((_PARQUET + b"\x15", _NUMPY)) and not _is_parquet(
+                path, start
+            ):
                 file = TextFile(stream, name, options)
             elif packed or is_stream(path):
                 raise ValueError("Parquet and NumPy files cannot be piped in or compressed whole")

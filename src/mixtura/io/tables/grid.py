@@ -19,6 +19,8 @@ class TextOptions:
     header: bool | None = None
     encoding: str | None = None
     missing: frozenset[str] = MISSING
+    #: Of a workbook: a name, or a position from 1.
+    sheet: str | None = None
     #: Whether empty rows at the end are padding. They are not if another file's rows follow.
     padded: bool = True
 

@@ -112,7 +112,7 @@ def _sources(tiff: tifffile.TiffFile) -> list[tifffile.TiffPage]:
     if not sources or _chain_is_cut(tiff):
         raise ValueError("it is truncated")
     if _is_raw(tiff, sources):
-        raise ValueError("it is a camera's raw file, so convert it to plain TIFF or PNG first")
+        raise ValueError("it is a camera's raw file, so give it its own suffix, such as .dng")
     for source in sources:
         check_size(source.imagelength, source.imagewidth)
     if max(ends) > tiff.filehandle.size:

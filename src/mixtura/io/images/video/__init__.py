@@ -1,0 +1,1 @@
+"""MP4, MOV and MKV files, a frame at a time, through PyAV."""
