@@ -49,13 +49,15 @@ class Block:
         text = _unpadded(text if text.endswith("\n") else text + "\n", delimiter)
         self._text, self._before = text, before
         self.ragged: dict[int, Sequence[str | None]] = {}
+        encoded = text.encode()
         try:
-            table = _parse(text, delimiter, width)
+            table = _parse(encoded, delimiter, width)
         except pa.ArrowInvalid:
             _line_breaks(text, delimiter, before)  # An open quote is the likeliest cause.
             table = self._with_ragged(delimiter, width)
         self.columns: list[pa.Array] = [column.combine_chunks() for column in table.columns]
-        self.n_lines = text.count("\n")
+        # Several times quicker than str.count.
+        self.n_lines = int(np.count_nonzero(np.frombuffer(encoded, np.uint8) == ord("\n")))
         self.lines = before + 1 + np.arange(table.num_rows)
         if table.num_rows == self.n_lines:
             last_line = text[text.rfind("\n", 0, -1) + 1 :]
@@ -91,14 +93,12 @@ class Block:
             others.append(row)
             return "skip"
 
-        table, length = (
-            _parse(self._text, delimiter, width, set_aside),
-            attrgetter("actual_columns"),
-        )
+        table = _parse(self._text.encode(), delimiter, width, set_aside)
+        length = attrgetter("actual_columns")
         for size, same in groupby(sorted(others, key=length), length):
             check_width(size)
             group = list(same)
-            part = _parse("".join(row.text + "\n" for row in group), delimiter, size)
+            part = _parse("".join(row.text + "\n" for row in group).encode(), delimiter, size)
             cells = zip(*(column.to_pylist() for column in part.columns), strict=True)
             self.ragged.update(zip((row.number - 1 for row in group), cells, strict=True))
         rows = self.ragged.values()
@@ -109,12 +109,15 @@ class Block:
 
 
 def _parse(
-    text: str, delimiter: str, width: int, on_ragged: Callable[[csv.InvalidRow], str] | None = None
+    text: bytes,
+    delimiter: str,
+    width: int,
+    on_ragged: Callable[[csv.InvalidRow], str] | None = None,
 ) -> pa.Table:
     # Arrow's threads may drop their input after the read has returned. If Python owned it, they
     # would take the GIL at any later moment, which crashes while the interpreter is shutting down.
     copy = pa.BufferOutputStream()
-    copy.write(text.encode())
+    copy.write(text)
     data, names = copy.getvalue(), [str(i) for i in range(width)]
     # Only a serial read numbers the ragged rows.
     serial = {"use_threads": False, "block_size": data.size + 1} if on_ragged else {}
@@ -123,7 +126,7 @@ def _parse(
         csv.ReadOptions(column_names=names, **serial),
         csv.ParseOptions(
             delimiter=delimiter,
-            newlines_in_values='"' in text,
+            newlines_in_values=b'"' in text,
             ignore_empty_lines=False,
             invalid_row_handler=on_ragged,
         ),

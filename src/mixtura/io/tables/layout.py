@@ -1,7 +1,7 @@
 """The sniffer: the layout of a delimited text table, worked out from its first lines."""
 
+import functools
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mixtura.core.schema import Column, distinct_names, tidy_name
@@ -30,7 +30,8 @@ class Layout:
     notes: list[str]
 
 
-def sniff(lines: Sequence[str], whole: bool, options: TextOptions) -> Layout:
+@functools.lru_cache(4)  # A file is opened to learn its columns, and again for each pass.
+def sniff(lines: tuple[str, ...], whole: bool, options: TextOptions) -> Layout:
     """Choose the delimiter that gives the table a header and turns most digits into numbers.
 
     The `lines` are the file's first, or the `whole` of it.
@@ -45,6 +46,10 @@ def sniff(lines: Sequence[str], whole: bool, options: TextOptions) -> Layout:
     for delimiter in [given] if given else [d for d in _DELIMITERS if d in sample] + [NO_DELIMITER]:
         # Blanks split text such as "Site 7" too, so they never overrule a delimiter that works.
         if delimiter == " " and any(grid.is_convincing() for grid in grids):
+            continue
+        if delimiter == NO_DELIMITER and any(
+            grid.is_convincing() and grid.digits for grid in grids
+        ):
             continue
         try:
             block = Block(sample, delimiter, 1, start)

@@ -94,7 +94,8 @@ def as_numbers(columns: Sequence[pa.Array], decimal: str, missing: frozenset[str
 
 def _column(cells: pa.Array, decimal: str, missing: frozenset[str]) -> np.ndarray:
     # A cast that fails is slow, and most gaps and all padding show in these characters.
-    if not marks_in(cells, b"Nn ") and (values := _cast(cells, decimal)) is not None:
+    plain = _without_gaps(cells, missing) if marks_in(cells, b"Nn") else cells
+    if not marks_in(cells, b" ") and (values := _cast(plain, decimal)) is not None:
         return values
     cells = compute.utf8_trim_whitespace(cells)
     cells = compute.if_else(compute.is_in(cells, pa.array(missing)), None, cells)
@@ -106,17 +107,38 @@ def _column(cells: pa.Array, decimal: str, missing: frozenset[str]) -> np.ndarra
     return distinct.take(coded.indices).to_numpy(zero_copy_only=False)
 
 
+def _without_gaps(cells: pa.Array, missing: frozenset[str]) -> pa.Array:
+    """With null for the missing cells. Only the few that do not end in a digit are looked up."""
+    _, offsets, characters = cells.buffers()
+    ends = np.frombuffer(offsets, np.int32)[cells.offset + 1 :][: len(cells)]
+    last = np.frombuffer(characters, np.uint8)[ends - 1]
+    doubtful = np.flatnonzero((last < ord("0")) | (last > ord("9")))
+    is_gap = compute.is_in(cells.take(doubtful), pa.array(missing)).to_numpy(zero_copy_only=False)
+    gaps = np.zeros(len(cells), bool)
+    gaps[doubtful[is_gap]] = True
+    return cells.take(pa.array(np.arange(len(cells)), mask=gaps))
+
+
+def _with_points(cells: pa.Array) -> pa.Array:
+    """With points for commas. No length changes, so all the cells are done at once."""
+    valid, offsets, characters = cells.buffers()
+    changed = pa.py_buffer(bytes(characters or b"").replace(b",", b"."))
+    return pa.Array.from_buffers(
+        cells.type, len(cells), [valid, offsets, changed], -1, cells.offset
+    )
+
+
 def _cast(cells: pa.Array, decimal: str) -> np.ndarray | None:
     """Arrow's reading, if every cell is null or a plain number."""
     if decimal == ",":
         if marks_in(cells, b"."):
             return None
-        cells = compute.replace_substring(cells, ",", ".")
+        cells = _with_points(cells)
     try:
         values = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None
-    return values if np.isnan(values).sum() == cells.null_count else None
+    return values if np.count_nonzero(np.isnan(values)) == cells.null_count else None
 
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:

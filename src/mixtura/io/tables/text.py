@@ -33,7 +33,7 @@ class TextFile(TableFile):
         encoding = options.encoding or json.detect_encoding(stream.peek(4)[:4])
         self._text = io.TextIOWrapper(stream, encoding)
         self._sample, whole = self._first_lines()
-        layout = self._layout = sniff(self._sample, whole, options)
+        layout = self._layout = sniff(tuple(self._sample), whole, options)
         self._decimal = layout.decimal
         self._footer: Record | None = None
         self._held = np.empty(
@@ -171,7 +171,10 @@ class TextFile(TableFile):
             odd = block.columns[0].is_null().to_numpy(zero_copy_only=False).copy()
         odd[list(block.ragged)] = True
         repeats = header and (wordy or any(map(is_number, header)))
-        for start in ["#", *([header[0]] if header and repeats else [])]:
+        starts = ["#"] * marks_in(block.columns[0], b"#") + (
+            header[:1] if header and repeats else []
+        )
+        for start in starts:
             first = compute.utf8_ltrim(block.columns[0], " \ufeff")
             odd[compute.indices_nonzero(compute.starts_with(first, start)).to_numpy()] = True
         places = np.flatnonzero(odd)
