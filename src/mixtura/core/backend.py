@@ -13,6 +13,7 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from mixtura.core.buffers import NEGLIGIBLE, working_type
 from mixtura.core.gaussians import Gaussians
 from mixtura.core.held import held
 from mixtura.core.moments import Moments
@@ -194,6 +195,11 @@ def soft_moments(
     anchors: np.ndarray,
     diagonal: bool,
 ) -> Moments:
-    """The moments of complete rows X (n, d) under weighted `responsibilities` (n, K)."""
+    """The moments of complete rows X (n, d) under weighted `responsibilities` (n, K).
+
+    As in the fused E-step, a row is left out of the components to which it is negligible.
+    """
+    least = NEGLIGIBLE[working_type(X).itemsize] * responsibilities.max(1, keepdims=True)
+    responsibilities = responsibilities * (responsibilities >= least)
     components = np.broadcast_to(np.arange(len(anchors)), responsibilities.shape)
     return backend.assigned_moments(X, components, responsibilities, anchors, diagonal)

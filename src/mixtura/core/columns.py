@@ -1,7 +1,6 @@
 """Checks on rows and weights, and the unit-free measures of columns that defaults rest on."""
 
-import functools
-from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -90,56 +89,86 @@ def probe(X: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     return X[picks if rows is None else rows[picks]]
 
 
-def default_floor(
-    X: np.ndarray,
-    weights: np.ndarray | None = None,
-    moments: tuple[np.ndarray, np.ndarray] | None = None,
-) -> np.ndarray:
-    """The variance added to each column when none is given, (d,). `moments` saves a pass.
+class Probe:
+    """A few thousand of a table's rows, and what their sorted columns say of ties and spacings."""
 
-    It is a millionth of the column's variance, which gaps between clusters inflate, or if less,
-    the variance of rounding to the spacing of its values where they lie closest, which they do not.
-    """
-    means, variances = moments or column_moments(X, weights)
-    floor = _RELATIVE_FLOOR * variances
-    for j, (values, _) in enumerate(_distinct_values(X, weights)):
-        if (window := min(_WINDOW, len(values) - 1)) > 0:
-            spacing = (values[window:] - values[:-window]).min() / window
-            floor[j] = min(floor[j], spacing**2 / 12)
-    # A constant column has no scale. The smallest of the others keeps a spherical floor small.
-    varying = floor > 0
-    floor[~varying] = floor[varying].min() if varying.any() else _RELATIVE_FLOOR
-    return np.fmax(floor, (8 * np.finfo(np.float64).eps * means) ** 2)
+    def __init__(self, X: np.ndarray, weights: np.ndarray | None) -> None:
+        self.rows = probe(X, weights)
+        self.weighted = weights is not None
+        #: (d, n): each column's values in order, and then its missing cells.
+        self.columns = np.array(self.rows.T, np.float64, order="C")
+        self.columns.sort()
 
+    def recurring(self, times: int) -> np.ndarray:
+        """The columns in which some value occurs at least so many times, (d,)."""
+        return (self.columns[:, times - 1 :] == self.columns[:, : 1 - times]).any(1)
 
-def rounding_steps(X: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """The step that each column is rounded to, or 0 for a column that is continuous, (d,).
+    @cached_property
+    def row_repeats(self) -> np.ndarray:
+        """How often each distinct row occurs."""
+        if (self._distinct[1] == len(self.rows)).any():
+            return np.ones(len(self.rows), np.intp)
+        return row_repeats(self.rows)
 
-    Repeating whole rows rounds nothing. So most of a column's values must be tied among distinct
-    rows, or else recur and lie on a lattice.
-    """
-    rows = probe(X, weights)
-    steps = np.zeros(X.shape[1])
-    n_distinct = functools.cache(lambda: len(row_repeats(rows)))
-    for j, (values, repeats) in enumerate(_distinct_values(rows, None)):
+    def floor(self, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """The variance added to each column when none is given, (d,), from the columns' moments.
+
+        It is a millionth of the column's variance, which gaps between clusters inflate, or if less,
+        the variance of rounding to the spacing of its values where they lie closest, which they do
+        not.
+        """
+        values, counts = self._distinct
+        spacings = np.fmin.reduce(values[:, _WINDOW:] - values[:, :-_WINDOW], 1, initial=np.inf)
+        spacings /= _WINDOW
+        for j in np.flatnonzero((counts > 1) & (counts <= _WINDOW)):
+            spacings[j] = (values[j, counts[j] - 1] - values[j, 0]) / (counts[j] - 1)
+        floor = np.minimum(_RELATIVE_FLOOR * variances, spacings**2 / 12)
+        # A constant column has no scale. The smallest of the others keeps a spherical floor small.
+        varying = floor > 0
+        floor[~varying] = floor[varying].min() if varying.any() else _RELATIVE_FLOOR
+        return np.fmax(floor, (8 * np.finfo(np.float64).eps * means) ** 2)
+
+    @cached_property
+    def rounding_steps(self) -> np.ndarray:
+        """The step that each column is rounded to, or 0 for a column that is continuous, (d,).
+
+        Repeating whole rows rounds nothing. So most of a column's values must be tied among
+        distinct rows, or else recur and lie on a lattice.
+        """
+        values, counts = self._distinct
+        same = self.columns[:, 1:] == self.columns[:, :-1]
+        # A run of m equal cells has m - 1 equal neighbours, and one beginning.
+        beginnings = same[:, :1].sum(1) + (same[:, 1:] > same[:, :-1]).sum(1)
+        repeats = same.sum(1)
+        tied = 2 * (repeats + beginnings) > counts + repeats
+        steps = np.zeros(len(values))
         # Counts of distinct values, given as weights, are ties too.
-        tied = 2 * repeats[repeats > 1].sum() > repeats.sum()
-        if len(values) > 1 and (tied or weights is not None):
-            gaps = np.diff(values)
-            step = np.median(np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]]))
-            if step < 1.01 * gaps.min() or (tied and 2 * len(values) <= n_distinct()):
+        for j in np.flatnonzero((counts > 1) & (tied | self.weighted)):
+            gaps = np.diff(values[j, : counts[j]])
+            nearest = np.minimum(np.append(gaps[0], gaps), np.append(gaps, gaps[-1]))
+            step = np.median(nearest)
+            if step < 1.01 * gaps.min() or (tied[j] and 2 * counts[j] <= len(self.row_repeats)):
                 steps[j] = step
-    return steps
+        return steps
+
+    @cached_property
+    def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each column's distinct values and then NaN, (d, n), and how many they are, (d,)."""
+        values = self.columns
+        repeated = values[:, 1:] == values[:, :-1]
+        if repeated.any():
+            values = values.copy()
+            values[:, 1:][repeated] = np.nan
+            values.sort()
+        return values, np.count_nonzero(values == values, axis=1)
+
+
+def default_floor(X: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """`Probe.floor`, for rows of which nothing is known yet."""
+    return Probe(X, weights).floor(*column_moments(X, weights))
 
 
 def row_repeats(rows: np.ndarray) -> np.ndarray:
     """How often each distinct row occurs."""
     whole_rows = np.dtype((np.void, rows.shape[1] * rows.itemsize))
     return np.unique(np.ascontiguousarray(rows).view(whole_rows), return_counts=True)[1]
-
-
-def _distinct_values(
-    X: np.ndarray, weights: np.ndarray | None
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    for column in probe(X, weights).T:
-        yield np.unique(column[~np.isnan(column)].astype(np.float64), return_counts=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mixtura.core.columns import probe
+from mixtura.core.columns import Probe
 
 # The values on each side of a heap that say what is typical there.
 _NEIGHBOURS = 3
@@ -30,18 +30,14 @@ _MANY_VALUES = 30
 _INFLATED_SHARE = 0.1
 
 
-def resolution(
-    X: np.ndarray, weights: np.ndarray | None, steps: np.ndarray, variances: np.ndarray, n: float
-) -> np.ndarray:
+def resolution(probe: Probe, variances: np.ndarray, n: float) -> np.ndarray:
     """The least variance at which each column of n rows is scored, or 0 if it has no ties, (d,).
 
-    `steps` are those that the columns are rounded to, and `variances` are the columns' own.
+    `variances` are the columns' own.
     """
-    least = _on_lattice(steps, variances, n)
-    columns = np.sort(np.ascontiguousarray(probe(X, weights).T))
-    tied = (columns[:, _FEW_ROWS - 1 :] == columns[:, : 1 - _FEW_ROWS]).any(1)
-    for j in np.flatnonzero(tied):
-        ties = _Ties(columns[j])
+    least = _on_lattice(probe.rounding_steps, variances, n)
+    for j in np.flatnonzero(probe.recurring(_FEW_ROWS)):
+        ties = _Ties(probe.columns[j])
         if step := ties.heaping_step():
             least[j] = max(least[j], _on_lattice(step, variances[j], n))
         elif len(spikes := ties.spikes()):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from mixtura.core.columns import probe, row_repeats
+from mixtura.core.columns import row_repeats
 from mixtura.core.em.fit import Fit
 from mixtura.core.expectation import Expectation
 from mixtura.core.families.elliptical import Elliptical
@@ -63,8 +63,8 @@ def warn_about(fit: Fit, table: Table) -> None:
 
 def _causes(mixture: FiniteMixture[Any], expectation: Expectation, table: Table) -> Iterator[str]:
     count = mixture.n_components
-    rows = probe(table.rows, table.weights)
-    repeats = row_repeats(rows)
+    rows = table.probe.rows
+    repeats = table.probe.row_repeats
     if len(repeats) < count and table.n_rows > len(rows):
         repeats = row_repeats(
             table.rows if table.weights is None else table.rows[table.weights > 0]

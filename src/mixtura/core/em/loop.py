@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from copy import copy
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -111,32 +112,35 @@ def accelerated_em(
     bounds: list[float] = []
     reach = _FIRST_REACH
     to_go = math.inf
+    leap_gain = 0.0
     with serial_blas():
         while len(bounds) < max_iter and to_go >= aim * tol:
             path = [position, position.step()]
+            if bounds and (to_go := _to_go(path, leap_gain)) >= aim * tol:
+                path.append(path[-1].step())
+                to_go = _to_go(path, leap_gain)
             position = path[-1]
-            if bounds:
-                position = position.step()
-                path.append(position)
-                to_go = _to_go(path, bounds[max(len(bounds) - 2, 0)])
-                calm = not any(each.disturbed for each in path[1:])
-                if calm and to_go >= aim * tol:
-                    position, reach = _leap(path, reach)
+            calm = not any(each.disturbed for each in path[1:])
+            if bounds and calm and to_go >= aim * tol:
+                position, reach = _leap(path, reach)
+            leap_gain = position.objective - path[-1].objective
             bounds.append(position.objective)
             progress("EM", len(bounds), None)
     return position.fit(bounds, to_go < tol)
 
 
-def _to_go(path: list[_Position], earlier: float) -> float:
-    """A generous estimate of what remains to gain. `earlier` is the objective before a leap."""
+def _to_go(path: list[_Position], leap_gain: float) -> float:
+    """A generous estimate of what remains to gain, after a leap and then one step or two."""
     if any(each.disturbed for each in path[1:]):
         return math.inf
-    first, second = np.diff([each.objective for each in path])
+    gains = [after.objective - before.objective for before, after in pairwise(path)]
+    # Rounding can keep the steps going round a circle, in which they gain nothing together.
+    most = _MOST_STEPS * min(abs(gains[-1]), abs(sum(gains) + leap_gain))
+    if len(gains) < 2:
+        return most
     # A leap hides the slowest mode for a while, so what it gained counts too.
-    recent = abs(path[-1].objective - earlier)
-    estimate = _MARGIN * max(recent, distance_to_go(first, second))
-    # Rounding can keep the steps going round a circle, in which `recent` is 0.
-    return float(min(estimate, _MOST_STEPS * min(abs(second), recent)))
+    recent = 2 * abs(gains[1]) + leap_gain
+    return min(_MARGIN * max(recent, distance_to_go(*gains)), most)
 
 
 def _leap(path: list[_Position], reach: float) -> tuple[_Position, float]:

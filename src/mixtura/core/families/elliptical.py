@@ -272,7 +272,8 @@ class Elliptical(Family):
             return super().lost(expectation, row_weights)
         lost = moments.counts <= _STARVED * expectation.weight
         if row_weight := row_weights.max():
-            flat = recovery.collapsed(moments, self.gaussians, self.floor, row_weight)
+            shrunk = self.shrinkage is not None
+            flat = recovery.collapsed(moments, self.gaussians, self.floor, row_weight, shrunk)
             lost |= flat & (row_weights > 0)
         return lost
 

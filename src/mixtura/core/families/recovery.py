@@ -15,17 +15,21 @@ def flat_columns(moments: Moments, floor: float | np.ndarray) -> np.ndarray:
 
 
 def collapsed(
-    moments: Moments, gaussians: Gaussians, floor: float | np.ndarray, row_weight: float
+    moments: Moments,
+    gaussians: Gaussians,
+    floor: float | np.ndarray,
+    row_weight: float,
+    shrunk: bool = False,
 ) -> np.ndarray:
     """Which components are flat for want of rows, and lie inside a sound component, (K,).
 
     `row_weight` is an average row's weight. A heavy flat component is a value that the
     data repeats, and a distant one holds outliers that would distort any other. Both would only
-    form again.
+    form again. A matrix that is `shrunk` needs no more rows than a diagonal one.
     """
     d = gaussians.n_features
     rows = moments.counts / row_weight
-    flat = rows < (2.5 if gaussians.diagonal else d + 1.5)
+    flat = rows < (2.5 if gaussians.diagonal or shrunk else d + 1.5)
     if not flat.any():
         return flat
     if gaussians.diagonal:

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from mixtura._checks import finite_array
-from mixtura.core.columns import rounding_steps
+from mixtura.core.columns import Probe
 from mixtura.core.rows.base import Rows
 
 # Enough to take outliers from the first step, and too little to take a cluster.
@@ -34,7 +34,7 @@ class Background:
 
         The box holds each rounded value's whole interval, or it would be denser than any component.
         """
-        steps = rounding_steps(rows.X, rows.weights)
+        steps = Probe(rows.X, rows.weights).rounding_steps
         X = rows.positive().X
         low = np.fmin.reduce(X).astype(np.float64)
         high = np.fmax.reduce(X).astype(np.float64)

@@ -39,6 +39,7 @@ class RowSets:
         self.tied = rounded.covariance_type == "tied"
         floor = rounded.floor + (0 if rounded.least is None else rounded.least)
         self.free = Gaussian("full" if self.tied else rounded.covariance_type, floor)
+        self._row_weights = np.array([w @ w / w.sum() for _, w in sets])
         rows, weights, sizes = self._gathered(range(len(sets)))
         labels = np.repeat(np.arange(len(sets)), sizes)
         self.moments = self._label_moments(rows, labels, len(sets), weights)
@@ -113,7 +114,7 @@ class RowSets:
     def _shrunk(self, halves: Moments, parents: np.ndarray) -> Moments:
         """With one more row in each half, as broad as the set: a few flat rows gain little."""
         twice = np.repeat(parents, 2)
-        row = np.array([w @ w / w.sum() for _, w in self.sets])[twice]
+        row = self._row_weights[twice]
         means = np.where(halves.counts[:, None] > 0, halves.means, self.one.means[twice])
         return Moments(
             halves.counts + row, means, halves.scatters + scaled(self.one.stack[twice], row)

@@ -17,6 +17,7 @@ from mixtura.core.finite_mixture import FiniteMixture
 from mixtura.core.held import held
 from mixtura.core.moments import Moments
 from mixtura.core.rows.base import Rows
+from mixtura.core.start import subspace
 from mixtura.core.start.kmeans import PackedRows, nearest
 from mixtura.core.start.partitions import best_partition, partitions
 
@@ -89,6 +90,8 @@ class Sample:
         """Take about this many rows of the data afresh, in place."""
         X, weights = self._data.X, self._data.weights
         n = self._n
+        # To leave out under half of the rows would save less than EM then spends on adding them.
+        size = n if n <= min(2 * size, self._most) else size
         self._size = min(n, size)
         #: How many times larger the data is. X may be a coreset that `stands_for` more rows.
         self.ratio = self._stands_for / self._size
@@ -97,16 +100,16 @@ class Sample:
         else:
             rows = np.arange(n) if weights is None else np.flatnonzero(weights)
             masses = np.ones(n) if weights is None else weights[rows]
-        points = np.where(np.isnan(X[rows]), self._own_units[0], X[rows])
-        order = _sorting(points)
-        points = points[order]
-        firsts = np.flatnonzero(np.r_[True, (points[1:] != points[:-1]).any(1)])
-        self.points = points[firsts]
+        cells = X.take(rows, 0)
+        gaps = np.isnan(cells)
+        points = np.where(gaps, self._own_units[0], cells) if gaps.any() else cells
+        order, firsts = _distinct(points)
+        taken = self._data[rows[order[firsts]]]
+        self.points = np.asarray(points[order[firsts]] if gaps.any() else taken.X, np.float64)
         self.weights = np.add.reduceat(masses[order], firsts)
         self.backend = self._data.backend
         if self.points.size * self.k <= _THREADED_WORK:
             self.backend = self.backend.serial()
-        taken = self._data[rows[order[firsts]]]
         self.rows = Rows(taken.X, self.weights, errors=taken.errors, backend=self.backend)
         self.cells = self._coordinates(taken.X)
         if self.coded:
@@ -158,9 +161,26 @@ class Sample:
         twin.rows = self.rows if self.coded else replace(self.rows, X=twin.cells)
         return twin
 
+    def reduced(self, scale: np.ndarray, count: int) -> Self:
+        """The same rows along about `count` leading axes of the columns divided by `scale`."""
+        twin = copy(self)
+        points = subspace.projected(self._mapped(1 / scale), self.weights, count, self.rng)
+        twin.points = twin.cells = points
+        twin.rows = Rows(points, self.weights, backend=self.backend)
+        twin.coded = False
+        # The axes share one unit, so that the longest count for most.
+        twin.centre = np.zeros(points.shape[1])
+        twin.scale = np.full(points.shape[1], points.std() or 1.0)
+        return twin
+
     def clustered(self, basis: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         """Labels from k-means, on the points times a matrix's transpose or a factor a column."""
-        return self._packed(basis).cluster(self.k, rng or self.rng)
+        rng = rng or self.rng
+        points = self._mapped(basis)
+        # A matrix whitens the points, which then have no leading axes.
+        if basis.ndim == 1 and (count := subspace.n_axes(len(basis), self.k)):
+            points = subspace.projected(points, self.weights, count, rng)
+        return self._packed(points).cluster(self.k, rng)
 
     def _partition(self) -> np.ndarray:
         found = partitions(
@@ -199,16 +219,19 @@ class Sample:
 
     def _seeds(self, method: str) -> np.ndarray:
         if method == "k-means++":
-            return self.points[self._packed(1 / self.scale).plusplus(self.k, self.rng)]
+            packed = self._packed(self._mapped(1 / self.scale))
+            return self.points[packed.plusplus(self.k, self.rng)]
         chances = self.weights / self.weights.sum()
         return self.rng.choice(self.points, self.k, replace=len(chances) < self.k, p=chances)
 
-    def _packed(self, basis: np.ndarray) -> PackedRows:
+    def _mapped(self, basis: np.ndarray) -> np.ndarray:
+        offsets = self.points - self.centre
+        return np.multiply(offsets, basis, out=offsets) if basis.ndim == 1 else offsets @ basis.T
+
+    def _packed(self, points: np.ndarray) -> PackedRows:
         # Only with many centres is float32's speed worth compiling the kernels for.
         dtype = working_type(self.rows.X) if self.k > FEW_COMPONENTS else np.float64
-        offsets = self.points - self.centre
-        mapped = offsets * basis if basis.ndim == 1 else offsets @ basis.T
-        return PackedRows(mapped.astype(dtype, copy=False), self.weights)
+        return PackedRows(points.astype(dtype, copy=False), self.weights)
 
     def around(self, labels: np.ndarray, diagonal: bool) -> Moments:
         """The clusters' moments. A small one is blended with d rows of the average covariance.
@@ -256,11 +279,18 @@ def _units(means: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.nda
     return np.nan_to_num(means), np.sqrt(np.where(variances > 0, variances, 1.0))
 
 
-def _sorting(points: np.ndarray) -> np.ndarray:
-    """``np.lexsort(points.T)`` in one sort, of strings whose bytes order as the numbers do."""
+def _distinct(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order of ``np.lexsort(points.T)``, and the places in it at which a new row begins."""
+    order = np.argsort(points[:, -1])
+    if np.diff(points[order, -1]).all():  # The last column alone decides it.
+        return order, np.arange(len(order))
+    # One sort, of strings whose bytes order as the numbers do.
     bits = np.add(points[:, ::-1], 0.0, dtype=np.float64, order="C").view(np.int64)  # No -0.
     keys = (bits ^ (bits >> 63 | np.int64(-(2**63)))).astype(">i8")
-    return np.argsort(keys.view(f"S{8 * points.shape[1]}")[:, 0], kind="stable")
+    strings = keys.view(f"S{8 * points.shape[1]}")[:, 0]
+    order = np.argsort(strings, kind="stable")
+    strings = strings[order]
+    return order, np.flatnonzero(np.append(True, strings[1:] != strings[:-1]))
 
 
 def initial_mixture(

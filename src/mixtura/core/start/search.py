@@ -22,6 +22,7 @@ from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.families.rounded import RoundedGaussian
 from mixtura.core.finite_mixture import FiniteMixture
 from mixtura.core.moments import Moments, scaled
+from mixtura.core.start.division import Division
 from mixtura.core.start.moves import Change, Moves
 from mixtura.core.start.sample import Sample, mixture_of
 from mixtura.core.start.target import Clusters, Target, reordered
@@ -30,6 +31,7 @@ from mixtura.core.start.target import Clusters, Target, reordered
 Move = tuple[Change | None, Change]
 
 # Iterations of accelerated EM. More tell starts apart more surely, and make the search longer.
+_FIRST_LOOK = 2
 _AFTER_KMEANS = 4
 _AFTER_RIVAL = 2
 _AFTER_WINNER = 4
@@ -75,6 +77,7 @@ class SplitMergeSearch:
         self.row_share = row_share
         self.moves = Moves(self.sample, self.proposer)
         self.steps_left = min(_STEPS * sample.ratio, _MOST_STEPS)
+        self._divided: tuple[Fit, Division] | None = None
 
     def run(
         self, rivals: Sequence[Clusters] = (), enough: bool = False
@@ -83,20 +86,39 @@ class SplitMergeSearch:
 
         If they are `enough`, the best of them is taken as it is.
         """
-        fits = [] if enough else self._clustered()
-        fits += [] if enough else self._pooled(best_of(fits))
-        fits += [self._try(self._moments_like(each), _AFTER_RIVAL) for each in rivals]
-        return self.resume(best_of(fits).mixture, enough)
+        fits = [self._try(self._moments_like(each), _AFTER_RIVAL) for each in rivals]
+        if enough:
+            return self._result(self._run_em(best_of(fits).mixture, _AFTER_WINNER))
+        scales = column_scales(self.sample, self.proposer.rounding)
+        labels = self.sample.clustered(1 / scales[0])
+        first = self._try(self.sample.around(labels, self.proposer.diagonal), _FIRST_LOOK)
+        fit = best_of([first, *fits])
+        if self._is_final(fit):
+            return self._result(fit)
+        if not self._division(fit).looks_gaussian:
+            raced = {_partition(labels): self._run_em(first.mixture, _AFTER_KMEANS - _FIRST_LOOK)}
+            fits = [*self._clustered(scales, raced), *fits]
+            fit = best_of([*fits, *self._pooled(best_of(fits))])
+        return self._result(self._moved(self._run_em(fit.mixture, _AFTER_WINNER)))
 
-    def resume(
-        self, start: FiniteMixture[Any], enough: bool = False
-    ) -> tuple[FiniteMixture[Any], Clusters]:
-        """The best mixture that moves lead to from this one, unless it is `enough`."""
-        if self.gaussian:  # It may come from another sample, whose proposer counts other rows.
+    def resume(self, start: FiniteMixture[Any]) -> tuple[FiniteMixture[Any], Clusters]:
+        """The best mixture that moves lead to from this one."""
+        if self.gaussian:  # It comes from another sample, whose proposer counts other rows.
             start = self.target.start(start, self.rows)
-        fit = self._run_em(start, _AFTER_WINNER)
-        while not enough and self.steps_left > 0 and (better := self._improved(fit)):
+        return self._result(self._moved(self._run_em(start, _AFTER_WINNER)))
+
+    def _is_final(self, fit: Fit) -> bool:
+        """Whether a fit shows no sign that there is a better optimum."""
+        division = self._division(fit)
+        return not division.overlaps and division.looks_gaussian
+
+    def _moved(self, fit: Fit) -> Fit:
+        """Where the moves end: when no sign of a better optimum is left, or none of them gains."""
+        while self.steps_left > 0 and not self._is_final(fit) and (better := self._improved(fit)):
             fit = better
+        return fit
+
+    def _result(self, fit: Fit) -> tuple[FiniteMixture[Any], Clusters]:
         # Starts that reach one optimum differ in their order, and rounding picks the winner.
         found = fit.mixture if self.gaussian else self._clusters(fit)[1]
         gaussians = found.family.gaussians
@@ -106,22 +128,24 @@ class SplitMergeSearch:
         clusters = reordered(clusters, np.argsort(gaussians.means @ direction))
         return clusters if self.gaussian else fit.mixture, clusters
 
-    def _clustered(self) -> list[Fit]:
+    def _division(self, fit: Fit) -> Division:
+        if self._divided is None or self._divided[0] is not fit:
+            self._divided = fit, Division(self.sample, self.proposer, self._clusters(fit)[1])
+        return self._divided[1]
+
+    def _clustered(self, scales: list[np.ndarray], fits: dict[bytes, Fit]) -> list[Fit]:
         """A short run from k-means in each of several bases, since any one can hide the clusters.
 
-        They are standardised columns, the columns as they come, whitened rows, and rows whitened
-        within the best clusters so far.
+        They are the columns divided by each of the `scales`, whitened rows, and rows whitened
+        within the best clusters so far. `fits` has the first of those runs, by its partition.
         """
         sample = self.sample
         diagonal = self.proposer.diagonal
         squared_steps = _SQUARED_STEP * self.proposer.rounding
-        fits: dict[bytes, Fit] = {}
 
         def run(basis: np.ndarray) -> None:
             labels = sample.clustered(basis)
-            _, firsts, places = np.unique(labels, return_index=True, return_inverse=True)
-            partition = firsts[places].tobytes()
-            if partition not in fits:
+            if (partition := _partition(labels)) not in fits:
                 fits[partition] = self._try(sample.around(labels, diagonal), _AFTER_KMEANS)
 
         def whitener(moments: Moments) -> np.ndarray:
@@ -130,13 +154,14 @@ class SplitMergeSearch:
             covariance.diagonals(stack)[:] += widening
             return covariance.inverse_roots(covariance.repaired_roots(stack))[0]
 
-        scale = np.sqrt(sample.scale**2 + squared_steps)
-        run(1 / scale)
-        run(sample.scale / scale / scale.max())
+        for scale in scales[1:]:
+            run(1 / scale)
         if not diagonal:
             run(whitener(sample.around(np.zeros(len(sample.points), np.intp), False)))
         best = self._clusters(best_of(fits.values()))[1]
-        run(whitener(Moments.of(best.weights, best.family.gaussians)))
+        within = whitener(Moments.of(best.weights, best.family.gaussians))
+        if not (diagonal and any(_alike(1 / within, scale) for scale in scales)):
+            run(within)
         return list(fits.values())
 
     def _pooled(self, fit: Fit) -> list[Fit]:
@@ -175,7 +200,7 @@ class SplitMergeSearch:
         """The first move that gains enough, if any of the most promising does."""
         moments, clusters = self._clusters(fit)
         least = _WORTHWHILE + self._chance_gain(fit.mixture)
-        merges, splits = self.moves.changes(clusters.weights, clusters.family.gaussians)
+        merges, splits = self.moves.changes(self._division(fit))
         for moves in islice(_candidate_moves(merges, splits), _TRIES):
             changes = [change for move in moves for change in move if change]
             places = [k for change in changes for k in change.group]
@@ -210,6 +235,24 @@ class SplitMergeSearch:
         return accelerated_em(
             e_step, start, max_iter=iterations, tol=_TOL, row_share=self.row_share
         )
+
+
+def column_scales(sample: Sample, rounding: np.ndarray) -> list[np.ndarray]:
+    """What standardises the columns and then, if that differs, what leaves them as they come."""
+    standard = np.sqrt(sample.scale**2 + _SQUARED_STEP * rounding)
+    own = standard / sample.scale
+    return [standard] if _alike(standard, own) else [standard, own * standard.max()]
+
+
+def _partition(labels: np.ndarray) -> bytes:
+    """A key that is the same however the clusters are numbered."""
+    _, firsts, places = np.unique(labels, return_index=True, return_inverse=True)
+    return firsts[places].tobytes()
+
+
+def _alike(one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether two scalings of the columns would lead k-means the same way."""
+    return bool(np.log(one / other).std() < 0.1)
 
 
 def _candidate_moves(merges: list[Change], splits: list[Change]) -> Iterator[list[Move]]:

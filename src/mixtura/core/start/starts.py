@@ -23,6 +23,7 @@ from mixtura.core.finite_mixture import FiniteMixture
 from mixtura.core.moments import Moments
 from mixtura.core.rows.base import Rows
 from mixtura.core.rows.errors import observed_errors
+from mixtura.core.start import wide
 from mixtura.core.start.given import GivenStart
 from mixtura.core.start.sample import FEW_COMPONENTS, MOST_SHARES, Sample, mixture_of
 from mixtura.core.start.search import SplitMergeSearch
@@ -134,6 +135,9 @@ class Starts:
         self, sample: Sample, target: Target, rivals: Sequence[Clusters], enough: bool
     ) -> tuple[FiniteMixture[Any] | None, Clusters]:
         """What the search found, unless that is only the clusters' Gaussians; and the clusters."""
+        if not enough and (count := wide.n_axes(sample, self.proposer)):
+            found = wide.search(sample, self.proposer, self.rounding, count, rivals, self.row_share)
+            return None, found
         search_on = partial(
             SplitMergeSearch,
             proposer=RoundedGaussian.of(self.proposer, self.rounding),

@@ -33,6 +33,10 @@ _PARAMETERS = 10_000
 _CLOSEST_AIM = 0.003
 # A fit on a coreset of m rows is off by p / 2m nats anyway, and stops within this share of that.
 _SAMPLING_SHARE = 0.02
+# So is a fit on a table of m rows, which does not aim below `tol` for less than this share.
+_UNSEEN_SHARE = 0.005
+# A value that occurs so often is tied by more than the chance of its last digit.
+_TIED = 3
 _CHANGED = (
     "cannot go on from the last fit: n_components, covariance_type, n_factors, the kind of mixture "
     "or the number of columns has changed. Fit with warm_start=False to start afresh"
@@ -195,7 +199,7 @@ class Fitting:
             searches=self.thorough and options.init_params == "kmeans" and self.given.means is None,
             rounding=self.rounding,
             row_share=self.row_share,
-            jitter=self.guarded,
+            jitter=self.guarded and bool(table.probe.recurring(_TIED).any()),
             given=self.given,
         )
 
@@ -215,7 +219,10 @@ class Fitting:
             tol = options.tol * max(size, 1)
             if self.table.stands_for:
                 tol = max(tol, _SAMPLING_SHARE * start.n_parameters / (2 * self.table.n_rows))
-            loop = partial(accelerated_em, tol=tol, aim=np.clip(size, _CLOSEST_AIM, 1))
+            n = self.table.tally.evidence(options.weight_type)
+            unseen = _UNSEEN_SHARE * start.n_parameters / (2 * n)
+            aim = min(max(size, _CLOSEST_AIM, unseen / tol), 1)
+            loop = partial(accelerated_em, tol=tol, aim=aim)
         fit = loop(
             self._reporting(e_step),
             start,

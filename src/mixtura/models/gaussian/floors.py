@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from mixtura.core.columns import probe
 from mixtura.core.em.fit import Fit
 from mixtura.core.em.steps import expect, maximise
 from mixtura.core.families import decomposition
@@ -99,7 +98,7 @@ def rounded_widths(table: Table, n: float) -> np.ndarray:
     It is what one row at the far end of the column would give, up to the variance of the rounding.
     All of that would be most of a 0/1 column's variance, and would flatten any regression on it.
     """
-    rows = probe(table.rows, table.weights)
+    rows = table.probe.rows
     ranges = np.fmax.reduce(rows).astype(np.float64) - np.fmin.reduce(rows)
     return np.fmin(table.rounding, ranges**2 / n)
 

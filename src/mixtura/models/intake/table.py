@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mixtura.core.backend import backend_for
-from mixtura.core.columns import column_moments, default_floor, probe, rounding_steps
+from mixtura.core.columns import Probe, column_moments
 from mixtura.core.em.steps import expect
 from mixtura.core.expectation import Expectation
 from mixtura.core.finite_mixture import FiniteMixture
@@ -100,27 +100,31 @@ class Table:
         return column_moments(self.rows, self.weights)
 
     @cached_property
+    def probe(self) -> Probe:
+        """A few thousand of the rows."""
+        return Probe(self.rows, self.weights)
+
+    @cached_property
     def floor(self) -> np.ndarray:
         """The variances that are added when no others are given, (d,)."""
-        return default_floor(self.rows, self.weights, self.columns)
+        return self.probe.floor(*self.columns)
 
     @cached_property
     def rounding(self) -> np.ndarray:
         """The variance of each column's rounding, (d,)."""
-        return rounding_steps(self.rows, self.weights) ** 2 / 12
+        return self.probe.rounding_steps ** 2 / 12
 
     @cached_property
     def resolution(self) -> np.ndarray:
         """The least variance of each column at which a spike on its tied values gains nothing."""
-        steps = np.sqrt(12 * self.rounding)
         n = self.stands_for or max(self.n_rows, self.weight if self.tally.whole else 0)
-        return resolution(self.rows, self.weights, steps, self.columns[1], n)
+        return resolution(self.probe, self.columns[1], n)
 
     @cached_property
     def flat(self) -> np.ndarray:
         """The columns in which all but a few rows in many thousands have one value, (d,)."""
-        rows = probe(self.rows, self.weights)
-        return np.fmin.reduce(rows) == np.fmax.reduce(rows)
+        columns = self.probe.columns
+        return columns[:, 0] == np.fmax.reduce(columns, 1)
 
     @cached_property
     def complete_share(self) -> float:

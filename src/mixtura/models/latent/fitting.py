@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mixtura._progress import Progress
-from mixtura.core.columns import column_moments, probe
+from mixtura.core.columns import column_moments
 from mixtura.core.em.fit import Fit
 from mixtura.core.families.elliptical import Elliptical
 from mixtura.core.families.factor import Factor
@@ -55,7 +55,7 @@ def product_fitting(
     gaussian = None if numbers is None else _gaussian_part(model, numbers, variables)
     evidence = table.tally.evidence(model.weight_type)
     family = Product.over(variables, gaussian, max(evidence, table.stands_for or 0))
-    few = probe(table.rows, table.weights)
+    few = table.probe.rows
     if variables.categories is not None:
         axes = correspondence_axes(variables.categories, variables.choices(few), model.n_components)
         family = replace(family, axes=axes)

@@ -1,0 +1,86 @@
+"""Which of a sample's rows each cluster has, and what follows from that."""
+
+from functools import cached_property, partial
+
+import numpy as np
+
+from mixtura.core.families.rounded import RoundedGaussian
+from mixtura.core.start import evidence
+from mixtura.core.start.halves import RowSet
+from mixtura.core.start.sample import Sample
+from mixtura.core.start.target import Clusters
+
+#: One component, or a pair.
+Group = tuple[int, ...]
+
+# A component may be merged with this many of its nearest.
+_NEIGHBOURS = 2
+# A row with less of a share in a component is left out of it.
+_LEAST_SHARE = 0.02
+
+
+class Division:
+    """How Gaussian clusters divide a sample's rows.
+
+    Attributes
+    ----------
+    X : array of shape (n, d)
+        The rows, with any missing cells imputed.
+    sets : list of RowSet
+        Each component's rows, and their shares of a unit weight.
+    """
+
+    def __init__(self, sample: Sample, rounded: RoundedGaussian, clusters: Clusters) -> None:
+        self.mixing = clusters.weights
+        self.gaussians = gaussians = clusters.family.gaussians
+        self.weights = sample.weights / sample.weights.sum()
+        self._scale = sample.scale
+        rounded = rounded.at(gaussians)
+        log_weights = rounded.log_weights(self.mixing)
+        self.X = sample.cells
+        if np.isnan(self.X).any():
+            self.X = sample.backend.infer(gaussians, log_weights, self.X, "imputed")
+        self._infer = partial(sample.backend.infer, gaussians, rounded.tilted(log_weights), self.X)
+        self._shares = self._infer("responsibilities")
+        rows, components = np.divmod(np.flatnonzero(self._shares > _LEAST_SHARE), len(self.mixing))
+        ends = np.bincount(components, minlength=len(self.mixing)).cumsum()
+        members = np.split(rows[components.astype(np.uint16).argsort(stable=True)], ends[:-1])
+        self.sets: list[RowSet] = [
+            (own, self.weights[own] * self._shares[own, k]) for k, own in enumerate(members)
+        ]
+
+    @cached_property
+    def overlaps(self) -> bool:
+        """Whether two components may be sharing one cluster."""
+        return evidence.overlap(self.gaussians, self.sets)
+
+    @cached_property
+    def looks_gaussian(self) -> bool:
+        """Whether every component's rows do."""
+        return evidence.look_gaussian(self.X, self.sets, self._scale)
+
+    def pairs(self) -> list[Group]:
+        """Each component with its nearest, and with the one that it overlaps most."""
+        overlaps = np.array([weights @ self._shares[rows] for rows, weights in self.sets])
+        np.fill_diagonal(overlaps, -1)
+        nearest = np.argsort(self.gaussians.separations, 1)[:, : _NEIGHBOURS + 1]
+        others = np.column_stack([nearest, overlaps.argmax(1)]).tolist()
+        return sorted(
+            {(min(i, j), max(i, j)) for i, row in enumerate(others) for j in row if i != j}
+        )
+
+    def of(self, group: Group) -> tuple[RowSet, float]:
+        """A group's rows, and their log-likelihood under its components."""
+        rows = self.sets[group[0]][0]
+        for k in group[1:]:
+            marks = np.zeros(len(self.X), bool)
+            marks[rows] = marks[self.sets[k][0]] = True
+            rows = np.flatnonzero(marks)
+        share = sum(self._shares[rows, k].astype(np.float64) for k in group)
+        weights = self.weights[rows] * share
+        within = np.log(share / sum(self.mixing[k] for k in group))
+        return (rows, weights), weights @ (self._densities[rows] + within)
+
+    @cached_property
+    def _densities(self) -> np.ndarray:
+        return self._infer("log_density")

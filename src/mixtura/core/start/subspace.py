@@ -1,0 +1,55 @@
+"""The few dimensions of a wide table in which its clusters lie apart.
+
+The means of k clusters span k - 1 dimensions, and the leading principal axes find them (Vempala and
+Wang, 2004). The others add only noise to distances, and parameters for a start to overfit with.
+"""
+
+import numpy as np
+
+from mixtura.core.start.evidence import shapes
+
+# With no more columns, all of them are cheap enough.
+_FEW_COLUMNS = 32
+# Axes beyond the k that the means need, since the last ones found are the least exact.
+_SPARE_AXES = 4
+# Rounds of subspace iteration. Each finds weaker clusters, and costs two products with the rows.
+_ROUNDS = 2
+# A column whose kurtosis less its squared skewness is lower has two humps. A uniform one has 1.8.
+_TWO_HUMPED = 1.75
+# The rows by which that is judged.
+_PROBED_ROWS = 512
+
+
+def n_axes(d: int, k: int, least: int = 0) -> int | None:
+    """How many axes, at `least`, stand for d columns with k clusters. None if that saves little."""
+    count = max(k + _SPARE_AXES, least)
+    return count if d > max(_FEW_COLUMNS, 2 * count) else None
+
+
+def projected(
+    offsets: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Centred rows along about their `count` leading principal axes (Halko et al., 2011).
+
+    Clusters that differ in one column alone lengthen no axis once it is standardised. So a few
+    columns with two humps are kept too.
+    """
+    axes = rng.standard_normal((offsets.shape[1], count))
+    for _ in range(_ROUNDS):
+        axes = np.linalg.qr(offsets.T @ (weights[:, None] * (offsets @ axes)))[0]
+    humped = _two_humped(offsets, weights)[:_SPARE_AXES]
+    if len(humped):
+        own = np.arange(len(axes))[:, None] == humped
+        axes = np.linalg.qr(np.hstack([own, axes]))[0]
+    return offsets @ axes
+
+
+def _two_humped(offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The continuous columns that are nearest to having two values, the nearest first."""
+    every = slice(None, None, 1 + len(offsets) // _PROBED_ROWS)
+    few = offsets[every]
+    shares = weights[every] / weights[every].sum()
+    skewness, kurtosis = shapes(few - shares @ few, shares)
+    bimodality = kurtosis - skewness**2
+    found = [j for j in np.argsort(bimodality) if bimodality[j] < _TWO_HUMPED]
+    return np.array([j for j in found if 2 * len(np.unique(few[:, j])) > len(few)], np.intp)
