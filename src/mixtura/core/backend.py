@@ -68,6 +68,19 @@ class Backend(Protocol):
     ) -> tuple[Moments, float]:
         """The moments under the responsibilities, and the log-likelihood. NaN cells are missing."""
 
+    def paired_e_step(
+        self,
+        gaussians: Gaussians,
+        log_weights: np.ndarray,
+        X: np.ndarray,
+        weights: np.ndarray,
+        ends: np.ndarray,
+    ) -> tuple[Moments, np.ndarray]:
+        """The moments, and G log-likelihoods, if the complete rows up to ``ends[g]`` meet pair g.
+
+        That is the components 2 g and 2 g + 1.
+        """
+
     def grouped_e_step(
         self, gaussians: Gaussians, log_weights: np.ndarray, X: np.ndarray
     ) -> GroupedStep:

@@ -17,7 +17,7 @@ def read_only(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     """A C-contiguous, read-only view or copy. Numba compiles anew for each other kind of array."""
     result = np.ascontiguousarray(array, dtype)
     result = result.view() if result.flags.aligned else result.copy()
-    result.flags.writeable = False
+    result.setflags(write=False)
     return result
 
 

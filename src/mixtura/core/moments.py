@@ -39,7 +39,8 @@ class Moments:
     ) -> "Moments":
         """From the sums and the products of rows less each component's anchor."""
         shifts = sums / _safe(counts)[:, None]
-        scatters = squares - outer_products(shifts, counts, squares.ndim)
+        scatters = outer_products(shifts, counts, squares.ndim)
+        np.subtract(squares, scatters, out=scatters)
         return cls(counts, anchors + shifts, scatters)
 
     @classmethod

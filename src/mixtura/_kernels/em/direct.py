@@ -1,91 +1,131 @@
-"""The E-step in two plain passes, which holds every row's share in every component."""
+"""The E-step in two plain passes, which needs no plan but holds every row's every share.
+
+Rows are held as (n / height, d, height), and shares as (n / height, K, height).
+"""
 
 import math
 from typing import Any
 
 import numpy as np
 
+from mixtura._kernels.em.densities import exponentiate
 from mixtura._kernels.jit import helper, kernel
-from mixtura._kernels.vectors.strips import item, put
+from mixtura._kernels.vectors.simd import fma, maximum, total
+from mixtura._kernels.vectors.strips import filled, height, item, put, read, transpose, write
 
 
 @helper
-def _centre(columns: Any, means: Any, k: int, offsets: Any) -> None:
-    d, n = columns.shape
-    for j in range(d):
-        mean = means[k, j]
-        for at in range(j * n, (j + 1) * n):
-            put(offsets, at, item(columns, at) - mean)
-
-
-@helper
-def _score(offsets: Any, whiteners: Any, k: int, z: Any, scores: Any) -> None:
-    """Take half of each row's squared distance from the component's `scores`."""
-    (d, n), full = offsets.shape, whiteners.shape[2] > 1
+def _distance(rows: Any, at: int, means: Any, roots: Any, k: int, z: Any) -> Any:
+    """A strip's squared distances from component k. Forward substitution whitens it into `z`."""
+    d = means.shape[1]
+    size = height(rows)
+    full = roots.shape[2] > 1
+    distance = filled(rows, 0.0)
     for i in range(d):
-        for row in range(n):
-            put(z, row, 0.0)
-        for j in range(0 if full else i, i + 1):
-            factor = whiteners[k, i, j if full else 0]
-            for row in range(n):
-                put(z, row, item(z, row) + factor * item(offsets, j * n + row))
-        for row in range(n):
-            put(scores, k * n + row, item(scores, k * n + row) - 0.5 * item(z, row) ** 2)
+        offset = read(rows, at + i * size) - means[k, i]
+        for j in range(i if full else 0):
+            offset = fma(read(z, j * size), -roots[k, i, j], offset)
+        whitened = offset * (1 / roots[k, i, i if full else 0])
+        write(z, i * size, whitened)
+        distance = fma(whitened, whitened, distance)
+    return distance
 
 
 @helper
-def _share(scores: Any, row: int, weight: float, cut: float) -> float:
-    """Replace a row's scores by its weight's shares. Return its log-density."""
-    (count, n), best, mass = scores.shape, -np.inf, 0.0
+def _share_out(X: Any, weights: Any, model: Any, cut: float, space: Any) -> float:
+    """Fill the rows and their weighted shares. Return the weighted log-likelihood."""
+    log_weights, means, roots = model
+    rows, shares, z = space
+    count, d = means.shape
+    size = height(rows)
+    constants = np.empty(count)
     for k in range(count):
-        best = max(best, item(scores, k * n + row))
-    for k in range(count):
-        behind = item(scores, k * n + row) - best
-        share = 0.0 if behind < cut else math.exp(behind)
-        put(scores, k * n + row, share)
-        mass += share
-    for k in range(count):
-        put(scores, k * n + row, item(scores, k * n + row) / mass * weight)
-    return best + math.log(mass)
+        constants[k] = log_weights[k] - 0.5 * d * math.log(2 * math.pi)
+        for i in range(d):
+            constants[k] -= math.log(roots[k, i, min(i, roots.shape[2] - 1)])
+    likelihood = 0.0
+    for strip in range(-(-len(X) // size)):
+        transpose(X, strip * size, rows[strip])
+        at = strip * count * size
+        best = filled(rows, -np.inf)
+        for k in range(count):
+            distance = _distance(rows, strip * d * size, means, roots, k, z)
+            score = constants[k] - distance * 0.5
+            write(shares, at + k * size, score)
+            best = maximum(score, best)
+        normaliser, density = exponentiate(shares, at, count, best, cut)
+        write(z, 0, filled(rows, 0.0))
+        for lane in range(min(size, len(X) - strip * size)):
+            put(z, lane, item(weights, strip * size + lane) if len(weights) else 1.0)
+        weight = read(z, 0)
+        likelihood += total(weight * density)
+        factor = weight / normaliser
+        for k in range(count):
+            write(shares, at + k * size, read(shares, at + k * size) * factor)
+    return likelihood
 
 
 @helper
-def _sum(shares: Any, k: int, left: Any, i: int, right: Any, j: int) -> float:
-    """Of the products of a component's shares, line i of `left` and line j of `right`."""
-    n, total = shares.shape[1], 0.0
-    for row in range(n):
-        total += item(shares, k * n + row) * item(left, i * n + row) * item(right, j * n + row)
-    return total
+def _sum(space: Any, strips: int, k: int, means: Any, i: int, j: int) -> float:
+    """Of component k's shares times its offsets in columns i and j. A negative column is 1."""
+    rows, shares, _ = space
+    d = rows.shape[1]
+    size = height(rows)
+    running = filled(rows, 0.0)
+    for strip in range(strips):
+        term = read(shares, (strip * shares.shape[1] + k) * size)
+        if i >= 0:
+            term = term * (read(rows, (strip * d + i) * size) - means[k, i])
+        if j >= 0:
+            term = term * (read(rows, (strip * d + j) * size) - means[k, j])
+        running += term
+    return total(running)
+
+
+@helper
+def _sum_up(space: Any, strips: int, counts: Any, means: Any, scatters: Any) -> bool:
+    """Move the `means` to those of the shares, and fill the rest. Return whether all is finite."""
+    count, d = means.shape
+    full = scatters.shape[2] > 1
+    finite = True
+    for k in range(count):
+        counts[k] = _sum(space, strips, k, means, -1, -1)
+        for j in range(d if counts[k] > 0 else 0):
+            means[k, j] += _sum(space, strips, k, means, -1, j) / counts[k]
+        for i in range(d):
+            for j in range(0 if full else i, i + 1):
+                product = _sum(space, strips, k, means, i, j)
+                scatters[k, i, j if full else 0] = product
+                scatters[k, j, i if full else 0] = product
+                finite &= math.isfinite(product)
+    return finite
 
 
 @kernel
-def direct_e_step(columns: Any, weights: Any, model: Any, cut: float, out: Any) -> float:
-    """Fill `out` from `columns` (d, n), and return the weighted log-likelihood.
+def direct_e_step(
+    X: Any, weights: Any, ends: Any, model: Any, cut: float, space: Any, out: Any
+) -> bool:
+    """Fill `out` from float64 rows, and return whether it is finite.
 
-    `model` is (constants, means, whiteners (K, d, d)), and `out` is (counts, means, scatters
-    (K, d, d)), whose means start as the model's. Diagonal matrices are (K, d, 1). `weights` may be
+    The rows up to ``ends[g]`` meet the g-th of G equal runs of components. Exact EM has one group.
+
+    `model` is (log-weights, means, lower Cholesky factors (K, d, d)), and `out` is (counts, means,
+    scatters (K, d, d), log-likelihoods (G,)), whose means start as the model's. Diagonal matrices
+    are (K, d, 1). `space` is (rows, shares, d strips), for the longest group. `weights` may be
     empty. Shares below exp(cut) times a row's largest are dropped.
     """
-    (constants, anchors, whiteners), (counts, means, scatters) = model, out
-    (d, n), count, full = columns.shape, len(counts), whiteners.shape[2] > 1
-    shares, offsets, z, ones = np.empty((count, n)), np.empty((d, n)), np.empty(n), np.empty(n)
-    for k in range(count):
-        for row in range(n):
-            shares[k, row], ones[row] = constants[k], 1.0
-        _centre(columns, anchors, k, offsets)
-        _score(offsets, whiteners, k, z, shares)
-    likelihood = 0.0
-    for row in range(n):
-        weight = weights[row] if len(weights) else 1.0
-        likelihood += weight * _share(shares, row, weight, cut)
-    for k in range(count):
-        counts[k] = _sum(shares, k, ones, 0, ones, 0)
-        _centre(columns, anchors, k, offsets)
-        for j in range(d if counts[k] > 0 else 0):
-            means[k, j] += _sum(shares, k, offsets, j, ones, 0) / counts[k]
-        _centre(columns, means, k, offsets)
-        for i in range(d):
-            for j in range(0 if full else i, i + 1):
-                product = _sum(shares, k, offsets, i, offsets, j)
-                scatters[k, i, j if full else 0] = scatters[k, j, i if full else 0] = product
-    return likelihood
+    log_weights, anchors, roots = model
+    counts, means, scatters, likelihoods = out
+    each = len(counts) // len(ends)
+    finite = True
+    for group in range(len(ends)):
+        start = ends[group - 1] if group else 0
+        stop = ends[group]
+        first = group * each
+        last = first + each
+        own = (log_weights[first:last], anchors[first:last], roots[first:last])
+        likelihoods[group] = _share_out(X[start:stop], weights[start:stop], own, cut, space)
+        strips = -((start - stop) // height(X))
+        finite &= math.isfinite(likelihoods[group])
+        finite &= _sum_up(space, strips, counts[first:last], means[first:last], scatters[first:last])
+    return finite

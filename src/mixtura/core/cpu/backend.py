@@ -32,8 +32,23 @@ class CpuBackend:
         X: np.ndarray,
         weights: np.ndarray | None,
     ) -> tuple[Moments, float]:
-        found = e_step.direct(gaussians, log_weights, X, weights)
-        return found or e_step.planned(gaussians, log_weights, X, weights, self.n_jobs)
+        if found := e_step.direct(gaussians, log_weights, X, weights):
+            return found[0], float(found[1][0])
+        return e_step.planned(gaussians, log_weights, X, weights, self.n_jobs)
+
+    def paired_e_step(
+        self,
+        gaussians: Gaussians,
+        log_weights: np.ndarray,
+        X: np.ndarray,
+        weights: np.ndarray,
+        ends: np.ndarray,
+    ) -> tuple[Moments, np.ndarray]:
+        if found := e_step.direct(gaussians, log_weights, X, weights, ends):
+            return found
+        pairs = np.arange(2 * len(ends)).reshape(-1, 2)
+        sums = self.grouped_e_step(gaussians, log_weights, X)(weights, ends, pairs, None)
+        return sums.moments(), sums.log_likelihoods
 
     def grouped_e_step(
         self, gaussians: Gaussians, log_weights: np.ndarray, X: np.ndarray

@@ -31,7 +31,7 @@ _MAX_MONOMIALS = 600
 # From this many rows, planning the step with care costs less than it saves.
 _MANY_ROWS = 4096
 # Up to this many multiply-adds, any planning costs more than it saves.
-_LITTLE_WORK = 300_000
+_LITTLE_WORK = 1_500_000
 # The rows that are scored to see how many each component matters to.
 _PROBED_ROWS = 256
 # The rows that wait for a component before their products are added at once.
@@ -40,29 +40,46 @@ _QUEUE_LENGTH = 64
 _CACHED_BYTES = 1 << 18
 # Of one column of a deep tile.
 _DEEP_BYTES = 2048
+_NO_WEIGHTS = read_only(np.empty(0))
 
 
 def direct(
-    gaussians: Gaussians, log_weights: np.ndarray, X: np.ndarray, weights: np.ndarray | None
-) -> tuple[Moments, float] | None:
-    """The E-step on a few rows. None if they are many, or have gaps, or overflow."""
-    if len(X) * row_work(gaussians) > _LITTLE_WORK:
+    gaussians: Gaussians,
+    log_weights: np.ndarray,
+    X: np.ndarray,
+    weights: np.ndarray | None,
+    ends: np.ndarray | None = None,
+) -> tuple[Moments, np.ndarray] | None:
+    """The E-step on a few rows, and each group's log-likelihood. See `direct_e_step` for `ends`.
+
+    None if the rows are many, or have gaps, or overflow.
+    """
+    ends = np.array([len(X)]) if ends is None else ends
+    if len(X) * row_work(gaussians) > _LITTLE_WORK * len(ends):
         return None
     count, d = gaussians.means.shape
-    whiteners = read_only(gaussians.each(gaussians.whiteners).reshape(count, d, -1))
+    each = count // len(ends)
+    roots = read_only(gaussians.each(gaussians.roots).reshape(count, d, -1))
+    height = STRIP_BYTES // 8
+    strips = -(-len(X) // height)
+    memory = aligned((strips * (d + each) + d, height), np.float64, np.empty)
+    rows = memory[: strips * d].reshape(strips, d, height)
+    shares = memory[strips * d : -d].reshape(strips, each, height)
     counts = np.empty(count)
     means = gaussians.means.copy()
-    scatters = np.empty(whiteners.shape)
-    likelihood = direct_e_step(
-        read_only(X.T, np.float64),
-        read_only(np.empty(0) if weights is None else weights, np.float64),
-        (read_only(log_weights + gaussians.log_peaks), gaussians.means, whiteners),
+    scatters = np.empty(roots.shape)
+    likelihoods = np.empty(len(ends))
+    finite = direct_e_step(
+        read_only(X, np.float64),
+        _NO_WEIGHTS if weights is None else read_only(weights, np.float64),
+        ends,
+        (read_only(log_weights), gaussians.means, roots),
         math.log(NEGLIGIBLE[working_type(X).itemsize]),
-        (counts, means, scatters),
+        (rows, shares, memory[-d:]),
+        (counts, means, scatters, likelihoods),
     )
-    if not (math.isfinite(likelihood) and np.isfinite(scatters).all()):
-        return None
-    return Moments(counts, means, scatters.reshape(count, *gaussians.roots.shape[1:])), likelihood
+    scatters = scatters.reshape(count, *gaussians.roots.shape[1:])
+    return (Moments(counts, means, scatters), likelihoods) if finite else None
 
 
 def planned(

@@ -131,6 +131,7 @@ class RowSets:
     ) -> tuple[Moments, np.ndarray]:
         """EM on one large mixture, in which the rows of each run meet only their own two halves."""
         pairs = np.arange(2 * len(parents)).reshape(-1, 2)
+        ends = sizes.cumsum()
         for _ in range(steps):
             halves = self._shrunk(halves, parents)
             if self.tied:
@@ -140,9 +141,7 @@ class RowSets:
             shares = halves.counts / halves.weight
             two = self.free.estimate(halves)
             log_weights = self.rounded.at(two).tilted(np.log(shares))
-            step = self.backend.grouped_e_step(two, log_weights, rows)
-            sums = step(weights, sizes.cumsum(), pairs, None)
-            halves = sums.moments()
+            halves, likelihoods = self.backend.paired_e_step(two, log_weights, rows, weights, ends)
         # Each pair's own weights sum to less than 1.
         shifts = self.moments.counts[parents] * np.log(shares[pairs].sum(1))
-        return halves, np.nan_to_num(sums.log_likelihoods - shifts, nan=-np.inf)
+        return halves, np.nan_to_num(likelihoods - shifts, nan=-np.inf)
