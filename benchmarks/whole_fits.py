@@ -75,7 +75,15 @@ def beside_scikit_learn(names, repeats):
         ours, theirs = timed(models, train, repeats)
         ratios.append(theirs / ours)
         scores = [f"{model.score(test):.3f}" for model in models]
-        return name, k, kind, f"{1e3 * ours:.1f}", f"{1e3 * theirs:.1f}", f"{ratios[-1]:.1f}", *scores
+        return (
+            name,
+            k,
+            kind,
+            f"{1e3 * ours:.1f}",
+            f"{1e3 * theirs:.1f}",
+            f"{ratios[-1]:.1f}",
+            *scores,
+        )
 
     header = ["Table", "k", "Type", "ms", "scikit-learn", "Ratio", "Held-out", "scikit-learn"]
     print_table(header, map(row, names))

@@ -10,7 +10,7 @@ from sklearn.cluster import KMeans
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.rows.base import Rows
 from mixtura.core.start.kmeans import PackedRows, merged, nearest
-from mixtura.core.start.sample import Sample, _sorting, mixture_of
+from mixtura.core.start.sample import Sample, _distinct, mixture_of
 
 
 @given(st.integers(0, 2**32), st.integers(0, 200), st.integers(1, 9), st.integers(1, 8))
@@ -108,4 +108,7 @@ def test_a_cluster_of_few_rows_starts_with_a_width():
 def test_rows_are_sorted_as_numpy_sorts_them(d):
     values = [-1e300, -2.5, -1e-310, -0.0, 0.0, 1e-310, 1.0, 1 + 2e-16, 256.0, 1e300]
     points = np.random.default_rng(d).choice(values, (500, d))
-    np.testing.assert_array_equal(_sorting(points), np.lexsort(points.T))
+    for rows in (points, np.random.default_rng(d).normal(size=(50, d))):
+        order, firsts = _distinct(rows)
+        np.testing.assert_array_equal(order, np.lexsort(rows.T))
+        assert len(firsts) == len(np.unique(rows + 0.0, axis=0))

@@ -16,7 +16,7 @@ from mixtura.core.em.acceleration import distance_to_go
 from mixtura.core.em.steps import expect
 from mixtura.core.families.rounded import RoundedGaussian
 from mixtura.core.rows.base import Rows
-from mixtura.core.start import moves, search
+from mixtura.core.start import evidence, moves, search
 from mixtura.core.start.sample import mixture_of
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -156,13 +156,19 @@ def test_each_basis_of_the_race_wins_on_some_table(basis):
         (noise * np.geomspace(1, 8, 12) + 2 * centres) @ turn,
     ][basis]
     raced, real = [], search.SplitMergeSearch._clustered
-    with mock.patch.object(
-        search.SplitMergeSearch, "_clustered", lambda self: raced.extend(real(self)) or raced
+    model = GaussianMixture(6, covariance_type="tied", random_state=0)
+    with (
+        mock.patch.object(evidence, "look_gaussian", return_value=False),
+        mock.patch.object(
+            search.SplitMergeSearch, "_clustered", lambda *args: raced.extend(real(*args)) or raced
+        ),
     ):
-        GaussianMixture(6, covariance_type="tied", random_state=0).fit(X)
+        model.fit(X)
     bounds = np.array([fit.lower_bound for fit in raced])
     assert bounds[basis] > bounds.max() - 0.01
     assert bounds[basis] > bounds[:basis].max(initial=-np.inf) + 0.01
+    # The default, which races only on evidence, does as well.
+    assert model.fit(X).lower_bound_ > bounds.max() - 0.01
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -127,5 +127,7 @@ def direct_e_step(
         likelihoods[group] = _share_out(X[start:stop], weights[start:stop], own, cut, space)
         strips = -((start - stop) // height(X))
         finite &= math.isfinite(likelihoods[group])
-        finite &= _sum_up(space, strips, counts[first:last], means[first:last], scatters[first:last])
+        finite &= _sum_up(
+            space, strips, counts[first:last], means[first:last], scatters[first:last]
+        )
     return finite

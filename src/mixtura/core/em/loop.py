@@ -112,34 +112,38 @@ def accelerated_em(
     bounds: list[float] = []
     reach = _FIRST_REACH
     to_go = math.inf
-    leap_gain = 0.0
+    slow = False
     with serial_blas():
         while len(bounds) < max_iter and to_go >= aim * tol:
             path = [position, position.step()]
-            if bounds and (to_go := _to_go(path, leap_gain)) >= aim * tol:
+            earlier = bounds[-2] if slow else None
+            if bounds and (to_go := _to_go(path, earlier)) >= aim * tol:
                 path.append(path[-1].step())
-                to_go = _to_go(path, leap_gain)
+                to_go = _to_go(path, earlier)
             position = path[-1]
             calm = not any(each.disturbed for each in path[1:])
             if bounds and calm and to_go >= aim * tol:
                 position, reach = _leap(path, reach)
-            leap_gain = position.objective - path[-1].objective
+                slow = slow or reach != _FIRST_REACH
             bounds.append(position.objective)
             progress("EM", len(bounds), None)
     return position.fit(bounds, to_go < tol)
 
 
-def _to_go(path: list[_Position], leap_gain: float) -> float:
-    """A generous estimate of what remains to gain, after a leap and then one step or two."""
+def _to_go(path: list[_Position], earlier: float | None) -> float:
+    """A generous estimate of what remains to gain, after one step or two.
+
+    `earlier` is the objective an iteration before them, if EM is slow enough to have tried a leap.
+    That hides the slowest mode for a while, so what it gained counts too.
+    """
     if any(each.disturbed for each in path[1:]):
         return math.inf
     gains = [after.objective - before.objective for before, after in pairwise(path)]
-    # Rounding can keep the steps going round a circle, in which they gain nothing together.
-    most = _MOST_STEPS * min(abs(gains[-1]), abs(sum(gains) + leap_gain))
+    recent = 2 * abs(gains[-1]) if earlier is None else abs(path[-1].objective - earlier)
+    # Rounding can keep the steps going round a circle, in which `recent` is 0.
+    most = _MOST_STEPS * min(abs(gains[-1]), recent)
     if len(gains) < 2:
         return most
-    # A leap hides the slowest mode for a while, so what it gained counts too.
-    recent = 2 * abs(gains[1]) + leap_gain
     return min(_MARGIN * max(recent, distance_to_go(*gains)), most)
 
 

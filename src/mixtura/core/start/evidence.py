@@ -28,21 +28,31 @@ _OVERFITTED_MEANS = 8.0
 
 
 def overlap(gaussians: Gaussians, sets: Sequence[RowSet]) -> bool:
-    """Whether two of the components, with these rows, are so close that they may share a cluster."""
+    """Whether two of the components, with these rows, are close enough to share a cluster."""
     sizes = np.array([len(rows) + 1 for rows, _ in sets])
     overfitted = _OVERFITTED_MEANS if gaussians.diagonal else _OVERFITTED
     close = gaussians.separations < _HALVES_DISTANCE + overfitted * gaussians.n_features / sizes
     return np.count_nonzero(close) > len(sets)
 
 
-def look_gaussian(X: np.ndarray, sets: Sequence[RowSet], scale: np.ndarray) -> bool:
-    """Whether each set of rows has a Gaussian's skewness and kurtosis.
+def look_gaussian(
+    gaussians: Gaussians, X: np.ndarray, sets: Sequence[RowSet], scale: np.ndarray
+) -> bool:
+    """Whether each component's rows have a Gaussian's skewness and kurtosis.
 
-    They are tested along each column and along the set's longest axis, in units of `scale` (d,).
+    They are tested along each column; along their longest axis, in units of `scale` (d,); and along
+    each whitened coordinate, where clusters show that a long axis hides in every column.
     """
-    n_tests = 2 * len(sets) * (X.shape[1] + 1)
+    d = X.shape[1]
+    whiteners = [np.empty((0, d))] * len(sets)
+    if not gaussians.diagonal:
+        whiteners = list(gaussians.each(gaussians.whiteners)[:, 1:] * scale)
+    n_tests = 2 * len(sets) * (d + 1 + len(whiteners[0]))
     limit = -ndtri(_FALSE_ALARMS / (2 * n_tests))
-    return all(_departure(X.take(rows, 0), weights, scale) < limit for rows, weights in sets)
+    return all(
+        _departure(X.take(rows, 0), weights, scale, whitener) < limit
+        for (rows, weights), whitener in zip(sets, whiteners, strict=True)
+    )
 
 
 def shapes(offsets: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -59,23 +69,22 @@ def shapes(offsets: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.nda
     return skewness, np.where(constant, 3, kurtosis)
 
 
-def _departure(rows: np.ndarray, weights: np.ndarray, scale: np.ndarray) -> float:
+def _departure(
+    rows: np.ndarray, weights: np.ndarray, scale: np.ndarray, directions: np.ndarray
+) -> float:
     """The largest of the tests' statistics, in standard errors."""
     weights = weights / weights.sum()
     n = 1 / float(weights @ weights) if len(rows) else 0
     if n < _FEW_ROWS:
         return math.inf
-    d = len(scale)
-    offsets = np.empty((len(rows), d + 1))
-    columns = offsets[:, :d]
-    np.subtract(rows, weights @ rows, out=columns)
+    columns = rows - weights @ rows
     columns /= scale
-    along = columns @ np.cos(np.arange(d))
+    axis = np.cos(np.arange(len(scale)))
     for _ in range(_ROUNDS):
-        axis = (weights * along) @ columns
-        along = columns @ (axis / (math.sqrt(axis @ axis) + 1e-30))
-    offsets[:, d] = along
-    skewness, kurtosis = shapes(offsets, weights)
+        axis = (weights * (columns @ axis)) @ columns
+        axis /= math.sqrt(axis @ axis) + 1e-30
+    others = columns @ np.vstack([axis, directions]).T
+    skewness, kurtosis = shapes(np.hstack([columns, others]), weights)
     return max(
         _skewness_score(np.abs(skewness).max(), n),
         _kurtosis_score(kurtosis.max(), n),

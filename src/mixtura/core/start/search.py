@@ -95,10 +95,9 @@ class SplitMergeSearch:
         fit = best_of([first, *fits])
         if self._is_final(fit):
             return self._result(fit)
-        if not self._division(fit).looks_gaussian:
-            raced = {_partition(labels): self._run_em(first.mixture, _AFTER_KMEANS - _FIRST_LOOK)}
-            fits = [*self._clustered(scales, raced), *fits]
-            fit = best_of([*fits, *self._pooled(best_of(fits))])
+        raced = {_partition(labels): self._run_em(first.mixture, _AFTER_KMEANS - _FIRST_LOOK)}
+        fits = [*self._clustered(scales, raced), *fits]
+        fit = best_of([*fits, *self._pooled(best_of(fits))])
         return self._result(self._moved(self._run_em(fit.mixture, _AFTER_WINNER)))
 
     def resume(self, start: FiniteMixture[Any]) -> tuple[FiniteMixture[Any], Clusters]:

@@ -1,7 +1,7 @@
 """The search on a table with too many columns for its rows to judge whole covariances by.
 
 There, the start that overfits most has the best likelihood, and each trial costs d^3 for each
-component. So the search runs along a few leading axes, and only its result is given all the columns.
+component. So the search runs along a few leading axes, and only its result gets all the columns.
 """
 
 import math
@@ -48,7 +48,9 @@ def search(
     choices = [sample.reduced(scale, count) for scale in column_scales(sample, rounding)]
     reduced = choices[0]
     if len(choices) > 1:
-        reduced = max(choices, key=partial(_promise, sample, RoundedGaussian.of(proposer, rounding)))
+        reduced = max(
+            choices, key=partial(_promise, sample, RoundedGaussian.of(proposer, rounding))
+        )
     narrow = Gaussian(proposer.covariance_type, _FLOOR * reduced.scale**2)
     starts = [
         mixture_of(reduced.around(rival.infer(sample.rows, "labels"), False), narrow)

@@ -112,7 +112,7 @@ class Table:
     @cached_property
     def rounding(self) -> np.ndarray:
         """The variance of each column's rounding, (d,)."""
-        return self.probe.rounding_steps ** 2 / 12
+        return self.probe.rounding_steps**2 / 12
 
     @cached_property
     def resolution(self) -> np.ndarray:
