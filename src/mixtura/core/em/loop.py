@@ -127,7 +127,7 @@ def accelerated_em(
                 slow = slow or reach != _FIRST_REACH
             bounds.append(position.objective)
             progress("EM", len(bounds), None)
-    return position.fit(bounds, to_go < tol)
+    return position.fit(bounds, bool(to_go < tol))
 
 
 def _to_go(path: list[_Position], earlier: float | None) -> float:

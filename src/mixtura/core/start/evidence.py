@@ -32,7 +32,7 @@ def overlap(gaussians: Gaussians, sets: Sequence[RowSet]) -> bool:
     sizes = np.array([len(rows) + 1 for rows, _ in sets])
     overfitted = _OVERFITTED_MEANS if gaussians.diagonal else _OVERFITTED
     close = gaussians.separations < _HALVES_DISTANCE + overfitted * gaussians.n_features / sizes
-    return np.count_nonzero(close) > len(sets)
+    return bool(close.sum() > len(sets))
 
 
 def look_gaussian(

@@ -84,14 +84,14 @@ class Sample:
         # On fewer rows than there are parameters, the start that overfits most would win.
         wanted = k * (128 if diagonal else max(64, 12 * d, d * d // 2))
         least = _LEAST_CODED_ROWS if self.coded else _LEAST_ROWS
-        self.resized(max(least, 16 * k, min(wanted, _MOST_ROWS, _MOST_CELLS // d)))
+        size = max(least, 16 * k, min(wanted, _MOST_ROWS, _MOST_CELLS // d))
+        # To leave out under half of the rows would save less than EM then spends on adding them.
+        self.resized(self._n if self._n <= min(2 * size, self._most) else size)
 
     def resized(self, size: int) -> Self:
         """Take about this many rows of the data afresh, in place."""
         X, weights = self._data.X, self._data.weights
         n = self._n
-        # To leave out under half of the rows would save less than EM then spends on adding them.
-        size = n if n <= min(2 * size, self._most) else size
         self._size = min(n, size)
         #: How many times larger the data is. X may be a coreset that `stands_for` more rows.
         self.ratio = self._stands_for / self._size
