@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -30,6 +30,8 @@ class _State:
         self.lock = threading.RLock()
         self.local = threading.local()
         self.pools: dict[int, ThreadPoolExecutor] = {}
+        #: Each pool's tasks that are running or waiting.
+        self.unfinished: dict[int, set[Future[Any]]] = {}
         self.blas: Any = None
         self.blas_limit: Any = None
         self.blas_users = 0
@@ -111,11 +113,18 @@ def serial_blas() -> Iterator[None]:
 def run_serially(function: Callable[..., R], *args: Any) -> R:
     """Call `function` as one worker's task: whatever it maps stays on this thread."""
     local = _state().local
-    outer, local.nested = getattr(local, "nested", False), True
+    outer = getattr(local, "nested", False), getattr(local, "lender", 0)
+    local.nested, local.lender = True, 0
     try:
         return function(*args)
     finally:
-        local.nested = outer
+        local.nested, local.lender = outer
+
+
+def _borrowing(threads: int, function: Callable[[T], R], item: T) -> R:
+    """One item of a map, whose `split_range` may use the threads that its pool has to spare."""
+    _state().local.lender = threads
+    return function(item)
 
 
 def ordered_map(
@@ -124,8 +133,12 @@ def ordered_map(
     *,
     n_jobs: int | None = None,
     client: Any = None,
+    at_once: int | None = None,
 ) -> Iterator[R]:
     """Yield ``function(item)`` in order, reading only a few items ahead.
+
+    To bound the memory, no more than `at_once` items are in hand. Threads that have no item help
+    with the others' `split_range`. `items` is read on the calling thread.
 
     With a Dask `client`, `function` must pickle, and an item may be a future or a delayed value.
     """
@@ -134,14 +147,15 @@ def ordered_map(
         yield from _windowed(functools.partial(_submit_to, client, function), items, window)
         return
     threads = thread_count(n_jobs)
+    window = 2 * threads if at_once is None else min(at_once, 2 * threads)
     rest = iter(items)
-    head = list(islice(rest, 2 if threads > 1 else 0))
+    head = list(islice(rest, 2 if threads > 1 and window > 1 else 0))
     with serial_blas():
         if len(head) < 2:
             yield from map(function, chain(head, rest))
         else:
-            submit = functools.partial(_submit, threads, function)
-            yield from _windowed(submit, chain(head, rest), 2 * threads)
+            submit = functools.partial(_submit, threads, _borrowing, threads, function)
+            yield from _windowed(submit, chain(head, rest), window)
 
 
 def map_reduce(
@@ -168,7 +182,8 @@ def split_range(kernel: Callable[..., None], count: int, *args: Any, grain: int 
 
     The parts follow the thread count, so the kernel must treat each index on its own.
     """
-    if count < 2 * grain or (threads := thread_count()) == 1:
+    pool, threads = _free_threads() if count >= 2 * grain else (1, 1)
+    if threads == 1:
         run_serially(kernel, 0, count, *args)
         return
     spans = deque(_shrinking_spans(count, threads, grain))
@@ -181,7 +196,7 @@ def split_range(kernel: Callable[..., None], count: int, *args: Any, grain: int 
                 return
             kernel(*span, *args)
 
-    futures = [_submit(threads, take_turns) for _ in range(min(threads, len(spans)) - 1)]
+    futures = [_submit(pool, take_turns) for _ in range(min(threads, len(spans)) - 1)]
     try:
         run_serially(take_turns)
     finally:
@@ -190,6 +205,26 @@ def split_range(kernel: Callable[..., None], count: int, *args: Any, grain: int 
             future.exception()  # It waits, at less cost than `wait`.
     for future in futures:
         future.result()
+
+
+def split_map(function: Callable[[T], R], items: Sequence[T], grain: int = 1) -> list[R]:
+    """``function(item)`` for each item, by `split_range`. So it is shared out even within a map."""
+    results: list[Any] = [None] * len(items)
+
+    def run(start: int, stop: int) -> None:
+        results[start:stop] = map(function, items[start:stop])
+
+    split_range(run, len(items), grain=grain)
+    return results
+
+
+def _free_threads() -> tuple[int, int]:
+    """The size of the pool to share work with, and how many threads would take part, with this."""
+    state = _state()
+    if lender := getattr(state.local, "lender", 0):
+        return lender, 1 + max(0, lender - len(state.unfinished[lender]))
+    threads = thread_count()
+    return threads, threads
 
 
 def _shrinking_spans(count: int, threads: int, grain: int) -> Iterator[tuple[int, int]]:
@@ -208,15 +243,18 @@ def _submit(threads: int, function: Callable[..., R], *args: Any) -> Future[R]:
     with state.lock:
         if threads not in state.pools:
             state.pools[threads] = ThreadPoolExecutor(threads, thread_name_prefix="mixtura")
+            state.unfinished[threads] = set()
     try:
-        return state.pools[threads].submit(run_serially, function, *args)
+        future = state.pools[threads].submit(run_serially, function, *args)
     except RuntimeError as error:
         # Once the main thread ends, pools refuse work from the threads that are still running.
         if "shutdown" not in str(error):
             raise
-    done: Future[R] = Future()
-    done.set_result(run_serially(function, *args))
-    return done
+        future = Future()
+        future.set_result(run_serially(function, *args))
+    state.unfinished[threads].add(future)
+    future.add_done_callback(state.unfinished[threads].discard)
+    return future
 
 
 def _on_worker(function: Callable[[T], R], item: T) -> R:

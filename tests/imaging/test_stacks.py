@@ -99,9 +99,10 @@ def test_a_shift_is_found_under_noise_and_undone(seed):
     clean = pan(2, 80, step)
     flow = motion.estimate_flow(*with_noise(clean / 0.05, 1, seed).astype("f"))
     np.testing.assert_allclose(np.median(flow, axis=(1, 2)), step, atol=0.15)
-    back = motion.warped(clean[1][..., None], np.broadcast_to(step[:, None, None], flow.shape))
+    even = np.broadcast_to(step[:, None, None], flow.shape)
+    back = motion.warped(motion.spline_of(clean[1:]), even)
     twin = ndimage.shift(clean[1], -step)
-    assert psnr(back[8:-8, 8:-8, 0], twin[8:-8, 8:-8]) > 40
+    assert psnr(back[0, 8:-8, 8:-8], twin[8:-8, 8:-8]) > 40
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -1,15 +1,24 @@
 """Cutting an image into overlapping tiles, so that memory does not grow with its size."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise, product
 
 import numpy as np
 
+from mixtura._parallel import split_range
+
 #: The longest side of the part of a tile that is kept.
 TILE_SIDE = 1024
 # With channels it is this part of that, since their patches take more memory.
 _WITH_CHANNELS = 0.8
+
+#: Frames are restored side by side up to this `weight_of` in all, which takes about 500 MB.
+VALUES_AT_ONCE = 1 << 23
+# The values in a band of `in_bands`. Fewer would spend the time in Python, which holds its lock,
+# and more would leave the cache.
+_BAND_VALUES = 1 << 16
 
 Window = tuple[slice, slice]
 
@@ -31,6 +40,30 @@ def tiles(shape: tuple[int, ...], margin: int, period: int, side: int | None = N
     side = side or round(TILE_SIDE * (_WITH_CHANNELS if math.prod(shape[2:]) > 1 else 1))
     down, across = (_spans(length, margin, period, side) for length in shape[:2])
     return [Tile(*zip(rows, columns, strict=True)) for rows, columns in product(down, across)]
+
+
+def in_bands(function: Callable[[slice], None], height: int, row_size: int) -> None:
+    """Call `function` on bands that cover `height` rows of `row_size` values, on any free threads.
+
+    The bands do not depend on the threads.
+    """
+    step = max(1, _BAND_VALUES // max(row_size, 1))
+
+    def run(first: int, last: int) -> None:
+        for start in range(first * step, last * step, step):
+            function(slice(start, min(start + step, height)))
+
+    split_range(run, math.ceil(height / step))
+
+
+def frames_at_once(shape: tuple[int, ...]) -> int:
+    """How many frames of this shape may be restored side by side."""
+    return max(1, VALUES_AT_ONCE // weight_of(shape))
+
+
+def weight_of(shape: tuple[int, ...]) -> int:
+    """A frame's values, and one for each pixel, since its patches' features take as much memory."""
+    return math.prod(shape) + math.prod(shape[:2])
 
 
 def bounding_windows(marked: np.ndarray, margin: int) -> list[Window]:

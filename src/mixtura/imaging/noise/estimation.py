@@ -1,12 +1,13 @@
 """Telling the kind and the amount of noise in an image, from what the blind gate removes."""
 
+import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mixtura._parallel import serial_blas
+from mixtura._parallel import ordered_map, serial_blas, side_by_side
 from mixtura.imaging.channels import differ_in_scale
 from mixtura.imaging.intensity import IntensityMap, sample_grid, sorted_sample
 from mixtura.imaging.layout import Layout, checked_image
@@ -15,6 +16,7 @@ from mixtura.imaging.noise.faults import Faults
 from mixtura.imaging.noise.fitting import Fit, Range, fitted_noise
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise
 from mixtura.imaging.noise.removal import FAINTEST, Removal
+from mixtura.imaging.tiling import frames_at_once
 
 _MOST_FRAMES, _MOST_DIFFERENCES = 16, 50_000
 # Channels' sigmas within this ratio are as good as one.
@@ -76,15 +78,19 @@ def estimate_frames(
         return GaussianNoise(0.0)  # Blank, or in two colours: dithering is not noise.
     frames = [frame for frame in frames if frame.dtype.kind != "f" or np.isfinite(frame).any()]
     intensity = IntensityMap.fit(values, 0.0)
-    removals = [Removal.of(frame, intensity, len(frames)) for frame in frames]
-    faults = Faults.of(removals, intensity.scale) if faulty else Faults(0, 0, 0)
+    removals = _removals(frames, intensity)
+    # Faults are rare, so the fit does not wait to hear of them.
+    faults, fit = side_by_side(
+        lambda: Faults.of(removals, intensity.scale) if faulty else Faults(0, 0, 0),
+        lambda: fitted_noise(removals, intensity, Range.of(values, frames)),
+        None,
+    )
     if any(faults):
         frames = [faults.taken_from(frame) for frame in frames]
         values = _pooled_sample(frames)
         intensity = IntensityMap.fit(values, 0.0)
-        removals = [Removal.of(frame, intensity, len(frames)) for frame in frames]
+        fit = fitted_noise(_removals(frames, intensity), intensity, Range.of(values, frames))
 
-    fit = fitted_noise(removals, intensity, Range.of(values, frames))
     if fit is None:
         return faults.around(GaussianNoise(sigma_from_differences(frames)))
     if not (fit.is_bare or marked) and frames[0].shape[2:] == (3,):
@@ -96,6 +102,11 @@ def estimate_frames(
         sigma = min(sigma_from_differences(frames), FAINTEST * intensity.scale)
         fit = Fit(GaussianNoise(sigma), sigma, is_regular=False)
     return faults.around(IrregularNoise(fit.noise) if marked and not fit.is_regular else fit.noise)
+
+
+def _removals(frames: Sequence[np.ndarray], intensity: IntensityMap) -> list[Removal]:
+    removal = functools.partial(Removal.of, intensity=intensity, n_frames=len(frames))
+    return list(ordered_map(removal, frames, at_once=frames_at_once(frames[0].shape)))
 
 
 def _pooled_sample(frames: Sequence[np.ndarray]) -> np.ndarray:
@@ -117,8 +128,10 @@ def _is_by_channel(frame: np.ndarray) -> bool:
     if frame.shape[2:] != (3,):
         return math.prod(frame.shape[2:]) > 1
     some = frame[:: len(frame) // 32 + 1].astype(np.float64)
-    steps = np.ma.masked_invalid(np.diff(np.where(np.isfinite(some), some, np.nan), axis=1))
-    return steps.size > 0 and differ_in_scale(frame, abs(steps).mean(axis=(0, 1)).filled(0))
+    planes = np.ascontiguousarray(np.moveaxis(np.where(np.isfinite(some), some, np.nan), 2, 0))
+    steps = abs(np.diff(planes)).reshape(3, -1)
+    counts = np.maximum(np.isfinite(steps).sum(1), 1)
+    return differ_in_scale(frame, np.nansum(steps, 1) / counts)
 
 
 def _by_channel(frames: Sequence[np.ndarray], marked: bool, faulty: bool) -> Noise:

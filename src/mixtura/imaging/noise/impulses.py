@@ -24,7 +24,7 @@ _LONGEST_TRACK = 24
 _BEYOND = 1.5
 _HUGE = 1e30
 _RING = np.pad(np.zeros((3, 3), bool), 1, constant_values=True)
-_TOUCHING = np.pad(np.ones((3, 3, 1), bool), ((0, 0), (0, 0), (1, 1)))
+_TOUCHING = np.pad(np.ones((1, 3, 3), bool), ((1, 1), (0, 0), (0, 0)))
 
 
 def median_of_nine(image: np.ndarray) -> np.ndarray:
@@ -91,7 +91,8 @@ class _Spikes:
 
     def above(self, height: float, halo: float) -> np.ndarray:
         """The sign of those of `height` local scatters that have no more than this `halo`."""
-        where = np.nonzero(abs(self.excess) > height * self.typical)
+        places = np.flatnonzero(abs(self.excess) > height * self.typical)
+        where = np.unravel_index(places, self.excess.shape)
 
         def around(image: np.ndarray) -> np.ndarray:
             return sliding_window_view(_mirrored(image, 2), (5, 5), axis=(0, 1))[where]
@@ -107,16 +108,17 @@ class _Spikes:
 
 def _tracks(spikes: np.ndarray, longest: int) -> np.ndarray:
     """The spikes that stand alone, or in a clump of four, or in a short and straight track."""
+    spikes = np.ascontiguousarray(np.moveaxis(spikes, 2, 0))  # SciPy is quick along long lines.
     found = np.zeros(spikes.shape, bool)
     for sign in (1, -1):
-        labels, count = scipy.ndimage.label(spikes == sign, _TOUCHING)
-        where = np.nonzero(labels)
+        where = np.unravel_index(np.flatnonzero(marked := spikes == sign), spikes.shape)
+        labels, count = scipy.ndimage.label(marked, _TOUCHING)
         own, lengths = labels[where] - 1, np.zeros(count, np.intp)
-        for along in where[:2]:
+        for along in where[1:]:
             first, last = np.full(count, max(spikes.shape)), np.zeros(count, np.intp)
             np.minimum.at(first, own, along)
             np.maximum.at(last, own, along)
             lengths = np.maximum(lengths, last - first + 1)
         sizes = np.bincount(own, minlength=count)
         found[where] = ((lengths <= longest) & (sizes <= 1.2 * lengths + 2))[own]
-    return found
+    return np.moveaxis(found, 0, 2)

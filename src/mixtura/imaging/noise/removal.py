@@ -21,6 +21,8 @@ _PIECE_SIDE = 4 * BLOCK_SIDE
 # The share of a picture that is looked at, which is about the share of the time. Within these
 # numbers of pieces, that fixes a level to 1% or better.
 _SHARE, _FEWEST_PIECES, _MOST_PIECES = 0.12, 9, 64
+# The grey gate takes twice the time of denoising. These fewer cost 0.01 dB on the tuning set.
+_FEWEST_GREY_PIECES = 6
 
 
 class Removal(NamedTuple):
@@ -80,9 +82,8 @@ def _pieces(
 ) -> list[tuple[slice, ...]]:
     """Windows of one shape, which are spread from the frame's darkest part to its brightest."""
     height, width = frame.shape[:2]
-    in_all = np.clip(
-        _SHARE * n_frames * height * width / _PIECE_SIDE**2, _FEWEST_PIECES, _MOST_PIECES
-    )
+    fewest = _FEWEST_GREY_PIECES if frame.shape[2] == 1 else _FEWEST_PIECES
+    in_all = np.clip(_SHARE * n_frames * height * width / _PIECE_SIDE**2, fewest, _MOST_PIECES)
     count = math.ceil(in_all / n_frames)
     if height * width <= count * _PIECE_SIDE**2:
         return [np.s_[:, :]]

@@ -6,6 +6,7 @@ is weaker than the noise. That also holds for each cosine coefficient of a block
 the restored picture is flat, so each pixel is weighted by that.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ import scipy
 from mixtura.imaging.cosine import cosine_transform
 from mixtura.imaging.noise.clipped import clipped_moments
 from mixtura.imaging.noise.removal import BLOCK_SIDE, Removal, as_blocks
+from mixtura.imaging.planar import box_mean
 
 # A pixel counts for half where the restored detail by it has this share of the noise's variance.
 _FLAT = 0.03
@@ -85,10 +87,16 @@ class Blocks:
         """(n, C): the share of the variance that all clipping has left."""
         return self.left_by_clipping.prod(0)
 
-    @property
+    @functools.cached_property
     def variances(self) -> np.ndarray:
         """(n, C): each block's estimate."""
         return np.mean(self.removed * self.noisy, (2, 3)).astype(np.float64)
+
+    @functools.cached_property
+    def cosines(self) -> list[np.ndarray]:
+        """The cosine coefficients of `removed` and of `noisy`, each (n, C, 256)."""
+        shape = *self.noisy.shape[:2], -1
+        return [cosine_transform(part).reshape(shape) for part in (self.removed, self.noisy)]
 
     def unclipped_variances(self) -> np.ndarray:
         """(C,): the variance of even noise in each channel, before any clipping."""
@@ -126,14 +134,13 @@ class Blocks:
 
 def _weighted_blocks(removal: Removal) -> tuple[np.ndarray, ...]:
     """Blocks of y, of r, of the restored picture's detail, and of the pixels' weights."""
-    around = 1, 3, 3, 1
-    restored = removal.restored
-    finest = restored - scipy.ndimage.uniform_filter(restored, around)
-    activity = scipy.ndimage.uniform_filter(np.mean(finest**2, 3, keepdims=True), around)
+    noisy, restored, filled = (np.ascontiguousarray(np.moveaxis(a, 3, 1)) for a in removal)
+    finest = restored - box_mean(restored, 3)
+    activity = box_mean(np.mean(finest**2, 1, keepdims=True), 3)
     # Taking a smooth part from y leaves E[r y] as it is, and makes it far steadier.
-    detail = restored - scipy.ndimage.uniform_filter(restored, (1, 5, 5, 1))
-    pieces = removal.noisy, removal.residual, detail, activity, removal.filled
-    values, removed, detail, activity, filled = map(as_blocks, pieces)
+    detail = restored - box_mean(restored, 5)
+    pieces = noisy, noisy - restored, detail, activity, filled
+    values, removed, detail, activity, filled = (as_blocks(np.moveaxis(a, 1, 3)) for a in pieces)
     whole = 3, 4, 5
     strengths = np.mean(removed**2, whole, keepdims=True)
     weights = (
@@ -148,10 +155,10 @@ def _weighted_blocks(removal: Removal) -> tuple[np.ndarray, ...]:
     is_near = scipy.ndimage.maximum_filter(is_border, (1, 3, 3))
     weights[is_border if is_near.sum() > 0.9 * is_near.size else is_near] = 0
     # A bar may be narrower than a block.
-    down, across = (
-        removal.noisy.var(axis, keepdims=True).mean(3, keepdims=True) <= quiet for axis in (1, 2)
-    )
-    weights[as_blocks(scipy.ndimage.maximum_filter(down | across, (1, 17, 17, 1)))] = 0
+    down, across = (noisy.var(axis, keepdims=True).mean(1) <= quiet for axis in (2, 3))
+    if down.any() or across.any():
+        bars = scipy.ndimage.maximum_filter((down | across)[..., None], (1, 17, 17, 1))
+        weights[as_blocks(bars)] = 0
     weights[filled.mean(whole) > _MOST_FILLED] = 0
     return tuple(part.reshape(-1, *part.shape[3:]) for part in (values, removed, detail, weights))
 
@@ -167,9 +174,7 @@ class Spectra:
         averages = members / self._sizes
         self.radii = radii @ averages
 
-        shape = *blocks.noisy.shape[:2], -1
-        removed = mixing.T @ cosine_transform(blocks.removed).reshape(shape)
-        noisy = mixing.T @ cosine_transform(blocks.noisy).reshape(shape)
+        removed, noisy = (mixing.T @ part for part in blocks.cosines)
         products = np.tensordot(blocks.trust / blocks.trust.sum(), removed * noisy, 1) @ averages
         self.variances = np.maximum(products, _LEAST_SHARE * max(self.mean(products).mean(), TINY))
         #: How many values the estimates are worth.

@@ -15,7 +15,8 @@ from mixtura.imaging.priors.filters import Choice
 from mixtura.imaging.priors.gates import Gate, Weights
 from mixtura.imaging.priors.patches import Grid, Patches
 from mixtura.imaging.priors.schedules import AnySchedule
-from mixtura.imaging.priors.survey import knot_weights
+from mixtura.imaging.priors.survey import KNOTS, knot_weights
+from mixtura.imaging.tiling import in_bands
 
 if TYPE_CHECKING:
     from mixtura.imaging.priors.presets import Origin
@@ -131,7 +132,13 @@ class PatchDenoiser:
             else:
                 total += self._run(planes, sigma, later)
         mean = total if views == 1 else total / np.float32(views)
-        return sigma.unbiased(mean) if isinstance(sigma, Reading) else mean
+        if isinstance(sigma, Reading):
+
+            def unbias(rows: slice) -> None:
+                mean[:, rows] = sigma.unbiased(mean[:, rows])
+
+            in_bands(unbias, height, mean[:, 0].size)
+        return mean
 
     def _run(self, planes: np.ndarray, sigma: Sigma, turn: int) -> np.ndarray:
         observed = estimate = np.require(planes, np.float32, ["C", "W", "E"])
@@ -141,12 +148,26 @@ class PatchDenoiser:
             offset = dy + shift[0], dx + shift[1]
             if isinstance(sigma, Reading):
                 grid = Grid.over(estimate, stage.noise, self.stride, offset)
-                shares = knot_weights(grid.bases.mean(1))
-                grid = grid._replace(sigmas=grid.sigmas * np.exp(shares @ sigma.log_sigmas[:, 0]))
                 if index == 0:
                     memory = empty_floats(grid.tops.size, grid.lefts.size, sigma.features.shape[1])
-                    np.matmul(shares, sigma.features, out=memory.reshape(len(shares), -1))
+                _apply_reading(sigma, grid, memory if index == 0 else None)
             else:
                 grid = Grid.over(estimate, sigma * stage.noise, self.stride, offset)
             estimate, memory = stage(estimate, grid, observed, memory)
         return estimate
+
+
+def _apply_reading(reading: Reading[np.ndarray], grid: Grid, features: np.ndarray | None) -> None:
+    """Scale the grid's sigmas by the noise at each patch's brightness, and fill any `features`."""
+    channels = grid.bases.shape[1]
+    average = np.full(channels, 1 / channels, np.float32)
+
+    def fill(patches: slice) -> None:
+        brightness = grid.bases[patches] @ average
+        log_sigmas = np.interp(brightness, KNOTS, reading.log_sigmas[:, 0])
+        grid.sigmas[patches] *= np.exp(log_sigmas, dtype=np.float32)
+        if features is not None:
+            rows = features.reshape(len(grid.sigmas), -1)[patches]
+            np.matmul(knot_weights(brightness), reading.features, out=rows)
+
+    in_bands(fill, len(grid.sigmas), len(KNOTS))

@@ -6,13 +6,14 @@ at each level of brightness, and each stratum's spectrum is averaged. Nothing is
 gate learns what the numbers mean.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from mixtura._kernels.patches.grid import SIDE
-from mixtura.imaging.cosine import cosine_basis
+from mixtura.imaging.cosine import cosine_basis, cosine_transform
 from mixtura.imaging.intensity import WILDEST, IntensityMap
 
 #: The levels of brightness, on the priors' scale, at which the noise is described. They crowd
@@ -57,8 +58,9 @@ def feature_counts(channels: int) -> tuple[int, int]:
 def knot_weights(brightness: np.ndarray) -> np.ndarray:
     """The weights (..., knots) that interpolate linearly between the `KNOTS`."""
     places = np.arange(len(KNOTS), dtype=np.float32)
-    place = np.interp(brightness, KNOTS, places).astype(np.float32)
-    return (1 - abs(place[..., None] - places)).clip(0)
+    # With the knots first, NumPy's inner loops are long.
+    weights = np.subtract.outer(places, np.interp(brightness, KNOTS, places).astype(np.float32))
+    return np.moveaxis(np.maximum(1 - abs(weights), 0), 0, -1)
 
 
 def survey(frame: np.ndarray, intensity: IntensityMap, missing: np.ndarray | None = None) -> Survey:
@@ -123,6 +125,7 @@ def _windows(frame: np.ndarray, missing: np.ndarray | None) -> np.ndarray:
     return grid[np.unravel_index(places, grid.shape[:2])]
 
 
+@functools.cache
 def _band_averages() -> np.ndarray:
     """(64, bands). After the rings come the bands of stripes along the rows and the columns."""
     down, across = np.indices((SIDE, SIDE)).reshape(2, -1)
@@ -138,24 +141,26 @@ class _Blocks:
     def __init__(self, blocks: np.ndarray, limits: np.ndarray) -> None:
         count, channels = blocks.shape[:2]
         pixels = blocks.reshape(count, channels, SIDE * SIDE)
-        cosines = cosine_basis(SIDE, np.float32)
         # Across the channels, the cosines are the brightness and two differences of colour.
         opponents = cosine_basis(channels, np.float32) @ pixels
-        spectra = opponents.reshape(-1, SIDE * SIDE) @ np.kron(cosines, cosines).T
-        energies = (spectra**2 @ _band_averages()).reshape(count, -1)
+        spectra = cosine_transform(opponents.reshape(-1, SIDE, SIDE)).reshape(-1, SIDE * SIDE)
+        energies = (np.square(spectra, out=spectra) @ _band_averages()).reshape(count, -1)
 
-        grey = opponents[:, 0] - opponents[:, 0].mean(1, keepdims=True)
+        # Products with a vector are several times quicker than means along a short axis.
+        average = np.full(SIDE * SIDE, 1 / SIDE**2, np.float32)
+        means = opponents[:, 0] @ average
+        grey = opponents[:, 0] - means[:, None]
         squares = grey**2
-        variance = squares.mean(1) + _NO_ENERGY
-        skewness = (squares * grey).mean(1) / variance**1.5
-        log_kurtosis = np.log((squares**2).mean(1) / variance**2 / 3 + 0.1)
-        piles = [np.sqrt((pixels == limit).mean((1, 2), np.float32)) for limit in limits]
+        variance = squares @ average + _NO_ENERGY
+        skewness = np.vecdot(squares, grey) / SIDE**2 / variance**1.5
+        log_kurtosis = np.log(np.vecdot(squares, squares) / SIDE**2 / variance**2 / 3 + 0.1)
+        piles = [np.sqrt(_share_of(pixels.reshape(count, -1) == limit)) for limit in limits]
 
         total = energies.sum(1)
         is_flat = total < _NO_ENERGY
         order = np.argsort(total)[min(is_flat.sum(), count - 1) :]
         self.flat_share = is_flat.mean()
-        self.brightness = pixels.mean((1, 2))[order]
+        self.brightness = means[order] / np.float32(math.sqrt(channels))
         self.statistics = np.column_stack([energies, skewness, log_kurtosis, *piles])[order]
 
     def strata(self, shares: np.ndarray, prior: np.ndarray | None = None) -> np.ndarray:
@@ -169,6 +174,12 @@ class _Blocks:
         weights = (np.minimum(after, edges[:, 1:]) - np.maximum(before, edges[:, :-1])).clip(0)
         sums, masses = weights @ self.statistics, weights.sum(2, keepdims=True)
         return sums / masses if prior is None else (sums + 0.1 * prior) / (masses + 0.1)
+
+
+def _share_of(marked: np.ndarray) -> np.ndarray:
+    """That of each row's values which are true. The rows' length is a multiple of 64."""
+    counts = np.bitwise_count(np.packbits(marked).view(np.uint64)).reshape(len(marked), -1)
+    return counts.sum(1, np.float32) / marked.shape[1]
 
 
 def _seams(windows: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mixtura._parallel import ordered_map
+from mixtura._parallel import ordered_map, split_map
 from mixtura._progress import silent
 from mixtura.core.mixture import Mixture
 from mixtura.imaging.channels import Redundancy
@@ -46,13 +46,14 @@ def denoise_adapted(
     noise: Noise,
     mixture: Mixture | None,
     solver: Solver,
+    dtype: np.dtype,
 ) -> np.ndarray:
-    """A frame's scene, with a learned `mixture` or else with one of its own."""
+    """A frame's scene as `dtype`, with a learned `mixture` or else with one of its own."""
     frame = PreparedFrame.of(pixels, missing, noise, solver)
     planes = picture_planes(frame)
     if not planes:
         values = frame.denoised(frame.stabilised(), 1.0, solver)
-        return frame.destabilised(values).reshape(pixels.shape)
+        return frame.destabilised(values, dtype).reshape(pixels.shape)
     if mixture is None:
         planes = [_centred_on_median(plane, frame) for plane in planes]
     else:
@@ -68,12 +69,12 @@ def denoise_adapted(
         lambda: PriorResult.of(frame, planes, solver),
         lambda: list(map(under_the_mixture, planes)),
     ]
-    run = ordered_map if pixels.size <= _CONCURRENT_VALUES else map
-    result, estimates = run(lambda job: job(), jobs)
+    at_once = 2 if pixels.size <= _CONCURRENT_VALUES else 1
+    result, estimates = ordered_map(lambda job: job(), jobs, at_once=at_once)
     for done, (plane, estimate) in enumerate(zip(planes, estimates, strict=True), 1):
         result.blend_in(plane, estimate)
         solver.progress("adapting", done, len(planes))
-    return frame.destabilised(result.values).reshape(pixels.shape)
+    return frame.destabilised(result.values, dtype).reshape(pixels.shape)
 
 
 def picture_planes(frame: PreparedFrame) -> list[Plane]:
@@ -161,5 +162,5 @@ def _denoised(
         part = part.probed(probe[tile.read])
         probed[tile.kept] = lattice.denoised(part, filters[1], corners)[0][tile.inner]
 
-    list(ordered_map(denoise, tiles(probe.shape, PICTURE_PATCHES.side - 1, 1, _TILE_SIDE)))
+    split_map(denoise, tiles(probe.shape, PICTURE_PATCHES.side - 1, 1, _TILE_SIDE))
     return Estimate.of(result, probed, probe)

@@ -7,12 +7,17 @@ from itertools import count
 
 import numpy as np
 
+from mixtura._parallel import ordered_map
 from mixtura._progress import Progress
 from mixtura.imaging.layout import cast
 from mixtura.imaging.priors.passes import Prior
 from mixtura.imaging.priors.step import PriorStep
 from mixtura.imaging.solver.terms.base import DataTerm
-from mixtura.imaging.tiling import tiles
+from mixtura.imaging.tiling import Tile, in_bands, tiles
+
+# So many tiles are solved side by side, and any further threads help within them. Each takes up to
+# 200 MB, and 24 megapixels should fit in 1 GB.
+_TILES_AT_ONCE = 3
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class Solver:
     def solve(self, term: DataTerm, dtype: np.dtype, step: PriorStep | None = None) -> np.ndarray:
         """The likeliest scene, in the observation's units and as `dtype`.
 
-        A term that can be cut up is solved tile by tile, in the memory of one. Any other sees the
+        A term that can be cut up is solved tile by tile, in the memory of a few. Any other sees the
         whole frame, and only the prior's step is tiled.
         """
         step_for = partial(PriorStep, self.prior, shape=term.shape, task=term.task, gpu=self.gpu)
@@ -49,6 +54,9 @@ class Solver:
         side = self.side or step.side
         pieces = tiles(term.shape, *((*tiling, side) if tiling else (0, 1, max(term.shape))))
         done, total = count(1), len(pieces) * len(term.levels)
+
+        def report(part: DataTerm) -> None:
+            self.progress("denoising" if part.denoises else "restoring", next(done), total)
 
         def denoise(part: DataTerm, noisy: np.ndarray, turn: int) -> np.ndarray:
             sigma = part.sigma(part.levels[turn])
@@ -62,14 +70,29 @@ class Solver:
                 estimate = own.tiled(noisy, sigma, turn, part.unknown)
             if to_prior:
                 estimate = to_prior.backward(estimate)
-            self.progress("denoising" if part.denoises else "restoring", next(done), total)
+            if len(pieces) == 1:
+                report(part)
             return part.confine(estimate)
 
         result = np.empty(term.shape, dtype)
-        for tile in pieces:
+
+        def solve_tile(tile: Tile) -> None:
             scene = alternate(term.within(tile.read), denoise)[tile.inner]
-            result[tile.kept] = cast(term.to_own_units(scene, tile.kept), dtype)
-            del scene  # Or the next tile would be solved with this one still in memory.
+            top, columns = tile.kept[0].start, tile.kept[1]
+
+            def store(rows: slice) -> None:
+                window = slice(top + rows.start, top + rows.stop), columns
+                result[window] = cast(term.to_own_units(scene[rows], window), dtype)
+
+            if tiling:
+                in_bands(store, len(scene), scene[0].size)
+            else:
+                store(slice(0, len(scene)))
+
+        for _ in ordered_map(solve_tile, pieces, at_once=_TILES_AT_ONCE):
+            # Here, so that the callback is only ever called on the caller's thread.
+            for _ in term.levels if len(pieces) > 1 else ():
+                report(term)
         return result
 
 

@@ -108,6 +108,6 @@ def _unnamed_noise(
             f"sigma is in the image's own units, and {largest:g} is very "
             f"{'little' if faint else 'much'} for {frame.dtype} values from {values[0]:g} to "
             f"{values[-1]:g}",
-            stacklevel=7,
+            stacklevel=9,
         )
     return as_borne_out(gaussian, *clipping_limits(values, [known]), frame)

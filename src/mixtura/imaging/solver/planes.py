@@ -12,7 +12,7 @@ from mixtura.imaging.priors.adaptive.denoiser import Block, PatchLattice, PatchS
 from mixtura.imaging.risk import PROBE, Estimate, best_step
 from mixtura.imaging.solver.driver import Solver
 from mixtura.imaging.solver.prepared import MOST_SIGMAS, WHOLE, PreparedFrame
-from mixtura.imaging.tiling import Window
+from mixtura.imaging.tiling import Window, in_bands
 
 # Values are divided by their noise, so its variance counts as at least this part of the typical.
 _LEAST_VARIANCE = 1e-6
@@ -59,7 +59,9 @@ class Plane:
 
     def project(self, stabilised: np.ndarray) -> np.ndarray:
         """Its part of stabilised values (H, W, C)."""
-        return self._scaled(self._mean(lambda channel: stabilised[..., channel]))
+        return self._scaled(
+            lambda rows, channel: stabilised[rows, :, channel], stabilised.shape, self.centre
+        )
 
     def read(self, frames: Sequence[PreparedFrame], window: Window = WHOLE) -> Block:
         """Its noisy values in a window of some frames, which become the slices of a block."""
@@ -71,13 +73,20 @@ class Plane:
     def noisy(self, frame: PreparedFrame, window: Window = WHOLE) -> np.ndarray:
         """Its noisy values in one frame."""
         pixels = frame.pixels[window]
-        return self._scaled(self._mean(lambda c: frame.stabilised_channel(c, pixels[..., c])))
+        return self._scaled(
+            lambda rows, channel: frame.stabilised_channel(channel, pixels[rows, :, channel]),
+            pixels.shape,
+            self.centre,
+        )
 
     def probe(self, frame: PreparedFrame, window: Window = WHOLE) -> np.ndarray:
         """Its part of a frame's probe."""
-        draw = self._mean(lambda channel: frame.probe(channel, window))
-        draw /= self.unit
-        return draw.astype(np.float32)
+        top = window[0].start or 0
+
+        def draw(rows: slice, channel: int) -> np.ndarray:
+            return frame.probe(channel, (slice(top + rows.start, top + rows.stop), window[1]))
+
+        return self._scaled(draw, frame.pixels[window].shape, 0.0)
 
     def white_variance(self, frame: PreparedFrame) -> np.ndarray:
         """That of the white noise which would mislead a local estimate as much, by cell."""
@@ -87,19 +96,22 @@ class Plane:
             return variance
         return np.maximum(pooled(variance), _LEAST_VARIANCE * variance.mean())
 
-    def _mean(self, of_channel: Callable[[int], np.ndarray]) -> np.ndarray:
-        # Channel by channel and in place, since a frame may be large.
-        total = np.array(of_channel(self.channels[0]), np.float64)
-        for channel in self.channels[1:]:
-            total += of_channel(channel)
-        if len(self.channels) > 1:
-            total /= len(self.channels)
-        return total
+    def _scaled(
+        self, values: Callable[[slice, int], np.ndarray], shape: tuple[int, ...], centre: float
+    ) -> np.ndarray:
+        """From a channel's `values` in some rows. It goes by bands, since a frame may be large."""
+        plane = np.empty(shape[:2], np.float32)
 
-    def _scaled(self, values: np.ndarray) -> np.ndarray:
-        values -= self.centre
-        values /= self.unit
-        return values.clip(-MOST_SIGMAS, MOST_SIGMAS, out=values).astype(np.float32)
+        def fill(rows: slice) -> None:
+            total = np.array(values(rows, self.channels[0]), np.float64)
+            for channel in self.channels[1:]:
+                total += values(rows, channel)
+            total -= len(self.channels) * centre
+            total /= len(self.channels) * self.unit
+            plane[rows] = total.clip(-MOST_SIGMAS, MOST_SIGMAS, out=total)
+
+        in_bands(fill, *plane.shape)
+        return plane
 
 
 @dataclass(frozen=True)
@@ -129,16 +141,24 @@ class PriorResult:
         if not variance.all():  # This frame has no noise there.
             return
         own = Estimate(plane.project(self.values), self.covariances[plane])
-        step = best_step(plane.noisy(self.frame), own, other, variance) * np.float64(plane.unit)
-        for channel in plane.channels:
-            self.values[..., channel] += step
+        step = best_step(plane.noisy(self.frame), own, other, variance)
+
+        def move(rows: slice) -> None:
+            for channel in plane.channels:
+                self.values[rows, :, channel] += step[rows] * np.float64(plane.unit)
+
+        in_bands(move, *step.shape)
 
 
 def _probed_planes(
     frame: PreparedFrame, planes: Sequence[Plane], solver: Solver
 ) -> dict[Plane, np.ndarray]:
     values = frame.stabilised()
-    for channel in range(frame.n_channels):
-        values[..., channel] += PROBE * frame.probe(channel)
+
+    def add_probe(rows: slice) -> None:
+        for channel in range(frame.n_channels):
+            values[rows, :, channel] += PROBE * frame.probe(channel, (rows, slice(None)))
+
+    in_bands(add_probe, *values.shape[:2])
     values = frame.denoised(values, math.hypot(1, PROBE), solver)
     return {plane: plane.project(values) for plane in planes}

@@ -8,10 +8,12 @@ import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mixtura._progress import silent
 from mixtura.imaging.channels import Redundancy
 from mixtura.imaging.intensity import sample_grid
+from mixtura.imaging.layout import cast
 from mixtura.imaging.noise.compound import ChannelNoise, IrregularNoise, ScaledNoise
 from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.operators.base import Identity
@@ -19,11 +21,15 @@ from mixtura.imaging.operators.sampling import Mask
 from mixtura.imaging.risk import own_generator
 from mixtura.imaging.solver.driver import Solver
 from mixtura.imaging.solver.frame import missing_values, restore_frame
-from mixtura.imaging.tiling import Window
+from mixtura.imaging.tiling import Window, in_bands
 
 WHOLE: Window = slice(None), slice(None)
 #: In units of the noise, values are clipped to this, so that their squares fit in float32.
 MOST_SIGMAS = 1e6
+# Float32 rounds values of up to so many sigmas by under a thousandth of one, and has room for the
+# squares of those within this factor of 1.
+_FLOAT32_SIGMAS = 1e4
+_FLOAT32_RANGE = 1e15
 # A probe repeats with this period, so that any window of it is cheap.
 _PROBE_PERIOD = 256
 # Smaller than a picture's tiles, to leave room for the frames around.
@@ -79,6 +85,11 @@ class PreparedFrame:
         return self.pixels.shape[2]
 
     @functools.cached_property
+    def sample(self) -> np.ndarray:
+        """Its pixels on the `sample_grid`, as float64."""
+        return self.pixels[sample_grid(self.pixels.shape)].astype(np.float64)
+
+    @functools.cached_property
     def channel_noises(self) -> list[Noise]:
         """The noise of each channel."""
         shape = self.pixels.shape
@@ -106,11 +117,13 @@ class PreparedFrame:
     def variance_ratio(self, other: "PreparedFrame") -> float:
         """This frame's noise variance over the other's, both on the other's scene."""
         grid = sample_grid(self.pixels.shape)
-        scene = other.pixels[grid].astype(np.float64)
+        scene = other.sample
 
         def by_channel(frame: PreparedFrame) -> np.ndarray:
             variance = frame.noise.cropped(frame.pixels.shape, grid).variance(scene)
-            return np.asarray(np.broadcast_to(variance, scene.shape).mean(axis=(0, 1)))
+            if np.ndim(variance) < 2:
+                return np.broadcast_to(variance, scene.shape[2:])
+            return np.asarray(np.broadcast_to(variance, scene.shape).mean(axis=0).mean(axis=0))
 
         mine = by_channel(self)
         theirs = by_channel(other)
@@ -121,19 +134,43 @@ class PreparedFrame:
         """Any values of a channel, through the transform that stabilises its noise."""
         return self.channel_noises[channel].underlying().stabilise(values)
 
+    @functools.cached_property
+    def working_type(self) -> np.dtype:
+        """Float32, for half the memory, wherever it rounds the values far below their noise."""
+        if np.result_type(self.pixels.dtype, np.float32) == np.float32:
+            return np.dtype(np.float32)
+        extremes = np.array([[self.pixels.min()], [self.pixels.max()]])
+        largest = abs(self.stabilised(extremes.repeat(self.n_channels, 1)[None])).max()
+        sigma = min(np.mean(self.sigma(channel)) for channel in range(self.n_channels))
+        fits = 1 / _FLOAT32_RANGE < largest < min(_FLOAT32_SIGMAS * sigma, _FLOAT32_RANGE)
+        return np.dtype(np.float32 if fits else np.float64)
+
     def stabilised(self, pixels: np.ndarray | None = None) -> np.ndarray:
-        """The same for all channels of these pixels, or of others. It is a new float64 array."""
+        """A new array of all channels: its own in the `working_type`, or others in float64."""
+        dtype = self.working_type if pixels is None else np.float64
         pixels = self.pixels if pixels is None else pixels
-        result = np.empty(pixels.shape)
-        for channel in range(self.n_channels):
-            result[..., channel] = self.stabilised_channel(channel, pixels[..., channel])
+        result = np.empty(pixels.shape, dtype)
+
+        def fill(rows: slice) -> None:
+            for channel in range(self.n_channels):
+                values = pixels[rows, :, channel]
+                result[rows, :, channel] = self.stabilised_channel(channel, values)
+
+        in_bands(fill, *pixels.shape[:2])
         return result
 
-    def destabilised(self, values: np.ndarray) -> np.ndarray:
-        """The scene that denoised, stabilised `values` stand for. It overwrites them."""
-        for channel, noise in enumerate(self.channel_noises):
-            values[..., channel] = noise.destabilise(values[..., channel])
-        return values
+    def destabilised(self, values: np.ndarray, dtype: DTypeLike = np.float64) -> np.ndarray:
+        """The scene that denoised, stabilised `values` stand for."""
+        scene = np.empty(values.shape, dtype)
+
+        def fill(rows: slice) -> None:
+            for channel, noise in enumerate(self.channel_noises):
+                own = noise.cropped(values.shape[:2], (rows, slice(None)))
+                band = own.destabilise(values[rows, :, channel].astype(np.float64))
+                scene[rows, :, channel] = cast(band, scene.dtype)
+
+        in_bands(fill, *values.shape[:2])
+        return scene
 
     def denoised(
         self, values: np.ndarray, factor: float | np.ndarray, solver: Solver

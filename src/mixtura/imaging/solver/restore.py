@@ -1,12 +1,13 @@
 """`restore`: the one entry to the solver, which every task function takes."""
 
 import warnings
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from mixtura._files import PathLike
-from mixtura._parallel import serial_blas
+from mixtura._parallel import ordered_map, serial_blas
 from mixtura._progress import Progress, silent
 from mixtura.core.held import not_on_gpu
 from mixtura.imaging.intensity import sample_grid
@@ -22,6 +23,7 @@ from mixtura.imaging.solver.frame import missing_values, restore_frame
 from mixtura.imaging.solver.frame_noise import NoiseLike, frame_noise, frame_noises
 from mixtura.imaging.solver.strength import at_strength
 from mixtura.imaging.solver.terms.base import DataTerm
+from mixtura.imaging.tiling import frames_at_once
 
 # Rounding alone gives an integer image a sigma of 0.29.
 # That is a tenth of a picture whose values spread by only this much.
@@ -127,9 +129,17 @@ def restore_array(
     if gpu and learned:
         raise not_on_gpu("a prior that was learned from noisy pictures")
 
-    def restored(index: int) -> np.ndarray:
+    # An operator may keep state, and its scenes may be far larger than the frames.
+    at_once = frames_at_once(frames[0].shape) if layout.is_stack and inner.is_identity else 1
+    reports: list[list[tuple[str, int, int | None]]] = [[] for _ in frames]
+
+    def restored(index: int) -> tuple[np.ndarray | None, np.ndarray]:
         def report(stage: str, done: int, total: int | None) -> None:
-            tell(f"frame {index + 1} of {len(frames)}: {stage}", done, total)
+            stage = f"frame {index + 1} of {len(frames)}: {stage}"
+            if at_once == 1:
+                tell(stage, done, total)
+            else:  # It waits for the caller's thread.
+                reports[index].append((stage, done, total))
 
         frame = frames[index]
         missing = missing_values(frame, [*outer, *(shared[index] for shared in masks)])
@@ -142,19 +152,24 @@ def restore_array(
             # Late, since few calls need it.
             from mixtura.imaging.solver.adaptation import denoise_adapted
 
-            scene = denoise_adapted(frame, missing, own, None if adapt else learned, solver)
-            scene = cast(scene, wanted)
+            scene = denoise_adapted(frame, missing, own, None if adapt else learned, solver, wanted)
         elif wanted == frame.dtype:
             scene = restore_frame(frame, missing, inner, own, solver)
         else:
             floats = frame.astype(np.result_type(frame.dtype, wanted, np.float32))
             scene = cast(restore_frame(floats, missing, inner, own, solver), wanted)
-        scene = at_strength(frame, missing, scene, solver)
-        warn_of_rounding(frame, missing, scene)
-        return scene
+        return missing, at_strength(frame, missing, scene, solver)
+
+    def scenes() -> Iterator[np.ndarray]:
+        results = ordered_map(restored, range(len(frames)), at_once=at_once)
+        for index, (missing, scene) in enumerate(results):
+            warn_of_rounding(frames[index], missing, scene)
+            for arguments in reports[index]:
+                tell(*arguments)
+            yield scene
 
     with serial_blas():
-        return layout.join(map(restored, range(len(frames))), len(frames))
+        return layout.join(scenes(), len(frames))
 
 
 def _without_masks(operator: Operator, shape: tuple[int, ...]) -> tuple[list[Operator], Operator]:
@@ -173,11 +188,19 @@ def warn_of_rounding(frame: np.ndarray, missing: np.ndarray | None, scene: np.nd
     if scene.dtype.kind == "f" or frame.ndim == 1:
         return
     grid = sample_grid(frame.shape)
-    known = np.ma.masked_array(frame[grid], False if missing is None else missing[grid])
-    before, after = (np.ma.std(a, (0, 1)).max() for a in (known, scene[sample_grid(scene.shape)]))
+    before = _spread(frame[grid], None if missing is None else missing[grid])
+    after = _spread(scene[sample_grid(scene.shape)], None) if before < _LEAST_INTEGER_SPREAD else 0
     if after / 0.9 < before < _LEAST_INTEGER_SPREAD:
         warnings.warn(
             f"the values span so few levels that rounding to {scene.dtype} loses much of the "
             "result: pass dtype=float, or --float to the command",
             stacklevel=6,
         )
+
+
+def _spread(sample: np.ndarray, missing: np.ndarray | None) -> float:
+    """The greatest standard deviation of any channel's known values."""
+    sample = np.atleast_3d(sample)
+    known = np.full(sample.shape, True) if missing is None else ~np.atleast_3d(missing)
+    by_channel = (sample[..., c][known[..., c]] for c in range(sample.shape[2]))
+    return max((values.std() for values in by_channel if values.size), default=np.inf)

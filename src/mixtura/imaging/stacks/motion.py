@@ -1,5 +1,6 @@
 """The motion between two noisy frames, after Lucas and Kanade (1981), from coarse to fine.
 
+Frames are float32 planes, (H, W) or (C, H, W).
 A flow is (2, h, w): for each cell of one frame, the pixels down and across to its place in another.
 In each window, it is the u that minimises
 
@@ -12,10 +13,12 @@ weight, and u_wider the flow that a wider window gave.
 import math
 
 import numpy as np
-import scipy
 
-from mixtura._kernels.motion import warp
-from mixtura.imaging.cells import CELL, local_mean, pooled
+from mixtura._kernels.motion import SPLINE_MARGIN, flow_at, warp_rows
+from mixtura._memory import empty_floats
+from mixtura._parallel import split_range
+from mixtura.imaging.cells import CELL
+from mixtura.imaging.planar import VALUES_FOR_A_THREAD, box_mean, filtered, gaussian_taps, smoothed
 
 # The flow is fitted in ever smaller windows, whose sigmas are in cells.
 _WINDOWS = 8, 4, 2
@@ -29,32 +32,46 @@ _SMALLEST_SIDE = 24
 _WARPS = 2
 # The sigma of the smoothing before a frame is halved. Less keeps more detail, and more aliasing.
 _SMOOTHING = 0.85
+#: That smoothing, and then the mean of two pixels.
+HALVING = np.convolve(gaussian_taps(_SMOOTHING), [0.5, 0.5])
+# The filter that gives a cubic B-spline's knots (Unser, 1999), out to where it is a millionth.
+_TO_KNOTS = (math.sqrt(3) - 2) ** abs(np.arange(-10, 11))
+_TO_KNOTS /= _TO_KNOTS.sum()
 
 
-def halved(image: np.ndarray) -> np.ndarray:
+def halved(planes: np.ndarray) -> np.ndarray:
     """Smoothed, and half as large."""
-    return pooled(local_mean(image, _SMOOTHING), 2)
+    return filtered(planes, HALVING, 2)
 
 
-def warped(image: np.ndarray, flow: np.ndarray, cell: int = CELL) -> np.ndarray:
-    """The other frame (H, W, C) of a flow, moved onto the first."""
-    out = np.empty(image.shape, np.float32)
-    for axis in (0, 1):
-        image = scipy.ndimage.spline_filter1d(image, 3, axis, np.float32, "reflect")
-    warp(*(np.ascontiguousarray(part, np.float32) for part in (image, flow)), float(cell), out)
+def spline_of(planes: np.ndarray) -> np.ndarray:
+    """What `warped` takes of a frame (C, H, W)."""
+    return filtered(planes, _TO_KNOTS, margin=SPLINE_MARGIN)
+
+
+def warped(
+    spline: np.ndarray, flow: np.ndarray, cell: int = CELL, affine: np.ndarray | None = None
+) -> np.ndarray:
+    """The other frame of a flow, moved onto the first. `affine` (C, 2) holds gains and offsets."""
+    channels = len(spline)
+    height, width = (side - 2 * SPLINE_MARGIN for side in spline.shape[1:])
+    out = empty_floats(channels, height, width)
+    affine = np.tile([1, 0], (channels, 1)) if affine is None else affine
+    arguments = spline, affine.astype(np.float32), flow.astype(np.float32, order="C"), cell, out
+    split_range(warp_rows, height, *arguments, grain=math.ceil(VALUES_FOR_A_THREAD / (16 * width)))
     return out
 
 
 def stays_inside(flow: np.ndarray, cell: int = CELL) -> np.ndarray:
     """The cells that do not leave the frame."""
-    places = np.indices(flow.shape[1:]) + flow / cell
-    ends = np.reshape(flow.shape[1:], (2, 1, 1)) - 1
+    places = np.indices(flow.shape[1:], np.float32) + flow / cell
+    ends = np.array(flow.shape[1:], np.float32)[:, None, None] - 1
     return np.asarray(((places > -0.25) & (places < ends + 0.25)).all(axis=0))
 
 
 def chained(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The flow that follows one, and then the other."""
-    return first + _at(second, np.indices(first.shape[1:]) + first / CELL)
+    return first + _at(second, np.indices(first.shape[1:], np.float32) + first / CELL)
 
 
 def reversed_flow(flow: np.ndarray) -> np.ndarray:
@@ -72,7 +89,9 @@ def estimate_flow(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _at(flow: np.ndarray, places: np.ndarray) -> np.ndarray:
     """The flow between its cells, by bilinear interpolation."""
-    return np.stack([scipy.ndimage.map_coordinates(f, places, None, 1, "nearest") for f in flow])
+    out = np.empty(places.shape, np.float32)
+    flow_at(flow, places, out)
+    return out
 
 
 def _flow(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -83,16 +102,18 @@ def _flow(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     if min(first.shape) < 2:
         return flow
     if min(first.shape) >= _SMALLEST_SIDE:
-        flow = 2 * _at(_flow(halved(first), halved(second)), np.indices(grid) / 2 - 0.25)
+        places = np.indices(grid, np.float32) / 2 - 0.25
+        flow = 2 * _at(_flow(halved(first), halved(second)), places)
+    spline = spline_of(second[None])
     for _ in range(_WARPS):
-        moved = warped(second[..., None], flow, cell)[..., 0]
+        moved = warped(spline, flow, cell)[0]
         down, across = np.gradient((first + moved) / 2)
         error = first - moved
         # What has no match says nothing of the motion. These are the Cauchy loss's weights.
         weights = 1 / (1 + error**2)
-        inside = stays_inside(flow, cell)
         pairs = (down, down), (down, across), (across, across), (down, error), (across, error)
-        yy, yx, xx, ye, xe = (inside * pooled(weights * a * b, cell) for a, b in pairs)
+        products = np.array([weights * a * b for a, b in pairs])
+        yy, yx, xx, ye, xe = stays_inside(flow, cell) * box_mean(products, cell, cell)
         right_y = ye + yy * flow[0] + yx * flow[1]
         right_x = xe + yx * flow[0] + xx * flow[1]
         flow = _solved(yy, yx, xx, right_y, right_x, cell)
@@ -109,7 +130,7 @@ def _solved(
         ridge = 1 / (4 * math.pi * (cell * width * departure) ** 2)
         # The change of the flow solves [[a, b], [b, c]] change = [p, q].
         terms = yy, yx, xx, y - yy * down - yx * across, x - yx * down - xx * across
-        a, b, c, p, q = (local_mean(term, width).astype(np.float64) for term in terms)
+        a, b, c, p, q = smoothed(np.array(terms), width).astype(np.float64)
         a, c = a + ridge + 1e-5 * c, c + ridge + 1e-5 * a  # Rounding must not make it singular.
         determinant = a * c - b * b
         down += (c * p - b * q) / determinant

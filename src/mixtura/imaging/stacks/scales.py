@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy
 
+from mixtura._parallel import ordered_map, split_map
 from mixtura.imaging.priors.adaptive.denoiser import Block, PatchLattice, PatchSettings
 from mixtura.imaging.priors.adaptive.spiked import LowRankFilters
 from mixtura.imaging.solver.planes import Plane
@@ -99,9 +100,9 @@ class TwoScales:
 
     def learn(self, large: np.ndarray, small: np.ndarray) -> "TwoScales":
         """With filters, from the samples of each size."""
-        return replace(
-            self, large_filters=self.large.learn(large), small_filters=self.small.learn(small)
-        )
+        jobs = (self.large, large), (self.small, small)
+        large_filters, small_filters = ordered_map(lambda job: job[0].learn(job[1]), jobs)
+        return replace(self, large_filters=large_filters, small_filters=small_filters)
 
     def denoised(self, blocks: Sequence[Block], extent: Sequence[range]) -> list[np.ndarray]:
         """The `blocks` that `read` gave, each as c + max(0, 1 - t / v) (f - c).
@@ -110,21 +111,23 @@ class TwoScales:
         t is what noise alone would make that. The factor is the Wiener gain of their difference.
         """
         corners = self.large.corners(extent)
-        coarse_results = [
-            self.large.denoised(block, filters, corners)
-            for block, filters in zip(blocks, self.large_filters, strict=True)
-        ]
+        twins = range(len(blocks))
+        coarse_results = split_map(
+            lambda at: self.large.denoised(blocks[at], self.large_filters[at], corners), twins
+        )
         variances = blocks[0].variances
         corners = self.small.corners(extent, self._edges(coarse_results[0], variances, extent))
         expected = np.float32(_AGREEMENT * self.white_ratio) * variances
-        results = []
-        for block, filters, coarse in zip(blocks, self.small_filters, coarse_results, strict=True):
+
+        def refined(at: int) -> np.ndarray:
+            block, filters, coarse = blocks[at], self.small_filters[at], coarse_results[at]
             step = self.small.denoised(block, filters, corners, Block(coarse, variances)) - coarse
             seen = scipy.ndimage.gaussian_filter(
                 step**2, _AGREEMENT_WIDTH, radius=_AGREEMENT_RADIUS
             )
-            results.append(coarse + step * (1 - expected / np.maximum(seen, expected)))
-        return results
+            return np.asarray(coarse + step * (1 - expected / np.maximum(seen, expected)))
+
+        return split_map(refined, twins)
 
     def _edges(
         self, coarse: np.ndarray, variances: np.ndarray, extent: Sequence[range]

@@ -1,17 +1,21 @@
 """`Stack`: frames that are read when they are needed. `Method`: a way to restore them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
+from mixtura._parallel import ordered_map
 from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.operators.base import Identity, Operator
 from mixtura.imaging.solver.driver import Solver
 from mixtura.imaging.solver.frame_noise import NoiseLike, frame_noise
 from mixtura.imaging.solver.prepared import PreparedFrame, values_and_holes
+from mixtura.imaging.tiling import frames_at_once
+
+R = TypeVar("R")
 
 #: The frames in a sampled run: as many as the deepest patch has.
 RUN_LENGTH = 6
@@ -61,6 +65,19 @@ class Stack:
             return frame
         alike = replace(frame, noise=shared.without_faults())
         return replace(alike, level=math.sqrt(frame.variance_ratio(alike)))
+
+    def each(self, work: Callable[["Stack", int], R], indices: Iterable[int]) -> Iterator[R]:
+        """``work(stack, index)`` for several frames side by side. It may read only its own frame.
+
+        The frames are read in order and on this thread, as a file needs.
+        """
+
+        def with_frame(item: tuple[int, np.ndarray]) -> R:
+            index, frame = item
+            return work(replace(self, frame={index: frame}.__getitem__), index)
+
+        frames = ((index, self.frame(index)) for index in indices)
+        return ordered_map(with_frame, frames, at_once=frames_at_once(self.shape))
 
     def around(self, wanted: range, reach: int) -> range:
         """The frames within `reach` of the wanted ones."""

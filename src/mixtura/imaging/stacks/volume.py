@@ -4,24 +4,24 @@
 alone. The two results are blended, each where it is the better.
 """
 
-import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 
-from mixtura._parallel import ordered_map
+from mixtura._parallel import ordered_map, split_map
 from mixtura.imaging.cells import CELL
 from mixtura.imaging.noise.estimation import estimate_frames
 from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.risk import Estimate, own_generator
 from mixtura.imaging.solver.driver import Solver
-from mixtura.imaging.solver.planes import PriorResult
+from mixtura.imaging.solver.planes import Plane, PriorResult
 from mixtura.imaging.solver.prepared import PreparedFrame
 from mixtura.imaging.stacks.scales import REACH, TwoScales
-from mixtura.imaging.stacks.stack import RUN_LENGTH, SAMPLED_VALUES, Stack, slabs
+from mixtura.imaging.stacks.stack import SAMPLED_VALUES, Stack, slabs
+from mixtura.imaging.tiling import frames_at_once
 
 # One patch is learned from for so many voxels, within these limits. More patches give more
 # components, and take more time and memory. The upper limit is for all channels together.
@@ -30,11 +30,10 @@ _FEWEST_PATCHES = 40_000
 _MOST_PATCHES = 135_000
 # A tile's patches are held at once, and its margin is filtered twice.
 _TILE_SIDE = 32 * CELL
+# Each takes up to 200 MB, and keeps two threads busy.
+_TILES_AT_ONCE = 4
 # The most slices that the noise is estimated from.
 _NOISE_FRAMES = 16
-# Slabs thicker than this have small slices, which share out the cores better whole. Large slices
-# would take too much memory that way.
-_THICK_SLAB = 32
 
 
 @dataclass(frozen=True)
@@ -56,30 +55,42 @@ class Volume:
         n_voxels = math.prod(stack.volume_shape)
         most = _MOST_PATCHES // math.prod(stack.shape[2:])
         n_patches = min(max(n_voxels // _VOXELS_PER_PATCH, _FEWEST_PATCHES), most)
-        prepared = functools.lru_cache(RUN_LENGTH)(lambda at: stack.prepared(at, solver, noise))
-        samples: dict[int, _Samples] = {}
-        for done, run in enumerate(runs):
+        count = n_patches // len(runs)
+        found: dict[int, TwoScales] = {}
+
+        def jobs() -> Iterator[tuple[int, list[PreparedFrame], list[TwoScales]]]:
+            """Each run's number, its frames, and the channels that are noisy in it."""
+            for number, run in enumerate(_prepared_runs(stack, runs, solver, noise)):
+                frames = list(run.values())
+                channels = []
+                for channel in range(frames[0].n_channels):
+                    if noisy := [frame for frame in frames if np.any(frame.sigma(channel))]:
+                        if channel not in found:
+                            found[channel] = TwoScales.of(noisy[0], channel, stack.count)
+                        channels.append(found[channel])
+                yield number, frames, channels
+
+        def sampled(
+            job: tuple[int, list[PreparedFrame], list[TwoScales]],
+        ) -> list[tuple[TwoScales, list[np.ndarray]]]:
+            number, frames, channels = job
+            return [(own, own.sample(frames, count, own_generator(3, number))) for own in channels]
+
+        samples: dict[Plane, _Samples] = {}
+        results = ordered_map(sampled, jobs(), at_once=frames_at_once(stack.shape))
+        for done, by_channel in enumerate(results, 1):
             solver.progress("learning from the volume", done, len(runs))
-            frames = list(map(prepared, run))
-            for channel in range(frames[0].n_channels):
-                noisy = [frame for frame in frames if np.any(frame.sigma(channel))]
-                if not noisy:
-                    continue
-                if channel not in samples:
-                    scales = TwoScales.of(noisy[0], channel, stack.count)
-                    samples[channel] = _Samples(scales, len(runs))
-                samples[channel].add(frames, n_patches // len(runs), own_generator(3, done))
-        channels = [samples.pop(channel).learned() for channel in list(samples)]
+            for scales, parts in by_channel:
+                samples.setdefault(scales.plane, _Samples(scales, len(runs))).add(parts)
+        channels = [samples.pop(plane).learned() for plane in list(samples)]
         return Volume(self.thickness, noise, channels, n_patches / n_voxels)
 
     def run(self, stack: Stack, wanted: range, solver: Solver) -> Iterator[np.ndarray]:
-        frames: dict[int, PreparedFrame] = {}
-        for slab in slabs(wanted, self.thickness):
-            near = stack.around(slab, self.reach)
-            frames = {index: frames[index] for index in near if index in frames}
-            for index in near:
-                if index not in frames:
-                    frames[index] = stack.prepared(index, solver, self.noise)
+        parts = slabs(wanted, self.thickness)
+        runs = [stack.around(slab, self.reach) for slab in parts]
+        for slab, frames in zip(
+            parts, _prepared_runs(stack, runs, solver, self.noise), strict=True
+        ):
             yield from self._slab(frames, slab, stack, solver)
 
     def _slab(
@@ -97,7 +108,20 @@ class Volume:
                 result.blend_in(plane, by_slice[at].learned_from(self.share_seen))
             return frame.destabilised(result.values)
 
-        return (ordered_map if self.thickness > _THICK_SLAB else map)(blended, range(len(slab)))
+        return ordered_map(blended, range(len(slab)), at_once=frames_at_once(stack.shape))
+
+
+def _prepared_runs(
+    stack: Stack, runs: Sequence[range], solver: Solver, noise: Noise | None
+) -> Iterator[dict[int, PreparedFrame]]:
+    """The frames of each of some rising runs, by index. Those that two share are prepared once."""
+    indices = sorted({index for run in runs for index in run})
+    prepared = stack.each(lambda own, index: own.prepared(index, solver, noise), indices)
+    frames: dict[int, PreparedFrame] = {}
+    for run in runs:
+        frames = {index: frames[index] for index in run if index in frames}
+        frames.update((index, next(prepared)) for index in run if index not in frames)
+        yield frames
 
 
 class _Samples:
@@ -109,12 +133,12 @@ class _Samples:
         self.n_added = 0
         self.arrays: list[np.ndarray] = []
 
-    def add(self, frames: Sequence[PreparedFrame], count: int, rng: np.random.Generator) -> None:
-        parts = self.scales.sample(frames, count, rng)
+    def add(self, parts: Sequence[np.ndarray]) -> None:
         if not self.arrays:
             self.arrays = [np.empty((2, self.n_runs, *p.shape[1:]), np.float32) for p in parts]
-        for array, part in zip(self.arrays, parts, strict=True):
-            array[:, self.n_added] = part
+        # The first touch of so much memory is slow, so the threads share it.
+        places = [twin[self.n_added] for array in self.arrays for twin in array]
+        split_map(lambda pair: np.copyto(*pair), list(zip(places, chain(*parts), strict=True)))
         self.n_added += 1
 
     def learned(self) -> TwoScales:
@@ -163,6 +187,12 @@ def _denoised(
             target = whole[:, tile[0].start // cell :, tile[1].start // cell :]
             target[:, : part.shape[0], : part.shape[1]] = np.moveaxis(part, 2, 0)
 
-    grid = product(slabs(range(height), _TILE_SIDE), slabs(range(width), _TILE_SIDE))
-    list(ordered_map(denoise, grid))
+    grid = product(_even_spans(height), _even_spans(width))
+    list(ordered_map(denoise, grid, at_once=_TILES_AT_ONCE))
     return list(map(Estimate, values, covariances))
+
+
+def _even_spans(length: int) -> list[range]:
+    """The tiles along one side. They are whole cells and alike, so that threads end together."""
+    count = math.ceil(length / _TILE_SIDE)
+    return slabs(range(length), CELL * math.ceil(length / (count * CELL)))

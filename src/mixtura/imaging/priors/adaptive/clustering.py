@@ -4,7 +4,12 @@ import math
 
 import numpy as np
 
-from mixtura.imaging.priors.adaptive.spiked import SpikedGaussian, noisy_gate, principal_axes
+from mixtura.imaging.priors.adaptive.spiked import (
+    SpikedGaussian,
+    fit_groups,
+    noisy_gate,
+    principal_axes,
+)
 
 # The rows that suffice for the principal axes and the first few components. More only take longer.
 _FIRST_ROWS = 8000
@@ -29,7 +34,7 @@ def cluster(rows: np.ndarray, n_components: int, n_axes: int, growth: float) -> 
     fewest = max(1, rows.shape[1] // 2)
 
     def maximise(batch: np.ndarray, labels: np.ndarray) -> list[SpikedGaussian]:
-        return [SpikedGaussian.fit(batch[group]) for group in _groups(labels, fewest)]
+        return fit_groups(batch, _groups(labels, fewest))
 
     components = [SpikedGaussian.fit(X[:_FIRST_ROWS])]
     for _ in range(math.ceil(math.log(n_components, growth))):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mixtura._kernels.patches.any_shape import add_at, cut_at
-from mixtura._parallel import ordered_map
+from mixtura._parallel import split_map
 from mixtura.imaging.priors.adaptive.clustering import cluster
-from mixtura.imaging.priors.adaptive.spiked import LowRankFilters, SpikedGaussian
+from mixtura.imaging.priors.adaptive.spiked import LowRankFilters, fit_groups
 from mixtura.imaging.risk import PROBE
 
 # Correlated noise has next to none of some frequencies, which whitening must not blow up. They
@@ -102,12 +102,8 @@ class PatchLattice:
         wanted = samples.shape[1] // self.settings.patches_per_component
         n_components = int(np.clip(wanted, _FEWEST_COMPONENTS, _MOST_COMPONENTS))
         groups = self.settings.groups(samples[0], n_components)
-
-        def fitted(rows: np.ndarray) -> LowRankFilters:
-            components = [SpikedGaussian.fit(rows[group]) for group in groups]
-            return LowRankFilters(components, self.settings.gate_size)
-
-        return list(ordered_map(fitted, samples))
+        mixtures = [fit_groups(rows, groups) for rows in samples]
+        return split_map(lambda own: LowRankFilters(own, self.settings.gate_size), mixtures)
 
     def corners(
         self, extent: Sequence[range], wanted: np.ndarray | None = None

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from mixtura._parallel import ordered_map
+from mixtura._parallel import split_range
 from mixtura.core.backend import cpu_backend
 from mixtura.core.mixture import Mixture
 
@@ -19,7 +19,7 @@ _FEW_COMPONENTS = 64
 # its chi-squared law. Less sends more rows to all the components, which is slower and surer.
 _MISFIT_DEVIATIONS = 2.5
 # The rows that are worth a thread.
-_TASK_ROWS = 16384
+_TASK_ROWS = 2048
 
 
 class ShortlistGate:
@@ -55,8 +55,13 @@ class ShortlistGate:
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """The component of each row."""
         label = self._exact if self._n_regions == 1 else self._shortlisted
-        parts = np.array_split(rows, math.ceil(len(rows) / _TASK_ROWS))
-        return np.concatenate(list(ordered_map(label, parts)))
+        labels = np.empty(len(rows), np.intp)
+
+        def fill(start: int, stop: int) -> None:
+            labels[start:stop] = label(rows[start:stop])
+
+        split_range(fill, len(rows), grain=_TASK_ROWS)
+        return labels
 
     def _shortlisted(self, rows: np.ndarray) -> np.ndarray:
         regions = self._region_of(rows[:, :_COLUMNS])

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mixtura._kernels.patches.any_shape import apply_low_rank_filters
+from mixtura._parallel import split_map
 from mixtura.core.backend import cpu_backend, label_moments
 from mixtura.core.mixture import Mixture
 from mixtura.imaging.priors.adaptive.shortlists import ShortlistGate
@@ -59,6 +60,11 @@ class SpikedGaussian:
     def mapped(self, matrix: np.ndarray) -> "SpikedGaussian":
         """That of ``rows @ matrix``. Its axes need not be orthonormal."""
         return replace(self, mean=self.mean @ matrix, axes=matrix.T @ self.axes)
+
+
+def fit_groups(rows: np.ndarray, groups: Sequence[np.ndarray]) -> list[SpikedGaussian]:
+    """A component for each group of the rows."""
+    return split_map(lambda group: SpikedGaussian.fit(rows[group]), groups)
 
 
 def to_mixture(components: Sequence[SpikedGaussian], floor: np.ndarray) -> Mixture:
