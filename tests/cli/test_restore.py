@@ -1,5 +1,6 @@
 import errno
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from PIL import Image, ImageCms
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import mixtura as mx
+from mixtura._parallel import limited_threads
 from mixtura.imaging import recipe
 from mixtura.io.images import png
 from mixtura.io.images.reader import find_images, read_image
@@ -353,3 +355,19 @@ def test_every_sample_file_keeps_what_it_came_with(cli):
                 same(getattr(b, name), getattr(a, name), err_msg=f"{name} of {path}")
             assert (b.pixels.shape, b.pixels.dtype) == (a.pixels.shape, a.pixels.dtype), path
             assert psnr(b.rgb(a.value_range()), a.rgb(), 255) > 24, path
+
+
+def test_files_side_by_side_report_and_come_out_as_they_do_one_by_one(cli, monkeypatch):
+    for number in range(7):
+        save(f"shots/{number}.png", to_bytes(with_noise(CLEAN, seed=number))[: 64 - 8 * number])
+    Path("shots/3.png").write_bytes(b"")
+    runs = []
+    for threads in (1, 4):
+        with limited_threads(threads):
+            result = cli("restore", "shots", "out", "--sigma", 0.08, "--overwrite")
+        runs.append(
+            (result.status, result.err, [p.read_bytes() for p in sorted(Path("out").iterdir())])
+        )
+    assert runs[0] == runs[1]
+    named = re.findall(r"(warning|error): .*?(\d)\.png", result.err)
+    assert named == [("error" if n == 3 else "warning", str(n)) for n in range(7)]

@@ -162,3 +162,10 @@ def test_the_commands(cli, tmp_path, monkeypatch):
         with Image.open("out.png") as result:
             np.testing.assert_array_equal(result, mx.denoise(pixels, **options))
     assert cli("restore", "in.png", "out.png", "--adapt", "--scale", 2).status == 2
+
+
+def test_a_faint_pattern_on_a_huge_offset_keeps_its_digits():
+    clean = spots(0)
+    noisy = with_noise(clean, SIGMA)
+    plain, raised = (mx.denoise(noisy + k, SIGMA, adapt=True) - k for k in (0, 1e9))
+    assert psnr(raised, clean) == pytest.approx(psnr(plain, clean), abs=0.05)

@@ -10,6 +10,8 @@ from stacks import blobs, pan, unrelated
 import mixtura as mx
 from mixtura._kernels.patches.any_shape import add_at, cut_at
 from mixtura._parallel import limited_threads
+from mixtura.imaging import planar
+from mixtura.imaging.cells import pooled
 from mixtura.imaging.priors.adaptive.shortlists import ShortlistGate
 from mixtura.imaging.priors.adaptive.spiked import LowRankFilters, SpikedGaussian
 from mixtura.imaging.stacks import deconvolution, motion, scales, volume
@@ -91,6 +93,30 @@ def test_the_gate_finds_the_likeliest_component_even_a_rare_one(count, d):
     assert (gate(rows) == best).reshape(-1, 200).mean(axis=1).min() > 0.9
     assert np.mean(gate(rows) == best) > 0.98
     np.testing.assert_array_equal(gate(rows[::7]), gate(rows)[::7])
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 37), (19, 5), (40, 70)])
+def test_the_planar_filters_are_scipys(shape):
+    frames = np.random.default_rng(0).normal(size=(3, 2, *shape)).astype("f")
+    twin = ndimage.gaussian_filter(frames, 2.0, axes=(2, 3), truncate=3)
+    np.testing.assert_allclose(planar.smoothed(frames, 2.0), twin, atol=1e-5)
+    squares = ((frames[0] - frames[2]) ** 2).mean(axis=0)
+    np.testing.assert_allclose(planar.box_mean(squares, 4, 4), pooled(squares), rtol=1e-5)
+    (found,) = planar.mean_square_differences(frames, np.array([[0, 2]]), 4)
+    np.testing.assert_allclose(found, pooled(squares), rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (18, 23), (40, 70)])
+def test_a_warp_is_scipys_cubic_spline(shape):
+    rng = np.random.default_rng(0)
+    planes = rng.normal(size=(3, *shape))
+    flow = rng.normal(0, 3, (2, *pooled(planes[0]).shape))
+    pixels = np.indices(shape)
+    steps = [ndimage.map_coordinates(f, (pixels + 0.5) / 4 - 0.5, None, 1, "nearest") for f in flow]
+    places = (pixels + steps).clip(0, np.reshape(shape, (2, 1, 1)) - 1)
+    twin = [2 * ndimage.map_coordinates(plane, places, mode="reflect") + 1 for plane in planes]
+    found = motion.warped(motion.spline_of(planes), flow, affine=np.tile([2, 1], (3, 1)))
+    np.testing.assert_allclose(found, twin, atol=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,25 +1,15 @@
 """``mixtura restore``."""
 
-import itertools
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from mixtura._progress import Progress
-from mixtura.cli._console import UsageError, compile_notice, describe, note, progress_bar
+from mixtura.cli._console import UsageError
 from mixtura.cli._output import check_picture_output
-
-if TYPE_CHECKING:
-    from mixtura.imaging.recipe import Recipe
-    from mixtura.io.images.sheet import Panel
-
-_MOST_SHEET_ROWS = 12
 
 
 def restore(
@@ -91,6 +81,7 @@ def restore(
     device
         Where the prior runs: cpu, or cuda for a GPU.
     """
+    from mixtura.cli._batch import restore_batch
     from mixtura.imaging.companions import is_psf_bottom_up, read_mask
     from mixtura.imaging.noise.kinds import GaussianNoise
     from mixtura.imaging.operators.blur import Blur, is_deep
@@ -179,7 +170,7 @@ def restore(
         deep_psf=deep_psf,
         psf_bottom_up=is_psf_bottom_up(blur) if blur and not finds_blur else None,
     )
-    return _run(recipe, targets, errors, output, sheet, overwrite)
+    return restore_batch(recipe, targets, errors, output, sheet, overwrite)
 
 
 @contextmanager
@@ -198,93 +189,3 @@ def _check_psf_file(path: Path, results: list[Path], sheet: Path | None) -> None
         raise UsageError("--save-psf takes one picture, since each has its own PSF")
     if path.resolve() in {other.resolve() for other in (*results, sheet) if other}:
         raise UsageError(f"{path} cannot be both a result and the PSF")
-
-
-def _run(
-    recipe: "Recipe",
-    targets: dict[Path, Path],
-    errors: list[Exception],
-    output: Path,
-    sheet: Path | None,
-    overwrite: bool,
-) -> int:
-    from PIL.Image import DecompressionBombWarning
-
-    from mixtura.io.images.sheet import draw_sheet
-    from mixtura.io.images.writer import write_image
-
-    # The reader has its own limit.
-    warnings.simplefilter("ignore", DecompressionBombWarning)
-    for problem in errors:
-        note(f"error: {describe(problem)}")
-    rows: list[list[Panel]] = []
-    failed, total = len(errors), len(errors) + len(targets)
-    with compile_notice(), progress_bar() as progress:
-        for number, (source, target) in enumerate(targets.items(), 1):
-            name = f"[{number}/{len(targets)}] {source}" if total > 1 else str(source)
-            drawn = rows if sheet and len(rows) < _MOST_SHEET_ROWS else None
-            try:
-                with _warnings_about(source, target):
-                    if target != output:
-                        target.parent.mkdir(parents=True, exist_ok=True)
-                    check_picture_output(target, overwrite)
-                    _restore_file(recipe, source, target, name, drawn, progress)
-            except (ImportError, MemoryError, OSError, ValueError) as error:
-                cause = describe(error)
-                note(f"error: {cause}" if str(source) in cause else f"error: {source}: {cause}")
-                failed += 1
-    if sheet and rows:
-        write_image(sheet, draw_sheet(rows))
-    if total > 1:
-        note(f"restored {total - failed} of {total} images into {output}")
-    return 1 if failed else 0
-
-
-@contextmanager
-def _warnings_about(source: Path, target: Path) -> Iterator[None]:
-    """Give each file its own warnings, and say which file they are of."""
-
-    def show(message: Warning | str, *_: object, **__: object) -> None:
-        is_named = str(message).startswith(str(target))
-        note(f"warning: {message}" if is_named else f"warning: {source}: {message}")
-
-    with warnings.catch_warnings():
-        warnings.showwarning = show
-        yield
-
-
-def _restore_file(
-    recipe: "Recipe",
-    source: Path,
-    target: Path,
-    name: str,
-    rows: "list[list[Panel]] | None",
-    progress: Progress,
-) -> None:
-    from mixtura.io.images.reader import VIDEO_SUFFIXES, suffix_of
-    from mixtura.io.images.sheet import before_and_after
-    from mixtura.io.images.writer import check_writable, holds_floats, write_frames, write_image
-
-    def tell(finding: str) -> None:
-        note(f"{name}: {finding}")
-
-    def report(stage: str, done: int, total: int | None) -> None:
-        progress(f"{name}: {stage}", done, total)
-
-    with recipe.open(source) as image:
-        before, restored = image.pages[0], None
-        if image.clip and suffix_of(target) in VIDEO_SUFFIXES:
-            if recipe.floats:
-                raise ValueError(f"{target} cannot hold floats: write a .tif")
-            frames = recipe.frames(source, image, tell, report)
-            after = next(frames)
-            write_frames(target, image, itertools.chain([after], frames))
-        else:
-            check_writable(target, image)
-            own = replace(recipe, scratch=target.parent, holds_floats=holds_floats(target))
-            restored = own.run(source, image, tell, report)
-            after = restored.pages[0]
-    if restored:
-        write_image(target, restored)
-    if rows is not None:
-        rows.append(before_and_after(source.name, before, after))

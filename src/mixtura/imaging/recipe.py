@@ -6,11 +6,12 @@ import operator as ops
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
-from mixtura._parallel import serial_blas
+from mixtura._parallel import ordered_map, serial_blas
 from mixtura._progress import Progress, silent
 from mixtura._version import __version__
 from mixtura.core.held import not_on_gpu
@@ -31,6 +32,7 @@ from mixtura.imaging.solver.restore import restore_array
 from mixtura.imaging.solver.strength import at_strength
 from mixtura.imaging.stacks.files import Stacking, stacking
 from mixtura.imaging.tasks import deblur, dejpeg, denoise
+from mixtura.imaging.tiling import frames_at_once
 from mixtura.io.images import gaps, levels
 from mixtura.io.images.lazy import LazyPages
 from mixtura.io.images.page import OPPONENT, ImageFile, Page
@@ -40,9 +42,32 @@ from mixtura.io.images.reader import open_image
 _Result = tuple[int, Page, np.ndarray]
 
 
-def _pick(pages: Sequence[Page], group: list[int], in_floats: bool, index: int) -> Page:
-    page = pages[group[index]]
-    return page.in_floats() if in_floats else page
+class _Group:
+    """Some of a file's pages. Those that a stack reads ahead are held until their result is due.
+
+    Going back for one would make a video's decoder start again.
+    """
+
+    def __init__(self, pages: Sequence[Page], places: list[int], in_floats: bool) -> None:
+        self._pages = pages
+        self._places = places
+        self._in_floats = in_floats
+        self.held: dict[int, Page] = {}
+
+    def read(self, index: int) -> Page:
+        page = self._page(index)
+        return page.in_floats() if self._in_floats else page
+
+    def done(self, index: int) -> Page:
+        """The page as the file has it. It and those before it are let go."""
+        page = self._page(index)
+        self.held = {later: own for later, own in self.held.items() if later > index}
+        return page
+
+    def _page(self, index: int) -> Page:
+        if index not in self.held:
+            self.held[index] = self._pages[self._places[index]]
+        return self.held[index]
 
 
 def _labelled(progress: Progress, label: str, stage: str, done: int, total: int | None) -> None:
@@ -178,16 +203,28 @@ class Recipe:
     def _one_by_one(
         self, path: Path, pages: Sequence[Page], tell: Callable[[str], None], progress: Progress
     ) -> Iterator[_Result]:
-        for index, page in enumerate(pages):
-            if len(pages) == 1:
-                yield index, page, self.restored_page(path, page, "", tell, progress)
-            else:
-                progress("restoring pages", index, len(pages))
-                yield (
-                    index,
-                    page,
-                    self.restored_page(path, page, f"page {index + 1}: ", tell, silent),
-                )
+        if len(pages) == 1:
+            yield 0, pages[0], self.restored_page(path, pages[0], "", tell, progress)
+            return
+
+        def restored(item: tuple[int, Page]) -> tuple[_Result, list[str]]:
+            index, page = item
+            findings: list[str] = []
+            pixels = self.restored_page(path, page, f"page {index + 1}: ", findings.append, silent)
+            return (index, page, pixels), findings
+
+        # A file's pages may differ in size, and only a run of like ones goes side by side.
+        for at_once, run in groupby(enumerate(pages), lambda item: self.at_once(item[1])):
+            for result, findings in ordered_map(restored, run, at_once=at_once):
+                for finding in findings:
+                    tell(finding)
+                progress("restoring pages", result[0] + 1, len(pages))
+                yield result
+
+    def at_once(self, page: Page) -> int:
+        """How many pages like this may be restored side by side. Only plain denoising is lean."""
+        is_plain = not (self._sharpens() or self.mosaic or self.mask or self.adapt or self.gpu)
+        return frames_at_once(page.pixels.shape) if is_plain else 1
 
     def restored_page(
         self, path: Path, page: Page, label: str, tell: Callable[[str], None], progress: Progress
@@ -239,7 +276,8 @@ class Recipe:
         for number, group in enumerate(found.groups, 1):
             label = f"{found.kind} {number} of {len(found.groups)}: " * (len(found.groups) > 1)
             in_floats = self._needs_floats(pages[group[len(group) // 2]])
-            own = LazyPages(len(group), functools.partial(_pick, pages, group, in_floats))
+            reader = _Group(pages, group, in_floats)
+            own = LazyPages(len(group), reader.read)
             report = functools.partial(_labelled, progress, label)
             prior = open_prior(self._prior_for(own[0]))
             solver = Solver(prior, self.preset, report, strength=self.strength)
@@ -248,9 +286,10 @@ class Recipe:
             if self.sigma is None:
                 middle = own[len(own) // 2]
                 tell(label + self.finding(noise or self.noise_of(middle), middle))
+            reader.held.clear()  # Those were only learned from.
             with serial_blas():
-                for index, pixels in zip(group, frames, strict=True):
-                    yield index, pages[index], pixels
+                for index, pixels in enumerate(frames):
+                    yield group[index], reader.done(index), pixels
 
     def finding(self, noise: Noise, page: Page) -> str:
         """What the estimate of a page's noise means to its owner."""

@@ -78,7 +78,7 @@ def estimate_frames(
         return GaussianNoise(0.0)  # Blank, or in two colours: dithering is not noise.
     frames = [frame for frame in frames if frame.dtype.kind != "f" or np.isfinite(frame).any()]
     intensity = IntensityMap.fit(values, 0.0)
-    removals = _removals(frames, intensity)
+    removals = _removals(frames, intensity, marked)
     # Faults are rare, so the fit does not wait to hear of them.
     faults, fit = side_by_side(
         lambda: Faults.of(removals, intensity.scale) if faulty else Faults(0, 0, 0),
@@ -89,7 +89,9 @@ def estimate_frames(
         frames = [faults.taken_from(frame) for frame in frames]
         values = _pooled_sample(frames)
         intensity = IntensityMap.fit(values, 0.0)
-        fit = fitted_noise(_removals(frames, intensity), intensity, Range.of(values, frames))
+        fit = fitted_noise(
+            _removals(frames, intensity, marked), intensity, Range.of(values, frames)
+        )
 
     if fit is None:
         return faults.around(GaussianNoise(sigma_from_differences(frames)))
@@ -104,8 +106,8 @@ def estimate_frames(
     return faults.around(IrregularNoise(fit.noise) if marked and not fit.is_regular else fit.noise)
 
 
-def _removals(frames: Sequence[np.ndarray], intensity: IntensityMap) -> list[Removal]:
-    removal = functools.partial(Removal.of, intensity=intensity, n_frames=len(frames))
+def _removals(frames: Sequence[np.ndarray], intensity: IntensityMap, rough: bool) -> list[Removal]:
+    removal = functools.partial(Removal.of, intensity=intensity, n_frames=len(frames), rough=rough)
     return list(ordered_map(removal, frames, at_once=frames_at_once(frames[0].shape)))
 
 

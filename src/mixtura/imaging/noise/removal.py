@@ -21,7 +21,8 @@ _PIECE_SIDE = 4 * BLOCK_SIDE
 # The share of a picture that is looked at, which is about the share of the time. Within these
 # numbers of pieces, that fixes a level to 1% or better.
 _SHARE, _FEWEST_PIECES, _MOST_PIECES = 0.12, 9, 64
-# The grey gate takes twice the time of denoising. These fewer cost 0.01 dB on the tuning set.
+# The grey gate takes twice the time of denoising, so a `rough` level makes do with these. They cost
+# denoising about 0.01 dB on the tuning set.
 _FEWEST_GREY_PIECES = 6
 
 
@@ -34,10 +35,13 @@ class Removal(NamedTuple):
     filled: np.ndarray
 
     @classmethod
-    def of(cls, frame: np.ndarray, intensity: IntensityMap, n_frames: int = 1) -> "Removal":
+    def of(
+        cls, frame: np.ndarray, intensity: IntensityMap, n_frames: int = 1, rough: bool = False
+    ) -> "Removal":
         """From a frame of one channel or three, in which NaN marks what is missing.
 
-        It may be one of `n_frames` that share their noise and the map `intensity`.
+        It may be one of `n_frames` that share their noise and the map `intensity`. A `rough` look
+        is enough to denoise by, and quicker.
         """
         frame = np.atleast_3d(frame)
         missing = None
@@ -50,7 +54,8 @@ class Removal(NamedTuple):
         # The bias of clipping is no part of the noise's variance.
         reading = reading._replace(depths=0 * reading.depths)
 
-        windows = _pieces(frame, missing, n_frames)
+        fewest = _FEWEST_GREY_PIECES if rough and frame.shape[2] == 1 else _FEWEST_PIECES
+        windows = _pieces(frame, missing, n_frames, fewest)
         with np.errstate(over="ignore"):
             noisy = intensity.forward(np.stack([frame[own] for own in windows]))
         noisy = noisy.clip(-WILDEST, WILDEST)
@@ -78,11 +83,10 @@ def as_blocks(pieces: np.ndarray) -> np.ndarray:
 
 
 def _pieces(
-    frame: np.ndarray, missing: np.ndarray | None, n_frames: int
+    frame: np.ndarray, missing: np.ndarray | None, n_frames: int, fewest: int
 ) -> list[tuple[slice, ...]]:
     """Windows of one shape, which are spread from the frame's darkest part to its brightest."""
     height, width = frame.shape[:2]
-    fewest = _FEWEST_GREY_PIECES if frame.shape[2] == 1 else _FEWEST_PIECES
     in_all = np.clip(_SHARE * n_frames * height * width / _PIECE_SIDE**2, fewest, _MOST_PIECES)
     count = math.ceil(in_all / n_frames)
     if height * width <= count * _PIECE_SIDE**2:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 from collections.abc import Mapping
 
 import numpy as np
@@ -20,6 +21,8 @@ from mixtura.imaging.tiling import tiles
 _SPARSE_TILE_SIDE = 192
 # On a GPU, smaller tiles would spend their time on launches, and larger ones take more memory.
 _GPU_TILE_SIDE = 1536
+# Threads that start together would otherwise each load the prior and lay it out.
+_LOADING = threading.RLock()
 
 
 def open_prior(prior: Prior | PathLike | None) -> Prior | None:
@@ -65,11 +68,12 @@ class PriorStep:
     ) -> None:
         """The step for frames of `shape`, on the CPU or on the GPU of this name."""
         self.channels = channels_at_once(prior, shape)
-        prior = prior or PatchPrior.bundled("colour" if self.channels == 3 else "grey")
-        #: A colour prior is shown a lone channel as a grey picture, in so many copies.
-        self.copies = prior.channels // self.channels
-        # The tasks' gates and the blind one were never trained on such copies.
-        self.denoiser = prior.denoiser(preset, task if self.copies == 1 else "")
+        with _LOADING:
+            prior = prior or PatchPrior.bundled("colour" if self.channels == 3 else "grey")
+            #: A colour prior is shown a lone channel as a grey picture, in so many copies.
+            self.copies = prior.channels // self.channels
+            # The tasks' gates and the blind one were never trained on such copies.
+            self.denoiser = prior.denoiser(preset, task if self.copies == 1 else "")
         #: The side of the tiles that suit it, if not the usual.
         self.side = None if gpu is None else _GPU_TILE_SIDE
         if gpu is not None:

@@ -89,7 +89,7 @@ class Solver:
             else:
                 store(slice(0, len(scene)))
 
-        for _ in ordered_map(solve_tile, pieces, at_once=_TILES_AT_ONCE):
+        for _ in ordered_map(solve_tile, pieces, at_once=1 if self.gpu else _TILES_AT_ONCE):
             # Here, so that the callback is only ever called on the caller's thread.
             for _ in term.levels if len(pieces) > 1 else ():
                 report(term)

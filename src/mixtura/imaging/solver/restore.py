@@ -130,7 +130,8 @@ def restore_array(
         raise not_on_gpu("a prior that was learned from noisy pictures")
 
     # An operator may keep state, and its scenes may be far larger than the frames.
-    at_once = frames_at_once(frames[0].shape) if layout.is_stack and inner.is_identity else 1
+    is_lean = layout.is_stack and inner.is_identity and not (adapt or learned or gpu)
+    at_once = frames_at_once(frames[0].shape) if is_lean else 1
     reports: list[list[tuple[str, int, int | None]]] = [[] for _ in frames]
 
     def restored(index: int) -> tuple[np.ndarray | None, np.ndarray]:

@@ -36,7 +36,8 @@ class _FrameByFrame:
 
     def run(self, stack: Stack, wanted: range, solver: Solver) -> Iterator[np.ndarray]:
         task = partial(self.task, preset=solver.preset, prior=solver.prior, dtype=float)
-        return stack.each(lambda own, index: task(own.frame(index), sigma=own.noise(index)), wanted)
+        for index in wanted:
+            yield task(stack.frame(index), sigma=stack.noise(index))
 
 
 def choose_method(task: Task, kind: str, psf: Any, stack: Stack, adapt: bool = False) -> Method:

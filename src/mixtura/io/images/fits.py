@@ -4,6 +4,7 @@ import gzip
 import io
 import math
 import re
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -23,6 +24,8 @@ _TYPES = {8: "u1", 16: "i2", 32: "i4", 64: "i8", -32: "f4", -64: "f8"}
 _UNNAMED = ("", "COMPRESSED_IMAGE")
 _PREVIEW = re.compile("THUMB|PREVIEW", re.IGNORECASE)
 _MOSAIC_CARDS = ("BAYERPAT", "COLORTYP", "XBAYROFF", "YBAYROFF")
+# The filters of warnings are the whole process's, so one thread at a time may change them.
+_FILTERING = threading.RLock()
 
 
 def read_fits(data: bytes) -> ImageFile:
@@ -66,7 +69,7 @@ def _mosaic(unit: _Image, primary: fits.Header) -> tuple[int, int] | None:
 @contextmanager
 def _open(data: bytes) -> Iterator[fits.HDUList]:
     options = {"do_not_scale_image_data": True, "lazy_load_hdus": False}
-    with warnings.catch_warnings():
+    with _FILTERING, warnings.catch_warnings():
         # Real headers often break the standard, and are passed on as they are.
         warnings.simplefilter("ignore", AstropyWarning)
         warnings.filterwarnings("error", "File may have been truncated|Error validating header")

@@ -105,7 +105,10 @@ class DataTerm(ABC):
         return None
 
     def within(self, window: Window) -> "DataTerm":
-        """The term of one tile, in the same units. A term that has a `tiling` overrides this."""
+        """The term of one tile, in the same units. A term that has a `tiling` overrides this.
+
+        Several tiles are solved at once, on different threads.
+        """
         return self
 
     def to_own_units(self, scene: np.ndarray, window: Window) -> np.ndarray:

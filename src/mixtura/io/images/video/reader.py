@@ -16,7 +16,7 @@ from mixtura.io.images.lazy import LazyPages
 from mixtura.io.images.page import ImageFile, Page, check_size, to_upright
 from mixtura.io.images.video.colours import as_pixels
 
-# More than the frames that the video denoiser looks at together, so that none is decoded twice.
+# A few recent frames are asked for again, and going back to one would start the decoder anew.
 _FRAMES_KEPT = 24
 # The EXIF orientation that the signs of a display matrix's a, b, c and d stand for.
 _ORIENTATIONS = {
