@@ -38,11 +38,11 @@ def fit() -> None:
     import mixtura as mx
 
     rng = np.random.default_rng(0)
-    rows = rng.normal(size=(5000, 3)) + 4 * rng.integers(3, size=(5000, 1))
+    rows = rng.normal(size=(20_000, 3)) + 4 * rng.integers(3, size=(20_000, 1))
     gappy = np.where(rng.random(rows.shape) < 0.1, np.nan, rows)
     for X in (rows, rows[:200], np.float32(rows), gappy):
         mx.GaussianMixture(3, random_state=0).fit(X).predict(X)
-    answers = np.c_[rows, rng.random((5000, 3)) < 0.3]
+    answers = np.c_[rows, rng.random(rows.shape) < 0.3]
     mx.LatentClassMixture(3, random_state=0).fit(answers)
     # A fit runs this kernel only if a component collapses.
     mx.Mixture([1.0], rows[:1], np.eye(3)[None]).family.log_density(rows)

@@ -4,17 +4,13 @@ import argparse
 import signal
 import time
 import warnings
-from itertools import starmap
 
 import numpy as np
-from common import median_times, print_table, unrestricted_blas
-from em_data import from_start, split, table
-from sklearn.datasets import load_iris
+from common import print_table, unrestricted_blas
+from em_data import from_start, split
 from sklearn.mixture import GaussianMixture as ScikitLearnMixture
-from threadpoolctl import threadpool_limits
 
 from mixtura import GaussianMixture
-from mixtura._parallel import limited_threads
 
 LIBRARIES = {"Mixtura": GaussianMixture, "scikit-learn": ScikitLearnMixture}
 TABLES = ["kdd04_protein", "covertype", "nycflights13"]
@@ -72,26 +68,6 @@ def large(options):
     print_table(header, (row for name in options.tables for row in rows(name)))
 
 
-def small(_):
-    """Default fits of small tables, and scoring one row, on one thread."""
-    iris, faithful = load_iris().data, table("faithful")[0].astype(float)
-
-    def fit(estimator, X, k):
-        return lambda: [estimator(k, random_state=seed).fit(X) for seed in range(20)]
-
-    def score(estimator, X, k):
-        model = estimator(k, random_state=0).fit(X)
-        return lambda: [model.score_samples(X[i : i + 1]) for i in range(20)]
-
-    def row(name, work, X, k):
-        times = median_times({each: work(each, X, k) for each in LIBRARIES.values()}, 9)
-        return f"{name}, k = {k}", *(f"{1e3 * seconds / 20:.3g} ms" for seconds in times.values())
-
-    cases = [("iris", fit, iris, 1), ("iris", fit, iris, 3), ("faithful", fit, faithful, 2)]
-    with threadpool_limits(1), limited_threads(1):
-        print_table(["Work", *LIBRARIES], starmap(row, [*cases, ("One row", score, iris, 3)]))
-
-
 def agreement(_):
     """The largest difference in any parameter after 10 float64 iterations from one start."""
     kinds = ["full", "tied", "diag", "spherical"]
@@ -109,7 +85,7 @@ def agreement(_):
 
 
 def main():
-    parts = {each.__name__: each for each in (large, small, agreement)}
+    parts = {each.__name__: each for each in (large, agreement)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--tables", nargs="+", default=TABLES)

@@ -1,6 +1,6 @@
 """One EM iteration beside other libraries: (time of 11 iterations - time of 1) / 10.
 
-pomegranate, torchgmm and gmmx are not dependencies; install those that you name.
+daal4py, pomegranate, torchgmm and gmmx are not dependencies; install those that you name.
 """
 
 import argparse
@@ -31,6 +31,24 @@ def missing(X, means, iterations, kind):
 
 def sklearn(X, means, iterations, kind):
     from_start(ScikitLearnMixture, means, iterations, kind).fit(X)
+
+
+def onedal(X, means, iterations, kind):
+    """Intel's oneDAL."""
+    import daal4py
+
+    k, d = means.shape
+    spread = np.eye(d, dtype=X.dtype) if kind == "full" else np.ones((1, d), X.dtype)
+    algorithm = daal4py.em_gmm(
+        k,
+        fptype="float" if X.dtype == np.float32 else "double",
+        maxIterations=iterations,
+        accuracyThreshold=0.0,
+        regularizationFactor=1e-3,
+        covarianceStorage="full" if kind == "full" else "diagonal",
+    )
+    result = algorithm.compute(X, np.full((1, k), 1 / k, X.dtype), means, [spread] * k)
+    assert result.nIterations[0, 0] == iterations
 
 
 def pomegranate(X, means, iterations, kind):
@@ -75,7 +93,7 @@ def gmmx(X, means, iterations, kind):
     assert result.n_iter == iterations
 
 
-RIVALS = {each.__name__: each for each in (sklearn, missing, pomegranate, torchgmm, gmmx)}
+RIVALS = {each.__name__: each for each in (sklearn, missing, onedal, pomegranate, torchgmm, gmmx)}
 
 
 def measure(fits, shape, spread, options):

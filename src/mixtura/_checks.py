@@ -74,3 +74,8 @@ def generator(random_state: Seed) -> np.random.Generator:
 def saved_seed(random_state: Seed) -> int | None:
     """What a model file keeps of `random_state`. A generator belongs to one process."""
     return int(random_state) if isinstance(random_state, Integral) else None
+
+
+def children(rng: np.random.Generator, count: int) -> list[np.random.Generator]:
+    """A generator for each of some independent tasks, so that they may run in any order."""
+    return [np.random.default_rng(seed) for seed in rng.integers(2**63, size=count)]

@@ -234,3 +234,23 @@ def test_the_m_step_repairs_a_singular_scatter_but_not_an_empty_one():
     assert np.linalg.eigvalsh(Gaussian(floor=1e-15).estimate(noise).covariances).min() > 0
     with pytest.raises(ValueError, match="reg_covar"):
         Gaussian().estimate(Moments(np.ones(1), np.zeros((1, 2)), np.zeros((1, 2, 2))))
+
+
+@given(seeds, st.integers(1, 4), st.sampled_from([1, 2, 5, 17]), st.sampled_from(["full", "diag"]))
+def test_a_paired_step_is_a_step_for_each_pair(seed, pairs, d, kind):
+    rng = np.random.default_rng(seed)
+    mixture = random_mixture(rng, 2 * pairs, d, kind, 0.5)
+    gaussians, log_weights = mixture.family.gaussians, np.log(mixture.weights)
+    ends = rng.integers(40, 100, pairs).cumsum()
+    X, weights = mixture.sample(ends[-1], rng)[0], rng.random(ends[-1])
+    found, likelihoods = cpu_backend().paired_e_step(gaussians, log_weights, X, weights, ends)
+    for g, rows in enumerate(np.split(np.arange(len(X)), ends[:-1])):
+        own = [2 * g, 2 * g + 1]
+        total = mixture.weights[own].sum()
+        pair = Mixture(
+            mixture.weights[own] / total, mixture.means[own], mixture.covariances[own], kind
+        )
+        counts, _, _, likelihood = oracle.moments(pair, X[rows], weights[rows])
+        # The grouped step drops shares of under 1e-4.
+        np.testing.assert_allclose(found.counts[own], counts, atol=1e-2)
+        assert likelihoods[g] == pytest.approx(likelihood + np.log(total) * counts.sum(), abs=1e-2)

@@ -1,4 +1,5 @@
 import warnings
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ from sklearn.metrics import adjusted_rand_score
 from mixtura import Mixture, load, select_mixture
 from mixtura.core.families.rounded import RoundedGaussian
 from mixtura.core.rows.base import Rows
+from mixtura.models import selection
+from mixtura.models.flat import fitting
 
 X, LABELS = blobs()
 
@@ -172,3 +175,27 @@ def test_the_bootstrap_test_seldom_rejects_a_true_model():
     tables = [rng.random((150, 5)) < 0.4 for _ in range(20)]
     sizes = [select_mixture(each, [1, 2], **options).best_index_ for each in tables]
     assert sum(sizes) <= 3
+
+
+def test_a_winner_after_sizes_that_gain_nothing_is_still_searched():
+    rng = np.random.default_rng(0)
+    corners = 6.0 * np.indices((3, 3)).reshape(2, -1).T
+    X = rng.normal(size=(270, 2)) + corners[np.arange(270) % 9]
+    with mock.patch.object(selection, "_SIZES_PAST_BEST", 99):
+        every = select_mixture(X, range(1, 13), "EII", random_state=0)
+    found = select_mixture(X, range(1, 13), "EII", random_state=0)
+    assert found.best_estimator_.n_components == every.best_estimator_.n_components == 9
+    assert min(found.scores_["bic"]) == pytest.approx(min(every.scores_["bic"]), abs=0.5)
+
+
+def test_bootstrap_draws_are_the_same_on_any_number_of_threads():
+    X = blobs()[0][:300]
+
+    def results(n_jobs):
+        found = select_mixture(
+            X, [3, 4], criterion="blrt", n_draws=19, random_state=0, n_jobs=n_jobs
+        )
+        return found.scores_["blrt"], found.best_estimator_.standard_errors(X, n_resamples=6).means
+
+    with mock.patch.object(fitting, "_THREADED_FIT", 0):
+        np.testing.assert_equal(results(1), results(3))

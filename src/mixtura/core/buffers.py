@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 # A task is worth a thread from about this many multiply-adds.
-_TASK_WORK = 30_000_000
+_TASK_WORK = 8_000_000
 _TASKS = 16
 _MAX_ROWS = 1 << 16
 #: By the bytes of a float: a responsibility under this share of the row's largest is dropped.

@@ -9,6 +9,7 @@ from mixtura.core.held import held
 
 _RELATIVE_FLOOR = 1e-6
 _PROBED_ROWS = 4096
+_PROBED_CELLS = 1 << 19
 _GOLDEN = 0.6180339887498949
 _WINDOW = 8
 
@@ -82,10 +83,13 @@ def probe(X: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """A few thousand of the rows that have any weight, spread over the table."""
     rows = None if weights is None or weights.all() else np.flatnonzero(weights)
     n = len(X if rows is None else rows)
-    picks = np.arange(min(n, _PROBED_ROWS))
-    if n > _PROBED_ROWS:
+    d = max(X.shape[1], 1)
+    # Wide rows are fewer, but still enough to show which columns are collinear.
+    size = min(_PROBED_ROWS, max(_PROBED_CELLS // d, 2 * d))
+    picks = np.arange(min(n, size))
+    if n > size:
         # One from each stretch of rows, at an offset that no period in the data can match.
-        picks = picks * n // _PROBED_ROWS + (picks * _GOLDEN % 1 * (n // _PROBED_ROWS)).astype(int)
+        picks = picks * n // size + (picks * _GOLDEN % 1 * (n // size)).astype(int)
     return X[picks if rows is None else rows[picks]]
 
 

@@ -152,7 +152,7 @@ class Frame:
         return Assignment(schema.changed(changes), cells, weight)
 
     def rows(self, positions: Sequence[int], schema: Schema | None = None) -> np.ndarray:
-        """These columns, with NaN for nulls: float32 if they all are, else float64.
+        """These columns, with NaN for nulls, in float32 or float64 as NumPy would join them.
 
         They are numeric, but for those whose words are numbered in the `schema` that they make.
         """
@@ -160,8 +160,9 @@ class Frame:
 
         levels = {positions[j]: schema.columns[j].levels for j in schema.worded} if schema else {}
         dtypes = [nw.String if j in levels else self._dtypes[j] for j in positions]
-        single = all(dtype == nw.Float32 for dtype in dtypes)
-        if dtypes and (single or all(dtype == nw.Float64 for dtype in dtypes)):
+        exact = (nw.Float32, nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16)
+        single = nw.Float32 in dtypes and all(dtype in exact for dtype in dtypes)
+        if set(dtypes) in ({nw.Float32()}, {nw.Float64()}):
             every = list(positions) == list(range(len(self._dtypes)))
             rows = (self.table if every else self.table[:, list(positions)]).to_numpy()
             if rows.dtype.kind == "f":  # Often a view.

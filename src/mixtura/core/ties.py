@@ -94,8 +94,9 @@ class _Ties:
         Slight heaps need less smoothing, and so count as those on a shorter step.
         """
         # Most rounded columns have no value that stands out, and need no search.
-        counts = self.counts[self.common]
-        if len(counts) < 2 or not (counts - self.typical > 2 * np.sqrt(2 * self.typical)).any():
+        standing_out = self.counts[self.common] - self.typical > 2 * np.sqrt(2 * self.typical)
+        inner = (self.common > 0) & (self.common < len(self.values) - 1)
+        if len(self.common) < 2 or not (standing_out & inner).any():
             return 0.0
         beside = np.convolve(self.counts, [0.5, 0, 0.5], "same")
         excess, noise = self.counts - beside, self.counts + beside / 2

@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from mixtura._checks import children
+from mixtura._parallel import ordered_map
 from mixtura._progress import silent
 from mixtura.core.em.fit import Fit
 from mixtura.core.finite_mixture import FiniteMixture
 from mixtura.models.flat.base import FlatMixture
+from mixtura.models.flat.fitting import jobs_for_fits
 from mixtura.models.flat.scores import LEVEL
 from mixtura.models.intake.table import Table
 
@@ -29,14 +32,19 @@ def p_value(
     `null` is the smaller one's fit to the `table`, which is worth n rows. The draws end as soon as
     the p-value must exceed `LEVEL` (Besag and Clifford, 1991). `step` is called after each.
     """
-    exceeded = 0
-    for done in range(1, n_draws + 1):
-        drawn = _drawn(null, table, n, rng)
-        fitting = smaller.fitting(drawn, rng, silent, null)
-        first = fitting.resume(null, thorough=True)
+
+    def exceeds(own_rng: np.random.Generator) -> bool:
+        drawn = _drawn(null, table, n, own_rng)
+        first = smaller.fitting(drawn, own_rng, silent, null).resume(null, thorough=True)
         # A draw gets the search that the table got, or its gain would be too small.
-        second = larger.fitting(drawn, rng, silent).fresh([first.mixture])
-        exceeded += _likelihood(second) - _likelihood(first) >= gain
+        second = larger.fitting(drawn, own_rng, silent).fresh([first.mixture])
+        return _likelihood(second) - _likelihood(first) >= gain
+
+    k = larger.n_components
+    n_jobs = jobs_for_fits(table.described(k, larger.n_jobs), k)
+    exceeded = 0
+    for done, found in enumerate(ordered_map(exceeds, children(rng, n_draws), n_jobs=n_jobs), 1):
+        exceeded += found
         step()
         if exceeded + 1 > LEVEL * (n_draws + 1):
             return max(exceeded / done, (exceeded + 1) / (n_draws + 1))

@@ -26,6 +26,8 @@ from mixtura.models.intake.table import Table
 from mixtura.models.likelihood_ratio import p_value
 
 _FOLDS = 5
+# So many sizes above the best so far are searched. More would find a late winner more surely.
+_SIZES_PAST_BEST = 2
 _SMALL_CELLS = 50_000
 _SMALL_COLUMNS = 32
 _MOST_SHARES = 1 << 22
@@ -187,7 +189,7 @@ class _Trial:
         progress("Candidates", 0, total)
 
         def fits(part: Table) -> Iterator[tuple[int, _Outcome]]:
-            for found in _fits(models, part):
+            for found in _fits(models, part, criterion):
                 yield found
                 progress("Candidates", next(done), total)
 
@@ -267,23 +269,43 @@ class _Trial:
         return found
 
 
-def _fits(models: Sequence[FlatMixture], table: Table) -> Iterator[tuple[int, _Outcome]]:
-    """Each model's index and fit, the smallest first. Earlier fits are starts for later ones."""
+def _fits(
+    models: Sequence[FlatMixture], table: Table, criterion: str
+) -> Iterator[tuple[int, _Outcome]]:
+    """Each model's index and fit, the smallest first. Earlier fits are starts for later ones.
+
+    A size that is well past the best so far starts only from the smaller fit of its type, unless
+    that shows that it might win.
+    """
     smaller: dict[str, FiniteMixture[Any]] = {}
+    best_score = math.inf
+    sizes_since_best = 0
 
     def is_constrained(model: FlatMixture) -> bool:
         return decomposition.parse(model.covariance_type)[1] is not None
 
+    def score(model: FlatMixture, fit: Fit) -> float:
+        n = table.tally.evidence(model.weight_type)
+        found = criteria(fit.lower_bound, model.count_parameters(fit.mixture), n)
+        # AIC allows the most components, and so stands in for what is not known yet.
+        return found.get("bic" if criterion == "icl" else criterion, found["aic"])
+
     ordered = sorted(enumerate(models), key=lambda e: (e[1].n_components, is_constrained(e[1])))
     for _, same_size in itertools.groupby(ordered, key=lambda each: each[1].n_components):
         searched: list[FiniteMixture[Any]] = []
+        sizes_since_best += 1
         for index, model in same_size:
             fitting = model.fitting(table, generator(model.random_state), silent)
-            # A constrained family lies between the plain types, whose optima are starts enough.
-            enough = is_constrained(model) and len(searched) > 2
-            own = smaller.get(model.covariance_type)
-            found = fitting.fresh([*searched, *([own] if own else [])], enough)
-            searched += [] if enough else [found.mixture]
+            own = [smaller[model.covariance_type]] if model.covariance_type in smaller else []
+            found = fitting.grown(*own) if own and sizes_since_best > _SIZES_PAST_BEST else None
+            if found is None or score(model, found) < best_score:
+                # A constrained family lies between the plain types, whose optima are starts enough.
+                enough = is_constrained(model) and len(searched) > 2
+                found = fitting.fresh([*searched, *([found.mixture] if found else own)], enough)
+                searched += [] if enough else [found.mixture]
+            if (own_score := score(model, found)) < best_score:
+                best_score = own_score
+                sizes_since_best = 0
             smaller[model.covariance_type] = found.mixture
             yield index, _Outcome(fitting.finish(found), fitting.strays(found))
 

@@ -70,3 +70,15 @@ def test_a_column_named_as_a_range_index_is_a_feature(tmp_path):
     frame = pd.DataFrame(ROWS, pd.RangeIndex(3, name="x"), ["x", "y"])
     frame.to_parquet(path := tmp_path / "t.parquet")
     assert read(path)[0] == ("x", "y")
+
+
+@pytest.mark.parametrize(
+    ("other", "expected"),
+    [("int16", "float32"), ("bool", "float32"), ("int32", "float64"), ("float64", "float64")],
+)
+def test_a_short_column_does_not_widen_float32_ones(tmp_path, other, expected):
+    columns = {"a": np.float32([0.1, 0.7, 0.2]), "b": np.array([1, 0, 1], other)}
+    parquet.write_table(pa.table(columns), tmp_path / "t.parquet")
+    rows = read(tmp_path / "t.parquet")[1]
+    assert rows.dtype == expected == np.result_type("float32", other)
+    np.testing.assert_array_equal(rows, np.column_stack(list(columns.values())))

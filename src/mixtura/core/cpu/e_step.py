@@ -96,7 +96,7 @@ def planned(
         return step.add_block(X[rows], None if weights is None else weights[rows])
 
     # A task clears and adds K Gram matrices, which costs as much as some hundreds of rows.
-    blocks = row_blocks(len(X), step.scorer.work, 256 if gaussians.diagonal else 4096)
+    blocks = row_blocks(len(X), step.scorer.work, 256 if gaussians.diagonal else 1024)
     sums = map_reduce(add_block, blocks, n_jobs=n_jobs)
     return step.moments(sums), float(sums.likelihoods.sum())
 

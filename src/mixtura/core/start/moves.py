@@ -5,6 +5,7 @@ fitted by one Gaussian and by two. What that gains bounds what the whole mixture
 below, and the gains of separate groups add up.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +39,8 @@ class Moves:
         self.rounded = rounded
         shape = sample.points.shape
         self._noise = sample.rng.standard_normal(shape) if rounded.rounding.any() else None
+        #: No group with more of the weight is split.
+        self.heaviest = math.inf
         self._known: dict[Group, tuple[RowSet, Change]] = {}
 
     def changes(self, division: Division) -> tuple[list[Change], list[Change]]:
@@ -61,7 +64,8 @@ class Moves:
         split = [*range(len(groups) - len(pairs)), *loose[: (count + 1) // 2]]
         # Splitting a light, broad group would leave only flat halves to cover the tails.
         undersampled = self.rounded.undersampled(fitted.moments, count)
-        split = [i for i in split if not undersampled[i]]
+        light = fitted.moments.counts <= self.heaviest
+        split = [i for i in split if light[i] and not undersampled[i]]
         if stale := [i for i in split if self._is_stale(groups[i], sets[i])]:
             halves, likelihoods = fitted.halves(np.array(stale), self._noise, self.sample.scale)
             for at, i in enumerate(stale):

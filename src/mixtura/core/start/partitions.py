@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mixtura._checks import children
 from mixtura._parallel import ordered_map
 from mixtura.core.backend import Backend, label_moments
 
@@ -55,7 +56,7 @@ def partitions(
         return Partition(labels, np.sqrt(pooled), float(score))
 
     def runs(*scales: np.ndarray) -> list[Partition]:
-        tasks = [(each, np.random.default_rng(rng.integers(2**63))) for each in scales]
+        tasks = zip(scales, children(rng, len(scales)), strict=True)
         return list(ordered_map(run, tasks, n_jobs=backend.n_jobs))
 
     found = runs(scale, occupied)

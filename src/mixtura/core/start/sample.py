@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from mixtura.core.backend import label_moments, soft_moments
-from mixtura.core.buffers import row_blocks, working_type
+from mixtura.core.buffers import row_blocks
 from mixtura.core.columns import column_moments
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.finite_mixture import FiniteMixture
@@ -39,6 +39,8 @@ _ROWS_TO_SPLIT = 8
 _GROWTH = 4
 # Up to this many cells times components, waking threads costs more than they save.
 _THREADED_WORK = 100_000
+# From this many, k-means in float32 saves more than compiling its kernels once costs.
+_SINGLE_PRECISION_WORK = 50_000_000
 
 
 class Sample:
@@ -117,13 +119,14 @@ class Sample:
             self.points = np.where(np.isnan(self.cells), self.centre, self.cells)
         return self
 
-    def enlarged(self, weights: np.ndarray, diagonal: bool) -> Self | None:
-        """A larger sample, if this one has too few rows of some component to judge its halves."""
-        span = 1 if diagonal else len(self.centre)
+    def least_weight(self, diagonal: bool) -> float:
+        """That of a component with just enough of these rows for its halves to be judged."""
+        return _ROWS_TO_SPLIT * (1 if diagonal else len(self.centre)) / self._size
+
+    def enlarged(self) -> Self | None:
+        """A larger sample, if the data and the limits allow one."""
         size = min(_GROWTH * self._size, self._n, self._most)
-        if size <= self._size or weights.min() * self._size > _ROWS_TO_SPLIT * span:
-            return None
-        return copy(self).resized(size)
+        return copy(self).resized(size) if size > self._size else None
 
     def start(
         self, family: Gaussian, method: str = "kmeans", means: np.ndarray | None = None
@@ -229,8 +232,7 @@ class Sample:
         return np.multiply(offsets, basis, out=offsets) if basis.ndim == 1 else offsets @ basis.T
 
     def _packed(self, points: np.ndarray) -> PackedRows:
-        # Only with many centres is float32's speed worth compiling the kernels for.
-        dtype = working_type(self.rows.X) if self.k > FEW_COMPONENTS else np.float64
+        dtype = np.float32 if points.size * self.k > _SINGLE_PRECISION_WORK else np.float64
         return PackedRows(points.astype(dtype, copy=False), self.weights)
 
     def around(self, labels: np.ndarray, diagonal: bool) -> Moments:

@@ -22,6 +22,7 @@ from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.families.rounded import RoundedGaussian
 from mixtura.core.finite_mixture import FiniteMixture
 from mixtura.core.moments import Moments, scaled
+from mixtura.core.rows.base import Rows
 from mixtura.core.start.division import Division
 from mixtura.core.start.moves import Change, Moves
 from mixtura.core.start.sample import Sample, mixture_of
@@ -51,6 +52,8 @@ _SQUARED_STEP = 12
 _STEPS = 150
 # However large the data, it takes no more than this many on the sample.
 _MOST_STEPS = 600
+# From this many cells times components, the kernels take most of a step, and float32 halves that.
+_SINGLE_PRECISION_WORK = 2_000_000
 
 
 class SplitMergeSearch:
@@ -74,6 +77,8 @@ class SplitMergeSearch:
         self.rows = self.sample.rows if target.family.real_valued else sample.rows
         #: Whether the mixtures that it finds are the proposer's own Gaussians.
         self.gaussian = self.target.family is self.proposer
+        if sample.points.size * sample.k > _SINGLE_PRECISION_WORK:
+            self.rows = self._in_single_precision()
         self.row_share = row_share
         self.moves = Moves(self.sample, self.proposer)
         self.steps_left = min(_STEPS * sample.ratio, _MOST_STEPS)
@@ -86,25 +91,44 @@ class SplitMergeSearch:
 
         If they are `enough`, the best of them is taken as it is.
         """
-        fits = [self._try(self._moments_like(each), _AFTER_RIVAL) for each in rivals]
+        iterations = _AFTER_RIVAL if len(rivals) > 1 or not enough else 1
+        fits = [self._try(self._moments_like(each), iterations) for each in rivals]
         if enough:
-            return self._result(self._run_em(best_of(fits).mixture, _AFTER_WINNER))
+            return self._result(best_of(fits))
         scales = column_scales(self.sample, self.proposer.rounding)
         labels = self.sample.clustered(1 / scales[0])
         first = self._try(self.sample.around(labels, self.proposer.diagonal), _FIRST_LOOK)
-        fit = best_of([first, *fits])
-        if self._is_final(fit):
+        if self._is_final(fit := best_of([first, *fits])):
             return self._result(fit)
-        raced = {_partition(labels): self._run_em(first.mixture, _AFTER_KMEANS - _FIRST_LOOK)}
-        fits = [*self._clustered(scales, raced), *fits]
+        first = self._run_em(first.mixture, _AFTER_KMEANS - _FIRST_LOOK)
+        fits = [*self._clustered(scales, {_partition(labels): first}), *fits]
         fit = best_of([*fits, *self._pooled(best_of(fits))])
         return self._result(self._moved(self._run_em(fit.mixture, _AFTER_WINNER)))
 
-    def resume(self, start: FiniteMixture[Any]) -> tuple[FiniteMixture[Any], Clusters]:
-        """The best mixture that moves lead to from this one."""
-        if self.gaussian:  # It comes from another sample, whose proposer counts other rows.
+    def resume(
+        self, start: FiniteMixture[Any], heaviest: float
+    ) -> tuple[FiniteMixture[Any], Clusters]:
+        """The best mixture that moves lead to from one that was found on a smaller sample.
+
+        That sample could judge all but the components of up to the `heaviest` weight.
+        """
+        if self.gaussian:  # The other sample's proposer counts other rows.
             start = self.target.start(start, self.rows)
-        return self._result(self._moved(self._run_em(start, _AFTER_WINNER)))
+        self.moves.heaviest = heaviest
+        return self._result(self._moved(self._run_em(start, _AFTER_RIVAL)))
+
+    def _in_single_precision(self) -> Rows:
+        """The rows in float32, if that moves them far less than any component is wide."""
+        sample = self.sample
+        with np.errstate(over="ignore"):
+            single = self.rows.X.astype(np.float32)
+        if self.target.family.real_valued and not sample.coded:
+            sizes = np.abs(sample.centre) + sample.scale
+            errors = np.finfo(np.float32).eps * sizes
+            harmless = (errors**2 < self.proposer.floor).all() and (abs(np.log10(sizes)) < 20).all()
+        else:  # A category must not move at all.
+            harmless = np.array_equal(single, self.rows.X, equal_nan=True)
+        return replace(self.rows, X=single) if harmless else self.rows
 
     def _is_final(self, fit: Fit) -> bool:
         """Whether a fit shows no sign that there is a better optimum."""

@@ -147,8 +147,9 @@ class Starts:
         )
         search = search_on(sample)
         mixture, clusters = search.run(rivals, enough)
-        if not enough and (larger := sample.enlarged(clusters.weights, self.proposer.diagonal)):
-            mixture, clusters = search_on(larger).resume(mixture)
+        least = sample.least_weight(self.proposer.diagonal)
+        if not enough and clusters.weights.min() <= least and (larger := sample.enlarged()):
+            mixture, clusters = search_on(larger).resume(mixture, 2 * least)
         return None if search.gaussian else mixture, clusters
 
     def _short_run(self, start: FiniteMixture[Any]) -> Fit:

@@ -15,7 +15,9 @@ _SPARE_AXES = 4
 # Rounds of subspace iteration. Each finds weaker clusters, and costs two products with the rows.
 _ROUNDS = 2
 # A column whose kurtosis less its squared skewness is lower has two humps. A uniform one has 1.8.
-_TWO_HUMPED = 1.75
+_TWO_HUMPED = 1.65
+# Such a column is at least so many times as wide as its humps, which are its true unit.
+_STRETCH = 3.0
 # The rows by which that is judged.
 _PROBED_ROWS = 512
 
@@ -32,16 +34,20 @@ def projected(
     """Centred rows along about their `count` leading principal axes (Halko et al., 2011).
 
     Clusters that differ in one column alone lengthen no axis once it is standardised. So a few
-    columns with two humps are kept too.
+    columns with two humps are kept too, and stretched.
     """
-    axes = rng.standard_normal((offsets.shape[1], count))
+    # Rough axes will do, so they are found in float32.
+    weighted = np.empty(offsets.shape, np.float32)
+    np.multiply(offsets, np.sqrt(weights / weights.max())[:, None], weighted, casting="same_kind")
+    axes = rng.standard_normal((offsets.shape[1], count), np.float32)
     for _ in range(_ROUNDS):
-        axes = np.linalg.qr(offsets.T @ (weights[:, None] * (offsets @ axes)))[0]
+        axes = np.linalg.qr(weighted.T @ (weighted @ axes))[0]
     humped = _two_humped(offsets, weights)[:_SPARE_AXES]
     if len(humped):
         own = np.arange(len(axes))[:, None] == humped
         axes = np.linalg.qr(np.hstack([own, axes]))[0]
-    return offsets @ axes
+        axes[:, : len(humped)] *= _STRETCH
+    return offsets @ axes.astype(np.float64)
 
 
 def _two_humped(offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -17,6 +17,10 @@ from mixtura.io.tables.reader import HEAD_ROWS, Batch, Style, TableFile, check_w
 SPAN_CELLS = 1 << 24
 _NUMPY_TYPES = {"b": "boolean", "i": "integer", "u": "integer", "f": "real", "U": "text"}
 
+_SINGLE = {pa.float16(), pa.float32()}
+# float32 holds every value of these, and so a flag or a label does not double a table's cost.
+_SHORT = {pa.bool_(), pa.int8(), pa.uint8(), pa.int16(), pa.uint16()}
+
 
 def arrow_column(name: str, kind: pa.DataType, role: str = "feature") -> Column:
     """The column of an Arrow type."""
@@ -40,8 +44,9 @@ def arrow_column(name: str, kind: pa.DataType, role: str = "feature") -> Column:
 
 
 def arrow_rows(table: pa.Table | pa.RecordBatch) -> np.ndarray:
-    """An Arrow table or batch of numbers as rows: float32 if every column is, else float64."""
-    single = all(kind in (pa.float16(), pa.float32()) for kind in table.schema.types)
+    """An Arrow table or batch of numbers as rows: float32 or float64, as NumPy would join them."""
+    kinds = set(table.schema.types)
+    single = kinds <= _SINGLE | _SHORT and not kinds.isdisjoint(_SINGLE)
     kind, dtype = (pa.float32(), np.float32) if single else (pa.float64(), np.float64)
     columns = np.empty((table.num_columns, table.num_rows), dtype)
     for i, column in enumerate(table.columns):

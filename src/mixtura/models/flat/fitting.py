@@ -17,6 +17,7 @@ from mixtura.core.em.truncated import TruncatedStep
 from mixtura.core.expectation import Expectation
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.finite_mixture import FiniteMixture
+from mixtura.core.held import held
 from mixtura.core.rows.base import Rows
 from mixtura.core.start.given import GivenStart
 from mixtura.core.start.sample import Sample
@@ -31,10 +32,13 @@ _FEW_ITERATIONS = 20
 # many parameters, and EM aims closer for fewer, down to the last share of it.
 _PARAMETERS = 10_000
 _CLOSEST_AIM = 0.003
-# A fit on a coreset of m rows is off by p / 2m nats anyway, and stops within this share of that.
+# A fit of p parameters to m rows is off by p / 2m nats anyway. It does not aim below `tol` for less
+# than this share of that, and on a coreset it stops within it.
 _SAMPLING_SHARE = 0.02
-# So is a fit on a table of m rows, which does not aim below `tol` for less than this share.
-_UNSEEN_SHARE = 0.005
+# A rough fit may end this many nats short in all, which is less than a parameter costs in BIC.
+_ROUGH_NATS = 2.0
+# From this many cells times components, a step spends more time in the kernels than in Python.
+_THREADED_FIT = 300_000
 # A value that occurs so often is tied by more than the chance of its last digit.
 _TIED = 3
 _CHANGED = (
@@ -102,6 +106,12 @@ class Fitting:
             return best_of(
                 self._run(i, starts.draw(rivals, enough), self.thorough) for i in numbers
             )
+
+    def grown(self, smaller: Clusters) -> Fit:
+        """One rough run with no search, from a fit of fewer components with its heaviest split."""
+        with serial_blas():
+            start = self._starts(jitter=False).draw([smaller], enough=True)
+            return self._run(0, start, self.thorough, rough=True)
 
     def resume(
         self, earlier: FiniteMixture[Any], previous: float = -np.inf, thorough: bool = False
@@ -175,7 +185,7 @@ class Fitting:
         """The fit as users get it."""
         return fit
 
-    def _starts(self) -> Starts:
+    def _starts(self, jitter: bool = True) -> Starts:
         options = self.options
         table = self.table
         # A start must not fail for want of a floor where the fit itself would not.
@@ -199,12 +209,17 @@ class Fitting:
             searches=self.thorough and options.init_params == "kmeans" and self.given.means is None,
             rounding=self.rounding,
             row_share=self.row_share,
-            jitter=self.guarded and bool(table.probe.recurring(_TIED).any()),
+            jitter=jitter and self.guarded and bool(table.probe.recurring(_TIED).any()),
             given=self.given,
         )
 
     def _run(
-        self, number: int, start: FiniteMixture[Any], thorough: bool, previous: float = -np.inf
+        self,
+        number: int,
+        start: FiniteMixture[Any],
+        thorough: bool,
+        previous: float = -np.inf,
+        rough: bool = False,
     ) -> Fit:
         options = self.options
         began = time.perf_counter()
@@ -215,13 +230,7 @@ class Fitting:
             print(f"Initialization {number}")
         loop = partial(run_em, tol=options.tol, previous=previous)
         if thorough:
-            size = start.n_parameters / _PARAMETERS
-            tol = options.tol * max(size, 1)
-            if self.table.stands_for:
-                tol = max(tol, _SAMPLING_SHARE * start.n_parameters / (2 * self.table.n_rows))
-            n = self.table.tally.evidence(options.weight_type)
-            unseen = _UNSEEN_SHARE * start.n_parameters / (2 * n)
-            aim = min(max(size, _CLOSEST_AIM, unseen / tol), 1)
+            tol, aim = self._tolerance(start.n_parameters, rough)
             loop = partial(accelerated_em, tol=tol, aim=aim)
         fit = loop(
             self._reporting(e_step),
@@ -235,6 +244,19 @@ class Fitting:
             detail = f" time lapse {time.perf_counter() - began:.5f}s\t"
             print(outcome + f"{detail} lower bound {fit.lower_bound:.5f}." * (options.verbose > 1))
         return fit
+
+    def _tolerance(self, n_parameters: int, rough: bool) -> tuple[float, float]:
+        """The `tol` and the `aim` of `accelerated_em`."""
+        table = self.table
+        n = table.tally.evidence(self.options.weight_type)
+        size = n_parameters / _PARAMETERS
+        tol = self.options.tol * max(size, 1)
+        if table.stands_for:
+            tol = max(tol, _SAMPLING_SHARE * n_parameters / (2 * table.n_rows))
+        if rough:
+            return max(tol, _ROUGH_NATS / n), 1.0
+        unseen = _SAMPLING_SHARE * n_parameters / (2 * n)
+        return tol, min(max(size, _CLOSEST_AIM, unseen / tol), 1)
 
     def _reporting(self, e_step: EStep) -> EStep:
         """`e_step`, printing what `verbose` asks for."""
@@ -254,6 +276,15 @@ class Fitting:
             return expectation
 
         return reporting if verbose else e_step
+
+
+def jobs_for_fits(rows: Rows, k: int) -> int | None:
+    """The threads among which independent fits of k components to these rows are shared.
+
+    A small fit is mostly Python, which only one thread can run at a time. Held rows have one GPU.
+    """
+    small = rows.X.size * k < _THREADED_FIT
+    return 1 if small or held(rows.X) is not None else rows.backend.n_jobs
 
 
 def stand_ins(

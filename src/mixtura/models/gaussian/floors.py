@@ -86,7 +86,7 @@ def unseen_widths(table: Table, n: float) -> np.ndarray:
     the other columns, would give this variance.
     """
     variances = table.columns[1]
-    if not variances.any():
+    if not variances.any() or not table.flat.any():
         return np.zeros_like(variances)
     typical = np.median(variances[variances > 0]) / n
     return np.where(variances > 0, variances * table.flat, typical)

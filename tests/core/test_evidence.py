@@ -1,0 +1,100 @@
+"""The signs by which the search decides to go on, and the axes along which it sees a wide table."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from sklearn.metrics import adjusted_rand_score
+
+from mixtura import GaussianMixture
+from mixtura.core.gaussians import Gaussians
+from mixtura.core.start import evidence, moves, subspace
+
+
+@given(st.integers(0, 2**32), st.integers(25, 400))
+def test_the_scores_are_scipys(seed, n):
+    x = np.random.default_rng(seed).gamma(9, size=n)
+    skewness, kurtosis = evidence.shapes((x - x.mean())[:, None], np.full(n, 1 / n))
+    assert evidence._skewness_score(skewness[0], n) == pytest.approx(stats.skewtest(x).statistic)
+    assert evidence._kurtosis_score(kurtosis[0], n) == pytest.approx(
+        stats.kurtosistest(x).statistic
+    )
+
+
+def looks_gaussian(X):
+    one = Gaussians.checked(X.mean(0)[None], np.atleast_2d(np.cov(X.T))[None], "full")
+    return evidence.look_gaussian(one, X, [(np.arange(len(X)), np.ones(len(X)))], X.std(0))
+
+
+def test_gaussian_rows_seldom_raise_an_alarm():
+    rng = np.random.default_rng(0)
+    tables = (rng.normal(size=(200, 8)) @ rng.normal(size=(8, 8)) for _ in range(300))
+    assert np.mean([looks_gaussian(X) for X in tables]) > 0.96
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("hidden_by", ["many columns", "a long axis"])
+def test_two_clusters_do_not_look_gaussian(seed, hidden_by):
+    rng = np.random.default_rng(seed)
+    d = 100 if hidden_by == "many columns" else 2
+    X = rng.normal(size=(600, d))
+    X[:300, 0] += 6
+    X[:, 1] *= 1 if hidden_by == "many columns" else 100
+    assert not looks_gaussian(X @ stats.special_ortho_group.rvs(d, random_state=seed))
+
+
+def blobs(n, d, k, spread, seed=0):
+    rng = np.random.default_rng(seed)
+    labels = np.arange(n) % k
+    return rng.normal(size=(n, d)) + spread * rng.normal(size=(k, d))[labels], labels
+
+
+@pytest.mark.filterwarnings("ignore:.*too few")
+@pytest.mark.parametrize(
+    ("shape", "kind"),
+    [((3000, 10, 5, 3), "full"), ((900, 120, 4, 1), "full"), ((1500, 200, 8, 0.6), "diag")],
+)
+def test_an_easy_table_is_not_searched(shape, kind):
+    X, labels = blobs(*shape)
+    with mock.patch.object(moves.Moves, "changes", side_effect=AssertionError):
+        found = GaussianMixture(shape[2], covariance_type=kind, random_state=0).fit_predict(X)
+    assert adjusted_rand_score(labels, found) > 0.99
+
+
+def test_the_leading_axes_keep_the_distances_between_clusters():
+    X, labels = blobs(2000, 150, 5, 0.8)
+    offsets = X - X.mean(0)
+    few = subspace.projected(offsets, np.ones(len(X)), 9, np.random.default_rng(0))
+    whole, kept = (
+        [np.linalg.norm(Y[labels == k].mean(0)) for k in range(5)] for Y in (offsets, few)
+    )
+    np.testing.assert_allclose(kept, whole, rtol=0.01)
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag"])
+def test_one_telling_column_among_many_in_any_units(kind):
+    rng = np.random.default_rng(0)
+    labels = np.arange(1500) % 3
+    X = rng.normal(size=(1500, 120))
+    X[:, 7] += 8 * labels
+    X *= np.exp(2 * rng.normal(size=120))
+    found = GaussianMixture(3, covariance_type=kind, random_state=0).fit_predict(X)
+    assert adjusted_rand_score(labels, found) > 0.99
+
+
+def test_clusters_of_a_wide_table_behind_a_factor_that_all_columns_share():
+    X, labels = blobs(2000, 100, 4, 0.7)
+    mixing = np.random.default_rng(1).normal(size=(100, 100))
+    mixing[0] *= 30
+    found = GaussianMixture(4, random_state=0).fit_predict(X @ mixing)
+    assert adjusted_rand_score(labels, found) > 0.95
+
+
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_a_large_search_keeps_its_digits_far_from_the_origin(offset):
+    X, labels = blobs(16_000, 16, 10, 1.5)
+    found = GaussianMixture(10, random_state=0).fit_predict(X + offset)
+    assert adjusted_rand_score(labels, found) > 0.99
