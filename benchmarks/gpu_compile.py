@@ -1,6 +1,6 @@
 """Compile the GPU kernels as an E-step would launch them, and list what each needs. No GPU is used.
 
-It fails if a kernel needs more shared memory than any supported GPU has, spills registers in
+It fails if a kernel needs more shared memory than the GPU has, spills registers in
 float32, or gives Hopper's warp-group products an operand in registers.
 """
 
@@ -21,7 +21,7 @@ from common import print_table
 from triton.backends.compiler import GPUTarget
 
 from mixtura.core.gaussians import Gaussians
-from mixtura.core.gpu import narrow, wide
+from mixtura.core.gpu import narrow, screen, wide
 from mixtura.core.gpu.layout import Layout
 
 # In bytes. Consumer GPUs have 99 KiB.
@@ -45,6 +45,7 @@ def compile_only(capability):
         get_current_target=lambda: target,
     )
     triton.runtime.driver.set_active(driver)
+    screen.capability = lambda device: divmod(capability, 10)
     kernels = {}
 
     def launcher(function, grid):

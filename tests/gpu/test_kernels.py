@@ -113,6 +113,14 @@ def test_a_far_row_counts_once(d, distance):
     assert likelihood == pytest.approx(oracle.posterior(mixture, X)[0].sum(), rel=1e-5)
 
 
+def test_a_weight_that_underflows_leaves_no_nan():
+    plain, X = problem(40, 2, 1)
+    mixture = Mixture(np.full(3, 1 / 3), plain.means.repeat(3, 0), plain.covariances.repeat(3, 0))
+    weights = np.ones(len(X))
+    X[0], weights[0] = 100, 1.5e-45
+    check_e_step(mixture, X, weights)
+
+
 @pytest.mark.parametrize(("d", "kind"), [(3, "full"), (20, "full"), (20, "diag")])
 @pytest.mark.parametrize("dtype", TOLERANCE)
 def test_predictions(d, kind, dtype):

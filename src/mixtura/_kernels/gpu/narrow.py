@@ -140,7 +140,7 @@ def narrow_sums(
         cells = _cells(X + rows * D, inside, D)
         x = ()
         for j in tl.static_range(D):  # A row that does not count may hold anything.
-            x += (tl.where(scale > 0, cells[j], component[1 + j]),)
+            x += (tl.where(best < float("inf"), cells[j], component[1 + j]),)
         score, z = _score(x, component, D, DIAGONAL)
         sums = _added(sums, tl.exp(score - best) * scale, z, D, DIAGONAL)
     components = first_component + tl.arange(0, ACROSS)

@@ -84,6 +84,11 @@ def memory(device: torch.device) -> tuple[int, int]:
     return free + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device), total
 
 
+def capability(device: torch.device) -> tuple[int, int]:
+    """The GPU's compute capability. The host stands in for the oldest."""
+    return torch.cuda.get_device_capability(device) if device.type == "cuda" else _LEAST_CAPABILITY
+
+
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
     """A contiguous copy on the device. The array may be read-only."""
     # A contiguous array may still have a negative stride on an axis of length 1.

@@ -7,15 +7,18 @@ from torch.nn.functional import pad
 from triton import cdiv, next_power_of_2
 
 from mixtura._kernels.gpu.screen import directions, screen
-from mixtura.core.gpu.device import upload
+from mixtura.core.gpu.device import capability, upload
 from mixtura.core.gpu.layout import Layout
 
 #: With more, a block of rows and three matrices no longer fit in shared memory.
 MOST_COLUMNS = 128
 
-# By the padded width: the rows and the warps of a program. Each fetches every matrix, so wide rows
-# come in tall blocks, or the cache could not keep up with the tensor cores.
-_SHAPES = {32: (128, 4), 64: (128, 4), 128: (256, 8)}
+# The rows of a program. Each fetches every matrix, so the widest rows come in taller blocks where
+# they fit, or Hopper's cache could not keep up with its tensor cores.
+_BLOCK, _TALL_BLOCK = 128, 256
+_HOPPER = (9, 0)
+# Narrower rows are padded to this, at which the products are already the lesser part of the time.
+_LEAST_WIDTH = 32
 # With fewer, the next matrix is not fetched while this one is multiplied.
 _STAGES = 3
 _CELLS_A_PROGRAM = 4096
@@ -29,7 +32,7 @@ class Screen:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         gaussians = layout.gaussians
-        self.width = max(next_power_of_2(layout.d), min(_SHAPES))
+        self.width = max(next_power_of_2(layout.d), _LEAST_WIDTH)
         spare = self.width - layout.d
         # Any frame gives true bounds. They are tightest in one that suits the typical component.
         centre = np.median(gaussians.means, 0)
@@ -56,7 +59,9 @@ class Screen:
             X, *self._frame, units, lengths, n, D=self.layout.d, WIDTH=width, BLOCK=block
         )
         scores, bests = X.new_empty((count, n)), X.new_empty(n)
-        block, warps = _SHAPES[width]
+        widest = width == MOST_COLUMNS
+        block = _TALL_BLOCK if widest and capability(X.device) == _HOPPER else _BLOCK
+        warps = 8 if widest else 4
         options = {"WIDTH": width, "BLOCK": block, "num_warps": warps, "num_stages": _STAGES}
         screen[(cdiv(n, block),)](units, lengths, *self._model, scores, bests, n, count, **options)
         return scores, bests
