@@ -32,7 +32,8 @@ def test_fit_and_info_say_what_the_classes_are(cli):
     assert "'name' (identifiers" in result.err
     assert repr(model.profile()) in result.out
     assert len(result.out.splitlines()) < 35
-    assert cli("info", "m").out == "kind: LatentClassMixture\n" + result.out
+    heading = f"kind: LatentClassMixture\nwritten by: Mixtura {mx.__version__}\n"
+    assert cli("info", "m").out == heading + result.out
     assert adjusted_rand_score(CLASSES, read(cli("predict", "m", "t.csv"))["component"]) > 0.95
     assert f"BIC: {model.bic(FRAME):.10g}" in cli("score", "m", "t.csv").out
     drawn = read(cli("sample", "m", "-n", 500, "--seed", 0))

@@ -24,3 +24,9 @@ def test_a_given_start_is_still_a_parameter(saved):
     model = mx.load(saved / "GaussianMixture-v2-start.mixtura")
     assert model.means_init.tolist() == [[0, 0], [6, 6]]
     assert (model.frozen, model.feature_names_in_.tolist()) == ({"means": [0]}, ["a", "b"])
+
+
+def test_a_file_names_the_release_that_wrote_it(cli, saved, tmp_path):
+    assert "written by: Mixtura 0.1" in cli("info", saved / "Mixture-v1.mixtura").out
+    mx.load(saved / "Mixture-v1.mixtura").save(tmp_path / "again")
+    assert f"written by: Mixtura {mx.__version__}\n" in cli("info", tmp_path / "again").out

@@ -14,8 +14,11 @@ def info(file: str, /) -> None:
         The file, or the name of a bundled prior: grey or colour.
     """
     import mixtura
+    from mixtura.formats.archive import Archive
 
     bundled = file in ("grey", "colour") and not os.path.isfile(file)
     saved = mixtura.PatchPrior.bundled(file) if bundled else mixtura.load(file)
     print_fields({"kind": type(saved).__name__})
+    if not bundled:
+        print_fields({"written by": f"Mixtura {Archive.read(file).written_by}"})
     print_description(saved)

@@ -41,6 +41,8 @@ class Archive:
     version: int
     meta: Mapping[str, Any]
     arrays: Mapping[str, np.ndarray]
+    #: The release that wrote the file that was read. `write` always names this one.
+    written_by: str = __version__
 
     def write(self, path: PathLike) -> None:
         """Write atomically. Equal contents give equal bytes."""
@@ -122,7 +124,8 @@ def _unpack(bundle: zipfile.ZipFile, file_size: int) -> Archive:
         for member in members
         if member.filename != _HEADER
     }
-    return Archive(header["kind"], header["version"], header["meta"], arrays)
+    written_by = str(header.get("written_by", "unknown"))
+    return Archive(header["kind"], header["version"], header["meta"], arrays, written_by)
 
 
 def _array(data: bytes) -> np.ndarray:

@@ -108,7 +108,7 @@ def up_to_date(archive: Archive, name: str) -> Archive:
     if not 1 <= archive.version <= newest:
         raise ValueError(
             f"{name} has format version {archive.version}, and this release reads up to "
-            f"{newest}: upgrade Mixtura"
+            f"{newest}: upgrade Mixtura to {archive.written_by}, which wrote it"
         )
     with reporting_damage(name):
         return migrated(archive)
