@@ -1,5 +1,7 @@
 """The build hook that compiles the commonest kernels, so that a first call does not wait for them.
 
+The result suits only the builder's processor, so ``make dist`` turns the hook off.
+
 Run as a script, it does one of the `JOBS`.
 """
 
@@ -61,6 +63,8 @@ class CompileKernels(BuildHookInterface):
         settings = dict(os.environ)
         if version != "editable":  # An editable install keeps them where any run would.
             settings["NUMBA_CACHE_DIR"] = self.cache.name
+            # The wheel will hold machine code, and its name must not say that it suits any machine.
+            build_data.update(pure_python=False, infer_tag=True)
         jobs = [subprocess.Popen([sys.executable, "-B", __file__, n], env=settings) for n in JOBS]
         if {job.wait() for job in jobs} != {0}:
             self.app.display_warning("Some kernels were left to compile at their first use.")
