@@ -1,15 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
-BIN := $(VENV)/bin
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 RUNS ?= runs
 PAPERS := reproduce-coresets reproduce-deep reproduce-gates reproduce-attention
 
-.PHONY: demo test lint reproduce $(PAPERS)
+.PHONY: demo test lint docs gallery dist reproduce $(PAPERS)
 
 demo: $(VENV)/.installed
 	$(BIN)/mixtura demo --overwrite
 
-test: lint
+test: lint docs
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.dev-installed
@@ -17,6 +17,17 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev-installed
+	rm -rf docs/reference
+	$(BIN)/sphinx-build --fail-on-warning --quiet --fresh-env --doctree-dir build/doctrees docs build/html
+
+gallery: $(VENV)/.dev-installed
+	$(BIN)/python docs/redraw_gallery.py
+
+# For other machines, so without kernels that were compiled for this one's processor.
+dist: $(VENV)/.dev-installed
+	MIXTURA_NO_COMPILE=1 $(BIN)/python -m build
 
 # Every row of docs/papers.md. It needs MIXTURA_DATA, and the long runs resume from $(RUNS).
 reproduce: $(PAPERS)
@@ -53,5 +64,5 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 # Dependency groups need pip 25.1.
 $(VENV)/.dev-installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
-	$(BIN)/python -m pip install --quiet -c constraints.txt --editable ".[dask,excel,fits,heif,plot,raw,torch,video]" --group dev
+	$(BIN)/python -m pip install --quiet -c constraints.txt --editable ".[dask,excel,fits,heif,plot,raw,torch,video]" --group dev --group docs
 	touch $@

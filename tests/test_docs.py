@@ -9,7 +9,7 @@ import pytest
 import mixtura as mx
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -30,3 +30,12 @@ def test_public_name_is_documented_and_its_examples_hold(name, tmp_path, monkeyp
     assert value.__doc__
     for example in doctest.DocTestFinder().find(value, name):
         assert runner.run(example).failed == 0
+
+
+def test_the_reference_lists_every_public_name():
+    text = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"^   (\w+)$", text, re.MULTILINE)) == set(mx.__all__) - {"__version__"}
+
+
+def test_the_citation_names_this_version():
+    assert f"\nversion: {mx.__version__}\n" in (ROOT / "CITATION.cff").read_text(encoding="utf-8")

@@ -7,15 +7,19 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from mixtura._version import __version__
 from mixtura.cli._console import UsageError, describe, note
 
+if TYPE_CHECKING:
+    from cyclopts import App
+
 # A command is the function, or App, that has its module's name. Listing them here spares the
 # overview the quarter of a second that importing the parser takes.
-_COMMANDS = {
+COMMANDS = {
     "fit": "Fit a mixture to tables.",
     "predict": "Write each row's most probable component.",
     "score": "Print the likelihood of tables under a model.",
@@ -41,11 +45,9 @@ _INTERRUPTED = 130
 _BROKEN_PIPE = 141
 
 
-def _run(arguments: list[str]) -> int | None:
-    if arguments in ([], ["--help"], ["-h"]):
-        print(_OVERVIEW.format("\n".join(f"  {n:13}{text}" for n, text in _COMMANDS.items())))
-        return None
-    from cyclopts import App, CycloptsError, Parameter
+def parser(names: Iterable[str]) -> "App":
+    """The parser of these commands."""
+    from cyclopts import App, Parameter
 
     app = App(
         name="mixtura",
@@ -53,9 +55,19 @@ def _run(arguments: list[str]) -> int | None:
         version=__version__,
         default_parameter=Parameter(negative=()),
     )
-    for name in arguments[:1] if arguments[0] in _COMMANDS else _COMMANDS:
+    for name in names:
         module = name.replace("-", "_")
         app.command(getattr(import_module(f"mixtura.cli.{module}"), module), name=name)
+    return app
+
+
+def _run(arguments: list[str]) -> int | None:
+    if arguments in ([], ["--help"], ["-h"]):
+        print(_OVERVIEW.format("\n".join(f"  {n:13}{text}" for n, text in COMMANDS.items())))
+        return None
+    from cyclopts import CycloptsError
+
+    app = parser(arguments[:1] if arguments[0] in COMMANDS else COMMANDS)
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
     except CycloptsError as error:

@@ -239,7 +239,7 @@ class DeepGaussianMixture(DensityMixin, Estimator):
 
     @lazy_on_dask
     def predict_proba(self, X: Data) -> np.ndarray:
-        """Each path's posterior probability for each row, (n, n_paths_)."""
+        """Each path's posterior probability for each row, (n, `n_paths_`)."""
         mixture = self.mixture_
         chunks = chunks_for(self, X)
         rows = (positive(rows, None)[0] for rows, _ in chunks)
