@@ -39,7 +39,9 @@ def plain_scores(model, frame):
     for own, row in zip(scores, frame.to_dict("records"), strict=True):
         numbers = np.array([row["income"], row["age"]], float)
         if (seen := ~np.isnan(numbers)).any():
-            for k, (mean, matrix) in enumerate(zip(model.means_, covariances, strict=True)):
+            for k, (mean, matrix) in enumerate(
+                zip(model.gaussian_means_, covariances, strict=True)
+            ):
                 own[k] += multivariate_normal(mean[seen], matrix[seen][:, seen]).logpdf(
                     numbers[seen]
                 )
@@ -314,3 +316,20 @@ def test_an_array_of_objects_with_an_identifier():
     completed = model.impute(X)
     assert not pd.isna(completed).any()
     assert_array_equal(completed[:, 0], X[:, 0])
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag"])
+def test_the_means_and_covariances_are_those_of_every_column(kind):
+    rng = np.random.default_rng(0)
+    x, y = np.linalg.cholesky([[1, 0.8], [0.8, 1]]) @ rng.normal(size=(2, 2000)) + 9
+    columns = {"fee": 10.0 * (x > 9), "x": x, "word": np.where(y > 9, "a", "b")}
+    frame = pd.DataFrame(columns | {"spent": y * (rng.random(2000) < 0.6)})
+    model = mx.LatentClassMixture(1, covariance_type=kind).fit(frame)
+    assert list(model.columns_.values()) == ["categorical", "gaussian", "categorical", "inflated"]
+    drawn = model.set_params(random_state=0).sample(100_000)[0][:, [0, 1, 3]].astype(float)
+    np.testing.assert_allclose(model.means_[0, [0, 1, 3]], drawn.mean(0), atol=0.05)
+    found = np.diag(model.covariances_[0]) if kind == "diag" else model.covariances_[0]
+    np.testing.assert_allclose(found[np.ix_([0, 1, 3], [0, 1, 3])], np.cov(drawn.T), 0.02, 0.1)
+    assert np.isnan([model.means_[0, 2], found[2, 2]]).all()
+    with pytest.raises(ValueError, match="read-only"):
+        model.means_[0, 0] = 1

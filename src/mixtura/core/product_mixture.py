@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mixtura.core import covariance
+from mixtura.core.buffers import read_only
 from mixtura.core.families.elliptical import Elliptical
 from mixtura.core.families.factor import Factor
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.families.product import Product
 from mixtura.core.finite_mixture import FiniteMixture, from_arrays
 from mixtura.core.frames import matched
+from mixtura.core.marginals import Spread
 from mixtura.core.profile import Profile
 from mixtura.core.rows.base import Rows
 from mixtura.core.schema import Schema
@@ -41,6 +44,32 @@ class ProductMixture(FiniteMixture[Product]):
     def profile(self) -> Profile:
         """What the components are."""
         return Profile(self, self._schema)
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each component's means (K, d) and covariances, which are NaN for a column of words.
+
+        The covariances are (K, d, d), or (K, d) if no two columns can be correlated.
+        """
+        means, variances = np.full((2, self.n_components, self.n_features), np.nan)
+        for j, column in enumerate(self.family.marginals(self.n_components)):
+            if isinstance(column, Spread):
+                means[:, j] = column.means
+                variances[:, j] = column.variances
+            elif self._schema.columns[j].levels is None:
+                means[:, j] = column.shares @ column.values
+                variances[:, j] = np.vecdot(column.shares, (column.values - means[:, [j]]) ** 2)
+        numbers = self.family.numbers
+        if numbers is None or numbers.expanded.diagonal:
+            return read_only(means), read_only(variances)
+        numeric = self.family.variables.numeric
+        # Two columns vary together only in the rows where neither has its special value.
+        usual = self.family.usual_shares(self.n_components)
+        covariances = np.zeros((*means.shape, self.n_features))
+        covariances[:, numeric[:, None], numeric] = (
+            numbers.expanded.full_covariances * usual[:, :, None] * usual[:, None]
+        )
+        covariance.diagonals(covariances)[:] = variances
+        return read_only(means), read_only(covariances)
 
     def named(self, schema: Schema) -> "ProductMixture":
         """The same density over the features of `schema`."""

@@ -123,6 +123,16 @@ class Product(Family):
                 found[j] = Spread(found[j].means + special * gaps, variances)
         return [found[j] for j in range(len(found))]
 
+    def usual_shares(self, k: int) -> np.ndarray:
+        """The chance that each Gaussian or inflated column does not take a special value."""
+        variables = self.variables
+        shares = np.ones((k, len(variables.numeric)))
+        if self.choices and len(variables.inflated):
+            firsts = self.choices.categories.starts[len(variables.categorical) : -1]
+            at = variables.numeric.searchsorted(variables.inflated)
+            shares[:, at] = self.choices.fitted[:, firsts]
+        return shares
+
     def elliptical_columns(self, d: int) -> list[int]:
         return self.variables.numeric.tolist()
 

@@ -101,8 +101,13 @@ class SplitMergeSearch:
         if self._is_final(fit := best_of([first, *fits])):
             return self._result(fit)
         first = self._run_em(first.mixture, _AFTER_KMEANS - _FIRST_LOOK)
-        fits = [*self._clustered(scales, {_partition(labels): first}), *fits]
+        raced = self._clustered(scales, {_partition(labels): first})
+        fits = [*raced, *fits]
         fit = best_of([*fits, *self._pooled(best_of(fits))])
+        # Coordinates that stand for categories never look Gaussian. Agreement takes that place.
+        agreed = all(fit.lower_bound - each.lower_bound < _TOL for each in raced)
+        if self.sample.coded and agreed and not self._division(fit).overlaps:
+            return self._result(fit)
         return self._result(self._moved(self._run_em(fit.mixture, _AFTER_WINNER)))
 
     def resume(

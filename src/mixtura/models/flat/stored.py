@@ -89,21 +89,30 @@ class StoredMixture(Estimator):
         """The family that scores with the attributes' `arrays`, or with a file's and its `meta`."""
         raise NotImplementedError
 
+    @property
+    def _renamed(self) -> dict[str, str]:
+        """The attributes that are not called after the density's arrays, by those arrays' names."""
+        return {}
+
+    def _attribute(self, name: str) -> str:
+        return self._renamed.get(name, name + "_")
+
     def _shown(self, name: str) -> Any:
         """The attribute that holds the density's array of this name, or None."""
-        return vars(self).get(name + "_")
+        return vars(self).get(self._attribute(name))
 
     def _shown_arrays(self) -> dict[str, Any]:
         """The attributes, by the names that a density has for them."""
-        return {name[:-1]: value for name, value in vars(self).items() if name.endswith("_")}
+        shown = {name[:-1]: value for name, value in vars(self).items() if name.endswith("_")}
+        return shown | {name: self._shown(name) for name in self._renamed}
 
     def _show(self, density: FiniteMixture[Any]) -> None:
         """Set the attributes that hold the density's parameters."""
-        for name in ("background_weight_", "background_bounds_", "resolution_"):
-            self.__dict__.pop(name, None)
-        for name in self._mixture.arrays() if self._mixture else ():
-            self.__dict__.pop(f"{name}_", None)
-        self.__dict__.update({f"{name}_": np.array(v)[()] for name, v in density.arrays().items()})
+        earlier = self._mixture.arrays() if self._mixture else ()
+        for name in ("background_weight", "background_bounds", "resolution", *earlier):
+            self.__dict__.pop(self._attribute(name), None)
+        arrays = density.arrays()
+        self.__dict__.update({self._attribute(name): np.array(arrays[name])[()] for name in arrays})
         self._mixture = density
 
     def _fitted(self) -> Contents:

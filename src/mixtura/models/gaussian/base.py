@@ -96,7 +96,7 @@ class EllipticalMixture(FlatMixture):
         return shape | {"covariance type": self.covariance_type} | summary
 
     def __sklearn_is_fitted__(self) -> bool:
-        return {"weights_", "means_", self._spreads} <= vars(self).keys()
+        return {"weights_", "means_", self._attribute("covariances")} <= vars(self).keys()
 
     def _family_from(
         self, gaussian: Gaussian, table: Table, earlier: FiniteMixture[Any] | None
@@ -112,17 +112,6 @@ class EllipticalMixture(FlatMixture):
         kind, shared = decomposition.parse(self.covariance_type)
         kind = kind if meta is None else meta["covariance_type"]
         return self._family_of(Gaussian(kind, decomposition=shared), arrays)
-
-    @property
-    def _spreads(self) -> str:
-        """The attribute that holds the family's "covariances"."""
-        return "covariances_"
-
-    def _shown(self, name: str) -> Any:
-        return vars(self).get(self._spreads if name == "covariances" else name + "_")
-
-    def _shown_arrays(self) -> dict[str, Any]:
-        return super()._shown_arrays() | {"covariances": self._shown("covariances")}
 
     def _n_features(self) -> int:
         return np.shape(self.means_)[-1] if "means_" in vars(self) else super()._n_features()

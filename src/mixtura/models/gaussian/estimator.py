@@ -291,8 +291,8 @@ class GaussianMixture(EllipticalMixture):
         return Factor(n_factors=np.shape(arrays["loadings"])[-1])
 
     @property
-    def _spreads(self) -> str:
-        return "noise_variances_" if "loadings_" in vars(self) else "covariances_"
+    def _renamed(self) -> dict[str, str]:
+        return {"covariances": "noise_variances_"} if "loadings_" in vars(self) else {}
 
     def _show(self, density: FiniteMixture[Any]) -> None:
         for name in ("loadings_", "noise_variances_"):

@@ -59,8 +59,10 @@ class LatentClassMixture(FlatMixture):
         Each column's kind, by its name or else its position.
     categories_, probabilities_ : dict
         Each categorical column's L values, and their probabilities in each component, (K, L).
-    means_, covariances_ : array
-        Of the Gaussian and inflated columns, in their order, if there are any.
+    means_, covariances_ : array of shape (K, d), and (K, d, d) or (K, d) if they are diagonal
+        Of every column, read-only. They are NaN for a column of words.
+    gaussian_means_, gaussian_covariances_ : array
+        The parameters of the Gaussian and inflated columns, in their order, if there are any.
     rates_ : array of shape (K, number of counts)
     mixture_
         The fitted density.
@@ -128,6 +130,16 @@ class LatentClassMixture(FlatMixture):
         return ProductMixture(density.weights, density.family, self.schema)
 
     @property
+    def means_(self) -> np.ndarray:
+        """Each column's mean in each component, (K, d)."""
+        return self.mixture_.moments()[0]
+
+    @property
+    def covariances_(self) -> np.ndarray:
+        """Those of all the columns in each component, (K, d, d), or their variances, (K, d)."""
+        return self.mixture_.moments()[1]
+
+    @property
     def columns_(self) -> dict[Any, str]:
         """Each column's kind."""
         variables = self.density_.family.variables.each
@@ -186,6 +198,10 @@ class LatentClassMixture(FlatMixture):
         if self.density_.family.numbers is not None:
             head["covariance type"] = self.covariance_type
         return head | summary
+
+    @property
+    def _renamed(self) -> dict[str, str]:
+        return {"means": "gaussian_means_", "covariances": "gaussian_covariances_"}
 
     @property
     def _keys(self) -> list[Any]:
