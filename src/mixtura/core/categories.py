@@ -51,7 +51,7 @@ class Words:
     def counts(self) -> dict[str, int]:
         """How often each word occurs, if it does."""
         found: dict[str, int] = {}
-        counts = np.bincount(self.places % len(self.distinct)).tolist()
+        counts = np.bincount(self.places + 1)[1:].tolist()  # A missing cell may be at -1.
         for word, count in zip(self.distinct, counts, strict=False):
             if word is not None and count:
                 found[word] = found.get(word, 0) + count

@@ -104,9 +104,11 @@ class SplitMergeSearch:
         raced = self._clustered(scales, {_partition(labels): first})
         fits = [*raced, *fits]
         fit = best_of([*fits, *self._pooled(best_of(fits))])
-        # Coordinates that stand for categories never look Gaussian. Agreement takes that place.
+        # Coordinates that stand for categories never look Gaussian. Agreement takes that place for
+        # two components. Starts with more often agree on a wrong optimum.
         agreed = all(fit.lower_bound - each.lower_bound < _TOL for each in raced)
-        if self.sample.coded and agreed and not self._division(fit).overlaps:
+        two_coded = self.sample.coded and self.sample.k == 2
+        if two_coded and agreed and not self._division(fit).overlaps:
             return self._result(fit)
         return self._result(self._moved(self._run_em(fit.mixture, _AFTER_WINNER)))
 
