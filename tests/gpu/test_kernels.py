@@ -1,10 +1,15 @@
 """The Triton kernels against the plain float64 twins."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import oracle
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from scipy.special import entr
 
 from mixtura import Mixture
 from mixtura.core.backend import backend_for, cpu_backend
@@ -132,10 +137,10 @@ def test_predictions(d, kind, dtype):
         "responsibilities": shares,
         "uncertainty": 1 - shares.max(1),
     }
+    wanted["entropy"] = entr(shares).sum(1)
     for what, values in wanted.items():
         found = on_gpu("infer", mixture, X, what)
         assert found.dtype == dtype
-        # A row with a gap is the host's, whose float32 is a little coarser this far out.
         np.testing.assert_allclose(found, values, rtol=TOLERANCE[dtype], atol=TOLERANCE[dtype])
     assert (on_gpu("infer", mixture, X, "labels") == shares.argmax(1)).all()
 
@@ -198,3 +203,11 @@ def test_column_moments_with_gaps_weights_and_a_constant():
     weights = np.arange(50.0)
     found = column_moments(hold(X, "cuda"), weights)
     np.testing.assert_allclose(found, column_moments(X, weights), rtol=1e-9)
+
+
+def test_the_kernels_compile_for_a_real_gpu_and_fit_on_it():
+    script = Path(__file__).parents[2] / "benchmarks" / "gpu_compile.py"
+    options = "--gpus", "90", "--dtypes", "float32", "--shapes", "3,5", "20,3"
+    done = subprocess.run([sys.executable, script, *options], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "| screen |" in done.stdout

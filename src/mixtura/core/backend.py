@@ -20,6 +20,8 @@ from mixtura.core.moments import Moments
 
 #: What can be inferred of rows: (n,), (n,), (n, K), and X with its missing cells filled, (n, d).
 Inference = Literal["log_density", "labels", "responsibilities", "imputed"]
+#: What follows from a row's responsibilities, (n,): one less the largest, and their entropy.
+Summary = Literal["uncertainty", "entropy"]
 
 
 class GroupSums(Protocol):
@@ -131,7 +133,7 @@ class Backend(Protocol):
 class DeviceBackend(Backend, Protocol):
     """The backend of `HeldRows`. A family hands it whole passes, since a block would be too little.
 
-    Its `infer` also takes "uncertainty", which is one less a row's largest responsibility.
+    Its `infer` also takes a `Summary`, so that the responsibilities need not leave the device.
     """
 
     def student_e_step(
@@ -176,6 +178,14 @@ def _cpu_class() -> Callable[[int | None], Backend]:
     from mixtura.core.cpu.backend import CpuBackend
 
     return CpuBackend
+
+
+def summarised(responsibilities: np.ndarray, what: str) -> np.ndarray:
+    """A `Summary` of each row's responsibilities (n, K)."""
+    if what == "uncertainty":
+        return 1 - responsibilities.max(1)
+    logs = np.log(np.maximum(responsibilities, np.finfo(responsibilities.dtype).tiny))
+    return -np.vecdot(responsibilities, logs)
 
 
 def label_moments(

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Generic, Literal, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mixtura._checks import Seed, finite_array, generator, is_count
-from mixtura.core.backend import Inference, cpu_backend
+from mixtura.core.backend import Inference, Summary, cpu_backend, summarised
 from mixtura.core.buffers import read_only, working_type
 from mixtura.core.columns import as_rows
 from mixtura.core.families.base import Family
@@ -17,7 +17,7 @@ from mixtura.core.rows.base import Rows
 
 F = TypeVar("F", bound=Family, covariant=True)
 
-Result = Inference | Literal["uncertainty"]
+Result = Inference | Summary
 
 _MOST_SHARES = 1 << 22
 
@@ -108,10 +108,11 @@ class FiniteMixture(Generic[F]):
 
     def infer(self, rows: Rows, what: Result) -> np.ndarray:
         """One result for each of some rows that have been checked, and may have errors."""
-        if what == "uncertainty" and not rows.device:
+        if what in ("uncertainty", "entropy") and not rows.device:
             height = max(1, _MOST_SHARES // self.n_components)
             blocks = (rows[start : start + height] for start in range(0, max(len(rows), 1), height))
-            return 1 - np.concatenate([self.infer(b, "responsibilities").max(1) for b in blocks])
+            shares = (self.infer(block, "responsibilities") for block in blocks)
+            return np.concatenate([summarised(each, what) for each in shares])
         asked = cast(Inference, what)
         # A missing cell follows the parameters, so that no regression is flattened.
         family = self.family if what == "imputed" else self.family.scoring

@@ -8,10 +8,10 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import entr
 
 from mixtura._checks import check_count, generator
 from mixtura._progress import Progress, silent
+from mixtura.core.backend import summarised
 from mixtura.core.em.fit import Fit
 from mixtura.core.families import decomposition
 from mixtura.core.finite_mixture import FiniteMixture
@@ -320,10 +320,14 @@ def _doubts(mixture: FiniteMixture[Any], table: Table, n_jobs: int | None) -> tu
     count = len(mixture.label_shares)
     height = max(1, _MOST_SHARES // count)
     sums = np.zeros(2)
-    for start in range(0, len(rows), height):
-        block = rows[start : start + height]
-        shares = mixture.infer(block, "responsibilities")
-        sums += np.array([-np.log(shares.max(1)), entr(shares).sum(1)]) @ block.masses
+    if rows.device:
+        surest = 1 - mixture.infer(rows, "uncertainty")
+        sums += np.array([-np.log(surest), mixture.infer(rows, "entropy")]) @ rows.masses
+    else:
+        for start in range(0, len(rows), height):
+            block = rows[start : start + height]
+            shares = mixture.infer(block, "responsibilities")
+            sums += np.array([-np.log(shares.max(1)), summarised(shares, "entropy")]) @ block.masses
     doubt, entropy = sums / table.weight
     return doubt, 1 - entropy / math.log(max(count, 2))
 

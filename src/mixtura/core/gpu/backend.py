@@ -60,7 +60,7 @@ class GpuBackend(CpuBackend):
         if what == "imputed" or (held := self._held(X, gaussians)) is None:
             return on_host(X[:], what)
         with working_on(self.device):
-            step = self._step(gaussians, log_weights, held, what == "responsibilities")
+            step = self._step(gaussians, log_weights, held, what in passes.FROM_ALL_SCORES)
             return self._inferred(step, held, what, on_host)
 
     def student_e_step(

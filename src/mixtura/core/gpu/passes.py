@@ -5,17 +5,21 @@ overflow, are handed back, and the caller has them worked out on the host.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any, Protocol, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from mixtura.core.backend import Summary, summarised
 from mixtura.core.gpu.device import download, download_together, upload
 from mixtura.core.gpu.layout import Layout, Posterior
 from mixtura.core.gpu.rows import DeviceRows
 from mixtura.core.gpu.wide import WideStep
 from mixtura.core.moments import Moments
+
+#: The results that need every score, and so a `WideStep`.
+FROM_ALL_SCORES = ("responsibilities", "entropy")
 
 # The cells that come to the host at once.
 _HANDED_CELLS = 1 << 24
@@ -63,45 +67,39 @@ def e_step(
     return moments, float(likelihood + layout.level * weight), list(_batches(left, layout.d))
 
 
-def infer(
-    step: Step,
-    X: DeviceRows,
-    what: str,
-    on_host: OnHost,
-    home: torch.device,
-) -> Tensor:
-    """The rows' "labels", "log_density", "uncertainty" or "responsibilities", on the device `home`.
-
-    The last take a `WideStep`.
-    """
+def infer(step: Step, X: DeviceRows, what: str, on_host: OnHost, home: torch.device) -> Tensor:
+    """An `Inference` other than "imputed", or a `Summary`, on the device `home`."""
     layout = step.layout
     shape = (len(X), layout.count) if what == "responsibilities" else (len(X),)
-    result = torch.empty(
-        shape, dtype=torch.int64 if what == "labels" else X.tensor_type, device=home
-    )
+    dtype = torch.int64 if what == "labels" else X.tensor_type
+    result = torch.empty(shape, dtype=dtype, device=home)
     unscored = torch.empty(len(X), dtype=torch.bool, device=X.device)
-    for rows, chunk in X.chunks(step.row_bytes + result[0].nbytes, layout.dtype):
-        ones = chunk.new_ones(len(chunk))
-        if what == "responsibilities":
-            assert isinstance(step, WideStep)
-            scores = step.scores(chunk)
-            found = step.normalised(scores, ones)
-            values = scores.sub_(found.bests).exp_().mul_(found.scales).T
-        elif what == "uncertainty":
-            found = step.posterior(chunk, ones)
-            values = 1 - found.scales
-        else:
-            found = step.posterior(chunk, ones)
-            values = found.labels if what == "labels" else found.densities + layout.level
-        result[rows] = values.to(result.dtype).contiguous().to(home)
+    copies = 16 * layout.count if what in FROM_ALL_SCORES else 0
+    for rows, chunk in X.chunks(step.row_bytes + copies, layout.dtype):
+        found, values = _inferred(step, chunk, what)
+        result[rows] = values.to(dtype).contiguous().to(home)
         unscored[rows] = found.densities.isneginf()
     for batch in _batches(download(unscored.nonzero())[:, 0], layout.d):
-        if what == "uncertainty":
-            others = 1 - on_host(X[batch], "responsibilities").max(1)
+        if what in get_args(Summary):
+            others = summarised(on_host(X[batch], "responsibilities"), what)
         else:
             others = on_host(X[batch], what)
-        result[upload(batch, home)] = upload(others, home).to(result.dtype)
+        result[upload(batch, home)] = upload(others, home).to(dtype)
     return result
+
+
+def _inferred(step: Step, X: Tensor, what: str) -> tuple[Posterior, Tensor]:
+    ones = X.new_ones(len(X))
+    if what in FROM_ALL_SCORES:
+        assert isinstance(step, WideStep)
+        scores = step.scores(X)
+        found = step.normalised(scores, ones)
+        shares = scores.sub_(found.bests).exp_().mul_(found.scales)
+        return found, -shares.xlogy(shares).sum(0) if what == "entropy" else shares.T
+    found = step.posterior(X, ones)
+    if what == "uncertainty":  # With a weight of 1, the scale is the largest share.
+        return found, 1 - found.scales
+    return found, found.labels if what == "labels" else found.densities + step.layout.level
 
 
 def _centred(layout: Layout, sums: Tensor) -> tuple[Tensor, ...]:
