@@ -18,7 +18,7 @@ from mixtura.io.images.writer import write_frames
 
 CLEAN = np.stack([photograph(48, 80, colour=True)[:, i : i + 64] for i in range(8)])
 # As a phone's, the frame rate varies. These are in milliseconds.
-TIMES = np.cumsum([0, 40, 40, 80, 40, 120, 40, 40]).tolist()
+TIMES = np.cumsum([0, 40, 40, 80, 40, 120, *[40] * 80]).tolist()
 QUIET = {"libx264": {"crf": "4"}, "libx265": {"crf": "4", "x265-params": "log-level=none"}}
 
 
@@ -27,7 +27,16 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def save(name, frames=CLEAN, codec="libx264", layout="yuv420p", turn=0, cover=False, **colours):
+def save(
+    name,
+    frames=CLEAN,
+    codec="libx264",
+    layout="yuv420p",
+    turn=0,
+    cover=False,
+    audio="aac",
+    **colours,
+):
     options = {} if name.endswith(".mkv") else {"movflags": "faststart"}
     with av.open(name, "w", options=options) as file:
         file.metadata["title"] = "Été"
@@ -38,7 +47,7 @@ def save(name, frames=CLEAN, codec="libx264", layout="yuv420p", turn=0, cover=Fa
             video.set_display_rotation(turn)
         for key, value in colours.items():
             setattr(video.codec_context, key, value)
-        sound = file.add_stream("aac", 8000, layout="mono")
+        sound = file.add_stream(audio, 8000, layout="mono")
         sound.metadata["language"] = "fra"
         if cover:
             Image.fromarray(to_bytes(frames[0])).save(picture := io.BytesIO(), "JPEG")
@@ -121,13 +130,27 @@ def test_a_mask_is_upright_and_no_cover_shows_what_it_hid(cli):
     assert b"JFIF" not in Path("out.mkv").read_bytes()
 
 
-def test_frames_are_written_as_they_are_restored_and_decoded_a_few_times(cli, monkeypatch):
-    save("in.mp4", with_noise(CLEAN))
-    converted, convert = [], reader.as_pixels
-    monkeypatch.setattr(reader, "as_pixels", lambda f: converted.append(f.pts) or convert(f))
+def test_a_long_video_is_streamed_and_decoded_only_a_few_times(cli, monkeypatch):
+    frames = with_noise(np.repeat(np.linspace(0.2, 0.8, 80), 32 * 32 * 3).reshape(80, 32, 32, 3))
+    save("in.mp4", frames)
+    passes, decode = [], reader.Clip._decoded
+
+    def counted(clip):
+        passes.append(None)
+        yield from decode(clip)
+
+    monkeypatch.setattr(reader.Clip, "_decoded", counted)
     monkeypatch.setattr("mixtura.imaging.results.Spool", None)
-    assert cli("restore", "in.mp4", "out.mkv", "--sigma", 20).status == 0
-    assert len(converted) == len(CLEAN)
+    assert cli("restore", "in.mp4", "out.mkv", "--sigma", 14, "--preset", "fast").status == 0
+    assert len(passes) <= 3
+    brightness = pixels_of("out.mkv").mean((1, 2, 3))
+    np.testing.assert_allclose(brightness, pixels_of("in.mp4").mean((1, 2, 3)), atol=0.02)
+
+
+def test_sound_that_the_output_cannot_hold_is_refused(cli):
+    save("in.mkv", CLEAN[:2], audio="libopus")
+    assert "write a .mkv" in cli("restore", "in.mkv", "out.mov", "--sigma", 0).err
+    assert os.listdir() == ["in.mkv"]
 
 
 def test_other_outputs(cli):

@@ -1,9 +1,9 @@
 """A video's frames as pages, of which only the latest few are in memory."""
 
-import functools
 import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
@@ -12,12 +12,14 @@ import numpy as np
 from av.container import InputContainer
 from av.stream import Disposition
 
+from mixtura._parallel import thread_count
 from mixtura.io.images.lazy import LazyPages
 from mixtura.io.images.page import ImageFile, Page, check_size, to_upright
 from mixtura.io.images.video.colours import as_pixels
 
-# A few recent frames are asked for again, and going back to one would start the decoder anew.
-_FRAMES_KEPT = 24
+# A frame is asked for again once it is restored. By then the denoiser has read its neighbours, and
+# some more for each thread unless they are large. So many are kept that it is not decoded twice.
+_FRAMES_KEPT, _MORE_FOR_A_THREAD, _MOST_FURTHER_PIXELS = 16, 8, 1 << 25
 # The EXIF orientation that the signs of a display matrix's a, b, c and d stand for.
 _ORIENTATIONS = {
     (-1, 0, 0, 1): 2,
@@ -68,8 +70,6 @@ class Clip:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._check_packets()
-        self._frames, self._next = self._decoded(), 0
-        self._lock = threading.Lock()
         frames = self._decoded()
         if (first := next(frames, None)) is None:
             raise ValueError("it has no frames")
@@ -77,6 +77,11 @@ class Clip:
             raise ValueError("a video with transparency is not supported")
         self.first = first
         self.times = [self._time_of(frame) for frame in itertools.chain([first], frames)]
+        affordable = _MOST_FURTHER_PIXELS // (first.width * first.height)
+        kept = _FRAMES_KEPT + min(_MORE_FOR_A_THREAD * thread_count(), affordable)
+        self._latest: deque[av.VideoFrame] = deque(maxlen=kept)
+        self._frames, self._next = self._decoded(), 0
+        self._lock = threading.Lock()
         matrix = np.sign(display_matrix(first) or [0] * 9)
         self._orientation = _ORIENTATIONS.get(tuple(matrix[[0, 1, 3, 4]].tolist()), 1)
 
@@ -99,7 +104,7 @@ class Clip:
             if is_short and not is_listed:
                 raise ValueError("it is cut short")
 
-    def _decoded(self) -> Iterator[av.VideoFrame]:
+    def _decoded(self) -> Generator[av.VideoFrame, None, None]:
         with open_container(self.path) as container:
             try:
                 yield from container.decode(main_stream(container))
@@ -116,18 +121,20 @@ class Clip:
         return frame.pts, frame.duration
 
     def page(self, index: int) -> Page:
-        """A frame. Going back starts the decoder again, since seeking is not always exact."""
+        """A frame. Going far back starts the decoder again, since seeking is not always exact."""
         with self._lock:
-            if index < self._next:
+            if index < self._next - len(self._latest):
                 self.close()
-            frame = next(itertools.islice(self._frames, index - self._next, None))
-            self._next = index + 1
-        pixels = to_upright(as_pixels(frame), self._orientation)
+            while self._next <= index:
+                self._latest.append(next(self._frames))
+                self._next += 1
+            pixels = to_upright(as_pixels(self._latest[index - self._next]), self._orientation)
         return Page(pixels, "grey" if pixels.ndim == 2 else "rgb", orientation=self._orientation)
 
     def close(self) -> None:
         """Let go of the file, until another frame is asked for."""
-        self._frames.close()  # type: ignore[attr-defined]
+        self._frames.close()
+        self._latest.clear()
         self._frames, self._next = self._decoded(), 0
 
 
@@ -138,7 +145,7 @@ def open_video(
     """The video, whose pages can be read within the block."""
     with decoding():
         clip = Clip(path)
-    pages = LazyPages(len(clip.times), functools.lru_cache(_FRAMES_KEPT)(clip.page))
+    pages = LazyPages(len(clip.times), clip.page)
     try:
         yield ImageFile(pages, "VIDEO", left_out=("sound and timing",), clip=clip)
     finally:

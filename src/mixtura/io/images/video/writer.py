@@ -43,6 +43,12 @@ def write_video(file: BinaryIO, suffix: str, clip: Clip, pages: Iterator[Page]) 
         copies, lost = _copied_streams(source, target, first.painted)
         target.metadata.update(_tags(source.metadata))
         target.set_chapters(source.chapters())
+        try:
+            target.start_encoding()
+        except av.FFmpegError as error:
+            if isinstance(error, OSError | MemoryError):
+                raise
+            raise ValueError("that format cannot hold its streams: write a .mkv") from error
         lengths, packets = dict(clip.times), source.demux()
 
         def encode(frame: av.VideoFrame | None) -> None:
