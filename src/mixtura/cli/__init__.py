@@ -51,7 +51,7 @@ def parser(names: Iterable[str]) -> "App":
 
     app = App(
         name="mixtura",
-        help_format="plaintext",
+        help_format="markdown",
         version=__version__,
         default_parameter=Parameter(negative=()),
     )

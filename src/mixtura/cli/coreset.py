@@ -34,7 +34,7 @@ def coreset(
     Parameters
     ----------
     tables
-        CSV, TSV, Parquet or .npy files, folders or globs; - for standard input; or saved coresets.
+        CSV, TSV, Parquet, Excel or .npy files, folders or globs; - for standard input; or coresets.
     output
         The file to write, which fit reads. A .csv, .tsv, .parquet or .npy file gets the points,
         then their weight, then their row in the input, from 0.

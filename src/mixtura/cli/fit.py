@@ -62,7 +62,7 @@ def fit(
     Parameters
     ----------
     tables
-        CSV, TSV, Parquet or .npy files, folders or globs; - for standard input; or saved coresets.
+        CSV, TSV, Parquet, Excel or .npy files, folders or globs; - for standard input; or coresets.
     output
         The model file to write.
     components
