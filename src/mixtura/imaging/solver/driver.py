@@ -17,6 +17,7 @@ from mixtura.imaging.tiling import Tile, in_bands, tiles
 
 # So many tiles are solved side by side, and any further threads help within them. Each takes up to
 # 200 MB, and 24 megapixels should fit in 1 GB.
+# On a GPU they take turns, so the host prepares and stores some while the device works on another.
 _TILES_AT_ONCE = 3
 
 
@@ -89,7 +90,7 @@ class Solver:
             else:
                 store(slice(0, len(scene)))
 
-        for _ in ordered_map(solve_tile, pieces, at_once=1 if self.gpu else _TILES_AT_ONCE):
+        for _ in ordered_map(solve_tile, pieces, at_once=_TILES_AT_ONCE):
             # Here, so that the callback is only ever called on the caller's thread.
             for _ in term.levels if len(pieces) > 1 else ():
                 report(term)
