@@ -1,10 +1,13 @@
 """Which of a sample's rows each cluster has, and what follows from that."""
 
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
 
+from mixtura.core.backend import label_moments
 from mixtura.core.families.rounded import RoundedGaussian
+from mixtura.core.moments import Moments
 from mixtura.core.start import evidence
 from mixtura.core.start.halves import RowSet
 from mixtura.core.start.sample import Sample
@@ -35,6 +38,7 @@ class Division:
         self.gaussians = gaussians = clusters.family.gaussians
         self.weights = sample.weights / sample.weights.sum()
         self._scale = sample.scale
+        self._backend = sample.backend
         rounded = rounded.at(gaussians)
         log_weights = rounded.log_weights(self.mixing)
         self.X = sample.cells
@@ -71,15 +75,27 @@ class Division:
 
     def of(self, group: Group) -> tuple[RowSet, float]:
         """A group's rows, and their log-likelihood under its components."""
-        rows = self.sets[group[0]][0]
-        for k in group[1:]:
-            marks = np.zeros(len(self.X), bool)
-            marks[rows] = marks[self.sets[k][0]] = True
-            rows = np.flatnonzero(marks)
-        share = sum(self._shares[rows, k].astype(np.float64) for k in group)
-        weights = self.weights[rows] * share
-        within = np.log(share / sum(self.mixing[k] for k in group))
+        rows, weights = self.sets[group[0]]
+        if len(group) == 2:
+            both = map(np.concatenate, zip(*(self.sets[k] for k in group), strict=True))
+            summed = np.bincount(*both)
+            rows = np.flatnonzero(summed > 0)
+            weights = summed[rows]
+        shares = weights / self.weights[rows]
+        within = np.log(shares / sum(self.mixing[k] for k in group))
         return (rows, weights), weights @ (self._densities[rows] + within)
+
+    def moments(self, groups: Sequence[Group]) -> Moments:
+        """Those of each group's rows. The single components come before the pairs."""
+        rows, weights = map(np.concatenate, zip(*self.sets, strict=True))
+        count = len(self.sets)
+        labels = np.arange(count).repeat([len(own) for own, _ in self.sets])
+        X = self.X.take(rows, 0)
+        diagonal = self.gaussians.diagonal
+        own = label_moments(self._backend, X, labels, count, weights, diagonal=diagonal)
+        singles = [group[0] for group in groups if len(group) == 1]
+        first, second = np.array(groups[len(singles) :], np.intp).reshape(-1, 2).T
+        return Moments.joined([own[singles], own[first] + own[second]])
 
     @cached_property
     def _densities(self) -> np.ndarray:

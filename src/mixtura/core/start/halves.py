@@ -26,10 +26,15 @@ _ROW_WORK = 50
 
 
 class RowSets:
-    """Sets of the complete rows X. `moments` and `likelihoods` are those of one Gaussian each."""
+    """Sets of the complete rows X, with their `moments`. `likelihoods` are under one Gaussian."""
 
     def __init__(
-        self, X: np.ndarray, sets: Sequence[RowSet], rounded: RoundedGaussian, backend: Backend
+        self,
+        X: np.ndarray,
+        sets: Sequence[RowSet],
+        moments: Moments,
+        rounded: RoundedGaussian,
+        backend: Backend,
     ) -> None:
         self.X = X
         self.sets = sets
@@ -40,9 +45,7 @@ class RowSets:
         floor = rounded.floor + (0 if rounded.least is None else rounded.least)
         self.free = Gaussian("full" if self.tied else rounded.covariance_type, floor)
         self._row_weights = np.array([w @ w / w.sum() for _, w in sets])
-        rows, weights, sizes = self._gathered(range(len(sets)))
-        labels = np.repeat(np.arange(len(sets)), sizes)
-        self.moments = self._label_moments(rows, labels, len(sets), weights)
+        self.moments = moments
         self.one = one = self.free.estimate(self.moments)
         traces = (1 - one.precision_diagonals * (floor - rounded.rounding)).sum(1)
         volumes = np.log(covariance.diagonals(one.roots) * math.sqrt(2 * math.pi)).sum(1)
@@ -74,21 +77,17 @@ class RowSets:
             [self._projections(index, noise, scale) for index in chosen], axis=None
         )
         labels = 2 * np.repeat(np.arange(len(parents)), sizes) + upper_sides(values, weights, sizes)
-        halves = self._label_moments(rows, labels, 2 * len(parents), weights)
+        count = 2 * len(parents)
+        halves = label_moments(
+            self.backend, rows, labels, count, weights, diagonal=self.one.diagonal
+        )
         halves, likelihoods = self._run_em(halves, parents, rows, weights, sizes, _STEPS[0])
         best = likelihoods.reshape(-1, cuts).argmax(1) + cuts * np.arange(len(chosen))
         halves = halves[np.ravel(2 * best[:, None] + [0, 1])]
         halves, likelihoods = self._run_em(halves, chosen, *self._gathered(chosen), _STEPS[1])
         return self._shrunk(halves, chosen), likelihoods
 
-    def _label_moments(
-        self, rows: np.ndarray, labels: np.ndarray, k: int, weights: np.ndarray
-    ) -> Moments:
-        return label_moments(self.backend, rows, labels, k, weights, diagonal=self.free.diagonal)
-
-    def _gathered(
-        self, indices: Sequence[int] | np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _gathered(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         rows, weights = zip(*(self.sets[index] for index in indices), strict=True)
         sizes = np.array(list(map(len, rows)))
         return self.X.take(np.concatenate(rows), 0), np.concatenate(weights), sizes

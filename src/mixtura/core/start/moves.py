@@ -55,7 +55,8 @@ class Moves:
                 groups.append(group)
                 sets.append(own)
                 present.append(likelihood)
-        fitted = RowSets(division.X, sets, self.rounded, self.sample.backend)
+        moments = division.moments(groups)
+        fitted = RowSets(division.X, sets, moments, self.rounded, self.sample.backend)
         gains = fitted.likelihoods - present
         pairs = [i for i, group in enumerate(groups) if len(group) == 2]
         merges = [Change(groups[i], fitted.moments[[i]], gains[i]) for i in pairs]

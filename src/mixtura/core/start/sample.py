@@ -149,7 +149,7 @@ class Sample:
         """
         X = self.cells
         noise = np.zeros(X.shape)
-        for j, column in enumerate(X.T):
+        for j, column in enumerate(np.ascontiguousarray(X.T)):
             values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
             if 1 < len(values) < counts.sum():
                 mode = values[counts.argmax()]
