@@ -81,8 +81,10 @@ class Gaussians:
     @cached_property
     def precision_diagonals(self) -> np.ndarray:
         """The diagonal of each component's inverse covariance, (K, d)."""
-        squares = self.whiteners**2
-        return self.each(squares if self.diagonal else squares.sum(1))
+        whiteners = self.whiteners
+        if self.diagonal:
+            return self.each(whiteners**2)
+        return self.each(np.einsum("kij,kij->kj", whiteners, whiteners))
 
     @cached_property
     def log_peaks(self) -> np.ndarray:
