@@ -16,6 +16,10 @@ _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _LEAST_PILE = 3
 # The side of the blocks that show how strong clipped noise is, and how many are enough.
 _BLOCK, _MOST_BLOCKS = 8, 2000
+# Clipping shifts no mean that is so many sigmas from the limit. Nearer ones are looked up in so
+# many steps, which errs by under a five-thousandth of a sigma.
+_REACH = 3
+_STEPS = 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,15 +104,15 @@ class ClippedNoise(Noise):
 
     def destabilise(self, denoised: np.ndarray) -> np.ndarray:
         """Also undo the shift of the mean that clipping causes near a limit."""
-        mean, table = self.noise.destabilise(denoised), clipped_moments()
-        sigma = self._sigma_at(mean)
+        mean = self.noise.destabilise(denoised)
+        sigma = np.asarray(self._borne_out * np.sqrt(self.variance(mean)), mean.dtype)
+        step = np.where(sigma > 0, sigma, 1) * (_REACH / _STEPS)
         clean = mean.copy()
         for limit, sign in self.finite_limits():
-            inside = sign * (mean - limit)
-            near = (inside < 3 * sigma) & (sigma > 0)
-            unit = sigma[near]
-            shift = np.interp(inside[near] / unit, table.mean, table.clean - table.mean)
-            clean[near] += sign * unit * shift
+            places = (mean - limit) * (sign / step) + 0.5
+            # NaN has no place, and stays NaN.
+            places = np.fmax(np.fmin(places, _STEPS, out=places), 0, out=places).astype(np.int16)
+            clean += sign * sigma * _shifts().take(places)
         return np.clip(clean, self.low, self.high, out=clean)
 
     def uncensored(self, observed: np.ndarray, clean: np.ndarray) -> np.ndarray:
@@ -187,3 +191,13 @@ def clipped_moments() -> _ClippedMoments:
     above = np.array([math.erfc(-value / math.sqrt(2)) / 2 for value in clean])
     mean = clean * above + np.exp(-0.5 * clean**2) / _ROOT_TWO_PI
     return _ClippedMoments(clean, mean, clean * mean + above - mean**2, above)
+
+
+@functools.cache
+def _shifts() -> np.ndarray:
+    """The clean value less the clipped mean, in sigmas, at each step of the mean from the limit."""
+    table = clipped_moments()
+    means = np.linspace(0, _REACH, _STEPS + 1)
+    shifts = np.interp(means, table.mean, table.clean - table.mean).astype(np.float32)
+    shifts[-1] = 0
+    return shifts
