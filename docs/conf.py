@@ -1,6 +1,5 @@
 """Sphinx's settings for the manual, which ``make docs`` builds."""
 
-import re
 import sys
 from pathlib import Path
 
@@ -14,6 +13,7 @@ release = __version__
 
 extensions = [
     "commands",
+    "docstrings",
     "myst_parser",
     "sphinx.ext.autodoc",
     "sphinx.ext.autosummary",
@@ -39,12 +39,3 @@ html_title = "Mixtura"
 html_show_sourcelink = html_copy_source = False
 html_static_path = ["_static"]
 html_css_files = ["manual.css"]
-
-
-def _join_names(app, what, name, value, options, lines):
-    """Put a list of parameters that runs over several lines onto one, as Napoleon needs it."""
-    lines[:] = re.sub(r"(?m)^((?:\w+, )+\w+,)\n(?=\w)", r"\1 ", "\n".join(lines)).split("\n")
-
-
-def setup(app):
-    app.connect("autodoc-process-docstring", _join_names, priority=400)  # Napoleon's is 500.
