@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mixtura._parallel import ordered_map
 from mixtura.imaging.intensity import WILDEST, IntensityMap
 from mixtura.imaging.interpolation import fill_holes
 from mixtura.imaging.priors.blind import Reading
@@ -21,9 +22,11 @@ _PIECE_SIDE = 4 * BLOCK_SIDE
 # The share of a picture that is looked at, which is about the share of the time. Within these
 # numbers of pieces, that fixes a level to 1% or better.
 _SHARE, _FEWEST_PIECES, _MOST_PIECES = 0.12, 9, 64
-# The grey gate takes twice the time of denoising, so a `rough` level makes do with these. They cost
-# denoising about 0.01 dB on the tuning set.
-_FEWEST_GREY_PIECES = 6
+# A `rough` look takes this part of those. It costs denoising about 0.01 dB on the tuning set.
+_ROUGH = 2 / 3
+# The pieces go in so many columns side by side. One would be too narrow to share out well, and
+# each has an overhead.
+_COLUMNS = 2
 
 
 class Removal(NamedTuple):
@@ -54,17 +57,17 @@ class Removal(NamedTuple):
         # The bias of clipping is no part of the noise's variance.
         reading = reading._replace(depths=0 * reading.depths)
 
-        fewest = _FEWEST_GREY_PIECES if rough and frame.shape[2] == 1 else _FEWEST_PIECES
-        windows = _pieces(frame, missing, n_frames, fewest)
+        windows = _pieces(frame, missing, n_frames, _ROUGH if rough else 1)
         with np.errstate(over="ignore"):
             noisy = intensity.forward(np.stack([frame[own] for own in windows]))
         noisy = noisy.clip(-WILDEST, WILDEST)
         filled = np.zeros(noisy.shape, bool)
         if missing is not None:
             filled = np.stack([missing[own] for own in windows])
-        # One above the other, the pieces take one call. Their seams are edges like any other.
-        column = noisy.reshape(-1, *noisy.shape[2:])
-        restored = step.whole(column, reading)
+        # One above the other, many pieces take one call. Their seams are edges like any other.
+        groups = np.array_split(noisy, min(_COLUMNS, len(noisy)))
+        columns = (group.reshape(-1, *noisy.shape[2:]) for group in groups)
+        restored = np.concatenate(list(ordered_map(lambda own: step.whole(own, reading), columns)))
         return cls(noisy, restored.reshape(noisy.shape), filled)
 
     @property
@@ -83,12 +86,12 @@ def as_blocks(pieces: np.ndarray) -> np.ndarray:
 
 
 def _pieces(
-    frame: np.ndarray, missing: np.ndarray | None, n_frames: int, fewest: int
+    frame: np.ndarray, missing: np.ndarray | None, n_frames: int, part: float
 ) -> list[tuple[slice, ...]]:
     """Windows of one shape, which are spread from the frame's darkest part to its brightest."""
     height, width = frame.shape[:2]
-    in_all = np.clip(_SHARE * n_frames * height * width / _PIECE_SIDE**2, fewest, _MOST_PIECES)
-    count = math.ceil(in_all / n_frames)
+    in_all = np.clip(_SHARE * n_frames * height * width / _PIECE_SIDE**2, _FEWEST_PIECES, _MOST_PIECES)
+    count = math.ceil(part * in_all / n_frames)
     if height * width <= count * _PIECE_SIDE**2:
         return [np.s_[:, :]]
     # A narrow frame has longer pieces, of about the same area.
