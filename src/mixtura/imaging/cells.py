@@ -1,7 +1,6 @@
 """Statistics that vary slowly over a frame, kept on a grid of small square cells."""
 
 import numpy as np
-import scipy
 
 #: A cell's side, in pixels.
 CELL = 4
@@ -14,13 +13,3 @@ def pooled(values: np.ndarray, side: int = CELL) -> np.ndarray:
         values = np.pad(values, short + [(0, 0)] * (values.ndim - 2), mode="symmetric")
     rows = sum((values[start::side] for start in range(1, side)), values[::side])
     return sum((rows[:, start::side] for start in range(1, side)), rows[:, ::side]) / side**2
-
-
-def spread(cells: np.ndarray, shape: tuple[int, ...], side: int = CELL) -> np.ndarray:
-    """Each cell's value at each of its pixels."""
-    return cells.repeat(side, axis=1)[:, : shape[1]].repeat(side, axis=0)[: shape[0]]
-
-
-def local_mean(values: np.ndarray, width: float) -> np.ndarray:
-    """Under a Gaussian window over the first two axes."""
-    return np.asarray(scipy.ndimage.gaussian_filter(values, width, axes=(0, 1), truncate=3))

@@ -16,7 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mixtura.imaging.cells import CELL, local_mean, pooled, spread
+from mixtura.imaging.cells import CELL, pooled
+from mixtura.imaging.planar import repeated, smoothed
 
 #: The probe's strength e, as a part of the noise's. A fainter one would change few gates' choices,
 #: and a stronger one would measure the denoiser at another noise level.
@@ -73,12 +74,12 @@ def best_step(
     # The first result stands unless the frame speaks against it: a standard error is taken off.
     precision = denominator.mean() * step.size + 1
     shares = numerator.mean() * step.size / precision - 1 / math.sqrt(precision)
+    both = np.array([numerator, denominator], np.float32)
     for width in _WINDOWS:
         pixels_in_window = min(4 * math.pi * width**2, step.size)
         ridge = _SHARE_PRECISION / pixels_in_window
-        local_numerator = local_mean(numerator, width / CELL)
-        local_denominator = local_mean(denominator, width / CELL)
+        local_numerator, local_denominator = smoothed(both, width / CELL)
         shares = (local_numerator + ridge * shares) / (local_denominator + ridge)
     shares = np.minimum(shares, 2 * (shares - _LEAST_SHARE)).clip(0, 1)
-    step *= spread(shares.astype(step.dtype), step.shape)
+    step *= repeated(shares.astype(step.dtype), step.shape, CELL)
     return np.asarray(step)

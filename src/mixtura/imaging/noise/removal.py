@@ -90,7 +90,9 @@ def _pieces(
 ) -> list[tuple[slice, ...]]:
     """Windows of one shape, which are spread from the frame's darkest part to its brightest."""
     height, width = frame.shape[:2]
-    in_all = np.clip(_SHARE * n_frames * height * width / _PIECE_SIDE**2, _FEWEST_PIECES, _MOST_PIECES)
+    in_all = np.clip(
+        _SHARE * n_frames * height * width / _PIECE_SIDE**2, _FEWEST_PIECES, _MOST_PIECES
+    )
     count = math.ceil(part * in_all / n_frames)
     if height * width <= count * _PIECE_SIDE**2:
         return [np.s_[:, :]]

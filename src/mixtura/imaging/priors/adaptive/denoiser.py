@@ -64,7 +64,7 @@ class PatchLattice:
     #: What each slice of a patch is multiplied by, if its noise is not white already.
     whitener: np.ndarray | None = None
 
-    @property
+    @functools.cached_property
     def shape(self) -> tuple[int, ...]:
         """That of a patch."""
         return tuple(min(self.settings.side, side) for side in self.volume_shape)

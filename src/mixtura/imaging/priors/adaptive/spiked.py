@@ -7,6 +7,7 @@ identity plus a signal of low rank: the spiked covariance model.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from mixtura.imaging.priors.adaptive.shortlists import ShortlistGate
 _VARIANCE_FLOOR = 1e-6
 # An axis with less than this part of the noise's variance has too small a gain to be worth using.
 _NEGLIGIBLE_VARIANCE = 0.01
+# Components are fitted together up to so many columns in all. Fewer would spend the time in Python,
+# and more would leave threads idle.
+_BATCH_COLUMNS = 256
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,14 @@ class SpikedGaussian:
 
     @classmethod
     def fit(cls, rows: np.ndarray) -> "SpikedGaussian":
-        """From n noisy rows, by shrinking the eigenvalues of their sample covariance.
+        """From noisy rows."""
+        return fit_groups(rows, [np.arange(len(rows))])[0]
+
+    @classmethod
+    def shrunk(
+        cls, count: int, mean: np.ndarray, eigenvalues: np.ndarray, axes: np.ndarray
+    ) -> "SpikedGaussian":
+        """From the sample covariance of n noisy rows, by shrinking its rising eigenvalues.
 
         With g = d / n, noise alone gives eigenvalues up to (1 + sqrt(g))^2. A larger one, l, comes
         from a signal of variance s, where l = (1 + s) (1 + g / s). Its eigenvector has a squared
@@ -42,15 +53,12 @@ class SpikedGaussian:
 
         Gavish and Donoho (2017), "Optimal shrinkage of singular values".
         """
-        count, size = rows.shape
-        moments = label_moments(cpu_backend(), rows, np.zeros(count, np.intp), 1)
-        eigenvalues, axes = np.linalg.eigh(moments.spreads[0])
-        ratio = size / count
+        ratio = len(mean) / count
         kept = np.flatnonzero(eigenvalues > (1 + math.sqrt(ratio)) ** 2)[::-1]
         excess = eigenvalues[kept] - 1 - ratio
         signal = (excess + np.sqrt(np.maximum(excess**2 - 4 * ratio, 0))) / 2
         squared_cosines = np.maximum((1 - ratio / signal**2) / (1 + ratio / signal), 0)
-        return cls(count, moments.means[0], axes[:, kept], signal * squared_cosines)
+        return cls(count, mean, axes[:, kept], signal * squared_cosines)
 
     @property
     def covariance(self) -> np.ndarray:
@@ -64,7 +72,18 @@ class SpikedGaussian:
 
 def fit_groups(rows: np.ndarray, groups: Sequence[np.ndarray]) -> list[SpikedGaussian]:
     """A component for each group of the rows."""
-    return split_map(lambda group: SpikedGaussian.fit(rows[group]), groups)
+
+    def fitted(some: Sequence[np.ndarray]) -> list[SpikedGaussian]:
+        counts = [len(group) for group in some]
+        labels = np.arange(len(some)).repeat(counts)
+        members = rows.take(np.concatenate(some), axis=0)
+        moments = label_moments(cpu_backend(), members, labels, len(some))
+        spectra, axes = np.linalg.eigh(moments.spreads)
+        return list(map(SpikedGaussian.shrunk, counts, moments.means, spectra, axes))
+
+    step = max(1, _BATCH_COLUMNS // rows.shape[1])
+    batches = [groups[start : start + step] for start in range(0, len(groups), step)]
+    return list(chain(*split_map(fitted, batches)))
 
 
 def to_mixture(components: Sequence[SpikedGaussian], floor: np.ndarray) -> Mixture:
