@@ -16,6 +16,7 @@ _CACHE_LINE = 64
 # the figures. Larger arrays get huge pages.
 _SPARE: dict[int, deque[memoryview]] = {bits: deque(maxlen=6) for bits in range(18, 24)}
 _OWN = threading.local()
+_FIRST_WORKSPACE = 40 << 20
 
 
 def aligned(
@@ -47,7 +48,9 @@ def workspace(*shapes: tuple[int, ...]) -> list[np.ndarray]:
     """Aligned float32 arrays that last until this thread's next call, and so stay in its cache."""
     starts = [0, *accumulate(4 * n + -4 * n % _CACHE_LINE for n in map(math.prod, shapes))]
     if len(getattr(_OWN, "memory", ())) <= starts[-1]:
-        _OWN.memory = aligned((starts[-1] + 1,), np.uint8)
+        # With room to grow, which is not resident until it is used. The allocator would keep each
+        # workspace that was outgrown.
+        _OWN.memory = aligned((max(2 * starts[-1], _FIRST_WORKSPACE),), np.uint8)
     return [
         np.ndarray(shape, np.float32, _OWN.memory, start)
         for shape, start in zip(shapes, starts, strict=False)

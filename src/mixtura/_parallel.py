@@ -30,8 +30,8 @@ class _State:
         self.lock = threading.RLock()
         self.local = threading.local()
         self.pools: dict[int, ThreadPoolExecutor] = {}
-        #: Each pool's tasks that are running or waiting.
-        self.unfinished: dict[int, set[Future[Any]]] = {}
+        #: The tasks of all pools that are running or waiting.
+        self.unfinished: set[Future[Any]] = set()
         self.blas: Any = None
         self.blas_limit: Any = None
         self.blas_users = 0
@@ -122,7 +122,7 @@ def run_serially(function: Callable[..., R], *args: Any) -> R:
 
 
 def _borrowing(threads: int, function: Callable[[T], R], item: T) -> R:
-    """One item of a map, whose `split_range` may use the threads that its pool has to spare."""
+    """One item of a map, whose `split_range` may use whichever of the `threads` are idle."""
     _state().local.lender = threads
     return function(item)
 
@@ -154,7 +154,9 @@ def ordered_map(
         if len(head) < 2:
             yield from map(function, chain(head, rest))
         else:
-            submit = functools.partial(_submit, threads, _borrowing, threads, function)
+            # The allocator keeps what each thread has freed, so no more of them take items.
+            pool = min(threads, window)
+            submit = functools.partial(_submit, pool, _borrowing, threads, function)
             yield from _windowed(submit, chain(head, rest), window)
 
 
@@ -222,7 +224,7 @@ def _free_threads() -> tuple[int, int]:
     """The size of the pool to share work with, and how many threads would take part, with this."""
     state = _state()
     if lender := getattr(state.local, "lender", 0):
-        return lender, 1 + max(0, lender - len(state.unfinished[lender]))
+        return lender, 1 + max(0, lender - len(state.unfinished))
     threads = thread_count()
     return threads, threads
 
@@ -243,7 +245,6 @@ def _submit(threads: int, function: Callable[..., R], *args: Any) -> Future[R]:
     with state.lock:
         if threads not in state.pools:
             state.pools[threads] = ThreadPoolExecutor(threads, thread_name_prefix="mixtura")
-            state.unfinished[threads] = set()
     try:
         future = state.pools[threads].submit(run_serially, function, *args)
     except RuntimeError as error:
@@ -252,8 +253,8 @@ def _submit(threads: int, function: Callable[..., R], *args: Any) -> Future[R]:
             raise
         future = Future()
         future.set_result(run_serially(function, *args))
-    state.unfinished[threads].add(future)
-    future.add_done_callback(state.unfinished[threads].discard)
+    state.unfinished.add(future)
+    future.add_done_callback(state.unfinished.discard)
     return future
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mixtura.imaging.tiling import in_bands
+
 #: A prior sees no value beyond this, on its own scale: it squares patches in float32.
 WILDEST = 100.0
 
@@ -67,9 +69,16 @@ class IntensityMap:
 
     def forward(self, image: np.ndarray) -> np.ndarray:
         """`image` on the priors' scale, as float32."""
-        # The offset goes first and in full precision: it may dwarf the detail.
-        centred = np.subtract(image, self.offset, dtype=np.float64)
-        return np.multiply(centred, 1 / self.scale, out=np.empty(image.shape, np.float32))
+        result = np.empty(image.shape, np.float32)
+        source, target = np.atleast_1d(image, result)
+
+        def fill(rows: slice) -> None:
+            # The offset goes first and in full precision: it may dwarf the detail.
+            centred = np.subtract(source[rows], self.offset, dtype=np.float64)
+            np.multiply(centred, 1 / self.scale, out=target[rows])
+
+        in_bands(fill, len(source), math.prod(source.shape[1:]))
+        return result
 
     def backward(self, image: np.ndarray) -> np.ndarray:
         """The inverse of `forward`, as float64."""

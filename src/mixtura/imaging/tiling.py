@@ -47,11 +47,13 @@ def in_bands(function: Callable[[slice], None], height: int, row_size: int) -> N
 
     The bands do not depend on the threads.
     """
+    errors = np.geterr()  # The caller's, which other threads do not inherit.
     step = max(1, _BAND_VALUES // max(row_size, 1))
 
     def run(first: int, last: int) -> None:
-        for start in range(first * step, last * step, step):
-            function(slice(start, min(start + step, height)))
+        with np.errstate(**errors):
+            for start in range(first * step, last * step, step):
+                function(slice(start, min(start + step, height)))
 
     split_range(run, math.ceil(height / step))
 

@@ -15,11 +15,6 @@ from mixtura.imaging.priors.step import PriorStep
 from mixtura.imaging.solver.terms.base import DataTerm
 from mixtura.imaging.tiling import Tile, in_bands, tiles
 
-# So many tiles are solved side by side, and any further threads help within them. Each takes up to
-# 200 MB, and 24 megapixels should fit in 1 GB.
-# On a GPU they take turns, so the host prepares and stores some while the device works on another.
-_TILES_AT_ONCE = 3
-
 
 @dataclass(frozen=True)
 class Solver:
@@ -30,6 +25,9 @@ class Solver:
     progress: Progress
     #: Of the tiles, if not the usual.
     side: int | None = None
+    #: Any further threads help within these. Each takes up to 200 MB, and 24 megapixels should fit
+    #: in 1 GB. On a GPU they take turns, so the host's work overlaps the device's.
+    tiles_at_once: int = 2
     #: For `at_strength`, which the caller applies to the finished frame.
     strength: float = 1.0
     #: The GPU that runs the prior's step, if any.
@@ -90,7 +88,7 @@ class Solver:
             else:
                 store(slice(0, len(scene)))
 
-        for _ in ordered_map(solve_tile, pieces, at_once=_TILES_AT_ONCE):
+        for _ in ordered_map(solve_tile, pieces, at_once=self.tiles_at_once):
             # Here, so that the callback is only ever called on the caller's thread.
             for _ in term.levels if len(pieces) > 1 else ():
                 report(term)

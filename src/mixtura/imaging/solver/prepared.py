@@ -21,7 +21,7 @@ from mixtura.imaging.operators.sampling import Mask
 from mixtura.imaging.risk import own_generator
 from mixtura.imaging.solver.driver import Solver
 from mixtura.imaging.solver.frame import missing_values, restore_frame
-from mixtura.imaging.tiling import Window, in_bands
+from mixtura.imaging.tiling import VALUES_AT_ONCE, Window, in_bands, weight_of
 
 WHOLE: Window = slice(None), slice(None)
 #: In units of the noise, values are clipped to this, so that their squares fit in float32.
@@ -180,6 +180,8 @@ class PreparedFrame:
         if self.is_irregular:
             noise = IrregularNoise(noise)
         lean = replace(solver, progress=silent, side=_TILE_SIDE)
+        if weight_of(values.shape) >= VALUES_AT_ONCE:
+            lean = replace(lean, tiles_at_once=1)
         return restore_frame(values, None, Identity(), noise, lean)
 
     def probe(self, channel: int, window: Window = WHOLE) -> np.ndarray:
