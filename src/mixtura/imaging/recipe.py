@@ -43,13 +43,13 @@ _Result = tuple[int, Page, np.ndarray]
 
 
 class _Group:
-    """Some of a file's pages. Those that a stack reads ahead are held until their result is due.
+    """Some of a file's pages. A video's that are read ahead are held until their result is due.
 
-    Going back for one would make a video's decoder start again.
+    Going back for one would make its decoder start again.
     """
 
-    def __init__(self, pages: Sequence[Page], places: list[int], in_floats: bool) -> None:
-        self._pages = pages
+    def __init__(self, image: ImageFile, places: list[int], in_floats: bool) -> None:
+        self._image = image
         self._places = places
         self._in_floats = in_floats
         self.held: dict[int, Page] = {}
@@ -65,9 +65,10 @@ class _Group:
         return page
 
     def _page(self, index: int) -> Page:
-        if index not in self.held:
-            self.held[index] = self._pages[self._places[index]]
-        return self.held[index]
+        page = self.held.get(index) or self._image.pages[self._places[index]]
+        if self._image.clip:
+            self.held[index] = page
+        return page
 
 
 def _labelled(progress: Progress, label: str, stage: str, done: int, total: int | None) -> None:
@@ -198,7 +199,7 @@ class Recipe:
             return self._one_by_one(path, image.pages, tell, progress)
         if self.gpu:
             raise not_on_gpu(f"a {found.kind}", "--stack frames")
-        return self._stacks(found, image.pages, tell, progress)
+        return self._stacks(found, image, tell, progress)
 
     def _one_by_one(
         self, path: Path, pages: Sequence[Page], tell: Callable[[str], None], progress: Progress
@@ -267,16 +268,17 @@ class Recipe:
     def _stacks(
         self,
         found: Stacking,
-        pages: Sequence[Page],
+        image: ImageFile,
         tell: Callable[[str], None],
         progress: Progress,
     ) -> Iterator[_Result]:
         from mixtura.imaging.stacks.running import restored_pages
 
+        pages = image.pages
         for number, group in enumerate(found.groups, 1):
             label = f"{found.kind} {number} of {len(found.groups)}: " * (len(found.groups) > 1)
             in_floats = self._needs_floats(pages[group[len(group) // 2]])
-            reader = _Group(pages, group, in_floats)
+            reader = _Group(image, group, in_floats)
             own = LazyPages(len(group), reader.read)
             report = functools.partial(_labelled, progress, label)
             prior = open_prior(self._prior_for(own[0]))

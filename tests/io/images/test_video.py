@@ -12,6 +12,7 @@ import tifffile
 from photographs import photograph, psnr, to_bytes, with_noise
 from PIL import Image
 
+from mixtura._parallel import limited_threads
 from mixtura.io.images.reader import open_image
 from mixtura.io.images.video import reader
 from mixtura.io.images.writer import write_frames
@@ -141,7 +142,8 @@ def test_a_long_video_is_streamed_and_decoded_only_a_few_times(cli, monkeypatch)
 
     monkeypatch.setattr(reader.Clip, "_decoded", counted)
     monkeypatch.setattr("mixtura.imaging.results.Spool", None)
-    assert cli("restore", "in.mp4", "out.mkv", "--sigma", 14, "--preset", "fast").status == 0
+    with limited_threads(8):  # They read far ahead.
+        assert cli("restore", "in.mp4", "out.mkv", "--sigma", 14, "--preset", "fast").status == 0
     assert len(passes) <= 3
     brightness = pixels_of("out.mkv").mean((1, 2, 3))
     np.testing.assert_allclose(brightness, pixels_of("in.mp4").mean((1, 2, 3)), atol=0.02)
