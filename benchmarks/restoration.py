@@ -2,7 +2,7 @@
 
     python benchmarks/restoration.py quality [TASK...] [--every N] [--methods NAME...]
     python benchmarks/restoration.py speed
-    python benchmarks/restoration.py large
+    python benchmarks/restoration.py large [denoise|deblur] [--megapixels M...]
 
 Image i of a set takes its randomness from default_rng(i), whichever images are run. A method is a
 preset, a gate for the balanced preset, or "others" for the other libraries.
@@ -21,6 +21,7 @@ import damage
 import numpy as np
 from common import median_times, print_table, unrestricted_blas
 from PIL import Image
+from scipy import ndimage
 
 import mixtura as mx
 
@@ -56,6 +57,21 @@ def deblur_jpeg(path, index, rng):
     decoded = damage.load(io.BytesIO(damage.compressed(observed, 75)))
     others = {"the noise's sigma given": partial(mx.deblur, decoded, psf, 0.01)}
     return partial(damage.psnr, clean), partial(mx.deblur, decoded, psf), others
+
+
+def deblur_camera(path, index, rng):
+    """Grain that neighbours share, rounded to 8 bits. The noise is left to be found."""
+    blur, clean = mx.Blur(damage.levin_kernel(index)), damage.load(path)
+    grain = ndimage.gaussian_filter(rng.normal(size=blur.apply(clean).shape), (0.8, 0.8, 0))
+    observed = damage.to_bytes(blur.apply(clean) + 2.5 / 255 * grain / grain.std())
+
+    def score(result):
+        return damage.psnr(blur.crop(clean), result / 255)
+
+    def by_hand():
+        return max((mx.deblur(observed, blur, sigma) for sigma in (2, 2.8, 4, 5.6)), key=score)
+
+    return score, partial(mx.deblur, observed, blur), {"the best of four sigmas": by_hand}
 
 
 def inpaint(path, index, rng):
@@ -138,6 +154,7 @@ def poisson(path, index, rng):
 TASKS = {
     "deblur": ("bsd68", deblur),
     "deblur-jpeg": ("bsd68", deblur_jpeg),
+    "deblur-camera": ("cbsd68", deblur_camera),
     "inpaint": ("bsd68", inpaint),
     "combined": ("bsd68", combined),
     "upscale": ("set5", upscale),
@@ -181,20 +198,31 @@ def speed(names):
         yield name, shape, f"{times['task']:.3f}", f"{times['task'] / times['denoise']:.1f}"
 
 
-def large():
-    """Denoise 8-bit colour images of growing size. The peak is the whole process's."""
+def large(task, sizes):
+    """Restore 8-bit colour images of growing size. The peak is the whole process's."""
     clean = damage.load(damage.files("bsds500/test")[0])
-    noisy = damage.to_bytes(mx.GaussianNoise(0.1).sample(clean, 0))
-    mx.denoise(noisy)
-    for height, width in ((1000, 1500), (2000, 3000), (4000, 6000)):
+    restore, sigma = mx.denoise, 0.1
+    if task == "deblur":
+        blur = mx.Blur(damage.levin_kernel(0))
+        clean, restore, sigma = blur.apply(clean), partial(mx.deblur, psf=blur), 0.01
+    noisy = damage.to_bytes(mx.GaussianNoise(sigma).sample(clean, 0))
+    restore(noisy)
+    for size in sizes:
+        height = round((size * 1e6 / 1.5) ** 0.5)
+        width = round(1.5 * height)
         growth = (0, height - noisy.shape[0]), (0, width - noisy.shape[1]), (0, 0)
         image = np.pad(noisy, growth, "symmetric")
         start = time.perf_counter()
-        mx.denoise(image)
+        restore(image)
         seconds, megapixels = time.perf_counter() - start, height * width / 1e6
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         megabytes = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-        yield megapixels, f"{seconds:.1f}", f"{seconds / megapixels:.2f}", f"{megabytes:.0f}"
+        yield (
+            f"{megapixels:.1f}",
+            f"{seconds:.1f}",
+            f"{seconds / megapixels:.2f}",
+            f"{megabytes:.0f}",
+        )
 
 
 if __name__ == "__main__":
@@ -206,6 +234,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--methods", nargs="+", default=["balanced", "others"], choices=(*PRESETS, *GATES, "others")
     )
+    parser.add_argument("--megapixels", nargs="+", type=float, default=[1.5, 6, 24])
     options = parser.parse_args()
     if options.table == "quality":
         rows = quality(options.tasks, options.every, options.methods)
@@ -213,4 +242,5 @@ if __name__ == "__main__":
     elif options.table == "speed":
         print_table(("Task", "Result", "Seconds", "Times denoising"), speed(options.tasks))
     else:
-        print_table(("Megapixels", "Seconds", "Seconds a megapixel", "Peak MB"), large())
+        rows = large("deblur" if options.tasks == ["deblur"] else "denoise", options.megapixels)
+        print_table(("Megapixels", "Seconds", "Seconds a megapixel", "Peak MB"), rows)

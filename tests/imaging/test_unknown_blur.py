@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 import tifffile
@@ -145,3 +147,12 @@ def test_the_command_leaves_a_sharp_picture_alone_and_refuses_what_it_cannot_do(
         result = cli("restore", "in.tif", "new.tif", *flags.split())
         assert result.status
         assert cause in result.err
+
+
+def test_the_search_widens_by_itself():
+    psf = np.zeros((45, 45))
+    psf[4, 2:43], psf[5:30, 2] = 1, 1
+    with warnings.catch_warnings(action="ignore"):
+        found = mx.estimate_blur(shaken(discs(1, (290, 290)), psf))
+    assert max(found.shape) > 38
+    assert likeness(found, psf) > 0.7

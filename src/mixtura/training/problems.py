@@ -49,7 +49,7 @@ def _observed(
     noise = GaussianNoise(sigma)
     observed = noise.sample(operator.apply(scene), rng)
     # A crop keeps the scale of the picture that it came from.
-    term = OperatorTerm(observed, missing, operator, noise, "balanced", like=(1.0, sigma**2))
+    term = OperatorTerm(observed, missing, operator, noise, "balanced", span=1.0)
     return term, term.intensity.forward(scene)
 
 

@@ -3,6 +3,7 @@
 import math
 import warnings
 from functools import partial
+from itertools import count
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +13,8 @@ from mixtura._checks import check_count
 from mixtura._parallel import ordered_map, serial_blas
 from mixtura._progress import Progress, silent
 from mixtura.imaging.blind.kernels import Search, coarse_to_fine, cost, refitted
-from mixtura.imaging.blind.sharpness import has_edges, is_blurred
+from mixtura.imaging.blind.sharpness import has_edges, imprint, is_blurred
+from mixtura.imaging.blind.widening import CLEAR_IMPRINT, padded, wider_side
 from mixtura.imaging.intensity import IntensityMap, sorted_sample
 from mixtura.imaging.interpolation import fill_holes
 from mixtura.imaging.layout import Layout, checked_image
@@ -31,6 +33,10 @@ _SEARCHES = (
 # Rounds under the patch prior, which is told of this much more noise, and the edges that count.
 _POLISHES, _MORE_NOISE, _LEAST_SIGMA, _POLISHING_SHARE = 3, 1.5, 0.01, 0.1
 _SIZE, _LARGEST_SIZE, _PICTURE_IN_SIZES, _SMALLEST_PICTURE = 31, 101, 4, 48
+# A picture must have room for a search this many times wider than the first.
+_WORTH_WIDENING = 1.3
+# The wider search costs time and invents more, so its imprint must be clearer by this much.
+_CLEARER = 0.03
 # The part of a large picture that is searched, at least, and in sizes of the kernel.
 _WINDOW, _WINDOW_IN_SIZES = 512, 10
 # Below this correlation with every other search's kernel, or above this mass on its rim.
@@ -54,7 +60,7 @@ def estimate_blur(
         At least 48 pixels a side, in any units. NaN and masked values are filled in first.
     size : int, optional
         The widest blur to look for, in pixels: at most 101, and a quarter of the shorter side. By
-        default 31, if that fits.
+        default the search starts at 31, and widens if the picture shows a wider blur.
     channel_axis, progress
         As for `restore`.
 
@@ -76,22 +82,35 @@ def estimate_blur(
     if layout.is_stack:
         raise ValueError(f"a blur is estimated from one picture, and {array.shape} is a stack")
     (frame,) = layout.split(np.asanyarray(image))
-    side = _checked_side(size, frame.shape)
-    picture = _grey_window(frame, side)
-    with serial_blas():
-        noise = estimate_frames([picture], faulty=False).underlying()
-        sigma = math.sqrt(np.mean(noise.white_variance(picture)))
-    intensity = IntensityMap.fit(sorted_sample(picture), sigma)
-    picture, sigma = intensity.forward(picture).clip(-1, 2), sigma / intensity.scale
+    most = _widest_side(frame.shape)
+    side = (min(_SIZE, most) if size is None else check_count(size, "size", 3, most)) | 1
+    picture, sigma = _prepared(frame, side)
     if not has_edges(picture, sigma):
         return np.ones((1, 1))
 
-    kernels, total = [], len(_SEARCHES) + 1
-    for kernel in ordered_map(partial(coarse_to_fine, picture, sigma, side), _SEARCHES):
-        kernels.append(kernel)
-        tell("estimating the blur", len(kernels), total)
-    kernel, *others = sorted(kernels, key=partial(cost, picture, sigma))
-    if not is_blurred(picture, sigma, kernel):
+    done, total = count(1), len(_SEARCHES) + 1
+
+    def searched(picture: np.ndarray, sigma: float, side: int) -> list[np.ndarray]:
+        """Every search's kernel, the best first."""
+        kernels = []
+        for kernel in ordered_map(partial(coarse_to_fine, picture, sigma, side), _SEARCHES):
+            kernels.append(kernel)
+            tell("estimating the blur", next(done), total)
+        return sorted(kernels, key=partial(cost, picture, sigma))
+
+    kernels = searched(picture, sigma, side)
+    is_sharp = not is_blurred(picture, sigma, kernels[0])
+    can_widen = size is None and most > _WORTH_WIDENING * side
+    if can_widen and (wider := wider_side(picture, sigma, kernels[0], most, _SEARCHES[::3])):
+        total += len(_SEARCHES)
+        larger, its_sigma = _prepared(frame, wider)
+        found = searched(larger, its_sigma, wider)
+        found.sort(key=lambda kernel: -imprint(larger, kernel))
+        narrow = CLEAR_IMPRINT if is_sharp else imprint(larger, padded(kernels[0], wider))
+        if imprint(larger, found[0]) > narrow + _CLEARER:
+            picture, sigma, kernels, is_sharp = larger, its_sigma, found, False
+    kernel, *others = kernels
+    if is_sharp:
         tell("estimating the blur", total, total)
         return np.ones((1, 1))
     _warn_of_doubt(kernel, others)
@@ -104,14 +123,23 @@ def estimate_blur(
     return _centred(kernel.astype(np.float64))
 
 
-def _checked_side(size: int | None, shape: tuple[int, ...]) -> int:
+def _prepared(frame: np.ndarray, side: int) -> tuple[np.ndarray, float]:
+    """The grey window to search for a kernel of this side, and its noise, on the priors' scale."""
+    picture = _grey_window(frame, side)
+    with serial_blas():
+        noise = estimate_frames([picture], faulty=False).underlying()
+        sigma = math.sqrt(np.mean(noise.white_variance(picture)))
+    intensity = IntensityMap.fit(sorted_sample(picture), sigma)
+    return intensity.forward(picture).clip(-1, 2), sigma / intensity.scale
+
+
+def _widest_side(shape: tuple[int, ...]) -> int:
     if min(shape[:2]) < _SMALLEST_PICTURE:
         raise ValueError(
             f"{shape[0]} x {shape[1]} pixels are too few to estimate a blur from: it takes "
             f"{_SMALLEST_PICTURE} a side"
         )
-    most = min(_LARGEST_SIZE, min(shape[:2]) // _PICTURE_IN_SIZES)
-    return (min(_SIZE, most) if size is None else check_count(size, "size", 3, most)) | 1
+    return min(_LARGEST_SIZE, min(shape[:2]) // _PICTURE_IN_SIZES)
 
 
 def _grey_window(frame: np.ndarray, side: int) -> np.ndarray:

@@ -263,3 +263,10 @@ class ScaledNoise(Noise):
 
     def is_by_channel(self) -> bool:
         return self.noise.is_by_channel()
+
+
+def beneath(noise: Noise, underlying: Noise) -> Noise:
+    """The clipping and the faults of an estimate, on another underlying noise."""
+    if noise.underlying() is noise:
+        return underlying
+    return replace(noise, noise=beneath(noise.noise, underlying))  # type: ignore

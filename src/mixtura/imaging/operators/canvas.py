@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import scipy
@@ -14,6 +15,11 @@ _TOLERANCE, _MOST_PRODUCTS = 0.015, 12
 _WIDEST_MARGIN = 256
 # A transform of fewer is done before another thread has woken.
 _PIXELS_A_THREAD = 250_000
+
+
+def fft_workers(shape: Sequence[int]) -> int:
+    """The threads that a transform of this shape is worth."""
+    return 1 + min(thread_count() - 1, math.prod(shape) // _PIXELS_A_THREAD)
 
 
 class Canvas:
@@ -46,7 +52,7 @@ class Canvas:
 
     @property
     def workers(self) -> int:
-        return 1 + min(thread_count() - 1, math.prod(self.shape) // _PIXELS_A_THREAD)
+        return fft_workers(self.shape)
 
     def forward(self, image: np.ndarray) -> np.ndarray:
         return scipy.fft.rfftn(image, self.shape, self.axes, workers=self.workers)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from mixtura.imaging.intensity import sample_grid
 from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.tiling import Window
 
@@ -18,7 +19,9 @@ _MOST_SAMPLES = 256
 
 def inside_border(frame: np.ndarray, missing: np.ndarray | None, noise: Noise) -> Window | None:
     """The picture within a border on any of its sides, or None if it has none."""
-    sigma = math.sqrt(np.mean(noise.underlying().white_variance(frame)))
+    grid = sample_grid(frame.shape)
+    sampled = noise.cropped(frame.shape, grid).underlying()
+    sigma = math.sqrt(np.mean(sampled.white_variance(frame[grid])))
     spans = []
     for axis in (0, 1):
         some = np.s_[:, :: frame.shape[1 - axis] // _MOST_SAMPLES + 1]

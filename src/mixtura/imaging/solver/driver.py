@@ -38,14 +38,16 @@ class Solver:
         """Whether the prior's passes were trained together, as the bundled ones' were."""
         return self.prior is None or self.prior.denoiser(self.preset).tuned
 
-    def solve(self, term: DataTerm, dtype: np.dtype, step: PriorStep | None = None) -> np.ndarray:
+    def solve(
+        self, term: DataTerm, dtype: np.dtype, step_type: type[PriorStep] = PriorStep
+    ) -> np.ndarray:
         """The likeliest scene, in the observation's units and as `dtype`.
 
         A term that can be cut up is solved tile by tile, in the memory of a few. Any other sees the
         whole frame, and only the prior's step is tiled.
         """
-        step_for = partial(PriorStep, self.prior, shape=term.shape, task=term.task, gpu=self.gpu)
-        step = step or step_for(self.preset)
+        step_for = partial(step_type, self.prior, shape=term.shape, task=term.task, gpu=self.gpu)
+        step = step_for(self.preset)
         if step.denoiser.schedule is not None:
             term = term.with_schedule(step.denoiser.schedule)
         sketch = step_for("fast") if term.sketches else step

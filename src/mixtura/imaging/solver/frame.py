@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -15,8 +14,8 @@ from mixtura.imaging.operators.blur import Blur, blur_of
 from mixtura.imaging.priors.presets import BLIND
 from mixtura.imaging.priors.step import PriorStep, channels_at_once
 from mixtura.imaging.solver.border import inside_border
+from mixtura.imaging.solver.deblurring import deblurred
 from mixtura.imaging.solver.driver import Solver
-from mixtura.imaging.solver.highlights import Highlights
 from mixtura.imaging.solver.terms.base import DataTerm
 from mixtura.imaging.solver.terms.blind import BlindTerm
 from mixtura.imaging.solver.terms.noise import ImpulseTerm, NoiseTerm
@@ -124,13 +123,10 @@ def _restore_together(
         if impulses is not None:
             missing = impulses if missing is None else missing | impulses
         frame = operator.calibrated(frame if missing is None else np.where(missing, np.nan, frame))
-        term_of = partial(OperatorTerm, preset=solver.preset, tuned=solver.tuned)
-        blur = blur_of(operator)
-        if blur and (found := Highlights.find(frame, missing, blur, noise)):
-            missing = found.hidden if missing is None else found.hidden | missing
-            term = term_of(frame - found.light, missing, operator, noise, error=found.error)
-            return cast(found.added_to(solver.solve(term, np.dtype(float))), dtype)
-        return solver.solve(term_of(frame, missing, operator, noise), dtype)
+        if blur := blur_of(operator):
+            return deblurred(frame, missing, operator, blur, noise, solver, dtype)
+        term = OperatorTerm(frame, missing, operator, noise, solver.preset, tuned=solver.tuned)
+        return solver.solve(term, dtype)
 
     def noise_term(part: np.ndarray, own: Noise, index: Index) -> DataTerm | None:
         if reader:

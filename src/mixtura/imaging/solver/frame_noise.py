@@ -10,13 +10,19 @@ from numpy.typing import ArrayLike
 from mixtura.imaging.channels import as_grey
 from mixtura.imaging.intensity import clipping_limits, sorted_sample
 from mixtura.imaging.layout import Layout
-from mixtura.imaging.noise.behind_blur import at_most_what_the_blur_stops, least_sigma
+from mixtura.imaging.noise.behind_blur import (
+    as_what_fills_the_dips,
+    at_most_what_the_blur_stops,
+    least_sigma,
+)
+from mixtura.imaging.noise.bright import with_photons
 from mixtura.imaging.noise.clipped import as_borne_out, with_highlights
 from mixtura.imaging.noise.compression import compression_sigma
 from mixtura.imaging.noise.estimation import estimate_frames
 from mixtura.imaging.noise.impulses import median_of_nine
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise
 from mixtura.imaging.operators.base import Operator
+from mixtura.imaging.swing import is_light_on_a_ground
 
 NoiseLike = Noise | ArrayLike | None
 
@@ -24,6 +30,8 @@ NoiseLike = Noise | ArrayLike | None
 _LEAST_INTEGER_SIGMA = 0.5
 # The side of the crops that the blind gate is trained on.
 _SMALLEST_BLIND = 80
+# The gain of photons is found from about so many values, in bands of so many rows.
+_MOST_BANDED, _BAND_ROWS = 1 << 20, 16
 # A median leaves more than this share of a broad PSF's light.
 _BROAD = 0.75
 
@@ -69,9 +77,27 @@ def _estimated_noise(
     least = compression_sigma(known)
     if (psf := operator.point_spread()) is not None:
         found = at_most_what_the_blur_stops(found, known, psf)
+        found = as_what_fills_the_dips(found, known, psf)
         least = max(least, least_sigma(known, psf))
     variance = found.underlying().white_variance(np.nan_to_num(known[::8, ::8]))
-    return GaussianNoise(least) if least**2 > np.median(variance) else found
+    found = GaussianNoise(least) if least**2 > np.median(variance) else found
+    if (
+        psf is not None
+        and found.underlying().is_signal_independent
+        and is_light_on_a_ground(frame, missing)
+    ):
+        return with_photons(found, _bands(known), 2)
+    return found
+
+
+def _bands(frame: np.ndarray) -> list[np.ndarray]:
+    """All of a small frame, or bands of rows from all over a large one."""
+    step = _BAND_ROWS * math.ceil(frame.size / _MOST_BANDED)
+    if step == _BAND_ROWS:
+        return [frame]
+    return [
+        frame[top : top + _BAND_ROWS] for top in range(0, max(1, len(frame) - _BAND_ROWS), step)
+    ]
 
 
 def _shows_faults(operator: Operator) -> bool:

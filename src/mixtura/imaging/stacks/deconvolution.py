@@ -1,7 +1,7 @@
 """Deblurring a volume: the one solver, with a 3-D blur and the 2-D prior in each direction.
 
-It minimises sum((y - k * x)^2 / variance) / 2 - log p(x) by half-quadratic splitting, in which the
-prior's step is the mean of its steps on the slices along each axis.
+The data term is that of light, and the prior's step is the mean of its steps on the slices along
+each axis.
 
 A block of a channel is laid out (H, W, N), so the solver sees its slices as channels.
 """
@@ -10,7 +10,9 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,17 +20,18 @@ from numpy.typing import ArrayLike
 from mixtura._files import PathLike
 from mixtura._parallel import ordered_map
 from mixtura._progress import silent
-from mixtura.imaging.intensity import IntensityMap, sample_grid, sorted_sample
+from mixtura.imaging.noise.bright import with_photons
 from mixtura.imaging.noise.compound import ChannelNoise
-from mixtura.imaging.operators.base import Operator
+from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.operators.blur import MAX_SIDE, Blur, load_psf
-from mixtura.imaging.operators.canvas import Canvas
 from mixtura.imaging.operators.measured import mended_volume
-from mixtura.imaging.priors.passes import Sigma
+from mixtura.imaging.operators.spreading import Spreading, psf_deviations
+from mixtura.imaging.priors.passes import Prior, Sigma
 from mixtura.imaging.priors.step import PriorStep
 from mixtura.imaging.solver.driver import Solver
-from mixtura.imaging.solver.prepared import PreparedFrame
-from mixtura.imaging.solver.terms.operator import OperatorTerm
+from mixtura.imaging.solver.frame_noise import frame_noise
+from mixtura.imaging.solver.prepared import PreparedFrame, values_and_holes
+from mixtura.imaging.solver.terms.light import LightTerm
 from mixtura.imaging.stacks.stack import Stack, slabs
 from mixtura.imaging.tiling import tiles
 
@@ -40,6 +43,12 @@ _SMALLEST_TILE = 64
 # faster, and shows seams sooner.
 _MARGIN_SIGMAS = 3
 _MARGIN_VOXELS = 6
+# The specimen is taken to go on this many voxels beyond a block. They stand in for all the rest.
+_BEYOND = 8
+# The noise is estimated from at most so many slices and values, and its gain from so many runs.
+_NOISE_SLICES, _NOISE_VALUES, _NOISE_RUNS = 16, 1 << 22, 4
+# Slices are denoised together up to this size. More would leave the cache.
+_PIXELS_A_CALL = 100_000
 # A block with fewer slices has no room for a patch across them.
 _PATCH_SIDE = 8
 # Outer planes of a PSF that together hold this little of its light are left out.
@@ -73,34 +82,6 @@ def volume_psf(psf: ArrayLike | PathLike | Blur) -> np.ndarray:
     return values / values.sum()
 
 
-class _VolumeBlur(Operator):
-    """`Blur` along all three axes of (H, W, N)."""
-
-    problem_kind = "deconvolve"
-    keeps_constants = True
-
-    def __init__(self, psf: np.ndarray, shape: tuple[int, ...]) -> None:
-        self.borders = [((side - 1) // 2, side // 2) for side in psf.shape]
-        scene = tuple(np.add(shape, psf.shape) - 1)
-        self.canvas = Canvas(psf, scene, np.dtype(np.float32), axes=3)
-        self.seen = tuple(slice(at, at + n) for (at, _), n in zip(self.borders, shape, strict=True))
-
-    def apply(self, scene: np.ndarray) -> np.ndarray:
-        return self.canvas.blurred(self.canvas.forward(scene))
-
-    def adjoint(self, observed: np.ndarray) -> np.ndarray:
-        canvas = self.canvas
-        return canvas.inverse(canvas.transposed * canvas.forward(observed))[canvas.scene]
-
-    def rough_inverse(self, observed: np.ndarray) -> np.ndarray:
-        return np.pad(observed, self.borders, mode="edge")
-
-    def solve_weighted(
-        self, observed: np.ndarray, weights: np.ndarray | None, guess: np.ndarray, penalty: float
-    ) -> np.ndarray:
-        return self.canvas.solve(observed, weights, guess, penalty)
-
-
 class _SliceNoise(ChannelNoise):
     """Each slice's own noise, inside one problem."""
 
@@ -108,26 +89,41 @@ class _SliceNoise(ChannelNoise):
         pairs = self._paired(clean)
         return np.dstack([np.broadcast_to(own.white_variance(x), x.shape) for own, x in pairs])
 
-    def uncensored(self, observed: np.ndarray, clean: np.ndarray) -> np.ndarray:
-        pairs = enumerate(self._paired(observed))
-        return np.dstack([own.uncensored(x, clean[..., z]) for z, (own, x) in pairs])
+    def underlying(self) -> Noise:
+        return _SliceNoise([own.underlying() for own in self.noises])
+
+    def clipping_range(self) -> tuple[float, float]:
+        lows, highs = zip(*(own.clipping_range() for own in self.noises), strict=True)
+        return min(lows), max(highs)
 
 
 class _ThreeAxesStep(PriorStep):
     """The mean of the prior's steps on the slices of each direction that is thick enough."""
 
+    def __init__(
+        self, prior: Prior | None, preset: str, shape: tuple[int, ...], **options: Any
+    ) -> None:
+        super().__init__(prior, preset, shape[:2], **options)
+        self.denoiser = replace(self.denoiser, views=1)
+
     def tiled(
         self, frame: np.ndarray, sigma: Sigma, turn: int, needed: np.ndarray | None = None
     ) -> np.ndarray:
-        self.denoiser = replace(self.denoiser, views=1)
         axes = [2] if frame.shape[2] < _PATCH_SIDE else [0, 1, 2]
         total = np.zeros_like(frame)
         for axis in axes:
-            slices = enumerate(np.moveaxis(frame, axis, 0))
-            steps = ordered_map(lambda one: self.whole(one[1], sigma, turn + one[0]), slices)
-            for into, step in zip(np.moveaxis(total, axis, 0), steps, strict=True):
-                into += step
+            slices, into = np.moveaxis(frame, axis, 0), np.moveaxis(total, axis, 0)
+            count = max(1, _PIXELS_A_CALL // slices[0].size)
+            groups = [np.s_[first : first + count] for first in range(0, len(slices), count)]
+            denoised = partial(self._together, sigma=sigma, turn=turn + axis)
+            steps = ordered_map(denoised, [slices[group] for group in groups])
+            for group, step in zip(groups, steps, strict=True):
+                into[group] += step
         return total / np.float32(len(axes))
+
+    def _together(self, slices: np.ndarray, sigma: Sigma, turn: int) -> np.ndarray:
+        """One above the other, slices take one call. Their seams lie in the block's margins."""
+        return self.whole(slices.reshape(-1, slices.shape[2]), sigma, turn).reshape(slices.shape)
 
 
 @dataclass(frozen=True)
@@ -136,14 +132,13 @@ class Deconvolution:
 
     psf: np.ndarray
     thickness: int
-    #: The range and the typical noise variance of each channel, which all blocks must share.
-    ranges: tuple[tuple[float, float], ...] = ()
+    #: That of all slices, unless the user has said what it is.
+    noise: Noise | None = None
     learns = True
-    noise = None
 
     @classmethod
     def of(cls, psf: np.ndarray, stack: Stack) -> "Deconvolution":
-        """The method, before it has learned its `ranges`."""
+        """The method, before it has learned its `noise`."""
         volume = stack.volume_shape
         if 1 < stack.count < len(psf):
             # A PSF is often measured deeper than a specimen. Its middle stays in the middle.
@@ -159,30 +154,34 @@ class Deconvolution:
         return self._margin(0)
 
     def _margin(self, axis: int) -> int:
-        light = abs(np.moveaxis(self.psf, axis, 0)).sum(axis=(1, 2))
-        offsets = np.arange(len(light)) - len(light) // 2
-        sigma = math.sqrt(np.average(offsets**2, weights=light))
-        return _MARGIN_VOXELS + math.ceil(_MARGIN_SIGMAS * sigma)
+        return _MARGIN_VOXELS + math.ceil(_MARGIN_SIGMAS * psf_deviations(self.psf, 3)[axis])
+
+    @property
+    def _flat_blur(self) -> Blur:
+        return Blur(self.psf.sum(axis=0))
 
     def _frame(self, stack: Stack, index: int, solver: Solver) -> PreparedFrame:
-        return stack.prepared(index, solver, operator=Blur(self.psf.sum(axis=0)))
+        if self.noise is not None:
+            stack = replace(stack, noise=lambda _: self.noise)
+        return stack.prepared(index, solver, operator=self._flat_blur)
 
     def learn(self, stack: Stack, solver: Solver) -> "Deconvolution":
-        """Find the `ranges`, from the middle frame of each sampled run."""
-        grid = sample_grid(stack.shape)
-        values = []
-        variances = []
-        for run in stack.sampled_runs():
-            frame = self._frame(stack, run[len(run) // 2], solver)
-            values.append(frame.pixels[grid].astype(np.float64))
-            noises = [noise.cropped(stack.shape[:2], grid) for noise in frame.channel_noises]
-            variances.append(_SliceNoise(noises).white_variance(values[-1]))
-        ranges = []
-        for channel, variance in zip(np.vstack(values).T, np.vstack(variances).T, strict=True):
-            typical = float(np.median(variance) or np.mean(variance))
-            intensity = IntensityMap.fit(sorted_sample(channel), math.sqrt(typical))
-            ranges.append((intensity.scale, typical))
-        return replace(self, ranges=tuple(ranges))
+        """Estimate the noise from some slices, one above the other as one picture."""
+        indices = stack.sampled_frames()
+        if stack.noise(indices[0]) is not None:
+            return self
+        most = np.clip(_NOISE_VALUES // math.prod(stack.shape), 1, _NOISE_SLICES)
+        chosen = np.array_split(indices, min(most, len(indices)))
+        column = np.ma.concatenate([stack.frame(int(own[len(own) // 2])) for own in chosen])
+        noise = frame_noise(*values_and_holes(column), self._flat_blur, None)
+        if noise.underlying().is_signal_independent:
+            runs = stack.sampled_runs()
+            runs = runs[len(runs) // 8 :: math.ceil(len(runs) / _NOISE_RUNS)]
+            volumes = [np.ma.stack([stack.frame(index) for index in run]) for run in runs]
+            noise = with_photons(
+                noise, [np.ma.filled(own.astype(float), np.nan) for own in volumes], 3
+            )
+        return replace(self, noise=noise)
 
     def run(self, stack: Stack, wanted: range, solver: Solver) -> Iterator[np.ndarray]:
         for slab in slabs(wanted, self.thickness):
@@ -199,15 +198,16 @@ class Deconvolution:
         area = _BLOCK_VOXELS // (len(frames) + len(self.psf))
         side = max(_SMALLEST_TILE, math.isqrt(area) - 2 * margin - max(self.psf.shape[1:]))
         # The results wait in float32, whose digits a large offset would use up.
-        offsets = np.median(frames[inner.start].pixels[sample_grid(shape)], axis=(0, 1))
+        # Where none is needed it is zero, since rounding must not take black below that.
+        least = np.min([frame.pixels.min(axis=(0, 1)) for frame in frames], axis=0)
+        offsets = np.where(abs(least) > 2 * np.ptp(frames[inner.start].pixels, (0, 1)), least, 0)
         results = np.empty((*shape, inner.stop - inner.start), np.float32)
         for channel, tile in product(range(shape[2]), tiles(shape, margin, 1, side)):
             index = *tile.read, channel
             block = np.dstack([frame.pixels[index] for frame in frames])
             noise = _SliceNoise([frame.noise.cropped(shape, index) for frame in frames])
-            blur = _VolumeBlur(np.moveaxis(self.psf, 0, 2), block.shape)
-            term = OperatorTerm(block, None, blur, noise, solver.preset, like=self.ranges[channel])
-            step = _ThreeAxesStep(solver.prior, solver.preset, shape[:2])
-            scene = solver.solve(term, np.dtype(float), step)[blur.seen]
+            blur = Spreading(np.moveaxis(self.psf, 0, 2), block.shape, 3, [_BEYOND] * 3)
+            term = LightTerm(block, None, blur, noise, solver.preset)
+            scene = solver.solve(term, np.dtype(float), _ThreeAxesStep)[blur.seen]
             results[(*tile.kept, channel)] = scene[(*tile.inner, inner)] - offsets[channel]
         return (results[..., z] + offsets.astype(np.float64) for z in range(results.shape[3]))

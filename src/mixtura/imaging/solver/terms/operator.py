@@ -23,7 +23,6 @@ _FINISHING_PENALTY = 30.0
 #: a penalty below about 0.3 amplifies the noise past the level that the prior is told.
 #: A prior with tuned passes keeps more detail at a given level, and its turns cost more.
 #: Its levels are lower than the crops ask for, as whole pictures of bsds500/test prefer.
-#: "deconvolve" is for volumes, and was tuned on drawn ones.
 SCHEDULES = {
     "deblur": Schedule(6, 0.02, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
     "tuned deblur": Schedule(6, 0.025, 0.026, 4.3, 0.37, 0.5, 0.55, least_sigma=0.002, sketches=5),
@@ -32,7 +31,6 @@ SCHEDULES = {
     "demosaic": Schedule(6, 0.07, 0.011, 0.51, 0.35, 0.55, 0.5),
     "general": Schedule(10, 0.04, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
     "tuned holed deblur": Schedule(10, 0.04, 0.025, 4.2, 0.37, 0.5, 0.5, least_sigma=0.002),
-    "deconvolve": Schedule(8, 0.02, 0.02, 1.7, 0.13, 0.5, 0.5, least_sigma=0.002),
 }
 #: The same, for the preset "best".
 THOROUGH = {
@@ -43,7 +41,6 @@ THOROUGH = {
     "demosaic": Schedule(12, 0.07, 0.011, 0.51, 0.35, 0.55, 0.5),
     "general": Schedule(20, 0.1, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
     "tuned holed deblur": Schedule(20, 0.1, 0.023, 3.9, 0.37, 0.5, 0.5, least_sigma=0.002),
-    "deconvolve": Schedule(14, 0.02, 0.02, 1.7, 0.13, 0.5, 0.5, least_sigma=0.002),
 }
 
 
@@ -51,8 +48,8 @@ class OperatorTerm(ScaledTerm):
     """Weighted least squares, with the noise taken as white and Gaussian about each guess.
 
     `missing` has the shape of `observed`, and its values get no weight. `error` is a further
-    standard deviation of each value. A part of a larger scene is made `like` the whole by that
-    one's range and typical noise variance. `tuned` says whether the prior's passes are.
+    standard deviation of each value. A part of a larger scene is given that
+    one's range, as `span`. `tuned` says whether the prior's passes are.
     """
 
     def __init__(
@@ -63,10 +60,10 @@ class OperatorTerm(ScaledTerm):
         noise: Noise,
         preset: str,
         error: np.ndarray | None = None,
-        like: tuple[float, float] | None = None,
+        span: float | None = None,
         tuned: bool = False,
     ) -> None:
-        self.error, self.like = error, like
+        self.error = error
         self.raw, self.missing, self.operator, self.noise = observed, missing, operator, noise
         self.flat, self.gain = self._responses()
         self.intensity = self._provisional_map()
@@ -75,7 +72,7 @@ class OperatorTerm(ScaledTerm):
         sigma, self.weights = self._weigh(filled)
         # Only the scene's own range sets the scale, and an operator may have changed that.
         scale = IntensityMap.fit(sorted_sample(start), sigma).scale
-        scale = like[0] / self.intensity.scale if like else scale
+        scale = span / self.intensity.scale if span else scale
         self.intensity = IntensityMap(self.intensity.offset, self.intensity.scale * scale)
         self.observed, self.start, self.shape = filled / scale, start / scale, start.shape
         self.operator = operator.prepared_for(self.shape)
@@ -143,7 +140,7 @@ class OperatorTerm(ScaledTerm):
         if not noise.is_signal_independent:
             clean = self._to_observed_units(predicted if predicted.ndim == 1 else smooth(predicted))
         variance = noise.white_variance(clean)
-        typical = self.like[1] if self.like else float(np.median(variance) or np.mean(variance))
+        typical = float(np.median(variance) or np.mean(variance))
         weights = None
         if self.error is not None:
             variance = variance + self.error**2
