@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from attention_digits import scaled, training_set
-from attention_mnist import QUICK, VARIANTS
+from attention_mnist import QUICK, VARIANTS, VIEW
 from common import print_table
 from matplotlib.figure import Figure
 
@@ -73,7 +73,7 @@ class Probe:
 
 def run(variant, seed):
     digits, labels, validation = training_set("scaled")
-    settings = QUICK | VARIANTS[variant] | {"check_every": CHECK_EVERY}
+    settings = QUICK | VARIANTS[variant] | {"check_every": CHECK_EVERY, "view_size": VIEW}
     model = mx.AttentionClassifier(max_epochs=1, random_state=seed, **settings)
     probe = Probe(model, *validation)
     model.fit(digits, labels, validation_data=validation, transform=scaled, progress=probe)

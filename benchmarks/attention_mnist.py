@@ -38,6 +38,9 @@ VARIANTS = {
     "var+q+c": _variant("variational", q=True, c=True),
 }
 
+#: The protocol allows a coarse view of 14x14 on MNIST, and so no saliency map.
+VIEW = 14
+
 #: --quick trains this smaller model, for 250 steps an epoch.
 QUICK = {"n_glimpses": 2, "hidden_size": 64, "n_rollouts": 4, "check_every": 50}
 QUICK_DIGITS = 16_000
@@ -77,6 +80,7 @@ def main(arguments=None):
     parser.add_argument("--epochs", type=int, required=True)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--check-every", type=int)
+    parser.add_argument("--view-size", type=int, default=VIEW)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--max-time", type=float)
     parser.add_argument("--device", default="cpu")
@@ -100,6 +104,7 @@ def main(arguments=None):
         device=given.device,
         random_state=given.seed,
         verbose=True,
+        view_size=given.view_size,
         **(QUICK if given.quick else {"check_every": given.check_every}),
     )
     history = model.history_

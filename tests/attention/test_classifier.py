@@ -8,12 +8,16 @@ import numpy as np
 import pytest
 import torch
 from oracle_attention import bars, write_files
+from scipy import ndimage
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import cross_val_score
 
 import mixtura as mx
 from mixtura.formats.archive import Archive
+
+# Most fits here are too short to learn anything.
+pytestmark = pytest.mark.filterwarnings("ignore:the fit ended at chance")
 
 X, Y, _ = bars(32)
 
@@ -38,6 +42,34 @@ def test_it_learns_where_to_look(trained):
     first, last = trained.history_[0], trained.history_[-1]
     assert first["bound"] < last["bound"] < 0
     assert 1 <= last["effective_sample_size"] <= 5
+
+
+def cluttered(count, seed):
+    """Small bars on a cloudy ground, in which a view of a glimpse's size cannot see them."""
+    images, labels, centres = bars(count, seed, side=64)
+    clouds = np.random.default_rng(seed).integers(0, 200, (count, 8, 8), dtype=np.uint8)
+    return np.maximum(images, ndimage.zoom(clouds, (1, 8, 8), order=1)), labels, centres
+
+
+def test_a_saliency_map_finds_a_small_object_in_clutter(tmp_path):
+    model = small(max_epochs=8, learning_rate=0.01, hidden_size=32).fit(*cluttered(640, 0)[:2])
+    images, labels, centres = cluttered(100, 1)
+    assert model.view_size_ == 32
+    assert model.score(images, labels) >= 0.95
+    windows = model.glimpses(images)
+    inside = (np.abs(windows[..., :2] - centres[:, None]) < windows[..., 2:] / 2).all(axis=2)
+    assert inside.any(axis=1).mean() > 0.9
+    together = model.predict_proba(images)
+    np.testing.assert_allclose(model.predict_proba(images[:1]), together[:1], atol=1e-4)
+    model.save(tmp_path / "model")
+    np.testing.assert_array_equal(mx.load(tmp_path / "model").predict_proba(images), together)
+
+
+@pytest.mark.parametrize(("share", "which"), [(0.5, "held-out"), (0, "training")])
+def test_a_fit_at_chance_says_so(share, which):
+    labels = np.random.default_rng(0).random(200) < 0.8
+    with pytest.warns(ConvergenceWarning, match=f"at chance: .* {which} images"):
+        small(validation_fraction=share, max_epochs=2).fit(bars(200)[0], labels)
 
 
 def test_the_variational_bound_learns_too():
@@ -98,8 +130,10 @@ def test_it_keeps_scikit_learns_habits(trained):
         clone(trained).predict(X)
 
 
-def test_an_interrupted_run_resumes_to_the_same_model(tmp_path):
+@pytest.mark.parametrize("view", [None, 16])
+def test_an_interrupted_run_resumes_to_the_same_model(tmp_path, view):
     options = {"max_epochs": 4, "check_every": 3, "validation_fraction": 0.2, "exploration": True}
+    options["view_size"] = view
     unbroken = small(**options).fit(X, Y)
     model = small(checkpoint=tmp_path / "run", **options)
 
@@ -165,6 +199,7 @@ def test_a_model_trained_on_a_gpu_predicts_on_the_processor():
     ("options", "images", "labels", "message"),
     [
         ({"n_glimpses": 0}, X, Y, "n_glimpses"),
+        ({"view_size": 5000}, X, Y, "view_size"),
         ({"max_epochs": 1.5}, X, Y, "max_epochs"),
         ({"method": "sleep"}, X, Y, "method"),
         ({"n_samples": 1}, X, Y, "n_samples"),
@@ -199,6 +234,7 @@ def test_a_damaged_model_is_refused(tmp_path, trained):
         ({"parameters": {**good.meta["parameters"], "hidden_size": 4096}}, {}),
         ({"sensor": {**good.meta["sensor"], "scales": [float("nan"), 1]}}, {}),
         ({"sensor": {**good.meta["sensor"], "mean": [float("nan")]}}, {}),
+        ({"sensor": {**good.meta["sensor"], "view": 10**6}}, {}),
         ({"history": [{}]}, {}),
         ({}, {"classes": np.arange(3)}),
         ({}, {"weights/classify.bias": np.full(2, np.inf)}),

@@ -14,13 +14,15 @@ from mixtura.attention.estimators import variational, wake_sleep
 from mixtura.attention.features import CELLS, LOCAL_WIDTH, WHOLE_WIDTH
 from mixtura.attention.glimpse_network import GlimpseNetwork
 from mixtura.attention.pictures import as_pictures
+from mixtura.attention.saliency import SaliencyNetwork
 from mixtura.attention.sampling import even_noise, random_noise
 from mixtura.attention.sensor import Sensor
 
 
-def glimpse_network(inference, shaken=False):
+def glimpse_network(inference, shaken=False, view=8):
     torch.manual_seed(0)
-    network = GlimpseNetwork(Sensor(8, (0.3, 0.6), (0.0,), (0.2,)), 2, 8, inference)
+    kind = GlimpseNetwork if view == 8 else SaliencyNetwork
+    network = kind(Sensor(8, (0.3, 0.6), (0.0,), (0.2,), view), 2, 8, inference)
     if shaken:
         for weight in network.parameters():
             weight.data += 0.2 * torch.randn_like(weight)
@@ -50,9 +52,9 @@ def test_control_variates_lower_the_variance_of_untrained_networks(estimator, in
     assert controlled < 0.9 * plain
 
 
-@pytest.mark.parametrize("temperature", [1.0, 2.0])
-def test_glimpses_are_drawn_with_the_probabilities_that_are_reported(temperature):
-    network, pictures = glimpse_network(True, shaken=True), as_pictures(bars(1)[0])
+@pytest.mark.parametrize(("temperature", "view"), [(1.0, 8), (2.0, 8), (1.0, 16)])
+def test_glimpses_are_drawn_with_the_probabilities_that_are_reported(temperature, view):
+    network, pictures = glimpse_network(True, shaken=True, view=view), as_pictures(bars(1)[0])
     seen = network(pictures, noise(1, 8000, 2, 4), torch.tensor([1]), temperature)
     # Both identities hold only if the samples follow the reported density.
     ratios = (seen.log_prior - seen.log_proposal).detach().exp()
@@ -70,6 +72,16 @@ def test_the_coarse_view_and_the_label_reach_only_the_choice_of_glimpses():
     assert not gradient(seen.log_prior.sum(), network.proposal.parameters()).any()
     predictor = [w for name, w in network.named_parameters() if not name.startswith("proposal")]
     assert not gradient(seen.log_proposal.sum(), predictor).any()
+
+
+def test_the_saliency_map_only_chooses_glimpses_and_learns_from_its_own_loss():
+    network, pictures = glimpse_network(True, shaken=True, view=16), as_pictures(bars(2)[0])
+    labels = torch.tensor([0, 1])
+    seen = network(pictures, noise(2, 3, 2, 4), labels)
+    saliency = [*network.survey.parameters(), *network.evidence.parameters()]
+    assert not gradient(wake_sleep(seen.rollouts(labels), True), saliency).any()
+    assert gradient(seen.map_loss, saliency).any()
+    assert not gradient(seen.map_loss, network.what.parameters()).any()
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from oracle_attention import read_window, write_files
 from PIL import Image
 
 from mixtura.attention.pictures import as_pictures, as_rgb, files_by_class
-from mixtura.attention.sensor import Sensor, default_scales
+from mixtura.attention.sensor import Sensor, default_scales, default_view
 
 
 def read(sensor, images, row, column):
@@ -54,8 +54,21 @@ def test_a_large_window_is_sampled_evenly():
 
 @given(st.integers(1, 10_000))
 def test_default_scales_rise_and_fit_the_image(side):
-    small, middle, large = default_scales(side, 14)
+    small, middle, large = default_scales(side, 14, 14)
     assert 0.25 <= small < middle < large <= 1
+    view = default_view(side, 14)
+    assert view == 14 if side < 64 else 32 <= view <= side / 2
+    scales = np.array(default_scales(side, 14, view))
+    steps = scales[1:] / scales[:-1]
+    assert 1 < steps.min() <= steps.max() < 2.1
+    assert 0 < scales[0] <= small < scales[-1] <= 1
+
+
+def test_a_shifted_view_is_that_of_the_shifted_window():
+    image = np.random.default_rng(0).random((48, 64, 3), np.float32)
+    sensor = Sensor(8, (0.5,), (0.0,) * 3, (1.0,) * 3, view=16)
+    found = sensor.overview(as_pictures([image]), np.array([[0.5, -0.25]]))[0]
+    np.testing.assert_allclose(found, read_window(image, (30, 28, 48, 64), 16, 0), atol=1e-5)
 
 
 def test_every_form_of_an_image_looks_the_same(tmp_path):

@@ -1,4 +1,4 @@
-"""Resampling windows of images, at a cost that does not grow with the image."""
+"""Resampling windows of images, from a few rows of each, however large it is."""
 
 import math
 
@@ -61,6 +61,13 @@ def read_windows(
     offsets = np.empty((2, size, MAX_TAPS), np.uint64)
     weights = np.empty((2, size, MAX_TAPS), np.float32)
     counts = np.empty((2, size), np.int64)
+    longest = 0
+    for n in range(out.shape[0]):
+        longest = max(longest, shapes[n, 1] * channels)
+    line = np.empty(longest, np.float32)
+    ground = np.empty(longest, np.float32)
+    for x in range(longest):
+        ground[x] = background[x % channels]
     for n in range(out.shape[0]):
         height, width = shapes[n, 0], shapes[n, 1]
         for m in range(out.shape[1]):
@@ -69,15 +76,25 @@ def read_windows(
                 row, windows[n, m, 2], height, width * channels, offsets[0], weights[0], counts[0]
             )
             _taps(column, windows[n, m, 3], width, channels, offsets[1], weights[1], counts[1])
+            # Rows are averaged first, over the columns that the window spans, since that
+            # vectorises. Then each output pixel sums its columns of the result.
+            first = max(0, math.floor(column - windows[n, m, 3] / 2) - 1) * channels
+            last = min(width, math.ceil(column + windows[n, m, 3] / 2) + 1) * channels
+            if first >= last:
+                out[n, m] = 0
+                continue
+            span = line[first:last]
             for i in range(size):
+                for x in range(len(span)):
+                    span[x] = 0
+                for a in range(counts[0, i]):
+                    source = pixels[starts[n] + np.int64(offsets[0, i, a]) + first :]
+                    weight = weights[0, i, a]
+                    for x in range(len(span)):
+                        span[x] += weight * (np.float32(source[x]) - ground[x])
                 for j in range(size):
                     for c in range(channels):
                         total = np.float32(0)
-                        for a in range(counts[0, i]):
-                            base = np.uint64(starts[n] + c) + offsets[0, i, a]
-                            part = np.float32(0)
-                            for b in range(counts[1, j]):
-                                value = np.float32(pixels[base + offsets[1, j, b]])
-                                part += weights[1, j, b] * (value - background[c])
-                            total += weights[0, i, a] * part
+                        for b in range(counts[1, j]):
+                            total += weights[1, j, b] * line[offsets[1, j, b] + np.uint64(c)]
                         out[n, m, i, j, c] = total

@@ -39,7 +39,7 @@ _MIN_STEPS_BETWEEN_CHECKS = 100
 #: A run may be resumed with other values of these.
 _FREE = (
     *("max_epochs", "max_time", "n_iter_no_change", "check_every", "checkpoint"),
-    *("device", "verbose", "beam_size", "cache_dir", "backbone"),
+    *("device", "verbose", "n_rollouts", "beam_size", "cache_dir", "backbone"),
 )
 #: The least and the greatest value of each whole-number parameter.
 RANGES: dict[str, tuple[int, float]] = {
@@ -51,6 +51,7 @@ RANGES: dict[str, tuple[int, float]] = {
     "check_every": (1, math.inf),
     "n_iter_no_change": (1, math.inf),
 }
+_OPTIONAL = ("max_epochs", "check_every", "n_iter_no_change", "view_size")
 _SEEDING = threading.Lock()
 
 
@@ -99,7 +100,7 @@ class AttentionEstimator(Estimator):
     def check_parameters(self) -> None:
         for name, (low, high) in self._RANGES.items():
             value = getattr(self, name)
-            if value is None and name in ("max_epochs", "check_every", "n_iter_no_change"):
+            if value is None and name in _OPTIONAL:
                 continue
             check_count(value, name, low, high)
         if self.method not in ESTIMATORS:
@@ -156,7 +157,7 @@ class AttentionEstimator(Estimator):
         """Fit a new network. `digest` identifies the data, so that no other run is resumed."""
         with _SEEDING, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self._network = self._build().to(open_device(self.device))
+            self._network = self._build().to(open_device(self.device)).eval()
         trainer = Trainer(self._network, task, self._plan(task.n_examples, seed))
         digest += f"/{task.n_examples}/{task.validation_error is not None}"
         if saved := checkpoint.model:
@@ -223,7 +224,7 @@ class AttentionEstimator(Estimator):
         with torch.device("meta"):
             network = self._build()
         check_weights(network, weights)
-        self._network = network.to_empty(device="cpu")
+        self._network = network.to_empty(device="cpu").eval()
         set_weights(self._network, weights)
         self.history_ = _history(archive.meta)
 

@@ -11,21 +11,24 @@ from typing import ClassVar, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from scipy.stats import binomtest
 from sklearn.base import ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from mixtura._checks import Seed
+from mixtura._checks import Seed, check_count
 from mixtura._files import PathLike
 from mixtura._progress import Progress, silent
 from mixtura.attention.base import RANGES, AttentionEstimator, in_batches
 from mixtura.attention.estimators import Rollouts
 from mixtura.attention.glimpse_network import NOISE_PER_GLIMPSE, GlimpseNetwork
 from mixtura.attention.pictures import Images, Pictures, as_pictures, files_by_class, is_path
+from mixtura.attention.saliency import SaliencyNetwork
 from mixtura.attention.sampling import even_noise, random_noise
-from mixtura.attention.sensor import Sensor
+from mixtura.attention.sensor import MAX_VIEW, Sensor
 from mixtura.attention.trainer import Task
 from mixtura.formats.archive import Archive
 from mixtura.models.base import unchanged_on_failure
@@ -34,8 +37,16 @@ from mixtura.training.optimise import open_device
 Transform = Callable[[list[np.ndarray], np.random.Generator], Images]
 Validation = tuple[Images, ArrayLike] | PathLike
 
+_GLIMPSE_SIZES = (8, 64)
+_VIEW_SIZES = (8, MAX_VIEW)
 _ROLLOUTS_PER_BATCH = 512
+#: The most pixels of coarse views in a batch of predictions. More would spill out of the cache.
+_VIEW_PIXELS_PER_BATCH = 1 << 19
 _SENSOR_SAMPLE = 256
+#: A fit is at chance unless guessing would do as well less often than this.
+_LUCK = 0.01
+#: With fewer held-out images, even a good model could not show that it beats guessing.
+_ENOUGH_TO_JUDGE = 30
 
 
 class AttentionClassifier(ClassifierMixin, AttentionEstimator):
@@ -49,7 +60,11 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
     n_glimpses : int, default=3
         The windows read in one roll-out.
     glimpse_size : int, default=14
-        The side, in pixels, to which each window and the coarse view are resampled.
+        The side, in pixels, to which each window is resampled.
+    view_size : int, optional
+        The side of the coarse view, from which the glimpses are chosen. One that is larger than
+        `glimpse_size` is read by a saliency map. The default follows the training images:
+        `glimpse_size` for small ones, then half their side, and less from 224 pixels on.
     scales : sequence of float, optional
         The windows' sides, as fractions of an image's shorter side. The default follows the size
         of the training images.
@@ -66,7 +81,7 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
         a scale.
     n_samples : int, default=5
         The roll-outs for each training image.
-    n_rollouts : int, default=8
+    n_rollouts : int, default=2
         The roll-outs that a prediction averages.
     learning_rate : float, default=0.003
         AdamW's peak step size. It falls linearly to zero at `max_epochs`.
@@ -95,6 +110,7 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
     ----------
     classes_ : ndarray of shape (n_classes,)
     scales_ : tuple of float
+    view_size_ : int
     history_ : list of dict
         For each check: step, epoch, seconds, bound, effective_sample_size, gradient_norm and
         validation_error (the share misclassified, or None).
@@ -112,7 +128,8 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
     _DEFAULT_EPOCHS = 10
     _RANGES: ClassVar = RANGES | {
         "n_glimpses": (1, 64),
-        "glimpse_size": (8, 64),
+        "glimpse_size": _GLIMPSE_SIZES,
+        "view_size": _VIEW_SIZES,
     }
 
     def __init__(
@@ -120,6 +137,7 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
         n_glimpses: int = 3,
         *,
         glimpse_size: int = 14,
+        view_size: int | None = None,
         scales: Sequence[float] | None = None,
         hidden_size: int = 128,
         method: str = "wake-sleep",
@@ -127,7 +145,7 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
         control_variates: bool = True,
         exploration: bool = False,
         n_samples: int = 5,
-        n_rollouts: int = 8,
+        n_rollouts: int = 2,
         learning_rate: float = 0.003,
         batch_size: int = 64,
         max_epochs: int | None = None,
@@ -142,6 +160,7 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
     ) -> None:
         self.n_glimpses = n_glimpses
         self.glimpse_size = glimpse_size
+        self.view_size = view_size
         self.scales = scales
         self.hidden_size = hidden_size
         self.method = method
@@ -166,6 +185,11 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
     def scales_(self) -> tuple[float, ...]:
         """The windows' sides, as fractions of an image's shorter side."""
         return self._sensor.scales
+
+    @property
+    def view_size_(self) -> int:
+        """The side of the coarse view, in pixels."""
+        return self._sensor.view_size
 
     def fit(
         self,
@@ -217,11 +241,16 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
             return made
 
         rng = np.random.default_rng([seed, 3])
-        sample = shown(rng.permutation(len(y))[:_SENSOR_SAMPLE], rng)
+        sampled = rng.permutation(len(y))[:_SENSOR_SAMPLE]
+        sample = shown(sampled, rng)
         scales = (
             None if self.scales is None else tuple(np.ravel(self.scales).astype(float).tolist())
         )
-        self._sensor = Sensor.for_pictures(sample, int(self.glimpse_size), scales)
+        view = self.view_size and int(self.view_size)
+        self._sensor = Sensor.for_pictures(sample, int(self.glimpse_size), scales, view)
+        if checkpoint.model is not None:  # It may be from a release with other defaults.
+            with checkpoint.reading():
+                self._sensor = _sensor_in(checkpoint.model)
         if validation_data is None:
             train, held = self._split(codes, seed)
             validation = (shown(held, rng), y[held]) if len(held) else None
@@ -244,15 +273,42 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
             labels = torch.from_numpy(codes[rows]).to(device)
             shape = (len(rows), self.n_samples, self.n_glimpses, NOISE_PER_GLIMPSE)
             noise = random_noise(rng, shape, device)
-            return self._network(shown(rows, rng), noise, labels, temperature).rollouts(labels)
+            # On a grid that never moved, a saliency map would learn each background by heart.
+            shifts = rng.random((len(rows), 2)) - 0.5 if self._sensor.has_saliency else None
+            seen = self._network(shown(rows, rng), noise, labels, temperature, shifts)
+            return seen.rollouts(labels)
 
         def validation_error() -> float:
             assert validation is not None
-            probabilities, _ = self._observe(validation[0], device)
-            return float(np.mean(self.classes_[probabilities.argmax(axis=1)] != validation[1]))
+            return float(np.mean(~self._correct(*validation, device)))
 
         task = Task(len(train), rollouts, validation_error if validation else None)
         self._train(task, seed, checkpoint, digest, progress)
+        if validation is not None and len(validation[1]) >= _ENOUGH_TO_JUDGE:
+            self._warn_at_chance(*validation, "held-out", device)
+        elif len(sample) >= _ENOUGH_TO_JUDGE:
+            self._warn_at_chance(sample, y[sampled], "training", device)
+
+    def _correct(self, pictures: Pictures, labels: np.ndarray, device: torch.device) -> np.ndarray:
+        probabilities, _ = self._observe(pictures, device)
+        return self.classes_[probabilities.argmax(axis=1)] == labels
+
+    def _warn_at_chance(
+        self, pictures: Pictures, labels: np.ndarray, which: str, device: torch.device
+    ) -> None:
+        """Warn unless the model clearly beats naming the commonest class every time."""
+        correct = self._correct(pictures, labels, device)
+        chance = np.unique(labels, return_counts=True)[1].max() / len(labels)
+        # The kept weights are the best of all the checks, each of which might have been lucky.
+        luck = _LUCK / max(1, len(self.history_))
+        if binomtest(int(correct.sum()), len(labels), chance, "greater").pvalue > luck:
+            warnings.warn(
+                f"the fit ended at chance: {correct.mean():.0%} of {len(labels):,} {which} images "
+                f"are right, and always naming the commonest class gets {chance:.0%}. Train for "
+                "longer or on more images or, if the objects are small, with a larger view_size",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
 
     def predict_proba(self, X: Images) -> np.ndarray:
         """The probability of each class, (n, n_classes), averaged over `n_rollouts` roll-outs."""
@@ -307,25 +363,25 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
             windows = self._sensor.windows(batch.original_shapes, *actions)
             return mean / mean.sum(axis=1, keepdims=True), windows
 
-        parts = in_batches(len(pictures), max(1, _ROLLOUTS_PER_BATCH // self.n_rollouts), observe)
+        size = min(
+            _ROLLOUTS_PER_BATCH // self.n_rollouts, _VIEW_PIXELS_PER_BATCH // self.view_size_**2
+        )
+        parts = in_batches(len(pictures), max(1, size), observe)
         probabilities, windows = map(np.concatenate, zip(*parts, strict=True))
         return probabilities, windows
 
     def _build(self) -> GlimpseNetwork:
-        return GlimpseNetwork(
-            self._sensor, len(self.classes_), self.hidden_size, self.inference_network
-        )
+        network = SaliencyNetwork if self._sensor.has_saliency else GlimpseNetwork
+        return network(self._sensor, len(self.classes_), self.hidden_size, self.inference_network)
 
     def _learnt(self) -> tuple[dict[str, object], dict[str, np.ndarray]]:
         return {"sensor": asdict(self._sensor)}, {"classes": self.classes_}
 
     def _restore_learnt(self, archive: Archive) -> None:
-        sensor = archive.meta["sensor"]
-        numbers = [tuple(map(float, sensor[name])) for name in ("scales", "mean", "deviation")]
-        self._sensor = Sensor(int(sensor["size"]), *numbers)
+        self._sensor = _sensor_in(archive)
         self.classes_ = archive.arrays["classes"].copy()
-        if self.classes_.ndim != 1 or len(self.classes_) < 2 or not 8 <= self._sensor.size <= 64:
-            raise ValueError("its classes or its glimpse size are malformed")
+        if self.classes_.ndim != 1 or len(self.classes_) < 2:
+            raise ValueError("its classes are malformed")
 
     def summary(self) -> dict[str, object]:
         size = self._sensor.size
@@ -333,6 +389,7 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
             "classes": len(self.classes_),
             "channels": len(self._sensor.mean),
             "glimpses": f"{self.n_glimpses} of {size}x{size}",
+            "coarse view": f"{self.view_size_}x{self.view_size_}",
             "scales": ", ".join(map(str, self.scales_)),
             **super().summary(),
         }
@@ -342,6 +399,16 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
         tags.input_tags.two_d_array = False
         tags.input_tags.three_d_array = True
         return tags
+
+
+def _sensor_in(archive: Archive) -> Sensor:
+    sensor = archive.meta["sensor"]
+    scales, mean, deviation = (
+        tuple(map(float, sensor[name])) for name in ("scales", "mean", "deviation")
+    )
+    size = check_count(sensor["size"], "its glimpse size", *_GLIMPSE_SIZES)
+    view = check_count(sensor.get("view") or size, "its view's size", *_VIEW_SIZES)
+    return Sensor(size, scales, mean, deviation, view)
 
 
 def _by_class(X: Images) -> tuple[list[Path], list[str]]:

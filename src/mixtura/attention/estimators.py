@@ -22,6 +22,8 @@ class Rollouts:
     log_proposal: Tensor | None
     #: The mean probability with which each scale was drawn.
     scale_use: Tensor
+    #: What a part of the network that learns without sampling adds to the loss.
+    side_loss: Tensor | float = 0.0
 
     @property
     def log_ratios(self) -> Tensor:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -13,7 +14,8 @@ from mixtura.attention.sensor import Sensor
 
 #: The uniform numbers behind one action: its cell, its scale, and its offset's row and column.
 NOISE_PER_GLIMPSE = 4
-_MAP_CHANNELS = 16
+#: The features of each cell of the coarse view.
+MAP_CHANNELS = 16
 #: The deviation of a location about its mean, in cells of the coarse view.
 _SPREAD = 0.35
 
@@ -28,10 +30,25 @@ class Trajectories:
     scale_use: Tensor
     locations: Tensor  # (N, M, T, 2)
     scales: Tensor  # (N, M, T)
+    map_loss: Tensor
 
     def rollouts(self, labels: Tensor) -> Rollouts:
         log_likelihood = self.log_classes.take_along_dim(labels[:, None, None], 2)[..., 0]
-        return Rollouts(log_likelihood, self.log_prior, self.log_proposal, self.scale_use)
+        return Rollouts(
+            log_likelihood, self.log_prior, self.log_proposal, self.scale_use, self.map_loss
+        )
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the coarse view says about each of its C cells, in each of N images."""
+
+    features: Tensor  # (N, MAP_CHANNELS, rows, columns)
+    #: Scores (N, C) that the policy adds to its own, and those that the proposal adds.
+    saliency: Tensor
+    saliency_given_label: Tensor
+    #: What trains those scores, which are constants to wake-sleep.
+    loss: Tensor
 
 
 class _Policy:
@@ -41,14 +58,23 @@ class _Policy:
     the cells, and what is learnt in one part of the image holds in the others.
     """
 
-    def __init__(self, state: Tensor, cells: Tensor, details: Tensor, temperature: float) -> None:
+    def __init__(
+        self,
+        state: Tensor,
+        cells: Tensor,
+        saliency: Tensor,
+        details: Tensor,
+        zoom: Tensor | None,
+        temperature: float,
+    ) -> None:
         size = round(cells.shape[1] ** 0.5)
         query, rows, columns, self._detail = state.split(
-            [_MAP_CHANNELS, size, size, details.shape[2]], dim=2
+            [MAP_CHANNELS, size, size, details.shape[2]], dim=2
         )
         scores = query @ cells.mT + (rows[..., :, None] + columns[..., None, :]).flatten(2)
-        self.log_cells = (scores / temperature).log_softmax(2)
+        self.log_cells = ((scores + saliency[:, None]) / temperature).log_softmax(2)
         self._details = details
+        self._zoom = zoom
         self._temperature = temperature
         self._spread = _SPREAD * temperature**0.5
 
@@ -61,7 +87,10 @@ class _Policy:
     def given(self, cell: Tensor) -> tuple[Tensor, Tensor]:
         """The scales' log-probabilities and the offset's mean, in a chosen cell."""
         detail = self._detail + self._details.take_along_dim(cell, 1)
-        return (detail[..., 2:] / self._temperature).log_softmax(2), detail[..., :2].tanh() / 2
+        log_scales = (detail[..., 2:] / self._temperature).log_softmax(2)
+        if self._zoom is not None:
+            log_scales = self._zoom.log().logaddexp(log_scales + (1 - self._zoom.sum()).log())
+        return log_scales, detail[..., :2].tanh() / 2
 
     def log_probability(self, cell: Tensor, scale: Tensor, offset: Tensor) -> Tensor:
         """Up to a constant that is the same for the predictor and the proposal."""
@@ -76,6 +105,9 @@ class GlimpseNetwork(nn.Module):
     The coarse view reaches only the upper layer. The inference network, `proposal`, adds a
     correction that depends on the label to the upper layer's choice.
     """
+
+    #: What the outputs of the policy and of the proposal are multiplied by.
+    _GAIN = 1.0
 
     def __init__(self, sensor: Sensor, n_classes: int, hidden: int, inference: bool) -> None:
         super().__init__()
@@ -95,20 +127,14 @@ class GlimpseNetwork(nn.Module):
         self.lower = nn.GRUCell(hidden, hidden)
         self.classify = nn.Linear(hidden, n_classes)
 
-        self.survey = nn.Sequential(
-            nn.Conv2d(channels, _MAP_CHANNELS, 5, padding=2),
-            nn.ReLU(inplace=True),
-            nn.Conv2d(_MAP_CHANNELS, _MAP_CHANNELS, 3, padding=1),
-            nn.ReLU(inplace=True),
-            nn.Conv2d(_MAP_CHANNELS, _MAP_CHANNELS, 3, padding=2, dilation=2),
-        )
-        self.begin = nn.Linear(4 * _MAP_CHANNELS, upper)
+        self.survey = self._survey_layers()
+        self.begin = nn.Linear(4 * MAP_CHANNELS, upper)
         self.upper = nn.GRUCell(hidden, upper)
-        self.detail = _zeroed(nn.Linear(_MAP_CHANNELS, 2 + n_scales))
-        outputs = _MAP_CHANNELS + 2 * sensor.size + 2 + n_scales
+        self.detail = _zeroed(nn.Linear(MAP_CHANNELS, 2 + n_scales))
+        outputs = MAP_CHANNELS + 2 * sensor.grid + 2 + n_scales
         self.act = _zeroed(nn.Linear(upper, outputs))
         # With a query of zero, the map would get no gradient to start from.
-        nn.init.constant_(self.act.bias[:_MAP_CHANNELS], 0.25)
+        nn.init.constant_(self.act.bias[:MAP_CHANNELS], 0.25)
         self.proposal = _Proposal(n_classes, upper, outputs) if inference else None
 
     def forward(
@@ -117,14 +143,20 @@ class GlimpseNetwork(nn.Module):
         noise: Tensor,
         labels: Tensor | None = None,
         temperature: float = 1.0,
+        shifts: np.ndarray | None = None,
     ) -> Trajectories:
-        """Roll out from `noise`, (N, M, T, 4): by the proposal if there are `labels` to give it."""
+        """Roll out from `noise`, (N, M, T, 4): by the proposal if there are `labels` to give it.
+
+        `shifts`, (N, 2), move each coarse view by so many cells.
+        """
         count, samples, steps, _ = noise.shape
-        coarse = torch.from_numpy(self.sensor.overview(pictures)).to(noise)
-        survey = self.survey(coarse.permute(0, 3, 1, 2))
-        cells = survey.flatten(2).mT
-        details = self.detail(cells)
-        upper = self.begin(F.adaptive_avg_pool2d(survey, 2).flatten(1)).tanh()
+        shifts = np.zeros((count, 2)) if shifts is None else shifts
+        centres = torch.from_numpy(0.5 + shifts[:, None]).to(noise)
+        coarse = torch.from_numpy(self.sensor.overview(pictures, shifts)).to(noise)
+        survey = self._surveyed(self.survey(coarse.permute(0, 3, 1, 2)), labels)
+        cells = survey.features.flatten(2).mT
+        details = self._GAIN * self.detail(cells)
+        upper = self.begin(F.adaptive_avg_pool2d(survey.features, 2).flatten(1)).tanh()
         upper = upper.repeat_interleave(samples, 0)
         lower = None
         priors, proposals, uses, locations, scales = [], [], [], [], []
@@ -132,18 +164,22 @@ class GlimpseNetwork(nn.Module):
             if lower is not None:
                 upper = self.upper(lower, upper)
             view = upper.view(count, samples, -1)
-            state = self.act(view)
-            prior = source = _Policy(state, cells, details, temperature)
+            state = self._GAIN * self.act(view)
+            zoom = self._zoom(steps - 1 - step)
+            prior = source = _Policy(state, cells, survey.saliency, details, zoom, temperature)
             if self.proposal is not None and labels is not None:
-                state = state.detach() + self.proposal(view.detach(), labels)
-                source = _Policy(state, cells.detach(), details.detach(), temperature)
+                state = state.detach() + self._GAIN * self.proposal(view.detach(), labels)
+                saliency = survey.saliency_given_label
+                source = _Policy(
+                    state, cells.detach(), saliency, details.detach(), zoom, temperature
+                )
             cell, scale, offset = source.sample(noise[:, :, step])
             priors.append(prior.log_probability(cell, scale, offset))
             if source is not prior:
                 proposals.append(source.log_probability(cell, scale, offset))
             uses.append(source.given(cell)[0].exp().mean((0, 1)))
-            size = self.sensor.size
-            locations.append((torch.cat([cell // size, cell % size], 2) + 0.5 + offset) / size)
+            size = self.sensor.grid
+            locations.append((torch.cat([cell // size, cell % size], 2) + centres + offset) / size)
             scales.append(scale[..., 0])
             lower = self.lower(self._look(pictures, locations[-1], scales[-1]), lower)
         return Trajectories(
@@ -153,7 +189,27 @@ class GlimpseNetwork(nn.Module):
             torch.stack(uses).mean(0),
             torch.stack(locations, 2),
             torch.stack(scales, 2),
+            survey.loss,
         )
+
+    def _survey_layers(self) -> nn.Module:
+        """What turns the coarse view into features for each of the sensor's cells."""
+        return nn.Sequential(
+            nn.Conv2d(len(self.sensor.mean), MAP_CHANNELS, 5, padding=2),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(MAP_CHANNELS, MAP_CHANNELS, 3, padding=1),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(MAP_CHANNELS, MAP_CHANNELS, 3, padding=2, dilation=2),
+        )
+
+    def _surveyed(self, features: Tensor, labels: Tensor | None) -> Survey:
+        """The paper's model has no saliency but what its policy learns."""
+        nothing = features.new_zeros(len(features), self.sensor.grid**2)
+        return Survey(features, nothing, nothing, features.new_zeros(()))
+
+    def _zoom(self, glimpses_left: int) -> Tensor | None:
+        """The probability with which each scale is taken, whatever the policy says."""
+        return None
 
     def _look(self, pictures: Pictures, locations: Tensor, scales: Tensor) -> Tensor:
         windows = self.sensor.read(pictures, locations.numpy(force=True), scales.numpy(force=True))

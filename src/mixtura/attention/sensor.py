@@ -1,5 +1,6 @@
 """The sensor: it reads one window of an image, and nothing outside it."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,16 @@ from mixtura._kernels.glimpse import read_windows
 from mixtura.attention.pictures import Pictures
 
 _NOT_FINITE = "an image has NaN or infinite pixels"
+MAX_VIEW = 1024
+#: The side of a saliency map's cell, in pixels of the coarse view.
+_CELL = 4
+#: In an image of up to this many glimpses a side, a view of a glimpse's size shows the objects.
+_SMALL_IMAGE = 4.5
+#: The coarse view has this many pixels a side for each root of the image's side: half of 224, and
+#: under a quarter of 1,000. More finds smaller objects, at a cost that follows its square.
+_VIEW_GROWTH = 7.5
+#: The smallest window spans this many cells, so it holds an object that is a cell off centre.
+_CELLS_IN_A_WINDOW = 3
 
 
 @dataclass(frozen=True)
@@ -15,13 +26,15 @@ class Sensor:
     """Resamples square windows to `size` pixels a side, and standardises each channel.
 
     A location is a row and a column as fractions of the image's height and width. A scale is an
-    index into `scales`, the windows' sides as fractions of the image's shorter side.
+    index into `scales`, the windows' sides as fractions of the image's shorter side. The coarse
+    view has `view` pixels a side, or `size` if that is None.
     """
 
     size: int
     scales: tuple[float, ...]
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
+    view: int | None = None
 
     def __post_init__(self) -> None:
         if not self.scales or not all(0 < scale <= 4 for scale in self.scales):
@@ -32,7 +45,7 @@ class Sensor:
 
     @classmethod
     def for_pictures(
-        cls, pictures: Pictures, size: int, scales: tuple[float, ...] | None
+        cls, pictures: Pictures, size: int, scales: tuple[float, ...] | None, view: int | None
     ) -> "Sensor":
         """A sensor that suits the size and the brightness of a sample of the training images."""
         values = np.concatenate(
@@ -44,10 +57,27 @@ class Sensor:
         if not np.isfinite(values).all():
             raise ValueError(_NOT_FINITE)
         deviation = values.std(axis=0)
-        if scales is None:
-            scales = default_scales(float(np.median(pictures.shapes.min(axis=1))), size)
         deviation[deviation <= 1e-6 * np.abs(values).max(axis=0)] = 1
-        return cls(size, scales, tuple(values.mean(axis=0).tolist()), tuple(deviation.tolist()))
+        side = float(np.median(pictures.shapes.min(axis=1)))
+        view = view or default_view(side, size)
+        if scales is None:
+            scales = default_scales(side, size, view)
+        mean = values.mean(axis=0)
+        return cls(size, scales, tuple(mean.tolist()), tuple(deviation.tolist()), view)
+
+    @property
+    def view_size(self) -> int:
+        return self.view or self.size
+
+    @property
+    def has_saliency(self) -> bool:
+        """Whether the coarse view is larger than a glimpse, and so is read by a saliency map."""
+        return self.view_size > self.size
+
+    @property
+    def grid(self) -> int:
+        """The cells along each side of the coarse view, among which a glimpse is placed."""
+        return self.view_size // _CELL if self.has_saliency else self.view_size
 
     def windows(self, shapes: np.ndarray, locations: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """The row, column, height and width in pixels, (n, m, 4), of (n, m, 2) locations."""
@@ -56,17 +86,18 @@ class Sensor:
 
     def read(self, pictures: Pictures, locations: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """Several glimpses of each image: (n, m, size, size, channels)."""
-        return self._resample(pictures, self.windows(pictures.shapes, locations, scales))
+        windows = self.windows(pictures.shapes, locations, scales)
+        return self._resample(pictures, windows, self.size)
 
-    def overview(self, pictures: Pictures) -> np.ndarray:
-        """The coarse view of each whole image: (n, size, size, channels)."""
-        windows = np.hstack([pictures.shapes / 2, pictures.shapes])
-        return self._resample(pictures, windows[:, None])[:, 0]
+    def overview(self, pictures: Pictures, shifts: np.ndarray | float = 0.0) -> np.ndarray:
+        """The coarse view of each image, moved by `shifts` cells: (n, view, view, channels)."""
+        windows = np.hstack([pictures.shapes * (0.5 + shifts / self.grid), pictures.shapes])
+        return self._resample(pictures, windows[:, None], self.view_size)[:, 0]
 
-    def _resample(self, pictures: Pictures, windows: np.ndarray) -> np.ndarray:
+    def _resample(self, pictures: Pictures, windows: np.ndarray, size: int) -> np.ndarray:
         if pictures.channels != len(self.mean):
             raise ValueError(f"the images have {pictures.channels} channels, not {len(self.mean)}")
-        out = np.empty((*windows.shape[:2], self.size, self.size, pictures.channels), np.float32)
+        out = np.empty((*windows.shape[:2], size, size, pictures.channels), np.float32)
         read_windows(
             pictures.pixels,
             np.ascontiguousarray(pictures.starts),
@@ -75,14 +106,29 @@ class Sensor:
             np.array(self.mean, np.float32) * pictures.white,
             out,
         )
-        out /= np.array(self.deviation, np.float32) * pictures.white
+        # Whole rows at a time, since NumPy is slow along an axis as short as the channels.
+        rows = out.reshape(-1, size * pictures.channels)
+        rows /= np.tile(np.array(self.deviation, np.float32) * pictures.white, size)
         if not np.isfinite(out).all():
             raise ValueError(_NOT_FINITE)
         return out
 
 
-def default_scales(side: float, size: int) -> tuple[float, ...]:
-    """Three windows, from about a quarter to two thirds of a large image; more of a small one."""
-    smallest = min(max(0.25, 1.4 * size / side), 0.7)
+def default_view(side: float, size: int) -> int:
+    """The coarse view's side, for images of this `side` and glimpses of this `size`."""
+    if side <= _SMALL_IMAGE * size:
+        return size
+    return _CELL * int(min(side / 2, _VIEW_GROWTH * math.sqrt(side), MAX_VIEW) / _CELL)
+
+
+def default_scales(side: float, size: int, view: int) -> tuple[float, ...]:
+    """Three or more windows, up to two thirds of a large image and more of a small one.
+
+    The smallest is a quarter of the image, or less if a saliency map can place it that finely.
+    Each is at most twice the one before.
+    """
+    finest = min(0.25, _CELLS_IN_A_WINDOW * _CELL / view) if view > size else 0.25
+    smallest = min(max(finest, 1.4 * size / side), 0.7)
     largest = min(max(0.65, 2 * smallest), 1.0)
-    return tuple(np.geomspace(smallest, largest, 3).round(3).tolist())
+    count = max(3, math.ceil(math.log2(largest / smallest)) + 1)
+    return tuple(np.geomspace(smallest, largest, count).round(3).tolist())

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
@@ -143,9 +144,9 @@ class Trainer:
         plan, done = self._plan, self.step / self._total
         exploring = max(0.0, 1 - 2 * done) if plan.exploration else 0.0
         rng = np.random.default_rng([plan.seed, 2, self.step])
-        with torch.enable_grad():
+        with torch.enable_grad(), _training(self._network):
             rollouts = self._task.rollouts(examples, rng, 1 + (_TEMPERATURE - 1) * exploring)
-            loss = -ESTIMATORS[plan.method](rollouts, plan.control_variates)
+            loss = rollouts.side_loss - ESTIMATORS[plan.method](rollouts, plan.control_variates)
             if exploring:
                 loss = loss + _SCALE_PENALTY * exploring * scale_penalty(rollouts)
             self._optimizer.zero_grad()
@@ -187,6 +188,16 @@ class Trainer:
         if ties_count:
             return int(np.argmin(errors[::-1]))
         return len(errors) - 1 - int(np.argmin(errors))
+
+
+@contextmanager
+def _training(network: nn.Module) -> Iterator[None]:
+    """Batches are normalised by their own statistics only in here, and never in a prediction."""
+    network.train()
+    try:
+        yield
+    finally:
+        network.eval()
 
 
 def weights_of(network: nn.Module) -> dict[str, np.ndarray]:

@@ -47,6 +47,7 @@ def train(
     samples: Count | None = None,
     glimpses: Count | None = None,
     glimpse_size: Count | None = None,
+    view_size: Count | None = None,
     scales: Annotated[list[float] | None, Parameter(consume_multiple=True)] = None,
     image_size: Count | None = None,
     cache: Path | None = None,
@@ -92,6 +93,8 @@ def train(
         For classes: windows read in one roll-out (3).
     glimpse_size
         For classes: a glimpse's side in pixels (14).
+    view_size
+        For classes: the side of the coarse view that chooses the glimpses (it follows the images).
     scales
         For classes: the windows' sides, as fractions of the image's shorter side.
     image_size

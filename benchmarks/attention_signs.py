@@ -1,0 +1,125 @@
+"""Attention beside a convolutional network, on photographs with one small sign.
+
+    attention_signs.py accuracy TASK... --out runs     with the defaults
+    attention_signs.py proposal TASK --epochs 10       with and without the inference network
+    attention_signs.py cost TASK --out runs            a prediction's time, after `accuracy`
+
+Each model trains on 2,000 scenes. Those of 1,000 pixels are drawn afresh at each step, and there
+the convolutional network trains on scenes of 224 pixels with the same sign, which is far quicker.
+"""
+
+import argparse
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import attention_convnet
+import numpy as np
+import torch
+from attention_scenes import TASKS
+from common import median_times, print_table, unrestricted_blas
+
+import mixtura as mx
+
+TRAIN, TEST = 2000, 400
+LARGEST_HELD = 224
+CONVNET_WIDTHS = (16, 32, 64)
+CONVNET_EPOCHS = 6
+
+
+def fitted(model, scenes):
+    if scenes.side <= LARGEST_HELD:
+        return model.fit(*scenes.labelled(TRAIN, "train"))
+    # An image of one pixel holds the label, from which the transform draws a scene.
+    labels = np.arange(TRAIN, dtype=np.uint8) % 4
+    return model.fit(
+        labels[:, None, None],
+        labels,
+        transform=lambda stubs, rng: scenes.draw(np.ravel(stubs), rng),
+    )
+
+
+def convnet(scenes):
+    return attention_convnet.convnet((1 if scenes.grey else 3, *CONVNET_WIDTHS), classes=4)
+
+
+def fitted_convnet(scenes):
+    images, labels = replace(scenes, side=min(scenes.side, LARGEST_HELD)).labelled(TRAIN, "train")
+    torch.manual_seed(0)
+    network = convnet(scenes)
+    return attention_convnet.fit(network, images, labels, CONVNET_EPOCHS)
+
+
+def timed(function, *arguments):
+    start = time.process_time()
+    return function(*arguments), f"{time.process_time() - start:.0f}"
+
+
+def accuracy(given):
+    given.out.mkdir(parents=True, exist_ok=True)
+    for task in given.tasks:
+        scenes, stem = TASKS[task], given.out / f"signs-{task}"
+        model = mx.AttentionClassifier(
+            max_epochs=given.epochs, checkpoint=f"{stem}.checkpoint", random_state=0, verbose=True
+        )
+        model, seconds = timed(fitted, model, scenes)
+        network, convnet_seconds = timed(fitted_convnet, scenes)
+        model.save(f"{stem}.mixtura")
+        torch.save(network.state_dict(), f"{stem}.pt")
+        images, labels = scenes.labelled(TEST, "test")
+        theirs = np.mean(attention_convnet.predict(network, images) == labels)
+        yield task, f"{model.score(images, labels):.1%}", seconds, f"{theirs:.1%}", convnet_seconds
+
+
+def proposal(given):
+    scenes = TASKS[given.tasks[0]]
+    test = scenes.labelled(TEST, "test")
+    variants = {
+        "With the inference network": {},
+        "Without it": {"inference_network": False},
+    }
+    for name, options in variants.items():
+        model = partial(mx.AttentionClassifier, max_epochs=given.epochs, check_every=15, **options)
+        models = [fitted(model(random_state=seed), scenes) for seed in range(3)]
+        steps = (
+            next((str(r["step"]) for r in each.history_ if r["validation_error"] <= 0.1), "never")
+            for each in models
+        )
+        sizes = [each.history_[-1]["effective_sample_size"] for each in models]
+        scores = (f"{each.score(*test):.1%}" for each in models)
+        yield name, ", ".join(scores), ", ".join(steps), f"{np.mean(sizes):.1f}"
+
+
+def cost(given):
+    for task in given.tasks:
+        scenes, stem = TASKS[task], given.out / f"signs-{task}"
+        network = convnet(scenes)
+        network.load_state_dict(torch.load(f"{stem}.pt", weights_only=True))
+        images = scenes.labelled(64, "test")[0]
+        contenders = {
+            "attention": partial(mx.load(f"{stem}.mixtura").predict, images),
+            "convolutional": partial(attention_convnet.predict, network, images),
+        }
+        ours, theirs = (1000 * t / len(images) for t in median_times(contenders).values())
+        yield task, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}"
+
+
+TABLES = {
+    "accuracy": (accuracy, ["Task", "Attention", "Core-seconds", "Convolutional", "Core-seconds"]),
+    "proposal": (proposal, ["Wake-sleep", "Accuracy", "Steps to 90%", "Effective sample size"]),
+    "cost": (cost, ["Task", "Attention, ms", "Convolutional, ms", "Ratio"]),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("table", choices=TABLES)
+    parser.add_argument("tasks", choices=TASKS, nargs="+")
+    parser.add_argument("--epochs", type=int)
+    parser.add_argument("--out", type=Path, default=Path("runs"))
+    arguments = parser.parse_args()
+    unrestricted_blas()
+    rows, header = TABLES[arguments.table]
+    print_table(header, rows(arguments))
