@@ -14,12 +14,12 @@ import time
 import warnings
 
 import deep_data
-import numpy as np
 from common import print_table
 
 import mixtura as mx
 
 TABLE_FLOOR = 1e-3
+ON_PATCHES = {"init_params": "scales", "validation_fraction": None}
 TITLES = {"bsds": "BSDS300", "tiny": "Flickr8k at 32x32"}
 
 
@@ -31,16 +31,7 @@ def estimator(name, patches):
     layers = tuple(map(int, widths.split("x")))
     if len(layers) == 1:
         return mx.GaussianMixture(layers[0], **parameters)
-    return mx.DeepGaussianMixture(
-        layers, **({"init_params": "scales"} if patches else {}) | parameters
-    )
-
-
-def floored(mixture):
-    """A deep mixture's ridge holds on average, so raise any variance that is below the floor."""
-    variances, axes = np.linalg.eigh(mixture.covariances)
-    covariances = axes * np.maximum(variances, TABLE_FLOOR)[:, None] @ axes.mT
-    return mx.Mixture(mixture.weights, mixture.means, covariances, "full")
+    return mx.DeepGaussianMixture(layers, **(ON_PATCHES if patches else {}) | parameters)
 
 
 def measure(name, train, test, patches):
@@ -52,7 +43,7 @@ def measure(name, train, test, patches):
         "model": name,
         "layers": len(model.layers) if deep else 1,
         "parameters": model.n_parameters_ if deep else model.mixture_.n_parameters,
-        "nats": model.score(test) if patches else floored(model.mixture_).log_density(test).mean(),
+        "nats": model.score(test),
         "passes": model.n_iter_,
         "seconds": seconds,
     }

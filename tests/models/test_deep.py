@@ -6,7 +6,9 @@ import pandas as pd
 import pytest
 from oracle import blobs, is_right
 from oracle_deep import log_joints, random_model
+from scipy import stats
 from scipy.special import logsumexp
+from sklearn import datasets
 from sklearn import mixture as sklearn_mixture
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -23,6 +25,7 @@ pytestmark = pytest.mark.filterwarnings(
 
 def deep(layers=(3, 2), **parameters):
     defaults = {"random_state": 0, "max_iter": 4, "init_params": "clusters"}
+    defaults["validation_fraction"] = None
     return DeepGaussianMixture(layers, **defaults | parameters)
 
 
@@ -236,6 +239,42 @@ def test_early_stopping_keeps_the_best_model():
     assert len(deep(validation_fraction=0.2).fit(X).validation_scores_) == 4
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("load", [datasets.load_wine, datasets.load_iris])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_default_is_never_far_below_one_gaussian(load, seed):
+    rows = np.random.default_rng(seed).permutation(load().data)
+    X, test = np.split(rows, [len(rows) * 4 // 5])
+    model = DeepGaussianMixture(random_state=seed, max_iter=10).fit(X)
+    assert model.score(test) > mx.GaussianMixture(1).fit(X).score(test) - 0.1
+
+
+def test_a_model_that_gains_nothing_becomes_one_gaussian_and_says_so(tmp_path):
+    X = np.random.default_rng(0).normal(size=(300, 6)) * np.arange(1, 7) + 50
+    with pytest.warns(UserWarning, match="one Gaussian"):
+        model = deep(validation_fraction="auto").fit(X)
+    model.save(tmp_path / "model")
+    plain = stats.multivariate_normal(X.mean(axis=0), np.cov(X.T, bias=True))
+    for each in (model, mx.load(tmp_path / "model")):
+        np.testing.assert_allclose(each.score_samples(X), plain.logpdf(X), atol=1e-3)
+
+
+def test_far_rows_do_not_hide_a_real_gain():
+    X = np.random.default_rng(0).standard_cauchy((2000, 3))
+    model = deep((2, 3), init_params="scales", validation_fraction="auto").fit(X)
+    assert len(model.validation_scores_) == 4
+    assert model.score(X) > mx.GaussianMixture(1).fit(X).score(X) + 1
+
+
+@pytest.mark.parametrize(("floor", "least"), [("auto", 0.25), (0.1, 0.1)])
+def test_no_path_is_narrower_than_the_flat_models_floor(floor, least):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=4000), rng.random(4000) < 0.2]
+    mixture = deep((2, 2), reg_covar=floor, max_iter=20).fit(X).mixture_
+    # The floor holds on average over the noise, so only a path with many rows is held to it.
+    assert mixture.covariances[mixture.weights > 0.1, 1, 1].min() > 0.8 * least
+
+
 def test_running_out_of_passes_warns(capsys):
     with pytest.warns(ConvergenceWarning, match="still gaining after 2"):
         deep(max_iter=2, verbose=1).fit(cloud(200))
@@ -309,7 +348,11 @@ def interrupt(stage, done, total):
 
 @pytest.mark.parametrize(
     "parameters",
-    [{"search": "ascent"}, {"m_step": "stochastic", "batch_size": 300, "validation_fraction": 0.2}],
+    [
+        {"search": "ascent"},
+        {"m_step": "stochastic", "batch_size": 300, "validation_fraction": 0.2},
+        {"reg_covar": 0.01, "validation_fraction": "auto"},
+    ],
 )
 def test_a_resumed_fit_is_the_uninterrupted_one(tmp_path, parameters):
     X, path = cloud(1000).astype(np.float32), tmp_path / "checkpoint"
@@ -347,6 +390,7 @@ def test_a_checkpoint_is_only_for_its_own_fit(tmp_path):
         ({"layers": (200,) * 3, "search": "exact"}, "search must be 'ascent'"),
         ({"layers": (200,) * 3, "path_weights": "table"}, "must be 'factorised'"),
         ({"m_step": "newton"}, "m_step must be one of"),
+        ({"validation_fraction": "some"}, "validation_fraction"),
         ({"learning_rate": 2}, "learning_rate"),
         ({"reg_covar": [1, 2]}, "2 values, for 4 columns"),
     ],

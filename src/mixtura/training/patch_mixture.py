@@ -55,7 +55,11 @@ def fit_deep(
     patches += rng.standard_normal(patches.shape, np.float32) * np.float32(_FLOOR**0.5)
     passes = max(_MIN_DEEP_PASSES, n_patches // len(patches))
     model = DeepGaussianMixture(
-        layers, init_params="scales", max_iter=passes, random_state=int(rng.integers(2**31))
+        layers,
+        init_params="scales",
+        max_iter=passes,
+        validation_fraction=None,
+        random_state=int(rng.integers(2**31)),
     )
     with warnings.catch_warnings():
         # The fit is meant to stop after `n_patches`, whether or not it has converged.

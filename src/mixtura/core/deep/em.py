@@ -4,7 +4,8 @@ The objective is the weighted mean of log p(x, path), plus
 
     _PSEUDO_SHARE mean_paths log weight(path) - (1/2) mean_paths tr(precision(path) ridge).
 
-Neither penalty depends on the paths that the rows take, so hard EM never lowers it.
+Neither penalty depends on the paths that the rows take, so hard EM never lowers it, unless
+the rows are blurred.
 """
 
 from dataclasses import dataclass, replace
@@ -30,12 +31,27 @@ _PARALLEL_CELLS = 1 << 17
 
 @dataclass(frozen=True)
 class DeepEM:
-    """An E-step, `search`, and one of the `M_STEPS`. `ridge` is a (d, d) covariance."""
+    """An E-step, `search`, and one of the `M_STEPS`. `ridge` is a (d, d) covariance.
+
+    With a `blur` B, of the shape (d, d), the M-step sees rows with fresh noise of the covariance
+    B'B. On average that adds B'B to every path's covariance, as a flat mixture's floor does.
+    """
 
     search: Search
     m_step: str
     ridge: np.ndarray
     symmetries: Symmetries | None = None
+    blur: np.ndarray | None = None
+
+    def blurred(self, rows: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        """The rows with noise in their first d columns, if there is a `blur`."""
+        if self.blur is None:
+            return rows
+        d = len(self.blur)
+        noise = np.random.default_rng(rng).standard_normal((len(rows), d), rows.dtype)
+        rows = rows.copy()
+        rows[:, :d] += noise @ self.blur.astype(rows.dtype)
+        return rows
 
     def maximize(
         self,
@@ -45,11 +61,13 @@ class DeepEM:
         paths: np.ndarray,
         rate: float = 1.0,
         weight_rate: float = 1.0,
+        rng: np.random.Generator | None = None,
     ) -> DeepMixture:
         """Refit the layers from the data side inwards, and then the path weights.
 
         The nodes move a share `rate` of the way to their optimum, and the weights `weight_rate`.
         """
+        rows = self.blurred(rows, rng)
         maps = list(model.maps)
         ridge = np.pad(self.ridge, (0, 1))
         precisions = _mean_precisions(model)

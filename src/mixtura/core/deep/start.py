@@ -1,23 +1,20 @@
 """The deep mixtures that EM starts from. The rows are whitened."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from mixtura.core.backend import cpu_backend
 from mixtura.core.deep.em import DeepEM
 from mixtura.core.deep.mixture import DeepMixture
-from mixtura.core.em.loop import run_em
-from mixtura.core.em.steps import expect
-from mixtura.core.families.gaussian import Gaussian
-from mixtura.core.rows.base import Rows
-from mixtura.core.start.sample import initial_mixture
+
+#: Fits a flat mixture of so many components to weighted points, and returns its weights, means and
+#: covariances.
+FlatFit = Callable[[np.ndarray, np.ndarray, int], tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 STARTS = ("scales", "clusters", "nested")
 
-_FLAT_ITERATIONS = 20
 _TRIAL_ROUNDS = 10
 _TRIAL_ROWS = 16_384
 
@@ -32,11 +29,12 @@ class Starts:
     rows: np.ndarray
     weights: np.ndarray
     rng: np.random.Generator
+    flat_fit: FlatFit
 
-    def best(self, names: list[str]) -> DeepMixture:
+    def best(self, names: list[str]) -> tuple[str, DeepMixture]:
         """The named start that does best in a short trial, on rows held out from it."""
         if len(names) == 1:
-            return getattr(self, names[0])()
+            return names[0], getattr(self, names[0])()
         order = self.rng.permutation(len(self.rows))
         held, kept = np.split(order, [min(len(order), _TRIAL_ROWS) // 4])
         if len(held) < 50:
@@ -45,7 +43,8 @@ class Starts:
         models = [getattr(trial, name)() for name in names]
         tried = [trial.tried(model) for model in models]
         scores = [self.em.search.choose(m, self.rows[held], self.rng).scores for m in tried]
-        return tried[np.argmax(np.array(scores) @ self.weights[held])]
+        winner = np.argmax(np.array(scores) @ self.weights[held])
+        return names[winner], tried[winner]
 
     def scales(self) -> DeepMixture:
         """For one heavy-tailed cloud. From the data side in, each layer takes out one difference.
@@ -55,7 +54,7 @@ class Starts:
         """
         d = len(self.em.ridge)
         depth = len(self.widths)
-        points = self.rows[:, :d].astype(float)
+        points = self.em.blurred(self.rows[:, :d], self.rng).astype(float)
         maps = self._identities()
         for layer in reversed(range(depth)):
             keys = energy = np.vecdot(points, points)
@@ -88,16 +87,14 @@ class Starts:
         d = len(self.em.ridge)
         maps = self._identities()
         shares, means, covariances = self._flat(self.rows[:, :d], self.widths[0])
-        for matrix, mean, covariance in zip(maps[0], means, covariances, strict=True):
-            matrix[:d, :d] = _inverse_factor(covariance)
-            matrix[:d, d] = -matrix[:d, :d] @ mean
+        maps[0][:] = list(map(gaussian_node, means, covariances))
         flat = self._model(maps[:1], [shares])
         first = self.em.search.choose(flat, self.rows, self.rng).paths
         noise = flat.pull(self.rows, first, 1)[:, :d]
         keys = [np.vecdot(noise, noise), *self.rng.normal(size=(len(maps), d)) @ noise.T]
         paths = np.column_stack([first, *map(self._quantiles, keys, self.widths[1:])])
         model = self._model(maps, [shares, *(np.ones(width) for width in self.widths[1:])])
-        return self.em.maximize(model, self.rows, self.weights, paths, 0.99, 0.0)
+        return self.em.maximize(model, self.rows, self.weights, paths, 0.99, 0.0, self.rng)
 
     def nested(self) -> DeepMixture:
         """Clusters within clusters: from the data side in, a flat mixture of what is left."""
@@ -125,18 +122,13 @@ class Starts:
         for _ in range(_TRIAL_ROUNDS):
             batch = self.rng.permutation(len(self.rows))[:_TRIAL_ROWS]
             paths = em.search.choose(model, self.rows[batch], self.rng).paths
-            model = em.maximize(model, self.rows[batch], self.weights[batch], paths, 0.9, 0.2)
+            rows, weights = self.rows[batch], self.weights[batch]
+            model = em.maximize(model, rows, weights, paths, 0.9, 0.2, self.rng)
         return model
 
     def _flat(self, points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        floor = np.diag(self.em.ridge) + 1e-9
-        start = initial_mixture(
-            points, count, self.weights, rng=self.rng, family=Gaussian(floor=floor)
-        )
-        rows = Rows(points, self.weights, backend=cpu_backend(self.em.search.n_jobs))
-        mixture = run_em(partial(expect, rows=rows), start, max_iter=_FLAT_ITERATIONS).mixture
-        gaussians = mixture.family.gaussians
-        return mixture.weights + 1e-6, gaussians.means, gaussians.covariances
+        shares, means, covariances = self.flat_fit(points, self.weights, count)
+        return shares + 1e-6, means, covariances
 
     def _identities(self) -> list[np.ndarray]:
         return [np.tile(np.eye(len(self.em.ridge) + 1), (width, 1, 1)) for width in self.widths]
@@ -154,6 +146,14 @@ class Starts:
         if not self.factorised:
             weights = [np.asarray(math.prod(np.ix_(*weights)))]
         return DeepMixture(tuple(m.astype(self.rows.dtype) for m in maps), tuple(weights))
+
+
+def gaussian_node(mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """The node of layer 0 that is this Gaussian."""
+    node = np.eye(len(mean) + 1)
+    node[:-1, :-1] = _inverse_factor(covariance)
+    node[:-1, -1] = -node[:-1, :-1] @ mean
+    return node
 
 
 def _shrunk(points: np.ndarray, weights: np.ndarray) -> np.ndarray:

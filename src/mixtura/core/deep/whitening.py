@@ -41,9 +41,17 @@ class Whitening:
         return float(np.linalg.slogdet(self.basis)[1])
 
     def ridge(self, floor: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        """`floor` as a covariance of whitened rows, and never so small that rounding matters."""
+        """The variances `floor` (d,) as a covariance of whitened rows."""
+        return self.covariances(np.diag(floor), dtype)
+
+    def covariances(self, matrices: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        """Covariances as those of whitened rows, and never so small that rounding matters."""
         least = max(1e-12, 1e3 * float(np.finfo(dtype).eps) ** 2)
-        return (self.basis.T * floor) @ self.basis + least * np.eye(len(floor))
+        return self.basis.T @ matrices @ self.basis + least * np.eye(len(self.basis))
+
+    def blur(self, variances: np.ndarray) -> np.ndarray | None:
+        """What turns standard noise into whitened noise of these variances, or None for none."""
+        return np.sqrt(variances)[:, None] * self.basis if variances.any() else None
 
     def rows(self, X: np.ndarray, dtype: np.dtype) -> np.ndarray:
         """X (n, d) as a `DeepMixture` takes it."""

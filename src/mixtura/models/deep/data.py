@@ -3,7 +3,7 @@
 import warnings
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
@@ -26,6 +26,9 @@ Rows = tuple[np.ndarray, np.ndarray]
 
 _CORESET_CELLS = 1 << 24
 _MAX_CORESET_ROWS = 1 << 20
+# The default holds out this share of the rows, and no more than it takes to rank two models.
+_HELD_SHARE = 0.2
+_MOST_HELD = 2048
 
 
 @dataclass
@@ -37,6 +40,10 @@ class Data:
     held_out: Rows | None = None
     source: Source | None = None
     _first_pass: Iterator[Any] | None = None
+    #: `rows`, and any that were split from them to be held out.
+    table: Table = field(init=False)
+    #: Whether the fit must beat one Gaussian to be kept.
+    on_trial: bool = False
 
     def batches(self, size: int) -> Iterator[Rows]:
         """One pass over the source."""
@@ -57,10 +64,14 @@ def read(
     X: Readable,
     sample_weight: Weights,
     X_val: Readable,
+    fraction: float | str | None,
     rng: np.random.Generator,
     progress: Progress,
 ) -> Data:
-    """The data for `model`, whose `n_features_in_` and `feature_names_in_` are set."""
+    """The data for `model`, whose `n_features_in_` and `feature_names_in_` are set.
+
+    Without `X_val`, a `fraction` of the rows is held out.
+    """
     if is_source(X):
         source = as_source(
             X, sample_weight, client=model.client, roles=roles_for(model, reset=True)
@@ -70,16 +81,22 @@ def read(
         data = data or Data(*_collect(model, source, rng, progress))
     else:
         data = Data(*positive(*checked_rows(model, X, sample_weight, reset=True, min_rows=2)))
-    table = Table(data.rows, data.weights, model.schema)
+    data.table = table = Table(data.rows, data.weights, model.schema)
     table.check()
+    needed = max(2, *options.widths(model))
     if X_val is not None:
         held_out = list(_usable(chunks_for(model, X_val)))
         if not held_out:
             raise ValueError("X_val has no rows of positive weight")
         data.held_out = join(held_out)  # type: ignore[assignment]
-    elif model.validation_fraction is not None:
-        data = _split(data, model.validation_fraction, rng)
-    if len(data.rows) < (needed := max(2, *options.widths(model))):
+    elif isinstance(fraction, str):
+        data.on_trial = data.source is None
+        count = min(round(_HELD_SHARE * table.n_rows), _MOST_HELD, table.n_rows - needed)
+        if data.on_trial and count > 0:
+            _hold_out(data, count, rng)
+    elif fraction is not None:
+        _hold_out(data, max(1, round(fraction * table.n_rows)), rng)
+    if len(data.rows) < needed:
         raise ValueError(
             f"layers={options.widths(model)} needs at least {needed} rows of positive weight "
             f"to fit on, and there are {len(data.rows)}"
@@ -161,10 +178,9 @@ def _stream(model: Estimator, source: Source) -> Data:
     return Data(*positive(*join(head)))
 
 
-def _split(data: Data, fraction: float, rng: np.random.Generator) -> Data:
+def _hold_out(data: Data, count: int, rng: np.random.Generator) -> None:
     if data.source is not None:
         raise ValueError("validation_fraction cannot split a stream: pass held-out rows as X_val")
-    order = rng.permutation(len(data.rows))
-    held, kept = np.split(order, [max(1, round(fraction * len(order)))])
-    held_out = data.rows[held], data.weights[held]
-    return replace(data, rows=data.rows[kept], weights=data.weights[kept], held_out=held_out)
+    held, kept = np.split(rng.permutation(len(data.rows)), [count])
+    data.held_out = data.rows[held], data.weights[held]
+    data.rows, data.weights = data.rows[kept], data.weights[kept]

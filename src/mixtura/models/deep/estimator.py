@@ -32,6 +32,10 @@ if TYPE_CHECKING:
 _SCORED_CELLS = 1 << 24
 # These may differ between a checkpoint and the fit that resumes it.
 _FREE = ("max_iter", "tol", "n_iter_no_change", "random_state", "warm_start", "n_jobs", "verbose")
+_ONE_GAUSSIAN = (
+    "the deep mixture was not clearly better than one Gaussian on held-out rows, so every path is "
+    "that Gaussian. Give it more rows or narrower layers, or keep it with validation_fraction=None"
+)
 
 
 class DeepGaussianMixture(DensityMixin, Estimator):
@@ -45,7 +49,7 @@ class DeepGaussianMixture(DensityMixin, Estimator):
 
     Parameters
     ----------
-    layers : sequence of int, default=(4, 2)
+    layers : sequence of int, default=(16, 3)
         The layers' widths, from the noise side to the data side. Make the first the widest.
     symmetries : array of shape (G, d, d), optional
         Matrices S, the identity among them, for which ``S @ row`` is as natural as ``row``: a
@@ -70,15 +74,18 @@ class DeepGaussianMixture(DensityMixin, Estimator):
     n_init : int, default=1
         How many of each start are tried.
     reg_covar : "auto", float or array of shape (d,), default="auto"
-        The variance added to a path of average weight. Lighter paths get more, and heavier less.
+        The variance added to every path. "auto" takes `GaussianMixture`'s floors for tied values,
+        and its shrinkage when the rows are few.
     max_iter : int, optional
         Passes over the rows: by default 100, or if stochastic, enough for 300 batches.
     tol : float, default=1e-3
     n_iter_no_change : int, default=10
         The fit stops after this many passes that gain less than `tol` on the best before them, on
         the held-out rows if there are any. Without those, a stochastic fit makes every pass.
-    validation_fraction : float, optional
-        The share of the rows to hold out. The model that scores best on them is kept.
+    validation_fraction : "auto", float or None, default="auto"
+        The share of the rows to hold out. The model that scores best on them is kept. "auto" holds
+        out a fifth, up to 2,048 rows, and gives one Gaussian, with a warning, unless the model is
+        clearly better there. It holds out nothing from a stream, or beside `X_val`.
     batch_size : int, optional
         The rows of a stochastic step; by default 10 d for each node of the widest layer.
     learning_rate : float, default=0.7
@@ -127,7 +134,7 @@ class DeepGaussianMixture(DensityMixin, Estimator):
 
     def __init__(
         self,
-        layers: Sequence[int] = (4, 2),
+        layers: Sequence[int] = (16, 3),
         *,
         symmetries: ArrayLike | None = None,
         path_weights: str = "auto",
@@ -141,7 +148,7 @@ class DeepGaussianMixture(DensityMixin, Estimator):
         max_iter: int | None = None,
         tol: float = 1e-3,
         n_iter_no_change: int = 10,
-        validation_fraction: float | None = None,
+        validation_fraction: float | str | None = "auto",
         batch_size: int | None = None,
         learning_rate: float = 0.7,
         checkpoint: PathLike | None = None,
@@ -280,13 +287,17 @@ class DeepGaussianMixture(DensityMixin, Estimator):
     def _fit(self, X: Data, sample_weight: Weights, X_val: Data, progress: Progress) -> None:
         checkpoint = Checkpoint(self.checkpoint, self.kind())
         seed = int(generator(self.random_state).integers(1 << 53))
+        fraction = self.validation_fraction
         if checkpoint.model is not None:
             with checkpoint.reading():
                 theirs = self._parameters_in(checkpoint.model)
                 seed = check_count(checkpoint.state["seed"], "seed", least=0)
-            checkpoint.require_same(self._saved_parameters(), theirs, _FREE)
+            if fraction == "auto":  # A run that began without validation goes on without it.
+                fraction = theirs.get("validation_fraction")
+            ours = self._saved_parameters() | {"validation_fraction": fraction}
+            checkpoint.require_same(ours, theirs, _FREE)
         rng = np.random.default_rng([0, seed])
-        data = read(self, X, sample_weight, X_val, rng, progress)
+        data = read(self, X, sample_weight, X_val, fraction, rng, progress)
         fitting = Fitting(self, data, progress)
         mark = [data.fingerprint(), data.held_out is not None] if self.checkpoint else []
         if checkpoint.model is not None:
@@ -300,9 +311,13 @@ class DeepGaussianMixture(DensityMixin, Estimator):
         for _ in fitting.rounds(state):
             if self.checkpoint is not None:
                 model = self._archive_of(*self._contents(state, False, fitting.m_step))
+                model.meta["parameters"]["validation_fraction"] = fraction
                 checkpoint.write(model, *saving.run_contents(state, mark))
             progress("Passes of EM", len(state.objectives), fitting.limit(state))
         converged = fitting.converged(state) or fitting.m_step == "stochastic"
+        if data.on_trial and (plain := fitting.fallback(state)):
+            state.best = plain
+            warnings.warn(_ONE_GAUSSIAN, stacklevel=3)
         self._adopt(state, converged, fitting.m_step)
 
     def _adopt(self, state: State, converged: bool, m_step: str) -> None:

@@ -4,12 +4,11 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import partial
 
 import numpy as np
 
 from mixtura._progress import Progress
-from mixtura.core.columns import default_floor
 from mixtura.core.deep.em import DeepEM
 from mixtura.core.deep.growth import widened
 from mixtura.core.deep.mixture import DeepMixture
@@ -19,8 +18,11 @@ from mixtura.core.deep.whitening import Whitening
 from mixtura.models.base import Estimator
 from mixtura.models.deep import options
 from mixtura.models.deep.data import Data
+from mixtura.models.deep.guards import Floors, clearly_positive, flat_fit, one_gaussian
 
 _BATCH_ROUNDS = 100
+# The most cells that the flat fit behind a start reads, which bounds its time and its copies.
+_FLAT_CELLS = 1 << 23
 # While it is not known how long a stream is, the step is halved after this many batches.
 _HALVING_STEPS = 50
 # The weights wait for this share of a stochastic fit. Until then a node that lost rows by
@@ -66,6 +68,7 @@ class Fitting:
         self.m_step = "stochastic" if streamed else options.m_step(estimator, count, d)
         self.batch_size = options.batch_size(estimator, d)
         self.search = options.search(estimator, self.widths, draw=estimator.assignment == "drawn")
+        self.floors = Floors.of(estimator, data.table)
 
     def start(self, seed: int, earlier: tuple[DeepMixture, Whitening] | None) -> State:
         """The state before the first round: afresh, or from an `earlier` fit."""
@@ -77,22 +80,32 @@ class Fitting:
         self.progress("Seeding", 0, None)
         rng = np.random.default_rng(seed)
         dtype = data.rows.dtype
-        whitening = Whitening.of(data.rows, data.weights, self._floor)
-        ridge = whitening.ridge(self._floor, dtype)
+        whitening = Whitening.of(data.rows, data.weights, self.floors.least)
+        ridge = whitening.ridge(self.floors.ridge, dtype)
         size = max(2 * self.batch_size, 2 * max(self.widths), 16_384)
-        sample = rng.permutation(len(data.rows))[:size]
-        starts = Starts(
-            DeepEM(self.search, self.m_step, ridge),
+        order = rng.permutation(len(data.rows))
+        starts_on = partial(
+            Starts,
+            DeepEM(self.search, self.m_step, ridge, blur=whitening.blur(self.floors.noise)),
             options.free_widths(estimator),
             options.factorised(estimator, self.n_rows),
-            whitening.rows(data.rows[sample], dtype),
-            data.weights[sample],
-            rng,
+            rng=rng,
+            flat_fit=partial(flat_fit, whitening, self.floors, rng, estimator.n_jobs),
         )
-        names = [estimator.init_params]
-        if estimator.init_params == "auto":
-            names = list(STARTS if len(self.widths) > 1 else STARTS[:2])
-        model = starts.best(names * estimator.n_init)
+
+        def best(names: list[str], count: int) -> tuple[str, DeepMixture]:
+            sample = order[:count]
+            starts = starts_on(whitening.rows(data.rows[sample], dtype), data.weights[sample])
+            return starts.best(names * estimator.n_init)
+
+        name = estimator.init_params
+        model = None
+        if name == "auto":
+            name, model = best(list(STARTS if len(self.widths) > 1 else STARTS[:2]), size)
+        if name == "clusters" and len(order) > size:
+            # A sample misses the rare clusters and far rows that the flat fit would find.
+            model = best([name], max(size, _FLAT_CELLS // data.rows.shape[1]))[1]
+        model = model or best([name], size)[1]
         if symmetries := self._whitened_symmetries(whitening):
             model = symmetries.spread(model)
         return State(model, whitening, ridge, seed)
@@ -108,12 +121,13 @@ class Fitting:
         if first > model.widths[0]:
             symmetries = self._whitened_symmetries(whitening)
             model = widened(model, first, symmetries, np.random.default_rng(seed))
-        return State(model, whitening, whitening.ridge(self._floor, model.dtype), seed)
+        return State(model, whitening, whitening.ridge(self.floors.ridge, model.dtype), seed)
 
     def rounds(self, state: State) -> Iterator[None]:
         """Advance `state`, pausing after each round."""
         symmetries = self._whitened_symmetries(state.whitening)
-        em = DeepEM(self.search, self.m_step, state.ridge, symmetries)
+        blur = state.whitening.blur(self.floors.noise)
+        em = DeepEM(self.search, self.m_step, state.ridge, symmetries, blur)
         rows = state.whitening.rows(self.data.rows, state.model.dtype)
         if self.data.source is None and self.m_step == "stochastic":
             state.steps = max(1, round(len(rows) / self.batch_size))
@@ -130,7 +144,7 @@ class Fitting:
 
     def converged(self, state: State) -> bool:
         """Whether the last rounds have all failed to gain `tol` on those before them."""
-        if self.m_step == "stochastic" and not state.held_out:
+        if self.m_step == "stochastic" and (self.data.on_trial or not state.held_out):
             return False  # Most of its last gain comes only as the step shrinks.
         scores = state.held_out or state.objectives
         patience = self.estimator.n_iter_no_change
@@ -141,15 +155,20 @@ class Fitting:
     def _whitened_symmetries(self, whitening: Whitening) -> Symmetries | None:
         return None if self.symmetries is None else Symmetries.of(self.symmetries, whitening)
 
-    @cached_property
-    def _floor(self) -> np.ndarray:
-        floor = self.estimator.reg_covar
-        d = self.data.rows.shape[1]
-        if isinstance(floor, str):
-            return default_floor(self.data.rows, self.data.weights)
-        if np.shape(floor) not in ((), (d,)):
-            raise ValueError(f"reg_covar has {np.size(floor)} values, for {d} columns")
-        return np.full(d, floor, float)
+    def fallback(self, state: State) -> DeepMixture | None:
+        """One Gaussian, unless the model clearly beats it on the held-out rows.
+
+        That Gaussian has seen those rows, so a model that passes is ahead with a margin.
+        """
+        model = state.best or state.model
+        plain = one_gaussian(self.estimator, self.data.table, model, state.whitening)
+        if self.data.held_out is None:
+            return plain
+        X, weights = self.data.held_out
+        rows = state.whitening.rows(X, model.dtype)
+        one_path = DeepMixture((plain.maps[0][:1],), (np.ones(1),))
+        gains = self._scores(model, rows) - self.search.log_density(one_path, rows)
+        return None if clearly_positive(gains, weights) else plain
 
     def limit(self, state: State) -> int:
         """The most rounds that there will be."""
@@ -164,7 +183,7 @@ class Fitting:
     ) -> float:
         state.paths, scores = em.search.choose(state.model, rows, rng, state.paths)
         objective = np.average(scores, weights=self.data.weights) + em.penalty(state.model)
-        state.model = em.maximize(state.model, rows, self.data.weights, state.paths)
+        state.model = em.maximize(state.model, rows, self.data.weights, state.paths, rng=rng)
         return float(objective)
 
     def _stochastic_round(
@@ -183,7 +202,7 @@ class Fitting:
             total = total + scores @ weights
             weight = weight + weights.sum()
             rate, weight_rate = self._rates(state, step, len(batch))
-            state.model = em.maximize(state.model, batch, weights, paths, rate, weight_rate)
+            state.model = em.maximize(state.model, batch, weights, paths, rate, weight_rate, rng)
         state.steps = step + 1
         return float(total / weight + em.penalty(state.model))
 
@@ -210,13 +229,15 @@ class Fitting:
         return rate, rate * (done >= _WEIGHTS_WAIT)
 
     def _validate(self, state: State, X: np.ndarray, weights: np.ndarray) -> None:
-        exact = self.search.kind == "exact"
-        score = self.search.log_density if exact else self.search.lower_bound
-        scores = score(state.model, state.whitening.rows(X, state.model.dtype))
+        scores = self._scores(state.model, state.whitening.rows(X, state.model.dtype))
         mean = float(np.average(scores, weights=weights)) + state.whitening.log_det
         if mean >= max(state.held_out, default=-math.inf):
             state.best = state.model
         state.held_out.append(mean)
+
+    def _scores(self, model: DeepMixture, rows: np.ndarray) -> np.ndarray:
+        exact = self.search.kind == "exact"
+        return (self.search.log_density if exact else self.search.lower_bound)(model, rows)
 
     def _print(self, state: State, seconds: float) -> None:
         held_out = f", held out {state.held_out[-1]:.4f}" if state.held_out else ""

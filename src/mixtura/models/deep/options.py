@@ -54,7 +54,8 @@ def check_parameters(model: Estimator) -> None:
         require(name, value is None or is_count(value, 1), "None or an integer >= 1")
     require("learning_rate", fraction(model.learning_rate), "above 0 and below 1")
     share = model.validation_fraction
-    require("validation_fraction", share is None or fraction(share), "None, or between 0 and 1")
+    valid = share is None or fraction(share) or (isinstance(share, str) and share == "auto")
+    require("validation_fraction", valid, "'auto', None, or between 0 and 1")
     symmetries(model)
     require("checkpoint", isinstance(model.checkpoint, str | os.PathLike | None), "None or a path")
     require("client", model.client is None or hasattr(model.client, "submit"), "a Dask client")
