@@ -50,9 +50,16 @@ def on_coreset(X, k, size, seed, passes=0, **options):
     return model(k, seed, coreset_size=size, refine_passes=passes, **options).fit(X)
 
 
-def on_uniform_sample(X, k, size, seed, **options):
+def on_uniform_sample(X, k, size, seed, passes=0, **options):
+    """The control: as many rows, drawn evenly, and then the same exact passes."""
     rows = np.random.default_rng(seed).choice(len(X), size, replace=False)
-    return model(k, seed, **options).fit(X[rows])
+    fit = model(k, seed, **options).fit(X[rows])
+    return refined(fit, X, passes) if passes else fit
+
+
+def refined(fit, X, passes):
+    """Further iterations on all the rows, which are what `refine_passes` adds."""
+    return fit.set_params(warm_start=True, coreset_size=None, max_iter=passes).fit(X)
 
 
 def best_full_score(train, test, k):

@@ -2,7 +2,7 @@
 
 Arguments choose among the tables and "shuffled", "sorted" and "far". One such as
 kdd04_protein=-40.113 gives a full fit's score from an earlier run, to save finding it again.
-n_init=3 sets the starts on the coreset, and "brief" leaves out the exact passes.
+n_init=3 sets the starts on each sample, seeds=3 the seeds, and "brief" makes only one exact pass.
 """
 
 import sys
@@ -25,9 +25,10 @@ TABLES = {
     "covertype": (50, 10_000),
     "plane": (150, 10_000),
 }
-PASSES = () if "brief" in sys.argv else (1, 3, 10)
+PASSES = (1,) if "brief" in sys.argv else (1, 3, 10)
 KNOWN = {name: float(best) for name, best in (a.split("=") for a in sys.argv[1:] if "=" in a)}
 STARTS = int(KNOWN.get("n_init", 1))
+SEEDS = range(int(KNOWN.get("seeds", len(protocol.SEEDS))))
 
 
 @cache
@@ -41,17 +42,16 @@ def prepared(name):
 def table_row(name):
     (k, size), (train, test, best) = TABLES[name], prepared(name)
 
-    def scores(seed):
-        yield protocol.on_uniform_sample(train, k, size, seed).score(test)
-        fit = protocol.on_coreset(train, k, size, seed, n_init=STARTS)
+    def scores(fit):
         yield fit.score(test)
-        # Further iterations on all the rows are what refine_passes adds.
         for more in np.diff([0, *PASSES]):
-            fit.set_params(warm_start=True, coreset_size=None, max_iter=more)
-            yield fit.fit(train).score(test)
+            yield protocol.refined(fit, train, more).score(test)
 
-    losses = best - np.median([list(scores(seed)) for seed in protocol.SEEDS], 0)
-    errors = (protocol.shown(nats, best) for nats in losses)
+    fits = protocol.on_uniform_sample, protocol.on_coreset
+    found = [
+        [list(scores(fit(train, k, size, seed, n_init=STARTS))) for fit in fits] for seed in SEEDS
+    ]
+    errors = (protocol.shown(nats, best) for nats in (best - np.median(found, 0)).T.ravel())
     return name, "{:,} x {}".format(*train.shape), k, f"{size:,}", f"{best:.3f}", *errors
 
 
@@ -74,6 +74,7 @@ def construction_rows(orders):
             for i, part in enumerate(np.array_split(rows, 16)):
                 np.save(Path(folder, f"{i}.npy"), part)
             fits = [
+                partial(protocol.on_uniform_sample, rows, 10, 10_000),
                 partial(streamed, rows, 10, 10_000),
                 partial(protocol.on_coreset, folder, 10, 10_000, client=client),
             ]
@@ -97,10 +98,12 @@ def far_cluster_rows():
 if __name__ == "__main__":
     parts = sys.argv[1:] or [*TABLES, "shuffled", "sorted", "far"]
     if names := [name for name in parts if name in TABLES]:
-        header = ["Table", "Shape", "k", "Size", "Full fit", "Uniform sample", "Coreset"]
-        header += [f"refine_passes={count}" for count in PASSES]
+        header = ["Table", "Shape", "k", "Size", "Full fit"]
+        header += [f"{fit}, {n} passes" for n in (0, *PASSES) for fit in ("Uniform", "Coreset")]
         print_table(header, map(table_row, names))
     if orders := [order for order in ("shuffled", "sorted") if order in parts]:
-        print_table(["Rows", "Stream", "Cluster, 16 files"], construction_rows(orders))
+        print_table(
+            ["Rows", "Uniform sample", "Stream", "Cluster, 16 files"], construction_rows(orders)
+        )
     if "far" in parts:
         print_table(["100 rows", "Fits of 100 that find the far cluster"], far_cluster_rows())

@@ -1,7 +1,6 @@
-"""The time of a fit on a coreset, beside 50 iterations of full EM; and of one pass over Parquet.
+"""The time of a fit on a coreset, beside a full fit and a uniform sample; and of a Parquet pass.
 
-Arguments choose among "plane", "cytometry", "covertype", "stream" and "default", which is
-kdd04_protein beside the default full fit. MIXTURA_STREAM names a file in
+Arguments choose among the tables of coreset_error.py and "stream". MIXTURA_STREAM names a file in
 which to keep the generated Parquet table, of 1.6 GB, between runs.
 """
 
@@ -18,53 +17,29 @@ import pyarrow as pa
 from common import median_times, print_table, unrestricted_blas
 from coreset_error import TABLES
 from pyarrow import parquet
-from sklearn.mixture import GaussianMixture
 
-ITERATIONS = 50
-OWN_ROWS = 2_000_000
-SKLEARN_ROWS = 20_000
 STREAM_ROWS, STREAM_COLUMNS, STREAM_K = 100_000_000, 4, 20
 
 
-def speed_row(name):
-    """Full EM is timed as (3 iterations - 1) / 2, on a part of the rows if they are many."""
-    (k, size), X = TABLES[name], protocol.split(name)[0]
-    first = protocol.on_coreset(X, k, size, 0)
-    start = {
-        "weights_init": first.weights_,
-        "means_init": first.means_,
-        "precisions_init": first.precisions_,
-        "tol": 0,
-    }
+def speed_rows(name):
+    """Whole fits, timed in turn with three seeds, since the seed decides how long a search is."""
+    (k, size), (X, test) = TABLES[name], protocol.split(name)
+    protocol.on_coreset(X[: 10 * size], k, size, 0, passes=1)  # Loads the kernels.
+    fits = {"Full fit": lambda seed: protocol.model(k, seed).fit(X)}
+    for passes, after in enumerate(("", " and one pass")):
+        fits[f"Coreset{after}"] = partial(protocol.on_coreset, X, k, size, passes=passes)
+        fits[f"Uniform{after}"] = partial(protocol.on_uniform_sample, X, k, size, passes=passes)
+    models = {label: [] for label in fits}
 
-    def ours(count):
-        return lambda: protocol.model(k, 0, max_iter=count, **start).fit(X[:OWN_ROWS])
+    def run(label):
+        models[label].append(fits[label](len(models[label])))
 
-    def theirs(count):
-        options = {"reg_covar": protocol.FLOOR, "init_params": "random_from_data"}
-        return lambda: GaussianMixture(k, max_iter=count, **options, **start).fit(X[:SKLEARN_ROWS])
-
-    runs = {(side, count): side(count) for side in (ours, theirs) for count in (1, 3)}
-    times = median_times({"coreset": lambda: protocol.on_coreset(X, k, size, 0), **runs})
-    full = ITERATIONS * (times[ours, 3] - times[ours, 1]) / 2 * max(1, len(X) / OWN_ROWS)
-    other = ITERATIONS * (times[theirs, 3] - times[theirs, 1]) / 2 * len(X) / SKLEARN_ROWS
-    own = times["coreset"]
-    return name, f"{own:.2f} s", *(f"{t:,.1f} s ({t / own:,.1f}x)" for t in (full, other))
-
-
-def default_rows():
-    """Each side takes five seeds in turn, since the seed decides how long a search is."""
-    (k, size), X = TABLES["kdd04_protein"], protocol.split("kdd04_protein")[0]
-    protocol.on_coreset(X, k, size, 0, passes=1)  # Loads the kernels.
-    fits = {
-        "Full fit": lambda seed: protocol.model(k, seed).fit(X),
-        "Coreset alone": partial(protocol.on_coreset, X, k, size),
-        "Coreset and one pass": partial(protocol.on_coreset, X, k, size, passes=1),
-    }
-    seeds = {name: iter(protocol.SEEDS) for name in fits}
-    runs = {name: lambda name=name: fits[name](next(seeds[name])) for name in fits}
-    times = median_times(runs, repeats=5, warm_up=False)
-    return [(name, f"{t:.2f}", f"{times['Full fit'] / t:.1f}") for name, t in times.items()]
+    times = median_times({label: partial(run, label) for label in fits}, warm_up=False)
+    scores = {label: [model.score(test) for model in each] for label, each in models.items()}
+    best = max(scores["Full fit"])
+    for label, seconds in times.items():
+        error = protocol.shown(best - np.median(scores[label]), best)
+        yield label, f"{seconds:.2f}", f"{times['Full fit'] / seconds:.1f}", error
 
 
 def write_stream(path):
@@ -98,12 +73,9 @@ def stream_row(folder):
 
 if __name__ == "__main__":
     unrestricted_blas()
-    parts = sys.argv[1:] or ["stream", "default", "plane", "cytometry", "covertype"]
+    parts = sys.argv[1:] or ["stream", "kdd04_protein", "plane"]
     if "stream" in parts:
         with tempfile.TemporaryDirectory() as folder:
             print_table(["Parquet", "Seconds", "Rows a second", "Peak MiB"], [stream_row(folder)])
-    if "default" in parts:
-        print_table(["kdd04_protein", "Seconds", "Speed-up"], default_rows())
-    if names := [name for name in parts if name in TABLES]:
-        header = ["Table", "Coreset and fit", "50 iterations, Mixtura", "50, scikit-learn"]
-        print_table(header, map(speed_row, names))
+    for table in (name for name in parts if name in TABLES):
+        print_table([table, "Seconds", "Speed-up", "Error"], speed_rows(table))

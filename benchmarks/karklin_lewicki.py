@@ -1,9 +1,10 @@
 """The Karklin-Lewicki prior's network against MAP inference: denoising PSNR and time.
 
-    karklin_lewicki.py PRIOR [--images N] [--side PIXELS] [--preset NAME] [--tune]
+    karklin_lewicki.py PRIOR [--images N] [--side PIXELS] [--preset NAME] [--tune | --count]
 
 If the file PRIOR is not there, it is learned from `train400` first. With --tune, MAP's rounds
-and steps are compared on crops of `open/tune` instead.
+and steps are compared on crops of `open/tune` instead. With --count, the multiply-adds of each
+kind of inference are counted, which does not depend on how either is implemented.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from common import median_times, print_table, unrestricted_blas
 from damage import files, load, psnr
 
 import mixtura as mx
-from mixtura.imaging.priors import karklin_lewicki_step
+from mixtura.imaging.priors import karklin_lewicki_model, karklin_lewicki_step
 
 SIGMA = 25 / 255
 EFFORTS = (3, 5), (3, 100), (4, 3), (4, 5), (4, 10), (5, 2), (5, 3), (5, 10), (6, 2), (6, 3)
@@ -49,12 +50,32 @@ def tuning_rows(prior, preset):
         yield *effort, f"{score:.2f}", f"{time.process_time() - began:.1f}"
 
 
+def multiply_adds(prior):
+    """To infer one patch's code: the matrix products alone, without the Wiener filters."""
+    step = prior._step
+    (units, features), d = step.model.weights.shape, len(step.scales)
+    lanczos = karklin_lewicki_model._STEPS
+    # One likelihood with its gradient: the gains, the Lanczos steps, and back to the code.
+    evaluation = 2 * units * features + lanczos * 2 * d * features + lanczos**2 * features
+    network = sum(w.size for w in step.weights.values() if w.ndim == 2)
+    default = karklin_lewicki_step._ROUNDS, karklin_lewicki_step._ITERATIONS
+    counts = {
+        name: rounds * (1 + steps) * evaluation
+        for name, (rounds, steps) in {"MAP": default, "tuned MAP": TUNED}.items()
+    }
+    for name, count in (counts | {"network": network}).items():
+        yield name, f"{count:,}", f"{count / network:.0f}"
+
+
 def main(args):
     if not Path(args.prior).exists():
         began = time.process_time()
         mx.KarklinLewickiPrior.learn(files("train400")).save(args.prior)
         print(f"Learned in {time.process_time() - began:.0f} core-seconds")
     prior = mx.load(args.prior)
+    if args.count:
+        print_table(["Inference", "Multiply-adds", "Times the network's"], multiply_adds(prior))
+        return
     if args.tune:
         rows = tuning_rows(prior.with_inference("map"), args.preset)
         print_table(["Rounds", "Steps in each", "PSNR (dB)", "Core-seconds"], rows)
@@ -92,4 +113,5 @@ if __name__ == "__main__":
     parser.add_argument("--side", type=int, default=256, help="of the central crop")
     parser.add_argument("--preset", default="fast")
     parser.add_argument("--tune", action="store_true")
+    parser.add_argument("--count", action="store_true")
     main(parser.parse_args())
