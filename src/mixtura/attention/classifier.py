@@ -4,7 +4,7 @@ import hashlib
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -342,7 +342,8 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
         """`predict_proba` and `glimpses`, from one pass."""
         device = self._ready()
         pictures = as_pictures(X, len(self._sensor.mean))
-        if np.abs(self._sensor.overview(pictures.take(slice(16)))).max() > 100:
+        glance = replace(self._sensor, view=None).overview(pictures.take(slice(16)))
+        if np.abs(glance).max() > 100:
             message = "the pixels are far outside the range seen in training: check their units"
             warnings.warn(message, stacklevel=3)
         return self._observe(pictures, device)

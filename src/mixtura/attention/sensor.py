@@ -6,9 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from mixtura._kernels.glimpse import read_windows
+from mixtura._parallel import split_range
 from mixtura.attention.pictures import Pictures
 
 _NOT_FINITE = "an image has NaN or infinite pixels"
+#: Fewer resampled pixels take less time than waking a thread.
+_PIXELS_A_THREAD = 50_000
 MAX_VIEW = 1024
 #: The side of a saliency map's cell, in pixels of the coarse view.
 _CELL = 4
@@ -98,17 +101,19 @@ class Sensor:
         if pictures.channels != len(self.mean):
             raise ValueError(f"the images have {pictures.channels} channels, not {len(self.mean)}")
         out = np.empty((*windows.shape[:2], size, size, pictures.channels), np.float32)
-        read_windows(
-            pictures.pixels,
-            np.ascontiguousarray(pictures.starts),
-            np.ascontiguousarray(pictures.shapes),
-            np.ascontiguousarray(np.nan_to_num(windows).clip(-1e9, 1e9)),
-            np.array(self.mean, np.float32) * pictures.white,
-            out,
-        )
-        # Whole rows at a time, since NumPy is slow along an axis as short as the channels.
-        rows = out.reshape(-1, size * pictures.channels)
-        rows /= np.tile(np.array(self.deviation, np.float32) * pictures.white, size)
+        starts, shapes = map(np.ascontiguousarray, (pictures.starts, pictures.shapes))
+        windows = np.ascontiguousarray(np.nan_to_num(windows).clip(-1e9, 1e9))
+        background = np.array(self.mean, np.float32) * pictures.white
+        deviations = np.tile(np.array(self.deviation, np.float32) * pictures.white, size)
+
+        def read(start: int, stop: int) -> None:
+            at = slice(start, stop)
+            read_windows(pictures.pixels, starts[at], shapes[at], windows[at], background, out[at])
+            # Whole rows at a time, since NumPy is slow along an axis as short as the channels.
+            rows = out[at].reshape(-1, len(deviations))
+            rows /= deviations
+
+        split_range(read, len(out), grain=math.ceil(_PIXELS_A_THREAD / windows.shape[1] / size**2))
         if not np.isfinite(out).all():
             raise ValueError(_NOT_FINITE)
         return out
