@@ -2,7 +2,7 @@
 
     attention_signs.py accuracy TASK... --out runs     with the defaults
     attention_signs.py proposal TASK --epochs 10       with and without the inference network
-    attention_signs.py cost TASK --out runs            a prediction's time, after `accuracy`
+    attention_signs.py cost TASK --out runs            then on scenes enlarged to 1,000 pixels
 
 Each model trains on 2,000 scenes. Those of 1,000 pixels are drawn afresh at each step, and there
 the convolutional network trains on scenes of 224 pixels with the same sign, which is far quicker.
@@ -19,11 +19,13 @@ import numpy as np
 import torch
 from attention_scenes import TASKS
 from common import median_times, print_table, unrestricted_blas
+from PIL import Image
 
 import mixtura as mx
 
 TRAIN, TEST = 2000, 400
 LARGEST_HELD = 224
+WIDE, TIMED = 1000, 32
 CONVNET_WIDTHS = (16, 32, 64)
 CONVNET_EPOCHS = 6
 
@@ -66,7 +68,6 @@ def accuracy(given):
         model, seconds = timed(fitted, model, scenes)
         network, convnet_seconds = timed(fitted_convnet, scenes)
         model.save(f"{stem}.mixtura")
-        torch.save(network.state_dict(), f"{stem}.pt")
         images, labels = scenes.labelled(TEST, "test")
         theirs = np.mean(attention_convnet.predict(network, images) == labels)
         yield task, f"{model.score(images, labels):.1%}", seconds, f"{theirs:.1%}", convnet_seconds
@@ -92,23 +93,32 @@ def proposal(given):
 
 
 def cost(given):
-    for task in given.tasks:
-        scenes, stem = TASKS[task], given.out / f"signs-{task}"
-        network = convnet(scenes)
-        network.load_state_dict(torch.load(f"{stem}.pt", weights_only=True))
-        images = scenes.labelled(64, "test")[0]
-        contenders = {
-            "attention": partial(mx.load(f"{stem}.mixtura").predict, images),
-            "convolutional": partial(attention_convnet.predict, network, images),
-        }
-        ours, theirs = (1000 * t / len(images) for t in median_times(contenders).values())
-        yield task, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}"
+    scenes, stem = TASKS[given.tasks[0]], given.out / f"signs-{given.tasks[0]}"
+    images, labels = scenes.labelled(TEST // 2, "test")
+    images = np.stack([Image.fromarray(image).resize((WIDE, WIDE)) for image in images])
+    model = mx.load(f"{stem}.mixtura")
+    # The time does not depend on the weights, so these two are not trained.
+    wide = mx.AttentionClassifier(max_epochs=1).fit(images[:8], labels[:8])
+    contenders = {
+        f"Attention, view of {model.view_size_}": model.predict,
+        f"Attention, view of {wide.view_size_}": wide.predict,
+        "Convolutional": partial(attention_convnet.predict, convnet(scenes)),
+    }
+    times = median_times({name: partial(run, images[:TIMED]) for name, run in contenders.items()})
+    scores = [f"{model.score(images, labels):.1%}", "", ""]
+    for (name, seconds), score in zip(times.items(), scores, strict=True):
+        yield (
+            name,
+            score,
+            f"{1000 * seconds / TIMED:.2f}",
+            f"{times['Convolutional'] / seconds:.1f}",
+        )
 
 
 TABLES = {
     "accuracy": (accuracy, ["Task", "Attention", "Core-seconds", "Convolutional", "Core-seconds"]),
     "proposal": (proposal, ["Wake-sleep", "Accuracy", "Steps to 90%", "Effective sample size"]),
-    "cost": (cost, ["Task", "Attention, ms", "Convolutional, ms", "Ratio"]),
+    "cost": (cost, ["Model", "Accuracy", "ms an image", "Speed-up"]),
 }
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 SIZES = {"shuttle": (250, 1000, 4000, 16_000), "kdd99_http": (250, 1000, 4000, 16_000)}
 FITS = {
     "uniform sample": protocol.on_uniform_sample,
-    "uniform + 1 pass": partial(protocol.on_uniform_sample, passes=1),
     "coreset": protocol.on_coreset,
     "coreset + 1 pass": partial(protocol.on_coreset, passes=1),
 }
@@ -55,5 +54,5 @@ if __name__ == "__main__":
     grid = figure.subplots(len(SIZES), 2, sharey="row")
     for name, row in zip(SIZES, grid, strict=True):
         draw(name, *row)
-    figure.legend(*grid[0, 1].get_legend_handles_labels(), loc="outside upper center", ncols=5)
+    figure.legend(*grid[0, 1].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     figure.savefig(sys.argv[1], dpi=100)

@@ -31,7 +31,8 @@ def plane_mixture():
 def split(name):
     """The float32 rows to fit on, and those held out."""
     if name == "plane":
-        X = plane_mixture().sample(11_000_000, 0)[0]
+        # No fit has this seed. One that had would draw its sample in step with the labels.
+        X = plane_mixture().sample(11_000_000, 1000)[0]
     else:
         from pyarrow import parquet
 
