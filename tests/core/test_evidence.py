@@ -98,3 +98,13 @@ def test_a_large_search_keeps_its_digits_far_from_the_origin(offset):
     X, labels = blobs(16_000, 16, 10, 1.5)
     found = GaussianMixture(10, random_state=0).fit_predict(X + offset)
     assert adjusted_rand_score(labels, found) > 0.99
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_few_rows_in_parallel_clusters_are_not_left_in_slices(seed):
+    """As in Campbell and Mahon's crabs, whose size hides their kind in every measurement."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(120) % 3
+    shapes = 4 * np.eye(5)[labels] + 0.5 * rng.normal(size=(120, 5))
+    X = shapes + 30 * rng.normal(size=(120, 1))
+    assert adjusted_rand_score(labels, GaussianMixture(3, random_state=0).fit_predict(X)) > 0.95

@@ -58,6 +58,11 @@ class Division:
         """Whether two components may be sharing one cluster."""
         return evidence.overlap(self.gaussians, self.sets)
 
+    @property
+    def is_slanted(self) -> bool:
+        """Whether k-means on the columns may have missed what another basis shows."""
+        return evidence.are_slanted(self.mixing, self.gaussians)
+
     @cached_property
     def looks_gaussian(self) -> bool:
         """Whether every component's rows do."""

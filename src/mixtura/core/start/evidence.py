@@ -16,8 +16,8 @@ from mixtura.core.start.halves import RowSet
 
 # About the share of right fits that are searched on for nothing. Less lets wrong ones pass.
 _FALSE_ALARMS = 0.01
-# With fewer rows, a component's shape says nothing, and it may be a few outliers.
-_FEW_ROWS = 10
+# With fewer rows, nearly any shape passes the tests. It was set on 60 small real tables.
+_FEW_ROWS = 60
 # Rounds of the power method. An axis that joins two clusters is long, and is found at once.
 _ROUNDS = 4
 # EM draws the two halves of one cluster to within this squared Mahalanobis distance; and to within
@@ -25,6 +25,17 @@ _ROUNDS = 4
 _HALVES_DISTANCE = 4.0
 _OVERFITTED = 40.0
 _OVERFITTED_MEANS = 8.0
+# The least eigenvalue of the correlations within clusters, under which they are far from round.
+_THIN = 0.25
+
+
+def are_slanted(weights: np.ndarray, gaussians: Gaussians) -> bool:
+    """Whether the clusters lie across the columns. k-means cuts such ones into Gaussian slices."""
+    if gaussians.diagonal:
+        return False
+    pooled = np.einsum("k,kij->ij", weights, gaussians.full_covariances)
+    deviations = np.sqrt(np.diagonal(pooled))
+    return bool(np.linalg.eigvalsh(pooled / deviations / deviations[:, None])[0] < _THIN)
 
 
 def overlap(gaussians: Gaussians, sets: Sequence[RowSet]) -> bool:

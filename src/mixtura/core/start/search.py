@@ -98,7 +98,8 @@ class SplitMergeSearch:
         scales = column_scales(self.sample, self.proposer.rounding)
         labels = self.sample.clustered(1 / scales[0])
         first = self._try(self.sample.around(labels, self.proposer.diagonal), _FIRST_LOOK)
-        if self._is_final(fit := best_of([first, *fits])):
+        fit = best_of([first, *fits])
+        if not self._division(fit).is_slanted and self._is_final(fit):
             return self._result(fit)
         first = self._run_em(first.mixture, _AFTER_KMEANS - _FIRST_LOOK)
         raced = self._clustered(scales, {_partition(labels): first})
