@@ -17,6 +17,7 @@ from mixtura.imaging.noise.behind_blur import (
 )
 from mixtura.imaging.noise.bright import with_photons
 from mixtura.imaging.noise.clipped import as_borne_out, with_highlights
+from mixtura.imaging.noise.compound import beneath
 from mixtura.imaging.noise.compression import compression_sigma
 from mixtura.imaging.noise.estimation import estimate_frames
 from mixtura.imaging.noise.impulses import median_of_nine
@@ -66,7 +67,7 @@ def _estimated_noise(
         raise ValueError("the noise of a vector of measurements cannot be estimated: give it")
     known = frame if missing is None else np.where(missing, np.nan, frame)
     # Only these observations are pictures such as the blind gate can restore by itself.
-    is_picture = operator.is_identity or operator.problem_kind == "upscale"
+    is_picture = operator.is_identity or operator.reduction_factor() is not None
     # It never learned from pictures as small as an icon, and smooths those too much.
     is_marked = is_picture and math.prod(frame.shape[:2]) >= _SMALLEST_BLIND**2
     parts = operator.plain_images(known)
@@ -75,19 +76,25 @@ def _estimated_noise(
         return found
     # Compression hides the grain that the gate goes by.
     least = compression_sigma(known)
-    if (psf := operator.point_spread()) is not None:
-        found = at_most_what_the_blur_stops(found, known, psf)
-        found = as_what_fills_the_dips(found, known, psf)
-        least = max(least, least_sigma(known, psf))
-    variance = found.underlying().white_variance(np.nan_to_num(known[::8, ::8]))
-    found = GaussianNoise(least) if least**2 > np.median(variance) else found
-    if (
-        psf is not None
-        and found.underlying().is_signal_independent
-        and is_light_on_a_ground(frame, missing)
-    ):
+    if (psf := operator.point_spread()) is None:
+        return _at_least(found, least, known)
+    is_compressed = least > 0
+    least = max(least, least_sigma(known, psf))
+    found = _at_least(at_most_what_the_blur_stops(found, known, psf), least, known)
+    if is_compressed:
+        # It has taken the finest noise away, so neither a spectrum nor differences can be trusted.
+        variance = found.underlying().white_variance(np.nan_to_num(known[::8, ::8]))
+        white = GaussianNoise(math.sqrt(np.mean(variance)))
+        return found if found.underlying().is_white else beneath(found, white)
+    found = _at_least(as_what_fills_the_dips(found, known, psf), least, known)
+    if found.underlying().is_signal_independent and is_light_on_a_ground(frame, missing):
         return with_photons(found, _bands(known), 2)
     return found
+
+
+def _at_least(noise: Noise, sigma: float, frame: np.ndarray) -> Noise:
+    variance = noise.underlying().white_variance(np.nan_to_num(frame[::8, ::8]))
+    return GaussianNoise(sigma) if sigma**2 > np.median(variance) else noise
 
 
 def _bands(frame: np.ndarray) -> list[np.ndarray]:
