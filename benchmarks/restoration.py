@@ -103,15 +103,16 @@ def combined(path, index, rng):
     return partial(damage.psnr, clean), ours, {"inpaint, then deblur": in_turn}
 
 
-def upscale(path, index, rng):
+def upscale(factor, path, index, rng):
     clean = damage.load(path, "RGB")
-    clean = clean[: clean.shape[0] // 2 * 2, : clean.shape[1] // 2 * 2]
-    small = damage.resized(clean, 0.5)
+    clean = clean[: clean.shape[0] // factor * factor, : clean.shape[1] // factor * factor]
+    small, inner = damage.resized(clean, 1 / factor), np.s_[factor:-factor, factor:-factor]
 
     def score(result):
-        return damage.psnr(*(np.clip(x, 0, 1)[2:-2, 2:-2] @ damage.LUMA for x in (clean, result)))
+        return damage.psnr(*(np.clip(x, 0, 1)[inner] @ damage.LUMA for x in (clean, result)))
 
-    return score, partial(mx.upscale, small, 2), {"bicubic": partial(damage.resized, small, 2)}
+    bicubic = {"bicubic": partial(damage.resized, small, factor)}
+    return score, partial(mx.upscale, small, factor), bicubic
 
 
 def jpeg(quality, path, index, rng, mode="L"):
@@ -157,7 +158,8 @@ TASKS = {
     "deblur-camera": ("cbsd68", deblur_camera),
     "inpaint": ("bsd68", inpaint),
     "combined": ("bsd68", combined),
-    "upscale": ("set5", upscale),
+    "upscale": ("set5", partial(upscale, 2)),
+    "upscale4": ("set5", partial(upscale, 4)),
     "jpeg10": ("classic5", partial(jpeg, 10)),
     "jpeg30": ("classic5", partial(jpeg, 30)),
     "colour-jpeg30": ("set5", partial(jpeg, 30, mode="RGB")),

@@ -1,6 +1,7 @@
 """Deblurring, inpainting, upscaling, demosaicing, and operators composed or of one's own."""
 
 import io
+from functools import partial
 
 import numpy as np
 import pytest
@@ -305,11 +306,14 @@ def test_a_subclass_of_a_built_in_operator_has_its_solve_called(kind, argument, 
             return super().solve(observed, guess, tie)
 
     observed = with_noise(kind(argument).apply(clean), 0.01)
-    turns = []
-    plain = mx.restore(
-        observed, kind(argument), 0.01, preset="fast", progress=lambda *said: turns.append(said[2])
+    # An upscaling gate would take the place of the turns.
+    prior = (
+        mx.PatchPrior.bundled("grey").with_gate("noise-aware") if kind is mx.Downsample else None
     )
-    own = mx.restore(observed, Watched(argument), 0.01, preset="fast")
+    restore = partial(mx.restore, preset="fast", prior=prior)
+    turns = []
+    plain = restore(observed, kind(argument), 0.01, progress=lambda *said: turns.append(said[2]))
+    own = restore(observed, Watched(argument), 0.01)
     assert len(ties) >= turns[-1] > 1
     np.testing.assert_array_equal(own, plain)
 

@@ -33,6 +33,7 @@ def learn_prior(
     task_steps: CountFromZero | None = None,
     tasks: Annotated[list[_Task] | None, _MANY] = None,
     blind_steps: CountFromZero | None = None,
+    upscale_steps: CountFromZero | None = None,
     batch_size: Count | None = None,
     start: str | None = None,
     device: str | None = None,
@@ -71,6 +72,8 @@ def learn_prior(
         the preset best, which it needs.
     blind_steps
         Training steps for the blind gate, which needs a preset to be tuned (0).
+    upscale_steps
+        Training steps for each of the gates that enlarge by 2 and by 4 (0).
     batch_size
         Tiles of 128x128 pixels in a step (4).
     start
@@ -97,7 +100,7 @@ def learn_prior(
         raise UsageError(f"a prior has at most {_MAX_COMPONENTS} components: lower --components")
     if scales is not None and not all(0 < scale <= 1 for scale in scales):
         raise UsageError("--scales must be above 0 and at most 1")
-    steps = gate_steps or tune_steps or task_steps or blind_steps
+    steps = gate_steps or tune_steps or task_steps or blind_steps or upscale_steps
     if noisy and (layers or scales or steps or checkpoint):
         raise UsageError("--noisy takes no --layers, --scales, --checkpoint or training steps")
     if start is not None and (components or layers) and not noisy:

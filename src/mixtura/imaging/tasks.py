@@ -214,7 +214,7 @@ def upscale(
     dtype: DTypeLike | None = None,
     progress: Progress | None = None,
 ) -> np.ndarray:
-    """Enlarge an image: find the likeliest scene whose bicubic reduction it is.
+    """Enlarge an image: estimate the scene that it is a reduction of.
 
     Parameters
     ----------

@@ -9,6 +9,7 @@ from mixtura.imaging.priors.presets import BLIND
 from mixtura.training.blind_gate import train_blind_gate
 from mixtura.training.checkpoint import Descents
 from mixtura.training.distil import train_iterated_gate, train_noise_aware_gate
+from mixtura.training.enlarger import train_enlargers
 from mixtura.training.optimise import Effort, open_device, seeded
 from mixtura.training.task_gates import train_task_gate
 from mixtura.training.tasks import lasting_gates
@@ -41,6 +42,7 @@ def train_gates(
     tune_steps: int,
     task_steps: int,
     blind_steps: int,
+    upscale_steps: int,
     batch_size: int,
 ) -> PatchPrior:
     """A prior with the same mixture, and with gates that are new or trained further."""
@@ -76,6 +78,10 @@ def train_gates(
             tuning = _tuning(effort, task_steps, resumed=task in parts.task_gates)
             gate = train_task_gate(teacher, parts, task, tuning)
             parts = replace(parts, task_gates={**parts.task_gates, task: gate})
+        if upscale_steps:
+            own = replace(effort, steps=upscale_steps)
+            enlargers = train_enlargers(bank.tiles, parts.enlargers, own, seed, teacher.device)
+            parts = replace(parts, enlargers=enlargers)
     return PatchPrior.from_parts(parts)
 
 

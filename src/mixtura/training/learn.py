@@ -42,6 +42,7 @@ def learn_prior(
     task_steps: int = 0,
     tasks: Sequence[str] | None = None,
     blind_steps: int = 0,
+    upscale_steps: int = 0,
     batch_size: int = 4,
     start: PatchPrior | PathLike | None = None,
     device: str = "cpu",
@@ -89,6 +90,8 @@ def learn_prior(
     blind_steps : int
         Training steps for the blind gate, which denoises when no noise is given. It learns from
         simulated damage, and needs a tuned preset. With 0, tuning drops the one that `start` has.
+    upscale_steps : int
+        Training steps for each of the gates that enlarge by 2 and by 4; 0 leaves them as they are.
     batch_size : int
         Tiles of 128x128 pixels in a step.
     start : PatchPrior, path, "grey" or "colour", optional
@@ -114,6 +117,7 @@ def learn_prior(
     check_count(tune_steps, "tune_steps", least=0)
     check_count(task_steps, "task_steps", least=0)
     check_count(blind_steps, "blind_steps", least=0)
+    check_count(upscale_steps, "upscale_steps", least=0)
     check_count(n_patches, "n_patches")
     check_count(batch_size, "batch_size")
     _check_shape(channels, n_components, layers, scales)
@@ -122,12 +126,12 @@ def learn_prior(
     prior = PatchPrior.bundled("colour") if start == "colour" else open_prior(start)
     if not isinstance(prior, PatchPrior | None):
         raise ValueError(f"{start} holds a {type(prior).__name__}, not a patch prior")
-    is_tuned = tune_steps or task_steps or blind_steps
+    is_tuned = tune_steps or task_steps or blind_steps or upscale_steps
     if noise is not None:
         if layers or is_tuned or checkpoint or tuple(scales) != (1,):
             raise ValueError(
-                "with noise, leave out layers, scales, checkpoint, tune_steps, task_steps and "
-                "blind_steps"
+                "with noise, leave out layers, scales, checkpoint, tune_steps, task_steps, "
+                "blind_steps and upscale_steps"
             )
         from mixtura.training.noisy import learn_from_noisy
 
@@ -164,7 +168,7 @@ def learn_prior(
         open_device(device)  # Before the slow part.
 
     rng = generator(random_state)
-    side = SCENE_SIDE if blind_steps else TILE_SIDE
+    side = SCENE_SIDE if blind_steps or upscale_steps else TILE_SIDE
     bank = TileBank.collect(images, channels, rng, scales, progress, side)
     tasks = checked_tasks(tasks, bank.tiles.shape[1], prior, retuned) if task_steps else []
     settings: dict[str, object] = {"scales": list(scales), "random_state": random_state}
@@ -172,6 +176,7 @@ def learn_prior(
     # Left out when unused, so that a checkpoint made without them still matches.
     tasked = {"task_steps": task_steps, "tasks": tasks} if task_steps else {}
     tasked |= {"blind_steps": blind_steps} if blind_steps else {}
+    tasked |= {"upscale_steps": upscale_steps} if upscale_steps else {}
     kept = Descents()
     if checkpoint is not None:
         run = settings | steps | tasked | {"n_components": n_components, "n_patches": n_patches}
@@ -206,6 +211,7 @@ def learn_prior(
             kept,
             task_steps=task_steps,
             blind_steps=blind_steps,
+            upscale_steps=upscale_steps,
             **steps,
         )
         settings |= steps | {"presets": retuned, "device": device} | tasked

@@ -102,6 +102,10 @@ class Operator(ABC):
         """Its PSF, if it is a `Blur`'s convolution. Borders, lamps and stars then get care."""
         return None
 
+    def reduction_factor(self) -> float | None:
+        """Its factor, if it is a `Downsample`'s reduction, for which a prior may have a gate."""
+        return None
+
     def missing_in(self, shape: tuple[int, ...]) -> np.ndarray | None:
         """If it only sets some values of an image of `shape` to zero, which those are."""
         return None

@@ -99,28 +99,37 @@ class Downsample(Operator):
         """Reduce a scene whose sides are multiples of the factor."""
         sides = np.shape(scene)[:2]
         small = [round(side / self.factor) for side in sides]
-        if self._enlarged(small) != sides:
+        if enlarged_sides(small, self.factor) != sides:
             raise ValueError(f"the scene's sides, {sides}, are not multiples of {self.factor:g}")
-        return _separably(scene, *map(_bicubic, sides, small))
+        return resampled(np.asarray(scene), small)
 
     def adjoint(self, observed: np.ndarray) -> np.ndarray:
         """Spread each observed pixel back over the scene that it came from."""
         small = np.shape(observed)[:2]
-        down, across = map(_bicubic, self._enlarged(small), small)
+        down, across = map(_bicubic, enlarged_sides(small, self.factor), small)
         return _separably(observed, down.T, across.T)
 
     def treats_channels_alike(self) -> bool:
         return True
 
-    def _enlarged(self, sides: Sequence[int]) -> tuple[int, ...]:
-        height, width = (round(side * self.factor) for side in sides)
-        if height * width > MAX_PIXELS:
-            raise ValueError(f"{width:,} x {height:,} pixels is over the limit of {MAX_PIXELS:,}")
-        return height, width
+    def reduction_factor(self) -> float:
+        return self.factor
 
     def rough_inverse(self, observed: np.ndarray) -> np.ndarray:
-        small = observed.shape[:2]
-        return _separably(observed, *map(_bicubic, small, self._enlarged(small)))
+        return resampled(observed, enlarged_sides(observed.shape, self.factor))
+
+
+def enlarged_sides(shape: Sequence[int], factor: float) -> tuple[int, ...]:
+    """The height and width of the scene that an image of `shape` is a reduction of."""
+    height, width = (round(side * factor) for side in shape[:2])
+    if height * width > MAX_PIXELS:
+        raise ValueError(f"{width:,} x {height:,} pixels is over the limit of {MAX_PIXELS:,}")
+    return height, width
+
+
+def resampled(image: np.ndarray, sides: Sequence[int]) -> np.ndarray:
+    """An image with this height and width, by bicubic interpolation or reduction."""
+    return _separably(image, *map(_bicubic, image.shape[:2], sides))
 
 
 @functools.lru_cache(maxsize=8)

@@ -47,7 +47,7 @@ class ContextGate:
         )
         self.embed = Network(*energy_layers(weights), embed).packed
         self.blocks = [
-            _packed_blocks(*(weights[name][depth :: halvings + 1] for name in BLOCK_WEIGHTS))
+            packed_blocks(*(weights[name][depth :: halvings + 1] for name in BLOCK_WEIGHTS))
             for depth in range(halvings + 1)
         ]
         head = Layer(weights["head"], bias=weights["head_bias"])
@@ -156,7 +156,8 @@ def _in_bands(function: Callable[[int, int], None], shape: tuple[int, ...]) -> N
     split_range(run, rows, grain=max(_BAND_ROWS // 2, _FEWEST_PATCHES // columns))
 
 
-def _packed_blocks(taps: np.ndarray, *dense: np.ndarray) -> Blocks:
+def packed_blocks(taps: np.ndarray, *dense: np.ndarray) -> Blocks:
+    """The `BLOCK_WEIGHTS`, as the kernels take them."""
     networks = [
         Network(Layer(expand, RELU, bias), Layer(reduce)).packed
         for expand, bias, reduce in zip(*dense, strict=True)

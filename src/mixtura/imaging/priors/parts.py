@@ -10,6 +10,7 @@ from mixtura._kernels.patches.grid import AREA
 from mixtura.core.mixture import Mixture
 from mixtura.formats.archive import Archive
 from mixtura.imaging.priors.blind import reader_shapes
+from mixtura.imaging.priors.enlarger import BLOCKS, enlarger_shapes
 from mixtura.imaging.priors.filters import Components
 from mixtura.imaging.priors.gates import IteratedGate, NoiseAwareGate, Weights
 from mixtura.imaging.priors.presets import (
@@ -45,6 +46,8 @@ class Parts:
     own: Mixture | None = None
     #: A note of each run of learning.
     history: Sequence[Mapping[str, str]] = ()
+    #: The upscaling gate of each factor.
+    enlargers: Mapping[int, Weights] = field(default_factory=dict)
 
     def task_tuning(self, task: str) -> Tuning:
         """The mixture that a task's gate drives, behind that gate if there is one yet."""
@@ -60,6 +63,7 @@ class Parts:
         groups = {"components": vars(self.components), **self.networks}
         groups |= {task: gate.weights for task, gate in self.task_gates.items()}
         groups |= {preset: tuning.weights for preset, tuning in self.tunings.items()}
+        groups |= {f"upscale-{factor}": gate for factor, gate in self.enlargers.items()}
         if own := self.own:
             groups["own"] = {
                 "weights": own.weights,
@@ -96,7 +100,9 @@ class Parts:
             task_gates[task] = TaskGate(_group(arrays, task, shapes), schedule)
         history = [dict(run) for run in archive.meta["history"]]
         networks = _networks(arrays, count, size)
-        return cls(components, networks, tunings, task_gates, _own_mixture(arrays), history)
+        enlargers = _enlargers(arrays, components.channels)
+        own = _own_mixture(arrays)
+        return cls(components, networks, tunings, task_gates, own, history, enlargers)
 
 
 def _group(
@@ -134,6 +140,15 @@ def _networks(arrays: Weights, count: int, size: int) -> dict[str, Weights]:
         shapes = NoiseAwareGate.shapes(count, size, *widths)
         networks["noise-aware"] = _group(arrays, "noise-aware", shapes)
     return networks
+
+
+def _enlargers(arrays: Weights, channels: int) -> dict[int, Weights]:
+    if not any(name.startswith("upscale-") for name in arrays):
+        return {}
+    return {
+        factor: _group(arrays, f"upscale-{factor}", enlarger_shapes(channels, factor))
+        for factor in BLOCKS
+    }
 
 
 def _own_mixture(arrays: Weights) -> Mixture | None:

@@ -11,6 +11,7 @@ from mixtura._memory import empty_floats
 from mixtura.core.mixture import Mixture
 from mixtura.imaging.priors.blind import Reading
 from mixtura.imaging.priors.context import ContextPass
+from mixtura.imaging.priors.enlarger import Enlarger
 from mixtura.imaging.priors.filters import Choice
 from mixtura.imaging.priors.gates import Gate, Weights
 from mixtura.imaging.priors.patches import Grid, Patches
@@ -95,6 +96,7 @@ class PatchDenoiser:
     schedule: AnySchedule | None = None  # That of a task's gate, which must be run on it.
     reader: Weights | None = None  # The networks with which a blind gate reads a survey.
     origin: "Origin | None" = None  # What tuned passes were laid out from.
+    enlarger: Enlarger | None = None  # The gates that take the place of upscaling's turns.
 
     @property
     def period(self) -> int:

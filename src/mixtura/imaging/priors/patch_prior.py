@@ -11,6 +11,7 @@ from mixtura.core.mixture import Mixture
 from mixtura.formats import pickles
 from mixtura.formats.archive import Archive
 from mixtura.formats.kinds import Saveable, load, up_to_date
+from mixtura.imaging.priors.enlarger import Enlarger
 from mixtura.imaging.priors.filters import Components, FilterBank
 from mixtura.imaging.priors.gates import ExactGate, Gate, IteratedGate, NoiseAwareGate
 from mixtura.imaging.priors.parts import Parts
@@ -22,6 +23,9 @@ BUNDLED = "grey", "colour"
 _THOROUGH_GRIDS = 4
 # And the blind gate's results on this many grids are averaged.
 _THOROUGH_BLIND_VIEWS = 2
+# The orientations in which each preset shows a picture to the upscaling gate of each factor.
+# Those of "balanced" take about as long as denoising the result.
+_ENLARGING_VIEWS = {"fast": {2: 1, 4: 1}, "balanced": {2: 2, 4: 4}, "best": {2: 8, 4: 8}}
 
 
 class PatchPrior(Saveable):
@@ -125,6 +129,9 @@ class PatchPrior(Saveable):
         if task == BLIND and task in tunings:
             views = _THOROUGH_BLIND_VIEWS if preset == "best" else 1
             return replace(self._laid_out("context", BLIND), views=views)
+        if task == "upscale" and self.gate == self.gates[0] and self.parts.enlargers:
+            enlarger = replace(self._enlarger, views=_ENLARGING_VIEWS[preset])
+            return replace(self.denoiser(preset), enlarger=enlarger)
         # In holes a gate only saves time: given many turns, the deepest denoiser does better.
         is_outdone = (task, preset) == ("inpaint", "best") and preset in tunings
         if tunings and task in self.parts.task_gates and not is_outdone:
@@ -153,6 +160,10 @@ class PatchPrior(Saveable):
     def _bank(self) -> FilterBank:
         return FilterBank.of(self.parts.components)
 
+    @functools.cached_property
+    def _enlarger(self) -> Enlarger:
+        return Enlarger.of(self.parts.enlargers, self.channels)
+
     def _patch_gate(self, name: str) -> Gate:
         if name == "noise-aware":
             return NoiseAwareGate(self.parts.networks[name])
@@ -170,6 +181,7 @@ class PatchPrior(Saveable):
             "gates": ", ".join(self.gates),
             "tuned presets": ", ".join(name for name in parts.tunings if name != BLIND) or "none",
             "blind gate": "yes" if BLIND in parts.tunings else "no",
+            "upscaling gate": "yes" if parts.enlargers else "no",
         }
         summary |= {"tuned tasks": ", ".join(parts.task_gates)} if parts.task_gates else {}
         summary |= {"components from noisy images": parts.own.n_components} if parts.own else {}

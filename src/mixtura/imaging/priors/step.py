@@ -72,8 +72,9 @@ class PriorStep:
             prior = prior or PatchPrior.bundled("colour" if self.channels == 3 else "grey")
             #: A colour prior is shown a lone channel as a grey picture, in so many copies.
             self.copies = prior.channels // self.channels
-            # The tasks' gates and the blind one were never trained on such copies.
-            self.denoiser = prior.denoiser(preset, task if self.copies == 1 else "")
+            # No gate for a task was trained on such copies, but that for upscaling.
+            is_known = self.copies == 1 or task == "upscale"
+            self.denoiser = prior.denoiser(preset, task if is_known else "")
         #: The side of the tiles that suit it, if not the usual.
         self.side = None if gpu is None else _GPU_TILE_SIDE
         if gpu is not None:

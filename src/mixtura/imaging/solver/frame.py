@@ -16,6 +16,7 @@ from mixtura.imaging.priors.step import PriorStep, channels_at_once
 from mixtura.imaging.solver.border import inside_border
 from mixtura.imaging.solver.deblurring import deblurred
 from mixtura.imaging.solver.driver import Solver
+from mixtura.imaging.solver.enlarging import enlarged
 from mixtura.imaging.solver.terms.base import DataTerm
 from mixtura.imaging.solver.terms.blind import BlindTerm
 from mixtura.imaging.solver.terms.noise import ImpulseTerm, NoiseTerm
@@ -107,11 +108,17 @@ def _restore_together(
     frame: np.ndarray, missing: np.ndarray | None, operator: Operator, noise: Noise, solver: Solver
 ) -> np.ndarray:
     dtype = frame.dtype
-    if noise.is_irregular() and not operator.is_identity:
-        # Enlarging would sharpen grain and blocks, which the blind gate knows at their own size.
-        floats = frame.astype(np.result_type(dtype, np.float32))
-        plain = _restore_together(floats, missing, Identity(), noise, solver)
-        return cast(_restore_together(plain, None, operator, GaussianNoise(0.0), solver), dtype)
+    if factor := operator.reduction_factor():
+        step = PriorStep(solver.prior, solver.preset, frame.shape, operator.problem_kind)
+        enlarger = step.denoiser.enlarger
+        if enlarger or noise.is_irregular():
+            # Enlarging would sharpen grain and blocks, which gates know at their own size.
+            floats = frame.astype(np.result_type(dtype, np.float32))
+            plain = _restore_together(floats, missing, Identity(), noise, solver)
+            if enlarger:
+                return enlarged(plain, factor, enlarger, step.channels, dtype, solver.progress)
+            exact = GaussianNoise(0.0)
+            return cast(_restore_together(plain, None, operator, exact, solver), dtype)
     # The blind gate takes the place of an estimate that is only the nearest kind.
     reader = None
     if noise.is_irregular():

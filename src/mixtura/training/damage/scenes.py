@@ -147,7 +147,7 @@ def page_of_print(rng: np.random.Generator, scene: np.ndarray) -> np.ndarray:
     pen = ImageDraw.Draw(canvas)
     size = int(rng.integers(8, 18))
     for top in range(-3, height, round(size * rng.uniform(1.1, 1.6))):
-        pen.text((-3, top), "".join(rng.choice(_LETTERS, 3 * width // size)), 255, _font(size))
+        pen.text((-3, top), "".join(rng.choice(_LETTERS, 3 * width // size)), 255, font(size))
     cover = blurred(np.asarray(canvas, np.float32)[None] / 255, rng.uniform(0, 0.8))
     paper = rng.uniform(0.7, 1) * by_channel(rng, 0.85, 1, channels)
     return paper + cover * (rng.uniform(0, 0.3) - paper)
@@ -212,7 +212,7 @@ def marks(
     canvas = Image.new("L", (width, height))
     pen = ImageDraw.Draw(canvas)
     pen.fontmode = "L" if chance(rng, 0.75) else "1"
-    font = _font(int(log_uniform(rng, 8, 26)))
+    letters = font(int(log_uniform(rng, 8, 26)))
     for _ in range(count):
         x, y = rng.integers((width, height))
         dx, dy = rng.integers(-width // 2, width // 2, 2)
@@ -225,12 +225,12 @@ def marks(
         elif kind == 2:
             pen.ellipse((x, y, x + abs(dx) // 2, y + abs(dx) // 2), outline=255, width=thickness)
         else:
-            pen.text((x - width // 4, y), "".join(rng.choice(_LETTERS, 16)), 255, font)
+            pen.text((x - width // 4, y), "".join(rng.choice(_LETTERS, 16)), 255, letters)
     return np.asarray(canvas, np.float32)[None] / 255, _ink(rng, channels)
 
 
 @functools.cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+def font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(size)
 
 
