@@ -1,7 +1,7 @@
 """Attention beside a convolutional network, on photographs with one small sign.
 
     attention_signs.py accuracy TASK... --out runs     with the defaults
-    attention_signs.py proposal TASK --epochs 10       with and without the inference network
+    attention_signs.py proposal TASK --epochs 6        with and without the inference network
     attention_signs.py cost TASK --out runs            then on scenes enlarged to 1,000 pixels
 
 Each model trains on 2,000 scenes. Those of 1,000 pixels are drawn afresh at each step, and there
