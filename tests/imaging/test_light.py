@@ -98,3 +98,18 @@ def test_a_large_frame_is_deblurred_in_blocks_without_seams(monkeypatch):
     whole = mx.restore(shot, blur, 0.01)
     monkeypatch.setattr(deblurring, "_BLOCK_VALUES", 1)
     assert 0 < np.std(mx.restore(shot, blur, 0.01) - whole) < 0.25 * np.std(whole - scene)
+
+
+@pytest.mark.parametrize("fault", ["holes", "no noise", "negative PSF"])
+def test_a_star_keeps_its_flux_whatever_is_odd(fault):
+    psf = mx.Blur.gaussian(1.5).psf
+    blur = mx.Blur(psf - 0.001 if fault == "negative PSF" else psf)
+    sky = np.full((64, 64), 9000.0)
+    sky[30, 30] += 1e6
+    counts = blur.apply(sky)
+    if fault != "no noise":
+        counts = np.random.default_rng(0).poisson(counts.clip(0)) * 1.0
+    if fault == "holes":
+        counts[5:15, 5:15] = np.nan
+    result = mx.deblur(counts, blur, 0 if fault == "no noise" else mx.PoissonGaussianNoise())
+    assert np.sum(result[17:34, 17:34] - 9000) == pytest.approx(1e6, rel=0.04)

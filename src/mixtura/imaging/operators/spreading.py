@@ -1,5 +1,6 @@
 """A convolution in any number of dimensions, made for many products with one block of light."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -50,6 +51,14 @@ class Spreading:
     def extended(self, observed: np.ndarray) -> np.ndarray:
         """An array of the observation's shape, with its outer values repeated to the scene's."""
         return np.pad(observed, self.borders + [(0, 0)] * (observed.ndim - len(self.axes)), "edge")
+
+    @functools.cached_property
+    def absolute(self) -> "Spreading | None":
+        """The same with the PSF's absolute values, or None if it has no negative ones."""
+        if self.psf.min() >= 0:
+            return None
+        shape = *self._observed, *self.psf.shape[len(self.axes) :]
+        return Spreading(abs(self.psf), shape, len(self.axes), [after for _, after in self.borders])
 
     def noise_gain(self, penalty: float) -> float:
         """The factor by which least squares, with this penalty on the scene, amplifies noise."""

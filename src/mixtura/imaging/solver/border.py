@@ -21,7 +21,7 @@ def inside_border(frame: np.ndarray, missing: np.ndarray | None, noise: Noise) -
     """The picture within a border on any of its sides, or None if it has none."""
     grid = sample_grid(frame.shape)
     sampled = noise.cropped(frame.shape, grid).underlying()
-    sigma = math.sqrt(np.mean(sampled.white_variance(frame[grid])))
+    sigma = math.sqrt(np.mean(sampled.white_variance(np.nan_to_num(frame[grid], True, 0, 0, 0))))
     spans = []
     for axis in (0, 1):
         some = np.s_[:, :: frame.shape[1 - axis] // _MOST_SAMPLES + 1]

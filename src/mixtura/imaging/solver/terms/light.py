@@ -38,6 +38,8 @@ _MOST_MOMENTUM = 0.9
 _SEED = 0.3
 # Whatever the noise, the prior sees the square root of light that is this many sigmas high.
 _LINEAR_SIGMAS = 50
+# Light above this many sigmas is weighed as photons are, which keeps its flux.
+_EXACT_SIGMAS = 500
 # No noise counts as less than this share of the brightest light, which float32 could not resolve.
 _LEAST_SIGMA = 1e-5
 # Nor, on the ground, as less than this share of ordinary light, since no PSF is exact.
@@ -166,13 +168,16 @@ class LightTerm(DataTerm):
         blur, seed = self.blur, _SEED * self.dark_sigma
         target = self.observed - self.ground
         variance = np.maximum(self._variance(self.predicted + self.ground), self.least_variance)
+        variance = np.maximum(variance, self.dark_sigma / _EXACT_SIGMAS * self.predicted)
         weights = (1 / (variance + self.error**2)).astype(np.float32)
-        load = weights * (np.maximum(self.predicted, target).clip(0) + seed)
+        # Negative values in a PSF do not shorten a step, though they lessen the prediction.
+        reach = blur.absolute.apply(self.light + seed) if blur.absolute else self.predicted
+        load = weights * (np.maximum(reach, target).clip(0) + seed)
         # With this curvature each pixel can step alone. It is bounded where little is seen.
         least = 0.003 * blur.extended(load)
         if self.missing is not None:
             weights, load = weights * ~self.missing, load * ~self.missing
-        curvature = np.maximum(blur.adjoint(load), least)
+        curvature = np.maximum((blur.absolute or blur).adjoint(load), least)
         light = ahead = self.light
         for _ in range(self.steps):
             self.predicted = blur.apply(ahead)
