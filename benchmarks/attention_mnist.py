@@ -81,6 +81,7 @@ def main(arguments=None):
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--check-every", type=int)
     parser.add_argument("--view-size", type=int, default=VIEW)
+    parser.add_argument("--rollouts", type=int, default=2)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--max-time", type=float)
     parser.add_argument("--device", default="cpu")
@@ -93,6 +94,7 @@ def main(arguments=None):
         model = mx.load(f"{stem}.checkpoint")
         print(f"test error {1 - model.score(*held_out_set(given.task)):.2%}", model.history_[-1])
         return
+    full = {"check_every": given.check_every, "n_rollouts": given.rollouts}
     start = time.process_time()
     model = train(
         given.task,
@@ -105,7 +107,7 @@ def main(arguments=None):
         random_state=given.seed,
         verbose=True,
         view_size=given.view_size,
-        **(QUICK if given.quick else {"check_every": given.check_every}),
+        **(QUICK if given.quick else full),
     )
     history = model.history_
     if given.max_time and not (history and history[-1]["epoch"] == given.epochs):
