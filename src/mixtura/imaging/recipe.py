@@ -341,9 +341,10 @@ class Recipe:
         masks += [Mask(observed.mask)] if np.ma.is_masked(observed) else []
         missing = missing_values(observed.data, masks)
         apart = page.colour in OPPONENT
+        careful = page.jpeg_steps is not None  # Its level decides between two methods.
         # As in `restore`: with more threads BLAS sums in another order, and the estimate moves.
         with serial_blas():
-            return frame_noise(observed.data, missing, self._operator(), self.sigma, apart)
+            return frame_noise(observed.data, missing, self._operator(), self.sigma, apart, careful)
 
     def compression_dominates(self, page: Page, noise: Noise) -> bool:
         """Whether a JPEG file with nothing said about it suffers more from that than from noise."""

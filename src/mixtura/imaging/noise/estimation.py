@@ -61,14 +61,21 @@ def estimate_noise(image: ArrayLike, *, channel_axis: int | None = -1) -> Noise:
 
 
 def estimate_frames(
-    frames: Sequence[np.ndarray], *, marked: bool = False, faulty: bool = True, apart: bool = False
+    frames: Sequence[np.ndarray],
+    *,
+    marked: bool = False,
+    faulty: bool = True,
+    apart: bool = False,
+    careful: bool = False,
 ) -> Noise:
     """The noise that some frames share. NaN marks what is missing.
 
     If `marked`, one that no kind describes well comes as an `IrregularNoise`. Stripes and
     impulses are looked for only if the frames may be `faulty`. Channels are taken `apart`
     if they are known not to be red, green and blue, which is all that the colour gate has seen.
+    A `marked` noise is for denoising, to which a rough look suffices, unless it must be `careful`.
     """
+    rough = marked and not careful
     values = _pooled_sample(frames)
     if values.size == 0:
         raise ValueError("every pixel is missing")
@@ -78,7 +85,7 @@ def estimate_frames(
         return GaussianNoise(0.0)  # Blank, or in two colours: dithering is not noise.
     frames = [frame for frame in frames if frame.dtype.kind != "f" or np.isfinite(frame).any()]
     intensity = IntensityMap.fit(values, 0.0)
-    removals = _removals(frames, intensity, marked)
+    removals = _removals(frames, intensity, rough)
     # Faults are rare, so the fit does not wait to hear of them.
     faults, fit = side_by_side(
         lambda: Faults.of(removals, intensity.scale) if faulty else Faults(0, 0, 0),
@@ -89,9 +96,7 @@ def estimate_frames(
         frames = [faults.taken_from(frame) for frame in frames]
         values = _pooled_sample(frames)
         intensity = IntensityMap.fit(values, 0.0)
-        fit = fitted_noise(
-            _removals(frames, intensity, marked), intensity, Range.of(values, frames)
-        )
+        fit = fitted_noise(_removals(frames, intensity, rough), intensity, Range.of(values, frames))
 
     if fit is None:
         return faults.around(GaussianNoise(sigma_from_differences(frames)))

@@ -50,18 +50,22 @@ def frame_noise(
     operator: Operator,
     noise: NoiseLike,
     apart: bool = False,
+    careful: bool = False,
 ) -> Noise:
-    """The Noise that a user's `noise` means for one frame. `apart` is as in `estimate_frames`."""
+    """The Noise that a user's `noise` means for one frame.
+
+    `apart` and `careful` are as in `estimate_frames`.
+    """
     if isinstance(noise, Noise):
         return noise
-    found = _unnamed_noise(frame, missing, operator, noise, apart)
+    found = _unnamed_noise(frame, missing, operator, noise, apart, careful)
     if operator.point_spread() is None or (not np.any(found.sigma) and found.is_signal_independent):
         return found
     return with_highlights(found, frame if missing is None else frame[~missing])
 
 
 def _estimated_noise(
-    frame: np.ndarray, missing: np.ndarray | None, operator: Operator, apart: bool
+    frame: np.ndarray, missing: np.ndarray | None, operator: Operator, apart: bool, careful: bool
 ) -> Noise:
     if frame.ndim == 1:
         raise ValueError("the noise of a vector of measurements cannot be estimated: give it")
@@ -71,7 +75,9 @@ def _estimated_noise(
     # It never learned from pictures as small as an icon, and smooths those too much.
     is_marked = is_picture and math.prod(frame.shape[:2]) >= _SMALLEST_BLIND**2
     parts = operator.plain_images(known)
-    found = estimate_frames(parts, marked=is_marked, faulty=_shows_faults(operator), apart=apart)
+    found = estimate_frames(
+        parts, marked=is_marked, faulty=_shows_faults(operator), apart=apart, careful=careful
+    )
     if all(factor.point_spread() is None for factor in operator.as_factors()):
         return found
     # Compression hides the grain that the gate goes by.
@@ -122,11 +128,12 @@ def _unnamed_noise(
     operator: Operator,
     noise: ArrayLike | None,
     apart: bool,
+    careful: bool,
 ) -> Noise:
     if noise is None or np.ndim(noise) == 0:
         frame, missing = as_grey(frame, missing)
     if noise is None:
-        return _estimated_noise(frame, missing, operator, apart)
+        return _estimated_noise(frame, missing, operator, apart, careful)
     gaussian = GaussianNoise(noise)
     gaussian.variance(frame)  # Raises unless its shape suits the frame's.
     largest = float(np.max(gaussian.sigma))
