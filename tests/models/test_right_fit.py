@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits, load_wine
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
-from mixtura import GaussianMixture, select_mixture
+from mixtura import GaussianMixture, Mixture, select_mixture
 from mixtura.core.backend import cpu_backend, label_moments
 from mixtura.core.em.acceleration import distance_to_go
 from mixtura.core.em.steps import expect
@@ -264,3 +264,16 @@ def test_wild_rows_share_broad_components_under_a_given_floor(k, n, every):
         gaps.append(model.score(X[:n]) - model.score(X[n:]))
     # Flat components on a few wild rows each would cost the new wild rows thousands of nats.
     assert np.median(gaps) < 5
+
+
+def test_rows_that_were_drawn_with_the_fits_own_seed():
+    centres = 12.0 * np.indices((4, 3)).reshape(2, -1).T
+    truth = Mixture(np.full(12, 1 / 12), centres, np.ones(12), "spherical")
+    X, labels = truth.sample(200_000, 0)
+    assert agreement(X, labels, seed=0) > 0.99
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_many_components_on_one_value_do_not_break_the_search():
+    X = np.zeros((300, 2))
+    assert np.isfinite(GaussianMixture(80, random_state=0).fit(X).score(X))

@@ -56,6 +56,8 @@ def projections(
             moved[1:] -= 3 * directions[2:]
             directions[1:] = moved
     np.abs(y[-1], out=y[-1])
+    # The skew is towards high values. Cubed, they are cut in that tail, and not at their middle.
+    y[1] = np.maximum(y[1], 0) ** 3
     return np.vstack([y, _in_core(z, weights)]) if z.shape[1] <= _FEW_COLUMNS else y
 
 

@@ -55,6 +55,8 @@ class Moves:
                 groups.append(group)
                 sets.append(own)
                 present.append(likelihood)
+        if not groups:  # So many components coincide that none has a share worth counting.
+            return [], []
         moments = division.moments(groups)
         fitted = RowSets(division.X, sets, moments, self.rounded, self.sample.backend)
         gains = fitted.likelihoods - present

@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from mixtura._checks import children
 from mixtura.core.backend import label_moments, soft_moments
 from mixtura.core.buffers import row_blocks
 from mixtura.core.columns import column_moments
@@ -203,6 +204,8 @@ class Sample:
         X, weights = self._data.X, self._data.weights
         centre, scale = self._own_units
         total = len(X) if weights is None else weights.sum()
+        # Rows that were drawn with the fit's own seed would line up with its generator's numbers.
+        (rng,) = children(self.rng, 1)
         rows = []
         masses = []
         known = None if (on_gpu := held(X)) is None else on_gpu.squared_distances(centre, scale)
@@ -215,7 +218,7 @@ class Sample:
             distances = np.where(np.isfinite(distances), distances / max(self._varying, 1), 1.0)
             mass = np.ones(len(distances)) if weights is None else weights[block]
             chance = np.minimum(1, mass * (1 + distances) * (size / (2 * total)))
-            kept = np.flatnonzero(self.rng.random(len(chance)) < chance)
+            kept = np.flatnonzero(rng.random(len(chance)) < chance)
             rows.append(block.start + kept)
             masses.append(mass[kept] / chance[kept])
         return np.concatenate(rows), np.concatenate(masses)
