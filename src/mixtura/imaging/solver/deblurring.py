@@ -24,8 +24,8 @@ from mixtura.imaging.swing import is_light_on_a_ground
 from mixtura.imaging.tiling import tiles
 
 # A block has about this many values. A larger one takes more memory, and spends less of its time
-# on margins.
-_BLOCK_VALUES = 5_000_000
+# on margins. A frame of up to two blocks is solved whole.
+_BLOCK_VALUES = 2_500_000
 # Its margin is this many of the PSF's sides, and this many pixels more. Less shows seams sooner.
 _MARGIN_SIDES, _MARGIN_PIXELS = 2, 32
 # With more of its values missing, too few would be left after whitening, which spreads each hole.
@@ -46,7 +46,7 @@ def deblurred(
     margin = _MARGIN_SIDES * max(blur.psf.shape[:2]) + _MARGIN_PIXELS
     side = max(math.isqrt(_BLOCK_VALUES // math.prod(frame.shape[2:])), 4 * margin)
     blocks = tiles(frame.shape, margin, 1, side)
-    if len(blocks) == 1 or frame.size <= _BLOCK_VALUES:
+    if len(blocks) == 1 or frame.size <= 2 * _BLOCK_VALUES:
         return _Problem(frame, missing, operator, blur, noise).solved(solver, dtype)
     growth = np.subtract(blur.psf.shape[:2], 1)
     scene = np.empty((*np.add(frame.shape[:2], growth), *frame.shape[2:]), dtype)

@@ -14,6 +14,8 @@ from mixtura.io.images.page import OPPONENT, Page
 # A picture is faint if most of it is within so many levels of its floor, and of its neighbours.
 _FAINT, _FAINT_STEP = 16, 4
 _SAMPLE_SIDE = 64
+# A larger picture for the eye is judged by some of its rows, which spares several copies of it.
+_MOST_JUDGED = 1 << 23
 # The shares of the light that may be clipped, rounded away, and moved about by rounding.
 _MOST_CLIPPED, _MOST_LOST, _MOST_MOVED = 0.1, 0.03, 0.1
 # A Gaussian star whose peak is this much too high loses 2% of its flux.
@@ -51,6 +53,9 @@ def loss(page: Page, result: np.ndarray) -> str | None:
     observed = gaps.observed(page)
     unknown = gaps.nearest(np.ma.getmaskarray(observed), result.shape)
     before = gaps.nearest(observed.data, result.shape)
+    if not _is_measurement(page):
+        some = np.s_[:: math.ceil(result.size / _MOST_JUDGED)]
+        unknown, before, result = unknown[some], before[some], result[some]
     faint = is_faint(page)
     for old, new in zip(_parts(page, before, unknown), _parts(page, result, unknown), strict=True):
         if _saturates(page, old, new):
