@@ -26,7 +26,8 @@ class Deconvolved:
 
     def __init__(self, mixture: FiniteMixture[Elliptical], rows: Rows) -> None:
         self._mixture = mixture
-        self._rows = rows
+        # A copy, since the caller may change its arrays before it asks for the covariance.
+        self._rows = rows[np.arange(len(rows))]
         self.mean = self._by_block(_Block.mean)
 
     @cached_property
