@@ -177,18 +177,18 @@ class Sample:
         twin.scale = np.full(points.shape[1], points.std() or 1.0)
         return twin
 
-    def clustered(self, basis: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+    def clustered(self, basis: np.ndarray) -> np.ndarray:
         """Labels from k-means, on the points times a matrix's transpose or a factor a column."""
-        rng = rng or self.rng
         points = self._mapped(basis)
         # A matrix whitens the points, which then have no leading axes.
         if basis.ndim == 1 and (count := subspace.n_axes(len(basis), self.k)):
-            points = subspace.projected(points, self.weights, count, rng)
-        return self._packed(points).cluster(self.k, rng)
+            points = subspace.projected(points, self.weights, count, self.rng)
+        return self._packed(points).cluster(self.k, self.rng)
 
     def _partition(self) -> np.ndarray:
+        # All the columns count here, since the clusters may differ only in spread, as patches do.
         found = partitions(
-            lambda scale, rng: self.clustered(1 / scale, rng),
+            lambda scale, rng: self._packed(self._mapped(1 / scale)).cluster(self.k, rng),
             self.points,
             self.weights,
             self.k,
