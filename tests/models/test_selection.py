@@ -9,7 +9,7 @@ from scipy.stats import norm
 from sklearn.datasets import load_iris, load_wine
 from sklearn.metrics import adjusted_rand_score
 
-from mixtura import Mixture, load, select_mixture
+from mixtura import Mixture, build_coreset, load, select_mixture
 from mixtura.core.families.rounded import RoundedGaussian
 from mixtura.core.rows.base import Rows
 from mixtura.models import selection
@@ -199,3 +199,12 @@ def test_bootstrap_draws_are_the_same_on_any_number_of_threads():
 
     with mock.patch.object(fitting, "_THREADED_FIT", 0):
         np.testing.assert_equal(results(1), results(3))
+
+
+@pytest.mark.filterwarnings("error:left .* out of the fit")
+def test_a_rare_cluster_in_a_coreset_is_no_typing_error():
+    X = np.random.default_rng(0).normal(size=(100_000, 2))
+    X[:30] += 40
+    coreset = build_coreset(X, 500, n_components=3, random_state=0)
+    best = select_mixture(coreset, range(1, 4), random_state=0).best_estimator_
+    assert best.means_.max() > 35

@@ -36,7 +36,10 @@ def strays_of(fit: Fit, rows: Rows, n: float) -> np.ndarray:
     used = np.flatnonzero(rows.masses)
     densities = others.infer(rows.positive(), "log_density")
     far = used[densities < np.median(densities) - _FAR - mixture.n_features]
-    return far[lone[mixture.infer(rows[far], "labels")]]
+    labels = mixture.infer(rows[far], "labels")
+    # Many light rows, as a coreset keeps of a rare cluster, are no typing error.
+    lone &= np.bincount(labels, minlength=len(lone)) < _LONE
+    return far[lone[labels]]
 
 
 def without(table: Table, strays: np.ndarray) -> Table:
