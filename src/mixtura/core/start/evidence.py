@@ -15,7 +15,7 @@ from mixtura.core.gaussians import Gaussians
 from mixtura.core.start.halves import RowSet
 
 # About the share of right fits that are searched on for nothing. Less lets wrong ones pass.
-_FALSE_ALARMS = 0.01
+_FALSE_ALARMS = 0.002
 # With fewer rows, nearly any shape passes the tests. It was set on 60 small real tables.
 _FEW_ROWS = 60
 # Rounds of the power method. An axis that joins two clusters is long, and is found at once.
