@@ -35,8 +35,8 @@ _CLOSEST_AIM = 0.003
 # A fit of p parameters to m rows is off by p / 2m nats anyway. It does not aim below `tol` for less
 # than this share of that, and on a coreset it stops within it.
 _SAMPLING_SHARE = 0.02
-# A rough fit may end this many nats short in all, which is less than a parameter costs in BIC.
-_ROUGH_NATS = 2.0
+# A rough fit may end this many nats short in all, which is about what two parameters cost in BIC.
+_ROUGH_NATS = 5.0
 # From this many cells times components, a step spends more time in the kernels than in Python.
 _THREADED_FIT = 300_000
 # A value that occurs so often is tied by more than the chance of its last digit.
