@@ -12,13 +12,16 @@ from mixtura.core.families.base import Family
 from mixtura.core.families.elliptical import Shrinkage
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.finite_mixture import FiniteMixture
-from mixtura.core.start.sample import initial_mixture
+from mixtura.core.rows.base import Rows
+from mixtura.core.start.sample import Sample, mixture_of
 from mixtura.models.flat.fitting import Fitting, Options
 from mixtura.models.intake.table import Table
 from mixtura.models.intake.weights import Tally
 
 # Covariances are shrunk when each has fewer complete rows than this for each column it spans.
 _ENOUGH = 3
+# With more, one run of k-means along the leading axes finds the clusters that they are shrunk to.
+_MANY_COLUMNS = 64
 
 
 def constrained_gaussian(
@@ -113,7 +116,11 @@ def shrunk(gaussian: Gaussian, table: Table, k: int, evidence: float) -> Gaussia
     if lacking <= 0:
         return gaussian
     plain = Gaussian("diag", gaussian.floor, gaussian.least)
-    clusters = initial_mixture(rows, k, weights, rng=np.random.default_rng(0), family=plain)
+    sample = Sample(Rows(rows, weights), k, np.random.default_rng(0), table.columns)
+    if rows.shape[1] > _MANY_COLUMNS:
+        clusters = mixture_of(sample.around(sample.clustered(1 / sample.scale), True), plain)
+    else:
+        clusters = sample.start(plain)
     imagined = lacking * (span + 2) * copies / k
     target = clusters.weights @ clusters.family.gaussians.covariances
     return replace(gaussian, shrinkage=Shrinkage(target, imagined / evidence))
