@@ -167,11 +167,6 @@ class Probe:
         return values, np.count_nonzero(values == values, axis=1)
 
 
-def default_floor(X: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """`Probe.floor`, for rows of which nothing is known yet."""
-    return Probe(X, weights).floor(*column_moments(X, weights))
-
-
 def row_repeats(rows: np.ndarray) -> np.ndarray:
     """How often each distinct row occurs."""
     whole_rows = np.dtype((np.void, rows.shape[1] * rows.itemsize))

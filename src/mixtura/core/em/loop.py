@@ -106,7 +106,7 @@ def accelerated_em(
     """Like `run_em`, but it has converged when the objective has less than `tol` still to gain.
 
     It goes on to the share `aim` of that, if `max_iter` allows. Every iteration but the first takes
-    two steps, and then a leap along them if that gains more.
+    two steps, unless one shows convergence, and then a leap along them if that gains more.
     """
     position = _Position(e_step, start, row_share)
     bounds: list[float] = []

@@ -6,12 +6,13 @@ from functools import cached_property, partial
 import numpy as np
 
 from mixtura.core.backend import label_moments
+from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.families.rounded import RoundedGaussian
+from mixtura.core.finite_mixture import FiniteMixture
 from mixtura.core.moments import Moments
 from mixtura.core.start import evidence
 from mixtura.core.start.halves import RowSet
 from mixtura.core.start.sample import Sample
-from mixtura.core.start.target import Clusters
 
 #: One component, or a pair.
 Group = tuple[int, ...]
@@ -29,11 +30,21 @@ class Division:
     ----------
     X : array of shape (n, d)
         The rows, with any missing cells imputed.
+    statistics, clusters
+        The clusters' moments, and the Gaussians that those make.
     sets : list of RowSet
         Each component's rows, and their shares of a unit weight.
     """
 
-    def __init__(self, sample: Sample, rounded: RoundedGaussian, clusters: Clusters) -> None:
+    def __init__(
+        self,
+        sample: Sample,
+        rounded: RoundedGaussian,
+        statistics: Moments,
+        clusters: FiniteMixture[Gaussian],
+    ) -> None:
+        self.statistics = statistics
+        self.clusters = clusters
         self.mixing = clusters.weights
         self.gaussians = gaussians = clusters.family.gaussians
         self.weights = sample.weights / sample.weights.sum()

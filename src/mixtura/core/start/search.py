@@ -161,7 +161,7 @@ class SplitMergeSearch:
 
     def _division(self, fit: Fit) -> Division:
         if self._divided is None or self._divided[0] is not fit:
-            self._divided = fit, Division(self.sample, self.proposer, self._clusters(fit)[1])
+            self._divided = fit, Division(self.sample, self.proposer, *self._clusters(fit))
         return self._divided[1]
 
     def _clustered(self, scales: list[np.ndarray], fits: dict[bytes, Fit]) -> list[Fit]:
@@ -229,14 +229,15 @@ class SplitMergeSearch:
 
     def _improved(self, fit: Fit) -> Fit | None:
         """The first move that gains enough, if any of the most promising does."""
-        moments, clusters = self._clusters(fit)
+        division = self._division(fit)
+        moments = division.statistics
         least = _WORTHWHILE + self._chance_gain(fit.mixture)
-        merges, splits = self.moves.changes(self._division(fit))
+        merges, splits = self.moves.changes(division)
         for moves in islice(_candidate_moves(merges, splits), _TRIES):
             changes = [change for move in moves for change in move if change]
             places = [k for change in changes for k in change.group]
             new = Moments.joined([change.moments for change in changes]) * moments.weight
-            trial = self._try(moments.replaced(places, new), _AFTER_MOVE, clusters.family)
+            trial = self._try(moments.replaced(places, new), _AFTER_MOVE, division.clusters.family)
             if trial.lower_bound > fit.lower_bound + least:
                 for _, split in moves:
                     self.moves.forget(split.group)

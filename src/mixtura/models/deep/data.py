@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from mixtura._progress import Progress
-from mixtura.core.columns import probe, row_repeats
 from mixtura.io.tables.chunks import Data as Readable
 from mixtura.io.tables.chunks import Source, Weights, join, rechunk
 from mixtura.io.tables.sources import as_source, is_source
@@ -107,9 +106,9 @@ def read(
 
 
 def _degeneracy(table: Table, widths: tuple[int, ...]) -> str | None:
-    rows = probe(table.rows, table.weights)
+    rows = table.probe.rows
     constant = table.columns[1] == 0
-    if (distinct := len(row_repeats(rows))) <= max(widths) and distinct < len(rows):
+    if (distinct := len(table.probe.row_repeats)) <= max(widths) and distinct < len(rows):
         return f"there are only {distinct} distinct rows"
     if constant.any():
         return f"the values are constant in {table.name(constant)}"
