@@ -35,26 +35,26 @@ reproduce: $(PAPERS)
 $(PAPERS): $(VENV)/.dev-installed | $(RUNS)
 
 reproduce-coresets:
-	$(BIN)/python benchmarks/coreset_error.py kdd04_protein kdd99_http shuttle brief
-	$(BIN)/python benchmarks/coreset_speed.py kdd04_protein plane
+	$(BIN)/python -m benchmarks.coresets.error kdd04_protein kdd99_http shuttle brief
+	$(BIN)/python -m benchmarks.coresets.speed kdd04_protein plane
 
 reproduce-deep:
-	$(BIN)/python benchmarks/deep_tables.py large --seeds 1
-	$(BIN)/python benchmarks/deep_compare.py bsds 100x5x5,max_iter=5
-	$(BIN)/python benchmarks/deep_patches.py fit $(RUNS)/small.mixtura --plan small
-	$(BIN)/python benchmarks/deep_prior.py 68 240 60x4 --every 4
-	$(BIN)/python benchmarks/deep_patches.py fit $(RUNS)/large.mixtura --plan large
+	$(BIN)/python -m benchmarks.deep.tables large --seeds 1
+	$(BIN)/python -m benchmarks.deep.compare bsds 100x5x5,max_iter=5
+	$(BIN)/python -m benchmarks.deep.patches fit $(RUNS)/small.mixtura --plan small
+	$(BIN)/python -m benchmarks.deep.prior 68 240 60x4 --every 4
+	$(BIN)/python -m benchmarks.deep.patches fit $(RUNS)/large.mixtura --plan large
 
 reproduce-gates:
-	$(BIN)/python benchmarks/karklin_lewicki.py $(RUNS)/covariance.mixtura
-	$(BIN)/python benchmarks/karklin_lewicki.py $(RUNS)/covariance.mixtura --count
-	$(BIN)/python benchmarks/gate_paper.py --every 11 --side 160
+	$(BIN)/python -m benchmarks.gates.karklin_lewicki $(RUNS)/covariance.mixtura
+	$(BIN)/python -m benchmarks.gates.karklin_lewicki $(RUNS)/covariance.mixtura --count
+	$(BIN)/python -m benchmarks.gates.paper --every 11 --side 160
 
 reproduce-attention:
-	$(BIN)/python benchmarks/attention_signs.py proposal red --epochs 6
-	$(BIN)/python benchmarks/attention_mnist.py scaled --epochs 6 --out $(RUNS)
-	$(BIN)/python benchmarks/attention_gradients.py $(RUNS)/estimators.png --record $(RUNS)/estimators.jsonl
-	$(BIN)/python benchmarks/attention_flickr.py wake-sleep --out $(RUNS)
+	$(BIN)/python -m benchmarks.attention.signs proposal red --epochs 6
+	$(BIN)/python -m benchmarks.attention.mnist scaled --epochs 6 --out $(RUNS)
+	$(BIN)/python -m benchmarks.attention.gradients $(RUNS)/estimators.png --record $(RUNS)/estimators.jsonl
+	$(BIN)/python -m benchmarks.attention.flickr wake-sleep --out $(RUNS)
 
 $(RUNS):
 	mkdir -p $@

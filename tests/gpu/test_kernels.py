@@ -206,8 +206,8 @@ def test_column_moments_with_gaps_weights_and_a_constant():
 
 
 def test_the_kernels_compile_for_a_real_gpu_and_fit_on_it():
-    script = Path(__file__).parents[2] / "benchmarks" / "gpu_compile.py"
     options = "--gpus", "90", "--dtypes", "float32", "--shapes", "3,5", "20,3"
-    done = subprocess.run([sys.executable, script, *options], capture_output=True, text=True)
+    command = [sys.executable, "-m", "benchmarks.gpu.compile", *options]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "| screen |" in done.stdout

@@ -2,7 +2,7 @@
 
 A wrong optimum spends too few components on some rows, and too many on others. The first shows as
 a component whose rows do not look Gaussian, and the second as two components that overlap. The
-constants were chosen on the generator of `benchmarks/em_suite.py`, so that no wrong fit passed.
+constants were chosen on draws of `benchmarks/mixtures/suite.py`, so that no wrong fit passed.
 """
 
 import math

@@ -1,7 +1,7 @@
 """Looking for the best optimum: a race among starts, and then moves that leave a local one.
 
 The moves are those of split-and-merge EM (Ueda, Nakano, Ghahramani and Hinton, 2000). The
-constants were tuned on the generator of `benchmarks/em_suite.py`.
+constants were tuned on the generator of `benchmarks/mixtures/suite.py`.
 """
 
 import math

@@ -23,7 +23,8 @@ from mixtura.imaging.noise.kinds import GaussianNoise
 from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.solver.restore import missing_values, restore
 
-# Each fails on other pictures. All constants were tuned by benchmarks/unknown_blur.py --tuning.
+# Each fails on other pictures.
+# All constants were tuned by benchmarks/restoration/unknown_blur.py --tuning.
 _SEARCHES = (
     Search(3e-2, 2e-3, 0.1),
     Search(1.5e-2, 3e-3, 1.0),

@@ -19,7 +19,7 @@ _TO_YCC = np.array(
 _MIDDLE = 128
 
 
-#: Tuned on the crops of benchmarks/tune_schedules.py.
+#: Tuned on the crops of benchmarks/restoration/tune_schedules.py.
 JPEG = JpegSchedule(3, 1.15, 0.6, 0.25, 0.3, 0.2, 0.3)
 #: The same, for the preset "best".
 THOROUGH_JPEG = replace(JPEG, turns=8, last=0.5, slack=0.15, carry=0.6)

@@ -19,8 +19,9 @@ _FEW_MISSING = 0.02
 # A last data step gives back what was observed without noise, and little of a noisy value.
 _FINISHING_PENALTY = 30.0
 
-#: Tuned on the crops of benchmarks/tune_schedules.py, which no benchmark scores. Behind a 2-D blur,
-#: a penalty below about 0.3 amplifies the noise past the level that the prior is told.
+#: Tuned on the crops of benchmarks/restoration/tune_schedules.py, which no benchmark scores.
+#: Behind a 2-D blur, a penalty below about 0.3 amplifies the noise past the level that the prior
+#: is told.
 #: A prior with tuned passes keeps more detail at a given level, and its turns cost more.
 #: Its levels are lower than the crops ask for, as whole pictures of bsds500/test prefer.
 SCHEDULES = {

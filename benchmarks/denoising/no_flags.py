@@ -1,0 +1,144 @@
+"""Denoising with nothing said about the noise.
+
+grid [--every 4]  # against the true noise given, on CBSD68
+clean             # how little clean pictures change
+cameras           # real noise, through the command
+simulated         # a camera that training never saw
+time              # beside the same picture with a sigma given
+"""
+
+import argparse
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import mixtura as mx
+from benchmarks.common import data_folder, median_times, print_table, unrestricted_blas
+from benchmarks.restoration import damage
+from mixtura.cli import main
+from mixtura.imaging.cosine import cosine_basis
+
+
+def kinds(colour):
+    """Each kind's name, its noise on [0, 1], and whether it is then rounded to 8 bits."""
+    for sigma in (3, 10, 25, 50):
+        white = mx.GaussianNoise(sigma / 255)
+        yield f"white, {sigma}", white, False
+        yield f"clipped and rounded, {sigma}", mx.ClippedNoise(white, 0, 1), True
+    for peak in (1, 20, 200):
+        yield f"Poisson, peak {peak}", mx.PoissonGaussianNoise(1 / peak), False
+    yield "Poisson, peak 50, and white, 5", mx.PoissonGaussianNoise(1 / 50, 5 / 255), False
+    yield "smoothed, 15", mx.CorrelatedNoise(15 / 255, mx.Blur.gaussian(0.7).psf), False
+    if colour:
+        sources = np.sqrt([[[1 + 2 * 0.8, 1 - 0.8, 1 - 0.8]]])
+        yield (
+            "shared by channels, 15",
+            mx.CorrelatedNoise(15 / 255, sources, cosine_basis(3).T),
+            False,
+        )
+    yield "white, 10, and 1% impulses", mx.ImpulseNoise(mx.GaussianNoise(10 / 255), 0.01), False
+
+
+def damaged(clean, noise, rounded, rng):
+    if isinstance(noise, mx.ImpulseNoise):
+        noisy, hit = noise.noise.sample(clean, rng), rng.random(clean.shape[:2]) < noise.share
+        noisy[hit] = rng.integers(2, size=(hit.sum(), *[1] * (clean.ndim - 2)))
+        return noisy
+    noisy = noise.sample(clean, rng)
+    return damage.to_bytes(noisy) / 255 if rounded else noisy
+
+
+def grid(every):
+    paths = list(enumerate(damage.files("cbsd68")))[::every]
+    for mode in ("L", "RGB"):
+        for name, noise, rounded in kinds(mode == "RGB"):
+            scores = []
+            for index, path in paths:
+                clean = damage.load(path, mode)
+                noisy = damaged(clean, noise, rounded, np.random.default_rng(index))
+                scores.append([damage.psnr(clean, mx.denoise(noisy, own)) for own in (noise, None)])
+            given, found = np.mean(scores, axis=0)
+            yield mode, name, f"{given:.2f}", f"{given - found:.2f}"
+
+
+def clean(every):
+    for folder, mode in (
+        ("open/tune", "RGB"),
+        ("open/tune", "L"),
+        ("cbsd68", "RGB"),
+        ("bsd68", "L"),
+    ):
+        scores = []
+        for path in damage.files(folder)[::every]:
+            image = damage.to_bytes(damage.load(path, mode))
+            scores.append(damage.psnr(image / 255, mx.denoise(image) / 255 + 1e-5))
+        below = sum(score < 48 for score in scores)
+        yield (
+            f"{folder}, {mode}",
+            len(scores),
+            f"{np.median(scores):.1f}",
+            f"{min(scores):.1f}",
+            below,
+        )
+
+
+def cameras(every):
+    for folder in ("real/sidd", "real/confocal", "cc15", "polyu/crops", "polyu/whole"):
+        scores = []
+        for path in sorted((data_folder() / folder).glob("*_real.*"))[::every]:
+            with tempfile.TemporaryDirectory() as scratch:
+                main(["restore", str(path), str(result := Path(scratch) / "result.png")])
+                mean = damage.load(path.with_name(path.name.replace("_real", "_mean")))
+                scores.append([damage.psnr(mean, damage.load(own)) for own in (path, result)])
+        before, after = np.mean(scores, axis=0)
+        worse = sum(new < old for old, new in scores)
+        yield folder, len(scores), f"{before:.2f}", f"{after:.2f}", worse
+
+
+def simulated(every):
+    scores = []
+    for index, path in list(enumerate(damage.files("open/tune")))[::every]:
+        # A camera's own pictures are softer than these reduced ones.
+        scene = damage.resized(damage.load(path, "RGB"), (1.3, 2, 3)[index % 3])
+        middle = slice((len(scene) - 320) // 2, (len(scene) + 320) // 2)
+        shot, truth = damage.camera_shot(scene[middle, middle], np.random.default_rng(index))
+        picked = (mx.denoise(shot, sigma / 255) for sigma in (5, 8, 12, 18, 27))
+        best = max(damage.psnr(truth, result) for result in picked)
+        scores.append([damage.psnr(truth, shot), damage.psnr(truth, mx.denoise(shot)), best])
+    yield [f"{score:.2f}" for score in np.mean(scores, axis=0)]
+
+
+def time(_):
+    shot = damage.to_bytes(damage.load(sorted((data_folder() / "cc15").glob("*_real.png"))[0]))
+    pictures = {"CC15, 512x512": shot}
+    for folder, mode in (("cbsd68", "RGB"), ("bsd68", "L")):
+        clean = 255 * damage.load(damage.files(folder)[0], mode)
+        pictures[f"{folder}, white noise"] = mx.GaussianNoise(10).sample(clean, 0)
+    pictures["bsd68, grain"] = mx.CorrelatedNoise(10, np.ones((2, 2))).sample(clean, 0)
+    for name, picture in pictures.items():
+        runs = {sigma: partial(mx.denoise, picture, sigma) for sigma in (None, 10)}
+        blind, given = median_times(runs, 9).values()
+        yield name, f"{1000 * blind:.0f}", f"{1000 * given:.0f}", f"{blind / given:.2f}"
+
+
+TABLES = {
+    grid: ("Mode", "Noise", "Given (dB)", "Lost by estimating"),
+    clean: ("Set", "Pictures", "Median dB from the input", "Least", "Under 48"),
+    cameras: ("Set", "Pictures", "Shot (dB)", "Result", "Made worse"),
+    simulated: ("Shot (dB)", "Result", "Best of five sigmas"),
+    time: ("Picture", "No flags (ms)", "Sigma given", "Ratio"),
+}
+
+if __name__ == "__main__":
+    unrestricted_blas()
+    tables = {table.__name__: table for table in TABLES}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=tables)
+    parser.add_argument("--every", type=int, help="take every N-th image")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    table = tables[options.table]
+    print_table(TABLES[table], table(options.every or (4 if table is grid else 1)))
