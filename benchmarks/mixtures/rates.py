@@ -15,10 +15,11 @@ from benchmarks.common import median_times, print_table, unrestricted_blas
 from benchmarks.mixtures.data import SHAPES, blobs, from_start
 from mixtura import GaussianMixture
 from mixtura.core.backend import cpu_backend
+from mixtura.core.cpu.kmeans import nearest
 from mixtura.core.em.steps import expect
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.rows.base import Rows
-from mixtura.core.start.kmeans import PackedRows, nearest
+from mixtura.core.start.kmeans import PackedRows
 from mixtura.core.start.sample import mixture_of
 
 SIDE = 1536

@@ -7,9 +7,10 @@ from scipy.cluster.hierarchy import cut_tree, ward
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
+from mixtura.core.cpu.kmeans import merged, nearest
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.rows.base import Rows
-from mixtura.core.start.kmeans import PackedRows, merged, nearest
+from mixtura.core.start.kmeans import PackedRows
 from mixtura.core.start.sample import Sample, _distinct, mixture_of
 
 

@@ -1,19 +1,20 @@
 """The one seam between the algorithms and the machine that scores Gaussians against rows.
 
-EM, the search, truncated EM and the coresets' pilot fits reach the kernels only through a
-`Backend`. `core/cpu/` implements it with Numba, and `core/gpu/` with Triton.
+EM, its start, the search, truncated EM and the coresets' pilot fits reach the kernels only through
+a `Backend`. `core/cpu/` implements it with Numba, and `core/gpu/` with Triton.
 
 Throughout, X is (n, d), `weights` is (n,) or None, and `log_weights` (K,) is what is added to each
 component's log-density. Their exponentials need not sum to 1.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, Protocol
 
 import numpy as np
 
 from mixtura.core.buffers import NEGLIGIBLE, working_type
+from mixtura.core.expectation import Expectation
 from mixtura.core.gaussians import Gaussians
 from mixtura.core.held import held
 from mixtura.core.moments import Moments
@@ -50,6 +51,21 @@ GroupedStep = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None], 
 #: Mahalanobis distance from that one. The rows up to ``ends[g]`` meet only shortlist g.
 GroupedClassifier = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
+#: Some of the rows of X, as a slice or as their positions.
+Selection = slice | np.ndarray
+
+
+class Points(Protocol):
+    """Complete, weighted rows, laid out for the two loops of k-means."""
+
+    def plusplus(self, uniforms: np.ndarray) -> np.ndarray:
+        """The rows that greedy k-means++ chooses with the random numbers `uniforms` (k, trials)."""
+
+    def lloyd(
+        self, centres: np.ndarray, max_iter: int, tol: float
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        """Rounds until one gains under the share `tol`: centres, labels and weighted cost."""
+
 
 class Backend(Protocol):
     """Gaussian densities and moments, with no large n x K array unless that is the result."""
@@ -60,6 +76,34 @@ class Backend(Protocol):
 
     def serial(self) -> "Backend":
         """The same for work that is too small to share out."""
+
+    def takes_whole(self, X: np.ndarray) -> bool:
+        """Whether X should go whole to `e_step` and `infer`, since blocks would have to be fetched.
+
+        If so, `infer` also takes a `Summary`, and the responsibilities stay where they are.
+        """
+
+    def column_sums(self, X: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """Each column's first value, its mass, and its sum and squares about that value, (4, d)."""
+
+    def distances_from(
+        self, X: np.ndarray, centre: np.ndarray, scale: np.ndarray
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """Runs of rows and their squared distances, with the columns divided by `scale`.
+
+        That of a row with a missing cell is not finite.
+        """
+
+    def nearest(
+        self, X: np.ndarray, centres: np.ndarray, scale: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each complete row's nearest centre, and its squared distance in the same units."""
+
+    def points(self, X: np.ndarray, weights: np.ndarray) -> Points:
+        """These rows for k-means. The weights are in their type, and at most 1."""
+
+    def merged(self, centres: np.ndarray, masses: np.ndarray, merges: int) -> np.ndarray:
+        """The centres that remain when so many of the cheapest pairs are merged, by Ward's rule."""
 
     def e_step(
         self,
@@ -129,13 +173,6 @@ class Backend(Protocol):
         are 0 at missing cells, where `errors`, (n, d) or (n, d, d), must be 0 too.
         """
 
-
-class DeviceBackend(Backend, Protocol):
-    """The backend of `HeldRows`. A family hands it whole passes, since a block would be too little.
-
-    Its `infer` also takes a `Summary`, so that the responsibilities need not leave the device.
-    """
-
     def student_e_step(
         self,
         gaussians: Gaussians,
@@ -143,11 +180,9 @@ class DeviceBackend(Backend, Protocol):
         log_weights: np.ndarray,
         X: np.ndarray,
         weights: np.ndarray | None,
-    ) -> tuple[Moments, float, list[np.ndarray]]:
-        """`e_step` for the `Student` family, and batches of the positions of the rows it left out.
-
-        Those have missing cells, or are very far from every component.
-        """
+        unfused: Callable[[Selection], Expectation],
+    ) -> Expectation:
+        """The `Student` family's E-step. Its own, `unfused`, is for rows that no kernel takes."""
 
     def student_infer(
         self,
@@ -156,9 +191,9 @@ class DeviceBackend(Backend, Protocol):
         log_weights: np.ndarray,
         X: np.ndarray,
         what: Inference,
-        on_host: Callable[[np.ndarray, Inference], np.ndarray],
+        unfused: Callable[[Selection, Inference], np.ndarray],
     ) -> np.ndarray:
-        """`infer` for that family. ``on_host(X, what)`` gives it for such rows."""
+        """`infer` for that family, in the same way."""
 
 
 def backend_for(X: np.ndarray, n_jobs: int | None) -> Backend:

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mixtura.core.held import held
+from mixtura.core.backend import backend_for
 
 _RELATIVE_FLOOR = 1e-6
 _PROBED_ROWS = 4096
@@ -62,18 +62,7 @@ def check_weights(sample_weight: ArrayLike | None, n: int) -> np.ndarray | None:
 
 def column_moments(X: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """The weighted mean and variance of each column's observed cells; NaN if it has none."""
-    # Imported here so that opening a model does not load the compiler.
-    from mixtura._kernels.em.columns import add_columns
-    from mixtura.core.buffers import read_only, row_blocks, working_type
-
-    if (on_gpu := held(X)) is not None:
-        state = on_gpu.column_sums(weights)
-    else:
-        state = np.zeros((4, X.shape[1]))
-        for rows in row_blocks(len(X), 0):
-            block = np.empty(0) if weights is None else weights[rows]
-            add_columns(read_only(X[rows], working_type(X)), read_only(block, np.float64), state)
-    origins, masses, sums, squares = state
+    origins, masses, sums, squares = backend_for(X, None).column_sums(X, weights)
     with np.errstate(invalid="ignore", over="ignore"):
         shifts = sums / masses
         return origins + shifts, np.maximum(squares / masses - shifts**2, 0)

@@ -108,7 +108,7 @@ class FiniteMixture(Generic[F]):
 
     def infer(self, rows: Rows, what: Result) -> np.ndarray:
         """One result for each of some rows that have been checked, and may have errors."""
-        if what in ("uncertainty", "entropy") and not rows.device:
+        if what in ("uncertainty", "entropy") and not rows.backend.takes_whole(rows.X):
             height = max(1, _MOST_SHARES // self.n_components)
             blocks = (rows[start : start + height] for start in range(0, max(len(rows), 1), height))
             shares = (self.infer(block, "responsibilities") for block in blocks)

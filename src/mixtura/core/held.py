@@ -9,7 +9,7 @@ import numpy as np
 from mixtura._extras import require
 
 if TYPE_CHECKING:
-    from mixtura.core.backend import DeviceBackend
+    from mixtura.core.backend import Backend
 
 
 class HeldRows(ABC):
@@ -27,8 +27,8 @@ class HeldRows(ABC):
     def __getitem__(self, at: Any) -> Any: ...
 
     @abstractmethod
-    def backend(self, n_jobs: int | None, keeps_results: bool = False) -> "DeviceBackend":
-        """What computes on them. With `keeps_results`, its `infer` gives tensors on the device."""
+    def backend(self, n_jobs: int | None, keeps_results: bool = False) -> "Backend":
+        """What computes on them. With `keeps_results`, its `infer` gives tensors, by the source."""
 
     @abstractmethod
     def holding(self, X: np.ndarray) -> np.ndarray:
@@ -41,14 +41,6 @@ class HeldRows(ABC):
     @abstractmethod
     def has_infinity(self) -> bool:
         """Whether any cell is infinite."""
-
-    @abstractmethod
-    def column_sums(self, weights: np.ndarray | None) -> np.ndarray:
-        """Each column's first value, its mass, and its sum and squares about that value, (4, d)."""
-
-    @abstractmethod
-    def squared_distances(self, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        """Each row's from `centre`, with the columns divided by `scale`. NaN if it has a gap."""
 
     @property
     def size(self) -> int:

@@ -320,7 +320,7 @@ def _doubts(mixture: FiniteMixture[Any], table: Table, n_jobs: int | None) -> tu
     count = len(mixture.label_shares)
     height = max(1, _MOST_SHARES // count)
     sums = np.zeros(2)
-    if rows.device:
+    if rows.backend.takes_whole(rows.X):
         surest = 1 - mixture.infer(rows, "uncertainty")
         sums += np.array([-np.log(surest), mixture.infer(rows, "entropy")]) @ rows.masses
     else:

@@ -22,7 +22,7 @@ from mixtura.core.em.steps import expect
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.finite_mixture import FiniteMixture
 from mixtura.core.rows.base import Rows
-from mixtura.core.start.kmeans import PackedRows, nearest
+from mixtura.core.start.kmeans import PackedRows
 from mixtura.core.start.sample import Sample
 
 _SEEDING_RUNS = 3
@@ -181,6 +181,7 @@ def _rough_cells(rows: np.ndarray, weights: np.ndarray, k: int, rng: np.random.G
     """The cells of the cheapest of several k-means++ runs."""
     pool, masses = _seeding_pool(rows, weights, max(_SEEDING_ROWS, _ROWS_PER_CENTRE * k), rng)
     packed = PackedRows(pool, masses)
+    nearest = cpu_backend().nearest
     runs = [pool[packed.plusplus(k, rng, trials=2)] for _ in range(_SEEDING_RUNS)]
     centres = min(runs, key=lambda run: (masses * nearest(pool, run)[1]).sum())
     return Cells(*nearest(rows, centres), weights, k)

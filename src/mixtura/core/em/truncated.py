@@ -20,7 +20,6 @@ from mixtura.core.expectation import Expectation
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.finite_mixture import FiniteMixture
 from mixtura.core.rows.base import Rows
-from mixtura.core.start.kmeans import nearest
 
 _Mixture = FiniteMixture[Gaussian]
 
@@ -90,7 +89,7 @@ class TruncatedStep:
         """Each row's nearest mean if that has good candidates, or else its best component."""
         gaussians = mixture.family.gaussians
         scale = np.sqrt(mixture.weights @ gaussians.variances)
-        closest = partial(nearest, centres=gaussians.means, scale=scale, n_jobs=self.n_jobs)
+        closest = partial(self.data.backend.nearest, centres=gaussians.means, scale=scale)
         rows = self.X[self.rng.choice(self.rows, _CHECKED_ROWS)]
         shares = self._infer(mixture, rows, "responsibilities")
         covered = np.take_along_axis(shares, self.candidates[closest(rows)[0]], 1).sum(1)

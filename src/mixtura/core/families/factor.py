@@ -117,7 +117,7 @@ class Factor(Elliptical):
         return FactoredValues.block_height(rows.X.shape[1], self.n_factors)
 
     def e_step(self, log_weights: np.ndarray, rows: Rows) -> Expectation:
-        if rows.device:
+        if rows.backend.takes_whole(rows.X):
             return self._through_matrices(log_weights, rows)
         if rows.errors is not None or not _hides_values(rows):
             return super().e_step(log_weights, rows)
@@ -126,7 +126,7 @@ class Factor(Elliptical):
         return step(log_weights, rows[incomplete]) + super().e_step(log_weights, rows[~incomplete])
 
     def infer(self, log_weights: np.ndarray, rows: Rows, what: Inference) -> np.ndarray:
-        if rows.device or self._takes_matrices(rows):
+        if rows.backend.takes_whole(rows.X) or self._takes_matrices(rows):
             return Gaussian(fitted=self.expanded).infer(log_weights, rows, what)
         return super().infer(log_weights, rows, what)
 

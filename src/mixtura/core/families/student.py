@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import digamma, gammaln, polygamma
 
 from mixtura._checks import finite_array
-from mixtura.core.backend import Inference, soft_moments
+from mixtura.core.backend import Inference, Selection, soft_moments
 from mixtura.core.expectation import Expectation
 from mixtura.core.families.base import Evaluation
 from mixtura.core.families.elliptical import Elliptical
@@ -78,12 +78,14 @@ class Student(Elliptical):
         return Evaluation((peaks - shapes * logs).T, statistics)
 
     def e_step(self, log_weights: np.ndarray, rows: Rows) -> Expectation:
-        if rows.device:
-            assert self.freedom is not None
-            model = self.gaussians, self.freedom, log_weights
-            moments, likelihood, left = rows.device.student_e_step(*model, rows.X, rows.weights)
-            found = Expectation(moments.counts + np.asarray(moments.extras)[0], moments, likelihood)
-            return sum((self.e_step(log_weights, rows[batch]) for batch in left), found)
+        def unfused(at: Selection) -> Expectation:
+            return self._unfused_e_step(log_weights, rows[at])
+
+        assert self.freedom is not None
+        model = self.gaussians, self.freedom, log_weights
+        return rows.backend.student_e_step(*model, rows.X, rows.weights, unfused)
+
+    def _unfused_e_step(self, log_weights: np.ndarray, rows: Rows) -> Expectation:
         gaps = np.isnan(rows.X)
         if not gaps.any():
             return super().e_step(log_weights, rows)
@@ -93,15 +95,12 @@ class Student(Elliptical):
         return found + super().e_step(log_weights, rows[~incomplete])
 
     def infer(self, log_weights: np.ndarray, rows: Rows, what: Inference) -> np.ndarray:
-        if not rows.device or what == "imputed":
-            return super().infer(log_weights, rows, what)
-
-        def on_host(X: np.ndarray, what: Inference) -> np.ndarray:
-            return self.infer(log_weights, Rows(X, backend=rows.backend), what)
+        def unfused(at: Selection, what: Inference) -> np.ndarray:
+            return Elliptical.infer(self, log_weights, rows[at], what)
 
         assert self.freedom is not None
         model = self.gaussians, self.freedom, log_weights
-        return rows.device.student_infer(*model, rows.X, what, on_host)
+        return rows.backend.student_infer(*model, rows.X, what, unfused)
 
     def block_height(self, k: int, rows: Rows) -> int:
         if np.isnan(rows.X).any():

@@ -1,4 +1,4 @@
-"""What a fit asks of all the rows before EM. See `mixtura.core.held.HeldRows`."""
+"""What a fit asks of all the rows before EM. See `mixtura.core.backend.Backend`."""
 
 from typing import TYPE_CHECKING
 
@@ -35,9 +35,11 @@ def column_sums(X: "DeviceRows", weights: np.ndarray | None) -> np.ndarray:
     return download(torch.stack([origins, masses, sums, squares]))
 
 
-def squared_distances(X: "DeviceRows", centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
+def distances_from(
+    X: "DeviceRows", centre: np.ndarray, scale: np.ndarray
+) -> list[tuple[slice, np.ndarray]]:
     origin, unit = upload(np.array([centre, scale]), X.device)
-    result = torch.empty(len(X), dtype=X.tensor_type, device=X.device)
-    for rows, chunk in X.chunks(_CELL_BYTES * X.shape[1], torch.float64):
-        result[rows] = ((chunk - origin) / unit).square_().sum(1)
-    return download(result)
+    return [
+        (rows, download(((chunk - origin) / unit).square_().sum(1).to(X.tensor_type)))
+        for rows, chunk in X.chunks(_CELL_BYTES * X.shape[1], torch.float64)
+    ]

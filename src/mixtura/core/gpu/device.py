@@ -12,6 +12,8 @@ from torch import Tensor
 
 from mixtura._extras import installed
 
+HOST = torch.device("cpu")
+
 # Before it, Triton has no products in float64.
 _LEAST_TRITON = (3, 5)
 # Before Ampere, tensor cores have no TF32.

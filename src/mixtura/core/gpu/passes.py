@@ -24,7 +24,7 @@ FROM_ALL_SCORES = ("responsibilities", "entropy")
 # The cells that come to the host at once.
 _HANDED_CELLS = 1 << 24
 
-#: ``on_host(X, what)``: the same as `infer`, for the rows that the kernels leave.
+#: ``on_host(positions, what)``: the same as `infer`, for the rows that the kernels leave.
 OnHost = Callable[[np.ndarray, Any], np.ndarray]
 
 
@@ -81,9 +81,9 @@ def infer(step: Step, X: DeviceRows, what: str, on_host: OnHost, home: torch.dev
         unscored[rows] = found.densities.isneginf()
     for batch in _batches(download(unscored.nonzero())[:, 0], layout.d):
         if what in get_args(Summary):
-            others = summarised(on_host(X[batch], "responsibilities"), what)
+            others = summarised(on_host(batch, "responsibilities"), what)
         else:
-            others = on_host(X[batch], what)
+            others = on_host(batch, what)
         result[upload(batch, home)] = upload(others, home).to(dtype)
     return result
 

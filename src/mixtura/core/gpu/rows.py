@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mixtura.core.buffers import working_type
 from mixtura.core.gpu import columns
-from mixtura.core.gpu.device import download, memory, upload, working_on
+from mixtura.core.gpu.device import HOST, download, memory, upload, working_on
 from mixtura.core.held import HeldRows
 
 # Rows stay on the device if they take at most this share of its free memory.
@@ -34,6 +34,8 @@ class DeviceRows(HeldRows):
         else:
             self.dtype = working_type(source)
         self.source = source
+        #: Where the source lies.
+        self.home = source.device if isinstance(source, Tensor) else HOST
         self.tensor_type = torch.float32 if self.dtype == np.float32 else torch.float64
         self.shape = tuple(source.shape)
         self._weights: tuple[np.ndarray, Tensor, float] | None = None
@@ -55,22 +57,12 @@ class DeviceRows(HeldRows):
         return DeviceRows(X, self.device)
 
     def beside_source(self, result: Any) -> Tensor:
-        assert isinstance(self.source, Tensor)
         with working_on(self.device):
-            home = self.source.device
-            return result.to(home) if isinstance(result, Tensor) else upload(result, home)
+            return result if isinstance(result, Tensor) else upload(result, self.home)
 
     def has_infinity(self) -> bool:
         with working_on(self.device):
             return columns.has_infinity(self)
-
-    def column_sums(self, weights: np.ndarray | None) -> np.ndarray:
-        with working_on(self.device):
-            return columns.column_sums(self, weights)
-
-    def squared_distances(self, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        with working_on(self.device):
-            return columns.squared_distances(self, centre, scale)
 
     def backend(self, n_jobs: int | None, keeps_results: bool = False) -> Any:
         from mixtura.core.gpu.backend import GpuBackend  # It imports this module.
@@ -91,7 +83,7 @@ class DeviceRows(HeldRows):
         if self._weights is None or self._weights[0] is not weights:
             unit = float(weights.max(initial=0)) or 1.0
             # Streamed rows have streamed weights.
-            home = torch.device("cpu") if self._resident is None else self.device
+            home = HOST if self._resident is None else self.device
             self._weights = weights, upload(np.divide(weights, unit, dtype=float), home), unit
         _, scaled, unit = self._weights
         return scaled[rows].to(self.device), unit
@@ -103,7 +95,7 @@ class DeviceRows(HeldRows):
     @cached_property
     def _resident(self) -> Tensor | None:
         """All the rows on the device, if they fit."""
-        if isinstance(self.source, Tensor) and self.source.device == self.device:
+        if isinstance(self.source, Tensor) and self.home == self.device:
             return self.source
         # With each row's weight, and its label or its density.
         if self.size * self.dtype.itemsize + 16 * len(self) > _RESIDENT_SHARE * self._memory[0]:

@@ -1,12 +1,10 @@
 """Rows, with all that is known of them."""
 
 from dataclasses import dataclass, field, replace
-from typing import cast
 
 import numpy as np
 
-from mixtura.core.backend import Backend, DeviceBackend, cpu_backend
-from mixtura.core.held import held
+from mixtura.core.backend import Backend, cpu_backend
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +41,6 @@ class Rows:
             None if self.errors is None else self.errors[at],
             self.backend,
         )
-
-    @property
-    def device(self) -> DeviceBackend | None:
-        """The backend, if X is held for a GPU."""
-        return None if held(self.X) is None else cast(DeviceBackend, self.backend)
 
     @property
     def masses(self) -> np.ndarray:

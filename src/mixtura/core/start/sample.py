@@ -11,15 +11,13 @@ import numpy as np
 
 from mixtura._checks import children
 from mixtura.core.backend import label_moments, soft_moments
-from mixtura.core.buffers import row_blocks
 from mixtura.core.columns import column_moments
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.finite_mixture import FiniteMixture
-from mixtura.core.held import held
 from mixtura.core.moments import Moments
 from mixtura.core.rows.base import Rows
 from mixtura.core.start import subspace
-from mixtura.core.start.kmeans import PackedRows, nearest
+from mixtura.core.start.kmeans import PackedRows
 from mixtura.core.start.partitions import best_partition, partitions
 
 METHODS = ("kmeans", "k-means++", "random", "random_from_data")
@@ -139,7 +137,7 @@ class Sample:
             moments = self._random_moments(family.diagonal)
         else:
             means = self._seeds(method) if means is None else means
-            labels = nearest(self.points, means, scale=self.scale, n_jobs=self.backend.n_jobs)[0]
+            labels = self.backend.nearest(self.points, means, self.scale)[0]
             moments = replace(self.around(labels, family.diagonal), means=means)
         return mixture_of(moments, family)
 
@@ -208,13 +206,8 @@ class Sample:
         (rng,) = children(self.rng, 1)
         rows = []
         masses = []
-        known = None if (on_gpu := held(X)) is None else on_gpu.squared_distances(centre, scale)
-        for block in row_blocks(len(X), 0):
-            if known is None:
-                distances = nearest(X[block], centre[None], scale=scale, n_jobs=1)[1]
-            else:
-                distances = known[block]
-            # An incomplete row's distance is infinite here, and it counts as typical.
+        for block, distances in self._data.backend.distances_from(X, centre, scale):
+            # An incomplete row's distance is not finite, and it counts as typical.
             distances = np.where(np.isfinite(distances), distances / max(self._varying, 1), 1.0)
             mass = np.ones(len(distances)) if weights is None else weights[block]
             chance = np.minimum(1, mass * (1 + distances) * (size / (2 * total)))
@@ -236,7 +229,7 @@ class Sample:
 
     def _packed(self, points: np.ndarray) -> PackedRows:
         dtype = np.float32 if points.size * self.k > _SINGLE_PRECISION_WORK else np.float64
-        return PackedRows(points.astype(dtype, copy=False), self.weights)
+        return PackedRows(points.astype(dtype, copy=False), self.weights, self.backend)
 
     def around(self, labels: np.ndarray, diagonal: bool) -> Moments:
         """The clusters' moments. A small one is blended with d rows of the average covariance.
