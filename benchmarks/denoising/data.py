@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from benchmarks.common import data_folder
+from benchmarks.common import data_folder, each
 
 
 def clean_images(name, every=1):
@@ -15,7 +15,7 @@ def clean_images(name, every=1):
     else:
         paths = [path for path in (folder / name).iterdir() if path.suffix in (".png", ".jpg")]
     mode = "RGB" if name == "cbsd68" else "L"
-    numbered = list(enumerate(sorted(paths, key=lambda path: path.name)))[::every]
+    numbered = each(list(enumerate(sorted(paths, key=lambda path: path.name)))[::every])
     return {number: np.asarray(Image.open(path).convert(mode)) / 255 for number, path in numbered}
 
 

@@ -3,7 +3,6 @@
 import functools
 
 import numpy as np
-import onnxruntime
 
 from benchmarks.common import data_folder
 from mixtura._parallel import thread_count
@@ -11,6 +10,8 @@ from mixtura._parallel import thread_count
 
 @functools.cache
 def _session(name):
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = thread_count()
     # Threads that spin while idle would slow whichever side runs next.

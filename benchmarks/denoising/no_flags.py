@@ -3,7 +3,6 @@
 grid [--every 4]  # against the true noise given, on CBSD68
 clean             # how little clean pictures change
 cameras           # real noise, through the command
-simulated         # a camera that training never saw
 time              # beside the same picture with a sigma given
 """
 
@@ -16,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import mixtura as mx
-from benchmarks.common import data_folder, median_times, print_table, unrestricted_blas
+from benchmarks.common import data_folder, each, median_times, print_table, unrestricted_blas
 from benchmarks.restoration import damage
 from mixtura.cli import main
 from mixtura.imaging.cosine import cosine_basis
@@ -52,16 +51,20 @@ def damaged(clean, noise, rounded, rng):
 
 
 def grid(every):
-    paths = list(enumerate(damage.files("cbsd68")))[::every]
-    for mode in ("L", "RGB"):
-        for name, noise, rounded in kinds(mode == "RGB"):
-            scores = []
-            for index, path in paths:
-                clean = damage.load(path, mode)
-                noisy = damaged(clean, noise, rounded, np.random.default_rng(index))
-                scores.append([damage.psnr(clean, mx.denoise(noisy, own)) for own in (noise, None)])
-            given, found = np.mean(scores, axis=0)
-            yield mode, name, f"{given:.2f}", f"{given - found:.2f}"
+    paths = each(list(enumerate(damage.files("cbsd68")))[::every])
+
+    def lost(mode, noise, rounded):
+        losses = []
+        for index, path in paths:
+            clean = damage.load(path, mode)
+            noisy = damaged(clean, noise, rounded, np.random.default_rng(index))
+            given, found = (damage.psnr(clean, mx.denoise(noisy, own)) for own in (noise, None))
+            losses.append(given - found)
+        return f"{np.mean(losses):+.2f}"
+
+    grey = {name: lost("L", *kind) for name, *kind in kinds(colour=False)}
+    for name, *kind in kinds(colour=True):
+        yield name, grey.get(name, ""), lost("RGB", *kind)
 
 
 def clean(every):
@@ -72,12 +75,12 @@ def clean(every):
         ("bsd68", "L"),
     ):
         scores = []
-        for path in damage.files(folder)[::every]:
+        for path in each(damage.files(folder)[::every]):
             image = damage.to_bytes(damage.load(path, mode))
             scores.append(damage.psnr(image / 255, mx.denoise(image) / 255 + 1e-5))
         below = sum(score < 48 for score in scores)
         yield (
-            f"{folder}, {mode}",
+            f"`{folder}`, {'grey' if mode == 'L' else 'colour'}",
             len(scores),
             f"{np.median(scores):.1f}",
             f"{min(scores):.1f}",
@@ -86,38 +89,26 @@ def clean(every):
 
 
 def cameras(every):
-    for folder in ("real/sidd", "real/confocal", "cc15", "polyu/crops", "polyu/whole"):
+    for folder in each(["real/sidd", "real/confocal", "cc15", "polyu/crops", "polyu/whole"], 4):
         scores = []
-        for path in sorted((data_folder() / folder).glob("*_real.*"))[::every]:
+        shots = [path for path in damage.files(folder) if path.stem.endswith("_real")]
+        for path in each(shots[::every]):
             with tempfile.TemporaryDirectory() as scratch:
                 main(["restore", str(path), str(result := Path(scratch) / "result.png")])
                 mean = damage.load(path.with_name(path.name.replace("_real", "_mean")))
                 scores.append([damage.psnr(mean, damage.load(own)) for own in (path, result)])
         before, after = np.mean(scores, axis=0)
         worse = sum(new < old for old, new in scores)
-        yield folder, len(scores), f"{before:.2f}", f"{after:.2f}", worse
-
-
-def simulated(every):
-    scores = []
-    for index, path in list(enumerate(damage.files("open/tune")))[::every]:
-        # A camera's own pictures are softer than these reduced ones.
-        scene = damage.resized(damage.load(path, "RGB"), (1.3, 2, 3)[index % 3])
-        middle = slice((len(scene) - 320) // 2, (len(scene) + 320) // 2)
-        shot, truth = damage.camera_shot(scene[middle, middle], np.random.default_rng(index))
-        picked = (mx.denoise(shot, sigma / 255) for sigma in (5, 8, 12, 18, 27))
-        best = max(damage.psnr(truth, result) for result in picked)
-        scores.append([damage.psnr(truth, shot), damage.psnr(truth, mx.denoise(shot)), best])
-    yield [f"{score:.2f}" for score in np.mean(scores, axis=0)]
+        yield f"`{folder}`", len(scores), f"{before:.2f}", f"{after:.2f}", worse
 
 
 def time(_):
     shot = damage.to_bytes(damage.load(sorted((data_folder() / "cc15").glob("*_real.png"))[0]))
-    pictures = {"CC15, 512x512": shot}
+    pictures = {"`cc15`, 512x512": shot}
     for folder, mode in (("cbsd68", "RGB"), ("bsd68", "L")):
         clean = 255 * damage.load(damage.files(folder)[0], mode)
-        pictures[f"{folder}, white noise"] = mx.GaussianNoise(10).sample(clean, 0)
-    pictures["bsd68, grain"] = mx.CorrelatedNoise(10, np.ones((2, 2))).sample(clean, 0)
+        pictures[f"`{folder}`, white noise"] = mx.GaussianNoise(10).sample(clean, 0)
+    pictures["`bsd68`, coarse grain"] = mx.CorrelatedNoise(10, np.ones((2, 2))).sample(clean, 0)
     for name, picture in pictures.items():
         runs = {sigma: partial(mx.denoise, picture, sigma) for sigma in (None, 10)}
         blind, given = median_times(runs, 9).values()
@@ -125,11 +116,10 @@ def time(_):
 
 
 TABLES = {
-    grid: ("Mode", "Noise", "Given (dB)", "Lost by estimating"),
+    grid: ("Noise", "Grey, dB lost", "Colour"),
     clean: ("Set", "Pictures", "Median dB from the input", "Least", "Under 48"),
-    cameras: ("Set", "Pictures", "Shot (dB)", "Result", "Made worse"),
-    simulated: ("Shot (dB)", "Result", "Best of five sigmas"),
-    time: ("Picture", "No flags (ms)", "Sigma given", "Ratio"),
+    cameras: ("Set", "Pictures", "Shot, dB", "Result", "Made worse"),
+    time: ("Picture", "No flags, ms", "Sigma given", "Ratio"),
 }
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Priors from noisy pictures alone, and `adapt=True`, at sigma 25."""
 
+import argparse
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from benchmarks.denoising.data import clean_images, mean_psnr, noisy
 from benchmarks.stacks import data as stack_data
 
 SIGMA = 25 / 255
+PATCHES = 20_000 if common.TRIAL else 1_000_000
 
 
 def halves():
@@ -22,12 +24,12 @@ def halves():
 
 
 def own_priors():
-    for name, seen, unseen in halves():
+    for name, seen, unseen in common.each(halves()):
 
         def score(unseen=unseen, **options):
             return mean_psnr(partial(mx.denoise, **options), {1: unseen}, SIGMA)
 
-        learn = partial(mx.learn_prior, [seen], n_patches=1_000_000, gate_steps=0)
+        learn = partial(mx.learn_prior, [seen], n_patches=PATCHES, gate_steps=0)
         clean = max(score(prior=learn(n_components=count)) for count in (64, 240))
         own = score(prior=mx.learn_prior([noisy(0, seen, SIGMA)], noise="auto"))
         bundled = score()
@@ -46,15 +48,18 @@ def photographs():
         def run(way, images=images, scores=scores):
             scores[way] = mean_psnr(ways[way], images, SIGMA)
 
-        times = common.median_times({way: partial(run, way) for way in ways})
-        yield (
-            name,
-            *(f"{scores[way]:.3f}" for way in ways),
-            f"{times['adapt'] / times['plain']:.1f}",
-        )
+        ways["adapt"](noisy(0, images[0], SIGMA), SIGMA)  # Loads the kernels.
+        times = common.median_times({way: partial(run, way) for way in ways}, 1, warm_up=False)
+        gain, cost = scores["adapt"] - scores["plain"], times["adapt"] / times["plain"]
+        yield f"`{name}`", f"{gain:+.2f}", f"{cost:.1f}"
 
 
 if __name__ == "__main__":
     common.unrestricted_blas()
-    common.print_table(["Set", "Bundled", "Adapted", "Times as long"], photographs())
-    common.print_table(["Picture", "Bundled", "From clean", "From noisy", "Adapted"], own_priors())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--adapt", action="store_true", help="on the standard sets")
+    if parser.parse_args().adapt:
+        common.print_table(["Set", "Gain, dB", "Times as long"], photographs())
+    else:
+        header = ["Picture", "Bundled", "From clean", "From noisy", "`adapt=True`"]
+        common.print_table(header, own_priors())

@@ -8,8 +8,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 import mixtura as mx
-from benchmarks.common import print_table
+from benchmarks.common import TRIAL, print_table
 from benchmarks.denoising.data import mean_psnr
+
+BRIEF = {"n_components": 4, "n_patches": 5000, "gate_steps": 2} if TRIAL else {}
 
 
 def page(seed):
@@ -29,7 +31,7 @@ def page(seed):
 def rows(options):
     training = [page(seed) for seed in range(100, 140)]
     held_out = {seed: page(seed) for seed in range(8)}
-    learn = partial(mx.learn_prior, training, device=options.device)
+    learn = partial(mx.learn_prior, training, device=options.device, **BRIEF)
     tuning = {"tune_steps": options.tune_steps, "presets": ["balanced"]}
     priors = {
         "bundled": lambda: None,
@@ -43,6 +45,6 @@ def rows(options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tune-steps", type=int, default=300)
+    parser.add_argument("--tune-steps", type=int, default=2 if TRIAL else 200)
     parser.add_argument("--device", default="cpu")
     print_table(["Prior", "Sigma 15", "25", "50"], rows(parser.parse_args()))

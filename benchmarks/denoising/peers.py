@@ -1,62 +1,105 @@
-"""PSNR and time beside FFDNet, DnCNN, scikit-image, OpenCV and, if it is installed, bm3d."""
+"""PSNR and time beside FFDNet, DnCNN, scikit-image, OpenCV and bm3d, at sigma 25."""
 
 import argparse
-from functools import partial
-from importlib.util import find_spec
+from functools import cache, partial
 
-import cv2
 import numpy as np
-from skimage import restoration
 
 import mixtura as mx
-from benchmarks.common import median_times, print_table, unrestricted_blas
+from benchmarks.common import (
+    ABSENT,
+    TRIAL,
+    median_times,
+    peer_score,
+    print_table,
+    unrestricted_blas,
+    version,
+)
 from benchmarks.denoising.data import clean_images, mean_psnr, noisy
 from benchmarks.denoising.networks import dncnn, ffdnet, ffdnet_int8
 
 SIGMA = 25 / 255
-# On BSD68, as the authors of DnCNN give them.
-PUBLISHED = {"bm3d": 28.57, "DnCNN": 29.23}
+DEFAULT = "Mixtura `balanced`"
+#: Scoring these takes minutes, so they are only timed. The figures are those of DnCNN's authors.
+PUBLISHED = {"`bm3d`": 28.57, "DnCNN": 29.23}
 
 
 def opencv(image, sigma, strength):
+    import cv2
+
     pixels = np.round(np.clip(image, 0, 1) * 255).astype(np.uint8)
     return cv2.fastNlMeansDenoising(pixels, None, strength * sigma * 255) / 255
 
 
 def non_local_means(image, sigma, strength):
-    return restoration.denoise_nl_means(image, 5, 6, strength * sigma, sigma=sigma)
+    from skimage.restoration import denoise_nl_means
+
+    return denoise_nl_means(image, 5, 6, strength * sigma, sigma=sigma)
 
 
 def total_variation(image, sigma, strength):
-    return restoration.denoise_tv_chambolle(image, weight=strength * sigma)
+    from skimage.restoration import denoise_tv_chambolle
+
+    return denoise_tv_chambolle(image, weight=strength * sigma)
 
 
-def wavelets(image, sigma, strength):
-    return restoration.denoise_wavelet(image, strength * sigma, "sym8")
+def slow_bm3d(image, sigma):
+    import bm3d
+
+    return bm3d.bm3d(image, sigma)
+
+
+@cache
+def best_strength(method):
+    """The strength that serves some of the tuning pictures best."""
+    images = {n: image[128:384, 128:384] for n, image in clean_images("open/tune", 7).items()}
+    strengths = 0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.1, 1.2
+    return max(strengths, key=lambda s: mean_psnr(partial(method, strength=s), images, SIGMA))
 
 
 def tuned(method):
-    """The method at the strength that serves some of the tuning pictures best."""
-    images = {n: image[128:384, 128:384] for n, image in clean_images("open/tune", 7).items()}
-    trials = [partial(method, strength=s) for s in (0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.1, 1.2)]
-    return max(trials, key=lambda trial: mean_psnr(trial, images, SIGMA))
+    return lambda image, sigma: method(image, sigma, best_strength(method))
 
 
-def contenders(colour):
-    methods = {f"Mixtura {p}": partial(mx.denoise, preset=p) for p in ("fast", "balanced", "best")}
-    methods["FFDNet"] = ffdnet
-    if not colour:
-        methods["FFDNet, 8-bit"] = ffdnet_int8
-        methods["DnCNN"] = dncnn
-        methods["OpenCV non-local means"] = tuned(opencv)
-        methods["scikit-image non-local means"] = tuned(non_local_means)
-        methods["scikit-image total variation"] = tuned(total_variation)
-        methods["scikit-image wavelets"] = tuned(wavelets)
-    if find_spec("bm3d"):
-        import bm3d
+OURS = {f"Mixtura `{p}`": partial(mx.denoise, preset=p) for p in ("fast", "balanced", "best")}
+#: Each peer's package and its call.
+COLOUR_PEERS = {"FFDNet": ("onnxruntime", ffdnet)}
+GREY_PEERS = COLOUR_PEERS | {
+    "FFDNet, 8-bit integers": ("onnxruntime", ffdnet_int8),
+    "DnCNN": ("onnxruntime", dncnn),
+    "`bm3d`": ("bm3d", slow_bm3d),
+    "scikit-image non-local means": ("scikit-image", tuned(non_local_means)),
+    "scikit-image total variation": ("scikit-image", tuned(total_variation)),
+    "OpenCV non-local means": ("opencv-python-headless", tuned(opencv)),
+}
 
-        methods["bm3d"] = bm3d.bm3d_rgb if colour else bm3d.bm3d
-    return methods
+
+def compare(folder, peers):
+    """Print a set's table, and return each method's PSNR and its seconds on the first image."""
+    images = clean_images(folder)
+    score = partial(mean_psnr, images=images, sigma=SIGMA)
+    methods, scores = dict(OURS), {name: score(run) for name, run in OURS.items()}
+    for name, (package, run) in peers.items():
+        if version(package):
+            methods[name] = run
+            key = f"{name} on {folder} at 25"
+            scores[name] = PUBLISHED.get(name) or peer_score(package, key, partial(score, run))
+    first = noisy(0, images[0], SIGMA)
+    seconds = median_times({name: partial(run, first, SIGMA) for name, run in methods.items()}, 5)
+
+    def row(name):
+        if name not in methods:
+            return name, ABSENT, "", ""
+        quality = f"{scores[name]:.2f}" + ", published" * (name in PUBLISHED)
+        return (
+            name,
+            quality,
+            f"{1e3 * seconds[name]:,.0f}",
+            f"{seconds[name] / seconds[DEFAULT]:.2f}",
+        )
+
+    print_table([f"`{folder}`", "dB", "ms", "Time / `balanced`"], map(row, OURS | peers))
+    return scores, seconds
 
 
 def plot(path, scores, seconds):
@@ -72,7 +115,9 @@ def plot(path, scores, seconds):
         offset, align = ((0, 7), "center") if name in ours else ((6, -9), "left")
         label = name if name == ours[0] else name.removeprefix("Mixtura ")
         where = seconds[name], score
-        axes.annotate(label, where, offset, textcoords="offset points", ha=align, size=8)
+        axes.annotate(
+            label.replace("`", ""), where, offset, textcoords="offset points", ha=align, size=8
+        )
     axes.set(xscale="log", xlabel="seconds for a 481x321 image", ylabel="PSNR (dB), sigma 25")
     axes.margins(0.15, 0.1)
     axes.grid(alpha=0.3)
@@ -81,36 +126,13 @@ def plot(path, scores, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--every", type=int, default=1, help="score every n-th image")
-    parser.add_argument("--colour", action="store_true")
-    parser.add_argument("--published", action="store_true", help="only time bm3d and DnCNN")
-    parser.add_argument("--plot", help="a picture to write")
+    parser.add_argument("--plot", help="a picture of the grey figures to write")
     options = parser.parse_args()
-    if options.published and (options.colour or options.every > 1):
-        parser.error("the published figures are for the whole of BSD68")
     unrestricted_blas()
-    images = clean_images("cbsd68" if options.colour else "bsd68", options.every)
-    methods, first = contenders(options.colour), noisy(0, images[0], SIGMA)
-    given = PUBLISHED if options.published else {}
-    scores = {
-        name: given.get(name) or mean_psnr(run, images, SIGMA) for name, run in methods.items()
-    }
-    runs = {name: partial(run, first, SIGMA) for name, run in methods.items()}
-    seconds = median_times(runs, 5)
-    print_table(
-        ["Method", f"dB, {len(images)} images", "ms", "Time / balanced"],
-        [
-            (
-                name,
-                f"{scores[name]:.2f}",
-                f"{1e3 * t:.0f}",
-                f"{t / seconds['Mixtura balanced']:.2f}",
-            )
-            for name, t in seconds.items()
-        ],
-    )
-    if options.plot:
-        plot(options.plot, scores, seconds)
+    grey = compare("bsd68", GREY_PEERS)
+    compare("cbsd68", COLOUR_PEERS)
+    if options.plot and not TRIAL:
+        plot(options.plot, *grey)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,11 @@
 """The outlier detector beside IsolationForest, and the imputer beside IterativeImputer.
 
-Arguments: [outliers] [imputation] [classes] [regression]. Rows are shuffled and
-standardised, and 80% are fitted on. Times are processor seconds.
+Arguments: [outliers] [imputation] [classes]. Rows are shuffled and
+standardised, and 80% are fitted on. Times are processor seconds, on one thread.
 """
 
 import sys
 import time
-import timeit
 import warnings
 
 import numpy as np
@@ -18,9 +17,9 @@ from sklearn.impute import IterativeImputer, SimpleImputer
 from sklearn.metrics import roc_auc_score
 
 import mixtura as mx
-from benchmarks.common import data_folder, print_table
+from benchmarks.common import data_folder, each, one_thread, print_table, unrestricted_blas
 
-SEEDS = range(9)
+SEEDS = each(range(5))
 FLOOR = 1e-3
 MISSING = 0.1
 MOST_ROWS = 50_000
@@ -38,7 +37,7 @@ def split(name, seed, most=None):
     return *np.split((X - X.mean(0)) / X.std(0), cut), *np.split(y[order], cut)
 
 
-def compare(names, contenders, trial, shown):
+def compare(title, names, contenders, trial, shown):
     """A table of ``trial(name, seed, estimator)`` over the seeds."""
 
     def row(name):
@@ -52,7 +51,7 @@ def compare(names, contenders, trial, shown):
         cells = zip(map(shown, figures), np.median(seconds, 1), strict=True)
         return [f"`{name}`", *(f"{figure}, {taken:.1f} s" for figure, taken in cells)]
 
-    print_table(["Table", *contenders], map(row, names))
+    print_table([title, *contenders], map(row, each(names)))
 
 
 def outliers():
@@ -68,7 +67,13 @@ def outliers():
         "`IsolationForest`": IsolationForest,
     }
     names = ["kdd99_http", "shuttle", "covertype"]
-    compare(names, contenders, trial, lambda auc: f"{np.median(auc):.3f} ({auc.min():.3f})")
+    compare(
+        "Outliers, AUC",
+        names,
+        contenders,
+        trial,
+        lambda auc: f"{np.median(auc):.3f} ({auc.min():.3f})",
+    )
 
 
 def imputation():
@@ -88,7 +93,9 @@ def imputation():
         "Column means": lambda **_: SimpleImputer(),
     }
     names = ["faithful", "skin", "nycflights13", "covertype", "cytometry"]
-    compare(names, contenders, trial, lambda errors: f"{np.median(errors):.3f}")
+    compare(
+        "Imputation, error", names, contenders, trial, lambda errors: f"{np.median(errors):.3f}"
+    )
 
 
 def classes():
@@ -103,34 +110,18 @@ def classes():
         "Quadratic discriminant": lambda **_: QuadraticDiscriminantAnalysis(reg_param=FLOOR),
         "Random forest": RandomForestClassifier,
     }
-    compare(["skin", "higgs_7500"], contenders, trial, lambda errors: f"{np.median(errors):.2%}")
-
-
-def regression():
-    """Seconds for a million rows, the least of three runs."""
-
-    def row(shape):
-        k, d, m = shape
-        rng = np.random.default_rng(0)
-        roots, X = rng.normal(size=(k, d, d)), rng.normal(size=(1_000_000, m))
-        mixture = mx.Mixture(
-            np.full(k, 1 / k), rng.normal(size=(k, d)), roots @ roots.mT + np.eye(d)
-        )
-        runs = [
-            lambda: mixture.regress(X, range(m)).mean,
-            lambda: mixture.regress(X, range(m)).covariance,
-            lambda: mixture.regress(X, range(m)).sample(),
-        ]
-        seconds = (
-            min(timeit.repeat(run, timer=time.process_time, repeat=3, number=1)) for run in runs
-        )
-        return [k, m, d - m, *(f"{taken:.1f} s" for taken in seconds)]
-
-    header = ["Components", "Given", "Predicted", "`mean`", "`covariance`", "`sample`"]
-    print_table(header, map(row, [(10, 5, 3), (32, 25, 20)]))
+    compare(
+        "Classes, error",
+        ["skin", "higgs_7500"],
+        contenders,
+        trial,
+        lambda errors: f"{np.median(errors):.2%}",
+    )
 
 
 if __name__ == "__main__":
-    for part in (outliers, imputation, classes, regression):
+    unrestricted_blas()
+    one_thread()
+    for part in (outliers, imputation, classes):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

@@ -1,10 +1,7 @@
-"""One EM iteration beside other libraries: (time of 11 iterations - time of 1) / 10.
-
-daal4py, pomegranate, torchgmm and gmmx are not dependencies; install those that you name.
-"""
+"""One EM iteration beside other libraries: (time of 11 iterations - time of 1) / 10."""
 
 import argparse
-import logging
+import math
 import statistics
 import time
 import warnings
@@ -12,7 +9,7 @@ import warnings
 import numpy as np
 from sklearn.mixture import GaussianMixture as ScikitLearnMixture
 
-from benchmarks.common import print_table, unrestricted_blas
+from benchmarks.common import ABSENT, each, print_table, unrestricted_blas, version
 from benchmarks.mixtures.data import SHAPES, SPEECH, blobs, from_start
 from mixtura import GaussianMixture
 
@@ -24,17 +21,11 @@ def mixtura(X, means, iterations, kind):
     from_start(GaussianMixture, means, iterations, kind).fit(X)
 
 
-def missing(X, means, iterations, kind):
-    """Mixtura again, which is given the rows with a tenth of their cells missing."""
-    mixtura(X, means, iterations, kind)
-
-
 def sklearn(X, means, iterations, kind):
     from_start(ScikitLearnMixture, means, iterations, kind).fit(X)
 
 
 def onedal(X, means, iterations, kind):
-    """Intel's oneDAL."""
     import daal4py
 
     k, d = means.shape
@@ -48,101 +39,72 @@ def onedal(X, means, iterations, kind):
         covarianceStorage="full" if kind == "full" else "diagonal",
     )
     result = algorithm.compute(X, np.full((1, k), 1 / k, X.dtype), means, [spread] * k)
-    assert result.nIterations[0, 0] == iterations
+    if result.nIterations[0, 0] != iterations:
+        raise RuntimeError("oneDAL stopped early")
 
 
-def pomegranate(X, means, iterations, kind):
-    """A little inertia stands in for a floor, without which its factorisation fails."""
-    import torch
-    from pomegranate.distributions import Normal
-    from pomegranate.gmm import GeneralMixtureModel
-
-    eye = np.eye(X.shape[1], dtype=X.dtype)
-    spread = eye if kind == "full" else eye.sum(0)
-    parts = [Normal(mean.copy(), spread.copy(), kind, inertia=1e-3) for mean in means]
-    priors = np.full(len(means), 1 / len(means), X.dtype)
-    model = GeneralMixtureModel(parts, priors, max_iter=iterations, check_data=False)
-    model.tol = -np.inf
-    model.fit(torch.from_numpy(X))
+#: Each library's package, and its fit.
+RIVALS = {"scikit-learn": ("scikit-learn", sklearn), "oneDAL": ("scikit-learn-intelex", onedal)}
 
 
-def torchgmm(X, means, iterations, kind):
-    """It takes only the means of a start."""
-    import torch
-    from torchgmm.bayes import GaussianMixture as TorchMixture
-
-    logging.disable(logging.WARNING)
-    TorchMixture(
-        len(means),
-        covariance_type=kind,
-        init_means=torch.from_numpy(means),
-        convergence_tolerance=-np.inf,
-        covariance_regularization=1e-3,
-        trainer_params={"max_epochs": iterations, "enable_progress_bar": False},
-    ).fit(torch.from_numpy(X))
-
-
-def gmmx(X, means, iterations, kind):
-    from gmmx import EMFitter, GaussianMixtureModelJax
-
-    start = from_start(GaussianMixture, means, iterations, kind)
-    model = GaussianMixtureModelJax.from_squeezed(
-        means, start.precisions_init, start.weights_init, kind
-    )
-    result = EMFitter(iterations, tol=-1.0, reg_covar=1e-3).fit(X, model)
-    assert result.n_iter == iterations
-
-
-RIVALS = {each.__name__: each for each in (sklearn, missing, onedal, pomegranate, torchgmm, gmmx)}
-
-
-def measure(fits, shape, spread, options):
-    """Median seconds for an iteration of each library, taking turns."""
-    X, means = blobs(*shape, options.dtype, spread)
-    holed = np.where(np.random.default_rng(1).random(X.shape) < 0.1, np.nan, X)
-    extra = {fit: 10 if fit in (mixtura, missing) else options.iterations for fit in fits}
+def measure(fits, shape, options):
+    """Median seconds for an iteration of each library, taking turns. NaN if it always failed."""
+    X, means = blobs(*shape, options.dtype, options.spread)
 
     def seconds(fit, rows, iterations):
-        rows = holed[: len(rows)] if fit is missing else rows
         start = time.perf_counter()
-        fit(rows, means, iterations, options.covariance)
+        try:
+            fit(rows, means, iterations, options.covariance)
+        except RuntimeError:
+            if fit is onedal:  # It gives up on some covariances.
+                return math.nan
+            raise
         return time.perf_counter() - start
 
+    times = {fit: [] for fit in fits}
     for fit in fits:
-        # gmmx compiles anew for each shape and number of iterations.
-        for iterations in (1, 1 + extra[fit]) if fit is gmmx else (1,):
-            seconds(fit, X if fit is gmmx else X[: len(X) // 4], iterations)
-    times = [[] for _ in fits]
-    for _ in range(options.repeats):
-        for fit, found in zip(fits, times, strict=True):
+        seconds(fit, X[: len(X) // 4], 1)
+    for _ in each(range(options.repeats)):
+        for fit, found in times.items():
             time.sleep(SETTLING)
-            short, long = (seconds(fit, X, iterations) for iterations in (1, 1 + extra[fit]))
-            found.append((long - short) / extra[fit])
-    return [statistics.median(found) for found in times]
+            extra = 10 if fit is mixtura else options.iterations
+            short, long = (seconds(fit, X, iterations) for iterations in (1, 1 + extra))
+            if not math.isnan(long - short):
+                found.append((long - short) / extra)
+    return {fit: statistics.median(found or [math.nan]) for fit, found in times.items()}
+
+
+def row(shape, options):
+    rivals = [RIVALS[name] for name in options.against]
+    installed = [fit for package, fit in rivals if version(package)]
+    times = measure([mixtura, *installed], shape, options)
+    cells = ["{:,}, {}, {}".format(*shape), f"{1e3 * times[mixtura]:.1f}"]
+    for _, fit in rivals:
+        if fit not in times:
+            cells += [ABSENT, ""]
+        elif math.isnan(times[fit]):
+            cells += ["stopped with an error", ""]
+        else:
+            cells += [f"{1e3 * times[fit]:,.0f}", f"{times[fit] / times[mixtura]:.1f}"]
+    return cells
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--against", nargs="*", choices=RIVALS, default=["sklearn"])
+    parser.add_argument("--against", nargs="*", choices=RIVALS, default=list(RIVALS))
     parser.add_argument("--shapes", nargs="+", type=int, choices=range(5), default=range(4))
-    parser.add_argument("--spreads", nargs="+", type=float, default=[1.5, 0.2])
+    parser.add_argument("--spread", type=float, default=1.5)
     parser.add_argument("--dtype", choices=["float32", "float64"], default="float32")
-    parser.add_argument("--covariance", choices=["full", "diag", "spherical"], default="full")
+    parser.add_argument("--covariance", choices=["full", "diag"], default="full")
     parser.add_argument("--iterations", type=int, default=10, help="for the other libraries")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     unrestricted_blas()
     warnings.simplefilter("ignore")
-
-    def row(shape, spread):
-        ours, *others = measure(
-            [mixtura, *map(RIVALS.get, options.against)], shape, spread, options
-        )
-        ratios = (f"{1e3 * other:.0f} ms ({other / ours:.1f}x)" for other in others)
-        return [shape, spread, f"{1e3 * ours:.1f} ms", *ratios]
-
-    rows = (row([*SHAPES, SPEECH][i], s) for i in options.shapes for s in options.spreads)
-    print_table(["n, d, K", "Spread", "Mixtura", *options.against], rows)
+    header = ["n, d, K", "Mixtura, ms"]
+    for name in options.against:
+        header += [name, "Ratio"]
+    print_table(header, (row([*SHAPES, SPEECH][i], options) for i in each(options.shapes)))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,15 @@
 """How often a default fit finds the optimum, on seeded mixtures of every shape."""
 
 import argparse
-import time
 import warnings
+from functools import partial
 
 import numpy as np
 from scipy.stats import special_ortho_group
 from sklearn.mixture import GaussianMixture as ScikitLearnMixture
 
 import mixtura as mx
-from benchmarks.common import print_table, unrestricted_blas
+from benchmarks.common import each, peer_score, print_table, unrestricted_blas
 
 MARGIN = 0.01
 
@@ -64,36 +64,29 @@ def optimum(X, truth):
     return model.fit(X).score(X)
 
 
-CONTENDERS = {
-    "Mixtura": mx.GaussianMixture,
-    "scikit-learn": ScikitLearnMixture,
-    "scikit-learn-10": lambda k, **seed: ScikitLearnMixture(k, n_init=10, **seed),
-}
+def score(estimator, X, k, seed):
+    return estimator(k, random_state=seed).fit(X).score(X)
+
+
+def successes(seed):
+    """Whether Mixtura's default fit, and scikit-learn's, come near the optimum."""
+    X, truth = problem(seed)
+    fit = partial(score, X=X, k=truth.n_components, seed=seed)
+    theirs = peer_score("scikit-learn", f"problem {seed}", partial(fit, ScikitLearnMixture))
+    return np.greater([fit(mx.GaussianMixture), theirs], optimum(X, truth) - MARGIN)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", type=int, default=200)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--libraries", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     options = parser.parse_args()
     unrestricted_blas()
     warnings.simplefilter("ignore")
-    found = {name: [] for name in options.libraries}
-    for name in found:
-        CONTENDERS[name](3, random_state=0).fit(problem(0)[0])
-    for seed in range(options.first_seed, options.first_seed + options.problems):
-        X, truth = problem(seed)
-        best = optimum(X, truth)
-        for name, results in found.items():
-            began = time.perf_counter()
-            model = CONTENDERS[name](truth.n_components, random_state=seed).fit(X)
-            seconds = time.perf_counter() - began
-            results.append((model.score(X) > best - MARGIN, seconds))
-    rows = (
-        [name, f"{np.mean(r, 0)[0]:.1%}", f"{np.sum(r, 0)[1]:.1f}"] for name, r in found.items()
-    )
-    print_table(["Library", f"Within {MARGIN} nats", "Seconds in all"], rows)
+    seeds = each(range(options.first_seed, options.first_seed + options.problems))
+    shares = np.mean([successes(seed) for seed in seeds], axis=0)
+    row = len(seeds), *(f"{share:.1%}" for share in shares)
+    print_table(["Mixtures", "Mixtura succeeds", "scikit-learn"], [row])
 
 
 if __name__ == "__main__":

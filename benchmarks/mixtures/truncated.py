@@ -1,4 +1,4 @@
-"""Truncated against exact EM: whole fits of 2,000 components on a million 4x4 patches.
+"""Truncated against exact EM: whole fits of 4,096 components on a million 4x4 patches.
 
 The likelihood at each iteration goes to standard error.
 """
@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
-from benchmarks.common import data_folder, median_times, print_table, unrestricted_blas
+from benchmarks.common import TRIAL, data_folder, median_times, print_table, unrestricted_blas
 from mixtura import GaussianMixture
 
 
@@ -24,9 +24,9 @@ def patches(images, n, rng):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--components", type=int, default=2000)
-    parser.add_argument("--iterations", type=int, default=100, help="the most in a fit")
+    parser.add_argument("--rows", type=int, default=20_000 if TRIAL else 1_000_000)
+    parser.add_argument("--components", type=int, default=300 if TRIAL else 4096)
+    parser.add_argument("--iterations", type=int, default=15, help="the most in a fit")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     unrestricted_blas()

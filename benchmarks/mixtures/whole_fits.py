@@ -2,7 +2,6 @@
 
 import argparse
 import statistics
-import time
 import warnings
 from functools import partial
 from itertools import starmap
@@ -12,7 +11,7 @@ from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wi
 from sklearn.mixture import GaussianMixture as ScikitLearnMixture
 from threadpoolctl import threadpool_limits
 
-from benchmarks.common import median_times, print_table, unrestricted_blas
+from benchmarks.common import each, median_times, print_table, unrestricted_blas
 from benchmarks.mixtures.data import split
 from mixtura import GaussianMixture, select_mixture
 from mixtura._parallel import limited_threads
@@ -63,45 +62,22 @@ HARD = {
 }
 
 
-def timed(contenders, train, repeats):
-    """The median seconds of each model's fit. They are warmed up, and then take turns."""
-    times = [[] for _ in contenders]
-    for model in contenders:
-        model.fit(train[:5000])
-    for _ in range(repeats):
-        for model, seconds in zip(contenders, times, strict=True):
-            time.sleep(PAUSE)
-            began = time.perf_counter()
-            model.fit(train)
-            seconds.append(time.perf_counter() - began)
-    return [statistics.median(seconds) for seconds in times]
-
-
 def beside_scikit_learn(names, repeats):
     ratios = []
-
-    def row(name):
+    for name in names:
         train, test, k, kind = (TABLES | HARD)[name]()
         models = [
-            each(k, covariance_type=kind, random_state=0)
-            for each in (GaussianMixture, ScikitLearnMixture)
+            estimator(k, covariance_type=kind, random_state=0)
+            for estimator in (GaussianMixture, ScikitLearnMixture)
         ]
-        ours, theirs = timed(models, train, repeats)
+        for model in models:
+            model.fit(train[:5000])  # A warm-up on all the rows would take as long as a turn.
+        fits = {model: partial(model.fit, train) for model in models}
+        ours, theirs = median_times(fits, repeats, warm_up=False, pause=PAUSE).values()
         ratios.append(theirs / ours)
-        scores = [f"{model.score(test):.3f}" for model in models]
-        return (
-            name,
-            k,
-            kind,
-            f"{1e3 * ours:.1f}",
-            f"{1e3 * theirs:.1f}",
-            f"{ratios[-1]:.1f}",
-            *scores,
-        )
-
-    header = ["Table", "k", "Type", "ms", "scikit-learn", "Ratio", "Held-out", "scikit-learn"]
-    print_table(header, map(row, names))
-    print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.1f}")
+        times = f"{1e3 * ours:,.1f}", f"{1e3 * theirs:,.1f}", f"{ratios[-1]:.1f}"
+        yield name, k, kind, *times, *(f"{model.score(test):.3f}" for model in models)
+    yield "**Geometric mean**", *[""] * 4, f"**{statistics.geometric_mean(ratios):.1f}**", "", ""
 
 
 def second_core(repeats):
@@ -115,15 +91,15 @@ def second_core(repeats):
 
     X = blobs(20_000, 10, 5, 1.5)[0]
     fitted = GaussianMixture(5, random_state=0).fit(X)
-    jobs = {name: fit(name) for name in list(TABLES)[3:]}
-    jobs["select_mixture"] = lambda n_jobs: select_mixture(X, random_state=0, n_jobs=n_jobs)
-    jobs["standard_errors"] = lambda n_jobs: fitted.set_params(n_jobs=n_jobs).standard_errors(X)
+    jobs = {f"A fit of {name}": fit(name) for name in list(TABLES)[3:]}
+    jobs["`select_mixture`"] = lambda n_jobs: select_mixture(X, random_state=0, n_jobs=n_jobs)
+    jobs["`standard_errors`"] = lambda n_jobs: fitted.set_params(n_jobs=n_jobs).standard_errors(X)
 
     def row(name, job):
         one, two = median_times({n: partial(job, n) for n in (1, 2)}, repeats).values()
         return name, f"{1e3 * one:.0f}", f"{1e3 * two:.0f}", f"{one / two:.2f}"
 
-    print_table(["Work", "One thread (ms)", "Two", "Gain"], starmap(row, jobs.items()))
+    print_table(["Work", "One thread, ms", "Two", "Gain"], starmap(row, each(jobs.items())))
 
 
 def main():
@@ -137,9 +113,10 @@ def main():
     warnings.simplefilter("ignore")
     if options.part == "cores":
         return second_core(options.repeats)
-    names = options.tables or (HARD if options.part == "hard" else TABLES)
+    names = each(options.tables or (HARD if options.part == "hard" else TABLES))
+    header = "Table", "k", "Type", "Mixtura, ms", "scikit-learn", "Ratio", "Nats", "scikit-learn"
     with threadpool_limits(options.threads), limited_threads(options.threads):
-        return beside_scikit_learn(names, options.repeats)
+        return print_table(header, beside_scikit_learn(names, options.repeats))
 
 
 if __name__ == "__main__":

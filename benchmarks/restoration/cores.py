@@ -96,7 +96,7 @@ def row(name, repeats, threads):
     several = statistics.median(shared[0] for _, shared in turns)
     idle = statistics.median(threads * wall / used - 1 for _, (wall, used) in turns)
     serial = idle / (threads - 1)
-    return name, f"{one:.3g} s", f"{several:.3g} s", f"{one / several:.2f}", f"{serial:.0%}"
+    return f"`{name}`", f"{one:.3g} s", f"{several:.3g} s", f"{one / several:.2f}", f"{serial:.0%}"
 
 
 def main():
@@ -107,7 +107,9 @@ def main():
     options = parser.parse_args()
     common.unrestricted_blas()
     header = "Job", "One thread", f"{options.threads} threads", "Gain", "Serial share"
-    common.print_table(header, (row(job, options.repeats, options.threads) for job in options.jobs))
+    common.print_table(
+        header, (row(job, options.repeats, options.threads) for job in common.each(options.jobs))
+    )
 
 
 if __name__ == "__main__":

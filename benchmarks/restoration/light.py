@@ -1,12 +1,9 @@
 """Deblurring photon counts, against Richardson and Lucy's steps: drawn scenes, and a real bead.
 
-    python -m benchmarks.restoration.light [--times]
-
 The noise is estimated. Richardson-Lucy is scikit-image's, on a padded picture so that its borders
 do not count against it, and is also given the best of several numbers of steps.
 """
 
-import argparse
 import warnings
 from functools import partial
 
@@ -62,16 +59,21 @@ def psnr(result, truth):
     return 10 * np.log10(np.ptp(truth) ** 2 / np.mean((result - truth) ** 2))
 
 
+def stepped(counts, psf, truth):
+    """Richardson and Lucy's PSNR after each of several numbers of steps."""
+    padded = np.pad(counts, [(side, side) for side in psf.shape], "edge")
+    inner = tuple(slice(side, -side) for side in psf.shape)
+    return {
+        steps: psnr(richardson_lucy(padded, psf, steps, clip=False)[inner], truth)
+        for steps in common.each([30, 10, 100])
+    }
+
+
 def quality():
-    for name, scene, psf in scenes():
+    for name, scene, psf in common.each(scenes(), 2):
         counts, truth = observed(scene, psf)
         ours = mx.deblur(counts, psf, channel_axis=None)
-        padded = np.pad(counts, [(side, side) for side in psf.shape], "edge")
-        inner = tuple(slice(side, -side) for side in psf.shape)
-        theirs = {
-            steps: psnr(richardson_lucy(padded, psf, steps, clip=False)[inner], truth)
-            for steps in (10, 30, 100)
-        }
+        theirs = common.peer_score("scikit-image", name, partial(stepped, counts, psf, truth))
         scores = psnr(counts, truth), psnr(ours, truth), theirs[30], max(theirs.values())
         yield name, *(f"{score:.1f}" for score in scores), f"{ours.min():.0f}"
 
@@ -80,7 +82,8 @@ def times():
     folder = common.data_folder() / "real" / "bead"
     bead = [tifffile.imread(folder / f"{name}.tif") for name in ("data", "kernel")]
     small = observed(100 * stack_data.filaments((76, 134, 134), SEED), gaussian(2, 1, 1))[0]
-    for name, counts, psf in (("A real bead", *bead), ("Filaments", small, gaussian(2, 1, 1))):
+    volumes = ("Filaments", small, gaussian(2, 1, 1)), ("A real bead", *bead)
+    for name, counts, psf in common.each(volumes):
         ways = {
             "ours": partial(mx.deblur, counts, psf, channel_axis=None),
             "theirs": partial(richardson_lucy, counts, psf / psf.sum(), 30, clip=False),
@@ -88,15 +91,12 @@ def times():
         with warnings.catch_warnings(action="ignore"):  # The bead's PSF has a background.
             found = common.median_times(ways, 3)
         ratio = found["ours"] / found["theirs"]
-        yield name, counts.shape, psf.shape, f"{found['ours']:.1f}", f"{ratio:.1f}"
+        shapes = ("x".join(map(str, array.shape)) for array in (counts, psf))
+        yield name, *shapes, f"{found['ours']:.1f}", f"{ratio:.1f}"
 
 
 if __name__ == "__main__":
     common.unrestricted_blas()
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--times", action="store_true")
-    if parser.parse_args().times:
-        common.print_table(("Volume", "Shape", "PSF", "Seconds", "Times 30 steps"), times())
-    else:
-        columns = "Scene", "Input", "Mixtura", "30 steps", "Best steps", "Least value"
-        common.print_table(columns, quality())
+    columns = "Scene", "Input", "Mixtura", "30 steps", "Best steps", "Mixtura's least value"
+    common.print_table(columns, quality())
+    common.print_table(("Volume", "Shape", "PSF", "Seconds", "Times 30 steps"), times())

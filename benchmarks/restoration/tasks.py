@@ -1,37 +1,24 @@
 """Quality and speed of every restoration task but Gaussian denoising.
 
-    python -m benchmarks.restoration.tasks quality [TASK...] [--every N] [--methods NAME...]
-    python -m benchmarks.restoration.tasks speed
-    python -m benchmarks.restoration.tasks large [denoise|deblur] [--megapixels M...]
-
-Image i of a set takes its randomness from default_rng(i), whichever images are run. A method is a
-preset, a gate for the balanced preset, or "others" for the other libraries.
+Image i of a set takes its randomness from default_rng(i), whichever images are run.
 """
 
 import argparse
 import io
-import resource
-import sys
-import time
-from collections import defaultdict
 from functools import partial
-from importlib.util import find_spec
 
 import numpy as np
-from PIL import Image
 from scipy import ndimage
 
 import mixtura as mx
-from benchmarks.common import median_times, print_table, unrestricted_blas
+from benchmarks.common import each, median_times, peer_score, print_table, shown, unrestricted_blas
 from benchmarks.restoration import damage
 
-PRESETS = ("fast", "balanced", "best")
-GATES = ("noise-aware", "exact")
 # The best of 0.003, 0.01, 0.02, 0.03 and 0.1 on bsds500/test.
 WIENER_BALANCE = 0.01
 
 # Each task takes an image's path, its number and its generator, and returns the way to score a
-# result, Mixtura's call, and the other libraries' calls.
+# result, Mixtura's call, and its peer's call or None.
 
 
 def deblur(path, index, rng):
@@ -48,15 +35,14 @@ def deblur(path, index, rng):
         return wiener(padded, psf, WIENER_BALANCE, clip=False)[side:-side, side:-side]
 
     ours = partial(mx.deblur, observed, psf, 0.01)
-    return partial(damage.psnr, clean), ours, {"scikit-image's Wiener": wiener}
+    return partial(damage.psnr, clean), ours, wiener
 
 
 def deblur_jpeg(path, index, rng):
     psf = damage.levin_kernel(index)
     observed, clean = damage.blurred(damage.load(path), psf, 0.01, rng)
     decoded = damage.load(io.BytesIO(damage.compressed(observed, 75)))
-    others = {"the noise's sigma given": partial(mx.deblur, decoded, psf, 0.01)}
-    return partial(damage.psnr, clean), partial(mx.deblur, decoded, psf), others
+    return partial(damage.psnr, clean), partial(mx.deblur, decoded, psf), None
 
 
 def deblur_camera(path, index, rng):
@@ -68,10 +54,7 @@ def deblur_camera(path, index, rng):
     def score(result):
         return damage.psnr(blur.crop(clean), result / 255)
 
-    def by_hand():
-        return max((mx.deblur(observed, blur, sigma) for sigma in (2, 2.8, 4, 5.6)), key=score)
-
-    return score, partial(mx.deblur, observed, blur), {"the best of four sigmas": by_hand}
+    return score, partial(mx.deblur, observed, blur), None
 
 
 def inpaint(path, index, rng):
@@ -85,7 +68,7 @@ def inpaint(path, index, rng):
         return inpaint_biharmonic(observed, holes)
 
     ours = partial(mx.inpaint, observed, holes)
-    return partial(damage.psnr, clean), ours, {"scikit-image's biharmonic": biharmonic}
+    return partial(damage.psnr, clean), ours, biharmonic
 
 
 def combined(path, index, rng):
@@ -97,10 +80,7 @@ def combined(path, index, rng):
     def ours(**options):
         return blur.crop(mx.restore(observed, mask @ blur, 0.01, **options))
 
-    def in_turn():
-        return mx.deblur(mx.inpaint(observed, mask.missing), blur, 0.01)
-
-    return partial(damage.psnr, clean), ours, {"inpaint, then deblur": in_turn}
+    return partial(damage.psnr, clean), ours, None
 
 
 def upscale(factor, path, index, rng):
@@ -111,14 +91,14 @@ def upscale(factor, path, index, rng):
     def score(result):
         return damage.psnr(*(np.clip(x, 0, 1)[inner] @ damage.LUMA for x in (clean, result)))
 
-    bicubic = {"bicubic": partial(damage.resized, small, factor)}
+    bicubic = partial(damage.resized, small, factor)
     return score, partial(mx.upscale, small, factor), bicubic
 
 
 def jpeg(quality, path, index, rng, mode="L"):
     clean = damage.load(path, mode)
     data = damage.compressed(clean, quality)
-    plain = {"plain decoding": lambda: np.asarray(Image.open(io.BytesIO(data))) / 255}
+    plain = partial(damage.load, io.BytesIO(data))
     return partial(damage.psnr, clean), lambda **options: mx.dejpeg(data, **options) / 255, plain
 
 
@@ -126,30 +106,18 @@ def demosaic(path, index, rng):
     clean = damage.load(path)
     raw = mx.Bayer("RGGB").apply(clean)
 
-    def opencv(method):
+    def opencv():
         import cv2
 
-        code = getattr(cv2, f"COLOR_BayerRGGB2RGB_{method}")
-        return cv2.cvtColor(damage.to_bytes(raw), code) / 255
+        return cv2.cvtColor(damage.to_bytes(raw), cv2.COLOR_BayerRGGB2RGB_VNG) / 255
 
-    others = {f"OpenCV's {method}": partial(opencv, method) for method in ("VNG", "EA")}
-    return partial(damage.psnr, clean), partial(mx.demosaic, raw, "RGGB"), others
+    return partial(damage.psnr, clean), partial(mx.demosaic, raw, "RGGB"), opencv
 
 
 def poisson(path, index, rng):
     clean, noise = damage.load(path), mx.PoissonGaussianNoise()
     counts = rng.poisson(20 * clean).astype(float)
-
-    def anscombe():
-        import bm3d
-
-        # The same transform and unbiased inverse as ours, on the [0, 1] that bm3d expects.
-        stable = noise.stabilise(counts)
-        low, span = stable.min(), np.ptp(stable)
-        return noise.destabilise(bm3d.bm3d((stable - low) / span, 1 / span) * span + low) / 20
-
-    others = {"bm3d with Anscombe": anscombe} if find_spec("bm3d") else {}
-    return partial(damage.psnr, clean), lambda **k: mx.denoise(counts, noise, **k) / 20, others
+    return partial(damage.psnr, clean), lambda **k: mx.denoise(counts, noise, **k) / 20, None
 
 
 TASKS = {
@@ -168,81 +136,49 @@ TASKS = {
 }
 
 
-def cases(name, every=1):
+#: The package and the name of each task's peer.
+PEERS = {
+    "deblur": ("scikit-image", "scikit-image's Wiener filter, padded and tuned"),
+    "inpaint": ("scikit-image", "scikit-image's biharmonic method"),
+    **dict.fromkeys(["upscale", "upscale4"], ("pillow", "Bicubic")),
+    **dict.fromkeys(["jpeg10", "jpeg30", "colour-jpeg30"], ("pillow", "Plain decoding")),
+    "demosaic": ("opencv-python-headless", "OpenCV's best method, VNG"),
+}
+
+
+def cases(name, every):
     folder, task = TASKS[name]
-    paths = [path for path in damage.files(folder) if not path.stem.endswith("_mean")]
-    for index in range(0, len(paths), every):
-        yield task(paths[index], index, np.random.default_rng(index))
+    for index, path in each(list(enumerate(damage.files(folder)))[::every]):
+        yield task(path, index, np.random.default_rng(index))
 
 
-def quality(names, every, methods):
-    for name in names:
-        scores = defaultdict(list)
-        colour = TASKS[name][0] in ("set5", "cbsd68", "cc15")
-        for score, ours, others in cases(name, every):
-            runs = {preset: partial(ours, preset=preset) for preset in PRESETS if preset in methods}
-            for gate in filter(methods.__contains__, GATES):
-                prior = mx.PatchPrior.bundled("colour" if colour else "grey").with_gate(gate)
-                runs[f"{gate} gate"] = partial(ours, prior=prior)
-            for method, run in (runs | others if "others" in methods else runs).items():
-                scores[method].append(score(run()))
-        for method, values in scores.items():
-            yield name, len(values), method, f"{np.mean(values):.2f}"
+def beside(name, every):
+    if name not in PEERS:
+        return ""
+
+    def mean_score():
+        return np.mean([score(theirs()) for score, _, theirs in cases(name, every)])
+
+    package, method = PEERS[name]
+    return f"{method}: {shown(peer_score(package, f'{name}, {every}', mean_score), '.2f')}"
 
 
-def speed(names):
-    """Each task on its set's first image, against denoising an image of the result's shape."""
-    for name in names:
-        _, ours, _ = next(cases(name))
-        noisy = mx.GaussianNoise(0.1).sample(ours(), 0)
-        times = median_times({"task": ours, "denoise": partial(mx.denoise, noisy, 0.1)})
-        shape = " x ".join(map(str, noisy.shape))
-        yield name, shape, f"{times['task']:.3f}", f"{times['task'] / times['denoise']:.1f}"
-
-
-def large(task, sizes):
-    """Restore 8-bit colour images of growing size. The peak is the whole process's."""
-    clean = damage.load(damage.files("bsds500/test")[0])
-    restore, sigma = mx.denoise, 0.1
-    if task == "deblur":
-        blur = mx.Blur(damage.levin_kernel(0))
-        clean, restore, sigma = blur.apply(clean), partial(mx.deblur, psf=blur), 0.01
-    noisy = damage.to_bytes(mx.GaussianNoise(sigma).sample(clean, 0))
-    restore(noisy)
-    for size in sizes:
-        height = round((size * 1e6 / 1.5) ** 0.5)
-        width = round(1.5 * height)
-        growth = (0, height - noisy.shape[0]), (0, width - noisy.shape[1]), (0, 0)
-        image = np.pad(noisy, growth, "symmetric")
-        start = time.perf_counter()
-        restore(image)
-        seconds, megapixels = time.perf_counter() - start, height * width / 1e6
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        megabytes = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-        yield (
-            f"{megapixels:.1f}",
-            f"{seconds:.1f}",
-            f"{seconds / megapixels:.2f}",
-            f"{megabytes:.0f}",
-        )
+def row(name, every, preset):
+    """The mean PSNR. Then the first image's time, and that over denoising one of its size."""
+    scores = [score(ours(preset=preset)) for score, ours, _ in cases(name, every)]
+    first = partial(next(cases(name, every))[1], preset=preset)
+    noisy = mx.GaussianNoise(0.1).sample(first(), 0)
+    task, plain = median_times({name: first, "": partial(mx.denoise, noisy, 0.1)}).values()
+    times = f"{1e3 * task:,.0f}", f"{task / plain:.1f}"
+    return f"`{name}`", len(scores), f"{np.mean(scores):.2f}", *times, beside(name, every)
 
 
 if __name__ == "__main__":
     unrestricted_blas()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=("quality", "speed", "large"))
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
     parser.add_argument("--every", type=int, default=1, help="take every N-th image")
-    parser.add_argument(
-        "--methods", nargs="+", default=["balanced", "others"], choices=(*PRESETS, *GATES, "others")
-    )
-    parser.add_argument("--megapixels", nargs="+", type=float, default=[1.5, 6, 24])
+    parser.add_argument("--preset", default="balanced", choices=("fast", "balanced", "best"))
     options = parser.parse_args()
-    if options.table == "quality":
-        rows = quality(options.tasks, options.every, options.methods)
-        print_table(("Task", "Images", "Method", "PSNR (dB)"), rows)
-    elif options.table == "speed":
-        print_table(("Task", "Result", "Seconds", "Times denoising"), speed(options.tasks))
-    else:
-        rows = large("deblur" if options.tasks == ["deblur"] else "denoise", options.megapixels)
-        print_table(("Megapixels", "Seconds", "Seconds a megapixel", "Peak MB"), rows)
+    header = "Task", "Pictures", f"`{options.preset}`, dB", "ms", "Times denoising", "Beside it"
+    print_table(header, (row(name, options.every, options.preset) for name in options.tasks))

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import fft, ndimage
 
 import mixtura as mx
-from benchmarks.common import print_table
+from benchmarks.common import each, print_table
 from benchmarks.restoration import damage
 from mixtura.training.problems import shake
 
@@ -23,7 +23,7 @@ SIGMA, BORDER, MOST_SHIFT = 0.01, 20, 10
 
 def cases(tuning):
     paths = damage.files("open/tune")[::2] if tuning else damage.files("bsd68")[:32]
-    for index, path in enumerate(paths):
+    for index, path in enumerate(each(paths)):
         rng, scene = np.random.default_rng(index), damage.load(path, "L")
         if tuning:
             scene = damage.resized(scene, 0.75)

@@ -1,117 +1,92 @@
-"""Volumes and videos at sigma 25: against frame by frame, and with --bm4d against that package.
+"""Volumes and videos at sigma 25, as a stack and frame by frame.
 
-With --colour, colour clips on one thread, with sigma given and with no flags.
-With --memory N H W, the command's peak memory on a 16-bit TIFF of that shape.
-Beside the benchmark group it needs: pip install --no-deps av nibabel nilearn scikit-video
+Their data needs: pip install --no-deps nibabel nilearn scikit-video
 """
 
 import argparse
-import os
-import sys
-import tempfile
 import time
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-import tifffile
 
 import mixtura as mx
-from benchmarks import common
-from benchmarks.stacks import data as stack_data
+from benchmarks.common import TRIAL, data_folder, one_thread, print_table, unrestricted_blas
+from benchmarks.stacks.data import brain, clip, filaments, pan
 
 SIGMA = 25 / 255
 STACKS = {
-    "MNI152": ("volume", stack_data.brain),
-    "filaments": ("volume", lambda: stack_data.filaments((96, 160, 160), 0)),
-    "carphone": ("video", lambda: stack_data.clip("carphone_pristine", 120)),
-    "bikes": ("video", lambda: stack_data.clip("bikes", 250)),
-    "bigbuckbunny": ("video", lambda: stack_data.clip("bigbuckbunny", 132)),
-    "pan": (
-        "video",
-        lambda: stack_data.pan(min((common.data_folder() / "bsds500" / "val").glob("*.jpg"))),
-    ),
+    "MNI152": ("volume", brain),
+    "filaments": ("volume", lambda: filaments((96, 160, 160), 0)),
+    "carphone": ("video", lambda: clip("carphone_pristine", 120)),
+    "bikes": ("video", lambda: clip("bikes", 250)),
+    "bigbuckbunny": ("video", lambda: clip("bigbuckbunny", 132)),
+    "pan": ("video", lambda: pan(min((data_folder() / "bsds500" / "val").glob("*.jpg")))),
 }
+COLOUR_CLIPS = {"carphone_pristine": 60, "bikes": 30, "bigbuckbunny": 30}
 
 
-def psnr(result, clean):
-    return -10 * np.log10(np.mean((result.clip(0, 1) - clean) ** 2))
-
-
-def compare(clean, ways, repeats):
-    """Each way's PSNR over the whole stack, and its median time."""
+def measured(denoise, clean):
+    """The PSNR over the whole stack, and the seconds of one warm run."""
     noisy = clean + SIGMA * np.random.default_rng(0).standard_normal(clean.shape)
-    scores = {}
-
-    def scored(name):
-        scores[name] = psnr(ways[name](noisy), clean)
-
-    for way in ways.values():
-        way(noisy[:12, :32, :32])
-    runs = {name: partial(scored, name) for name in ways}
-    times = common.median_times(runs, repeats, warm_up=False)
-    return [f"{name} {scores[name]:.2f} dB, {times[name]:.1f} s" for name in ways]
+    denoise(noisy[:12, :96, :96])
+    start = time.perf_counter()
+    result = denoise(noisy)
+    seconds = time.perf_counter() - start
+    return -10 * np.log10(np.mean((result.clip(0, 1) - clean) ** 2)), seconds
 
 
-def colour_clips():
-    """The PSNR, and the processor's seconds for a megapixel."""
-    os.environ["OMP_NUM_THREADS"] = "1"
-    for name, count in (("carphone_pristine", 60), ("bikes", 30), ("bigbuckbunny", 30)):
-        clean = stack_data.clip(name, count, "RGB")
-        noisy = clean + SIGMA * np.random.default_rng(0).standard_normal(clean.shape)
-        mx.denoise(noisy[:3], stack="video")
-        row = [name, "x".join(map(str, clean.shape[:3]))]
-        for sigma in (SIGMA, None):
-            start = time.process_time()
-            result = mx.denoise(noisy, sigma, stack="video")
-            seconds = (time.process_time() - start) * 1e6 / clean[..., 0].size
-            row += [f"{psnr(result, clean):.2f}", f"{seconds:.2f}"]
-        yield row
+def loaded(load):
+    clean = load()
+    clean = clean[:12, :96, :96] if TRIAL else clean
+    return clean, "x".join(map(str, clean.shape[:3]))
 
 
-def memory(shape, kind):
-    scene = np.tile(stack_data.filaments((16, 256, 256), 0), (1, shape[1] // 256, shape[2] // 256))
-    rng = np.random.default_rng(0)
-    frames = (rng.poisson(50 * scene[index % 16]).astype(np.uint16) for index in range(shape[0]))
-    with tempfile.TemporaryDirectory() as folder:
-        files = [str(Path(folder, name)) for name in ("in.tif", "out.tif")]
-        tifffile.imwrite(files[0], frames, shape=shape, dtype=np.uint16, imagej=True)
-        command = [sys.executable, "-m", "mixtura", "restore", *files, "--stack", kind]
-        start = time.perf_counter()
-        _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ), 0)
-        assert status == 0
-    return f"{time.perf_counter() - start:.0f} s, {usage.ru_maxrss / 1024:.0f} MiB"
+def row(name, ways):
+    kind, load = STACKS[name]
+    clean, shape = loaded(load)
+    cells = ("{:.2f} in {:.1f} s".format(*measured(way, clean)) for way in ways(kind))
+    return f"`{name}`, a {kind}", shape, *cells
+
+
+def ours(kind):
+    return [
+        partial(mx.denoise, sigma=SIGMA, channel_axis=None, stack=way) for way in ("frames", kind)
+    ]
+
+
+def theirs(_):
+    import bm4d
+
+    return [partial(bm4d.bm4d, sigma_psd=SIGMA)]
+
+
+def colour_row(name):
+    clean, shape = loaded(partial(clip, name, COLOUR_CLIPS[name], "RGB"))
+    cells = [f"`{name.removesuffix('_pristine')}`", shape]
+    for sigma in (SIGMA, None):
+        psnr, seconds = measured(partial(mx.denoise, sigma=sigma, stack="video"), clean)
+        cells += [f"{psnr:.2f}", f"{seconds * 1e6 / clean[..., 0].size:.1f}"]
+    return cells
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stacks", nargs="+", choices=STACKS, default=list(STACKS))
-    parser.add_argument("--bm4d", action="store_true")
-    parser.add_argument("--colour", action="store_true")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--memory", type=int, nargs=3, metavar=("N", "H", "W"))
-    parser.add_argument("--kinds", nargs="+", default=["volume", "video"], help="for --memory")
+    parser.add_argument("--bm4d", action="store_true", help="that package, on the volumes")
+    parser.add_argument("--colour", action="store_true", help="colour clips, on one thread")
     options = parser.parse_args()
-    common.unrestricted_blas()
+    unrestricted_blas()
     if options.colour:
-        header = "Clip", "Shape", "Sigma given (dB)", "s/MP", "No flags (dB)", "s/MP"
-        common.print_table(header, colour_clips())
-        return
-    if options.memory:
-        for kind in options.kinds:
-            memory((2, 256, 256), kind)  # So that the compiler is not measured.
-            print(kind, options.memory, memory(tuple(options.memory), kind), flush=True)
-        return
-    for name in options.stacks:
-        kind, load = STACKS[name]
-        denoise = partial(mx.denoise, sigma=SIGMA, channel_axis=None)
-        ways = {way: partial(denoise, stack=way) for way in ("frames", kind)}
-        if options.bm4d and kind == "volume":
-            import bm4d
-
-            ways["bm4d"] = partial(bm4d.bm4d, sigma_psd=SIGMA)
-        clean = load()
-        print(name, clean.shape, *compare(clean, ways, options.repeats), sep=" | ", flush=True)
+        one_thread()
+        rate = "Seconds a megapixel"
+        header = "Clip", "Shape", "Sigma given, dB", rate, "No flags, dB", rate
+        print_table(header, map(colour_row, COLOUR_CLIPS))
+    elif options.bm4d:
+        volumes = [name for name in options.stacks if STACKS[name][0] == "volume"]
+        print_table(["Stack", "Shape", "`bm4d`"], (row(name, theirs) for name in volumes))
+    else:
+        header = "Stack", "Shape", "Frame by frame", "As a stack"
+        print_table(header, (row(name, ours) for name in options.stacks))
 
 
 if __name__ == "__main__":

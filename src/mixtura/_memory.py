@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike
 
 _CACHE_LINE = 64
 # Freed buffers of 256 KiB to 8 MiB, by the bits of their size. The allocator would hand them back
-# to the system, and faulting their pages in again slows a small image: docs/architecture.md has
-# the figures. Larger arrays get huge pages.
+# to the system, and faulting their pages in again slows a small image by about a fifth. Larger
+# arrays get huge pages.
 _SPARE: dict[int, deque[memoryview]] = {bits: deque(maxlen=6) for bits in range(18, 24)}
 _OWN = threading.local()
 _FIRST_WORKSPACE = 40 << 20
