@@ -22,6 +22,8 @@ _FIRST_REACH = 4.0
 _MARGIN = 3.0
 # At most this many steps like the last are thought to remain.
 _MOST_STEPS = 1000
+# A parameter that changes by a smaller share has changed by rounding alone.
+_UNMOVED = 1e-8
 
 EStep = Callable[[FiniteMixture[Any]], Expectation]
 
@@ -57,6 +59,13 @@ class _Position:
         after.mixture = maximise(self.mixture, after.expectation)
         after.objective = family.objective(found, after.mixture.family)
         return after
+
+    def is_fixed(self) -> bool:
+        """Whether the last step moved nothing, as when each row is wholly in one component."""
+        before, after = self.previous, self.mixture
+        if self.disturbed or np.abs(after.weights - before.weights).max() > _UNMOVED:
+            return False
+        return all(map(_unmoved, before.arrays().values(), after.arrays().values()))
 
     def fit(self, bounds: list[float], converged: bool) -> Fit:
         recovered = int(np.count_nonzero(self.reseeded))
@@ -117,7 +126,9 @@ def accelerated_em(
         while len(bounds) < max_iter and to_go >= aim * tol:
             path = [position, position.step()]
             earlier = bounds[-2] if slow else None
-            if bounds and (to_go := _to_go(path, earlier)) >= aim * tol:
+            if not bounds and path[-1].is_fixed():
+                to_go = 0.0
+            elif bounds and (to_go := _to_go(path, earlier)) >= aim * tol:
                 path.append(path[-1].step())
                 to_go = _to_go(path, earlier)
             position = path[-1]
@@ -128,6 +139,10 @@ def accelerated_em(
             bounds.append(position.objective)
             progress("EM", len(bounds), None)
     return position.fit(bounds, bool(to_go < tol))
+
+
+def _unmoved(before: np.ndarray, after: np.ndarray) -> bool:
+    return before.shape == after.shape and np.allclose(after, before, rtol=_UNMOVED, atol=0)
 
 
 def _to_go(path: list[_Position], earlier: float | None) -> float:

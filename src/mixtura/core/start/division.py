@@ -24,7 +24,7 @@ _LEAST_SHARE = 0.02
 
 
 class Division:
-    """How Gaussian clusters divide a sample's rows.
+    """How Gaussian clusters divide a sample's rows, whose `cells` may be in a shorter type.
 
     Attributes
     ----------
@@ -39,6 +39,7 @@ class Division:
     def __init__(
         self,
         sample: Sample,
+        cells: np.ndarray,
         rounded: RoundedGaussian,
         statistics: Moments,
         clusters: FiniteMixture[Gaussian],
@@ -52,7 +53,7 @@ class Division:
         self._backend = sample.backend
         rounded = rounded.at(gaussians)
         log_weights = rounded.log_weights(self.mixing)
-        self.X = sample.cells
+        self.X = cells
         if np.isnan(self.X).any():
             self.X = sample.backend.infer(gaussians, log_weights, self.X, "imputed")
         self._infer = partial(sample.backend.infer, gaussians, rounded.tilted(log_weights), self.X)

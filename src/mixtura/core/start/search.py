@@ -111,7 +111,7 @@ class SplitMergeSearch:
         two_coded = self.sample.coded and self.sample.k == 2
         if two_coded and agreed and not self._division(fit).overlaps:
             return self._result(fit)
-        return self._result(self._moved(self._run_em(fit.mixture, _AFTER_WINNER)))
+        return self._result(self._moved(self._settled(fit)))
 
     def resume(
         self, start: FiniteMixture[Any], heaviest: float
@@ -143,6 +143,10 @@ class SplitMergeSearch:
         division = self._division(fit)
         return not division.overlaps and division.looks_gaussian
 
+    def _settled(self, fit: Fit) -> Fit:
+        """The winner of the starts, after as many more iterations as it needs."""
+        return fit if fit.converged else self._run_em(fit.mixture, _AFTER_WINNER)
+
     def _moved(self, fit: Fit) -> Fit:
         """Where the moves end: when no sign of a better optimum is left, or none of them gains."""
         while self.steps_left > 0 and not self._is_final(fit) and (better := self._improved(fit)):
@@ -161,7 +165,9 @@ class SplitMergeSearch:
 
     def _division(self, fit: Fit) -> Division:
         if self._divided is None or self._divided[0] is not fit:
-            self._divided = fit, Division(self.sample, self.proposer, *self._clusters(fit))
+            cells = self.sample.cells if self.sample.coded else self.rows.X
+            division = Division(self.sample, cells, self.proposer, *self._clusters(fit))
+            self._divided = fit, division
         return self._divided[1]
 
     def _clustered(self, scales: list[np.ndarray], fits: dict[bytes, Fit]) -> list[Fit]:
