@@ -46,6 +46,7 @@ def test_another_backend_needs_only_the_protocols_methods(monkeypatch):
     mx.GaussianMixture(3, coreset_size=200, random_state=0).fit(X).deconvolve(X, X**2)
     mx.GaussianMixture(90, algorithm="truncated", max_iter=1, tol=np.inf, reg_covar=1).fit(X)
     mx.StudentMixture(3, random_state=0).fit(X).uncertainty(X)
+    mx.StudentMixture(3, random_state=0).fit(np.vstack([X, [[np.nan, 0]]]))
     mx.GaussianMixture(3, random_state=0).fit(np.tile(X, (20, 1)))  # Enough rows to be sampled.
     mx.denoise(np.random.default_rng(0).random((64, 64)), 0.1, preset="fast", adapt=True)
     assert used == promised - {"n_jobs", "serial"}

@@ -52,6 +52,17 @@ def test_a_spike_is_reseeded_unless_it_holds_an_outlier(row, recovered):
     assert (fit.mixture.weights.min() > 0.3) == recovered
 
 
+@pytest.mark.parametrize("missing", [False, True])
+def test_only_a_fixed_point_ends_em_after_one_step(missing):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 2)) @ [[1, 1], [0, 1]]
+    start = Mixture([1.0], [X.mean(0)], [np.cov(X.T, bias=True)])
+    X[:80, 0] = np.nan if missing else X[:80, 0]  # The one weight cannot move, but the rest does.
+    fit = accelerated_em(partial(expect, rows=Rows(X)), start)
+    assert fit.converged
+    assert (fit.n_iter == 1) != missing
+
+
 @dataclass(frozen=True, eq=False)
 class Reckless(Gaussian):
     """Its every leap lands on two nearly equal components, from which EM is slow to recover."""

@@ -208,3 +208,10 @@ def test_a_rare_cluster_in_a_coreset_is_no_typing_error():
     coreset = build_coreset(X, 500, n_components=3, random_state=0)
     best = select_mixture(coreset, range(1, 4), random_state=0).best_estimator_
     assert best.means_.max() > 35
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_few_close_rows_of_a_small_table_are_no_cluster(seed):
+    X = np.random.default_rng(seed).lognormal(0, 0.5, (25, 3))
+    found = select_mixture(X, range(1, 11), ["diag"], random_state=0)
+    assert found.best_estimator_.n_components <= 3

@@ -163,6 +163,17 @@ class Backend(Protocol):
         The sums are taken about `anchors` (K, d), which should lie near each component's rows.
         """
 
+    def incomplete_scores(self, gaussians: Gaussians, X: np.ndarray) -> np.ndarray:
+        """Over each row's observed cells: the log-peaks, and the `half_distances`, as (2, K, n)."""
+
+    def incomplete_moments(
+        self, gaussians: Gaussians, X: np.ndarray, responsibilities: np.ndarray, scales: np.ndarray
+    ) -> Moments:
+        """The expected moments of rows with gaps, under weighted `responsibilities` (n, K).
+
+        A row's covariance is divided by its `scales` (n, K), and its weight is multiplied by them.
+        """
+
     def convolve(
         self, gaussians: Gaussians, X: np.ndarray, errors: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -207,14 +207,20 @@ def _distances(whiteners: Any, block: int, rows: Any, d: int) -> Any:
 
 
 @helper
-def _score(X: Any, first: int, size: int, model: Any, space: Any, block: int, scores: Any) -> None:
-    """Write the block's scores for a tile. `scores` has room for a group more."""
+def _score(X: Any, first: int, size: int, model: Any, space: Any, block: int, out: Any) -> None:
+    """Write the block's scores at the mean for a tile, and take half the squared distances off.
+
+    `out` is the array of each, which may be one and the same. They have room for a group more.
+    """
+    peaks, scores = out
     spreads, rows = space[2], space[6]
     step, stride, offset = lanes(rows), scores.shape[1], load(model[0], 0)
     for place in range(size):
         if place == 0 or item(spreads, place) != item(spreads, place - 1):
             offset = _condition(model, space, block, place)
-        store(scores, (first + place) * stride + block * step, offset)
+        at = (first + place) * stride + block * step
+        store(scores, at, splat(X.dtype.type(0)))  # The last tile's last group may have run over.
+        store(peaks, at, offset)
     for start in range(0, size, GROUP):
         _standardise(X, first + start, GROUP, model, rows, block, 0)
         for slot in range(min(GROUP, size - start)):
@@ -282,11 +288,15 @@ def _add_products(rows: Any, count: int, d: int, sums: Any) -> None:
 
 
 @helper
-def _weigh(space: Any, block: int, place: int, slot: int, d: int, masses: Any) -> None:
-    """Make ``rows[slot]`` ready for `_add_products`, and add the variances of its gaps."""
+def _weigh(space: Any, block: int, place: int, slot: int, d: int, masses: Any, scales: Any) -> None:
+    """Make ``rows[slot]`` ready for `_add_products`, and add the variances of its gaps.
+
+    The `scales` weigh the row further, and divide those variances.
+    """
     gaps, m, kept, rows, sums = space[0], item(space[1], place), space[4], space[6], space[7]
     at = _kept_at(space, block, space[2], place)
-    width, step, own, roots = rows.shape[1], lanes(rows), place * gaps.shape[1], root(masses)
+    width, step, own = rows.shape[1], lanes(rows), place * gaps.shape[1]
+    roots = root(masses * scales)
     for j in range(slot * width, slot * width + d):
         store(rows, j * step, load(rows, j * step) * roots)
     store(rows, (slot * width + d) * step, roots)
@@ -312,26 +322,35 @@ def _fill(model: Any, space: Any, block: int, place: int, shares: Any, cells: An
 
 
 @lean_kernel
-def incomplete_rows(X: Any, weights: Any, model: Any, cut: float, space: Any, out: Any) -> None:
-    """Fill `out`: (densities (n,), shares (n + GROUP, B L), completed, grams).
+def incomplete_rows(
+    X: Any, weights: Any, given: Any, model: Any, cut: float, space: Any, out: Any
+) -> None:
+    """Fill `out`: (densities (n,), peaks, shares (n + GROUP, B L), completed, grams).
 
     `completed` (n, d) starts as X with zeros in its gaps, and gets the conditional means. `grams`
     (B, ., D, L) gets the weighted expected products of (u, 1). Either or both are empty. Shares
     below `cut` add to neither.
+
+    For a mixture of these Gaussians alone, `peaks` is `shares` itself. Otherwise `densities` is
+    empty, and the two are left as `_score` wrote them. The grams then follow what is `given`, if
+    anything: shares and scales, (2, n, B L).
     """
-    densities, shares, completed, grams = out
+    densities, peaks, shares, completed, grams = out
     rows, sums, first = space[6], space[7], np.intp(0)
     (n, d), step, blocks = X.shape, lanes(X), len(model[0])
     while first < n:
         size = _find_gaps(X, first, space, model[6].shape[1] == 0)
         for block in range(blocks):
-            _score(X, first, size, model, space, block, shares)
-        for row in range(first, first + size):
+            _score(X, first, size, model, space, block, (peaks, shares))
+        for row in range(first, first + size if len(densities) else first):
             densities[row] = _normalise(shares, row)
         for block in range(blocks if len(completed) or len(grams) else 0):
             slot = np.intp(0)
             for row in range(first, first + size):
-                own = load(shares, (row * blocks + block) * step)
+                place = (row * blocks + block) * step
+                own, scales = load(shares, place), splat(X.dtype.type(1))
+                if given.size:
+                    own, scales = load(given, place), load(given, given.size // 2 + place)
                 if not largest(own) > cut:
                     continue
                 own = where_greater(own, cut, own, 0.0)
@@ -340,7 +359,7 @@ def incomplete_rows(X: Any, weights: Any, model: Any, cut: float, space: Any, ou
                 if len(completed):
                     _fill(model, space, block, row - first, own, completed, row * d)
                     continue
-                _weigh(space, block, row - first, slot, d, own * item(weights, row))
+                _weigh(space, block, row - first, slot, d, own * item(weights, row), scales)
                 slot += 1
                 if slot == len(rows):
                     _add_products(rows, slot, d, sums)

@@ -26,6 +26,8 @@ class CpuBackend:
     half_distances = staticmethod(posterior.half_distances)
     assigned_moments = staticmethod(e_step.assigned_moments)
     merged = staticmethod(kmeans.merged)
+    incomplete_scores = staticmethod(posterior.incomplete_scores)
+    incomplete_moments = staticmethod(e_step.incomplete_moments)
     convolve = staticmethod(convolution.convolve)
 
     def serial(self) -> "CpuBackend":

@@ -111,6 +111,18 @@ def assigned_moments(
     return Moments.about(anchors, *_unpack_grams(queues[-1], X.shape[1]))
 
 
+def incomplete_moments(
+    gaussians: Gaussians, X: np.ndarray, responsibilities: np.ndarray, scales: np.ndarray
+) -> Moments:
+    """See `mixtura.core.backend.Backend.incomplete_moments`."""
+    incomplete = Incomplete.unweighted(gaussians)
+    grams = _queues(gaussians.means, gaussians.diagonal)[-1]
+    X = read_only(X, np.float64)
+    for batch in incomplete.batches(X, np.arange(len(X))):
+        incomplete.add_given(X[batch], responsibilities[batch], scales[batch], grams)
+    return Moments.about(gaussians.means, *_unpack_grams(grams, X.shape[1]))
+
+
 def _unpack_grams(grams: np.ndarray, d: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The counts, sums and products that Gram matrices hold."""
     if grams.shape[1] == 2:

@@ -12,6 +12,7 @@ from mixtura._memory import aligned
 from mixtura._parallel import serial_blas
 from mixtura.core.buffers import NEGLIGIBLE, read_only, round_up
 from mixtura.core.cpu.scorer import Scorer
+from mixtura.core.gaussians import Gaussians
 
 # Inverting a part of the precision loses as many digits as a column's variance has over what the
 # other columns leave of it. Past this ratio, float32 rows are scored in float64.
@@ -24,6 +25,7 @@ _WAITING = 16
 
 class _Found(NamedTuple):
     densities: np.ndarray
+    peaks: np.ndarray
     shares: np.ndarray
     completed: np.ndarray
     grams: np.ndarray
@@ -36,6 +38,11 @@ class Incomplete:
         self.scorer = scorer
         self.gaussians = scorer.gaussians
         self._models: dict[np.dtype, tuple[np.ndarray, ...]] = {}
+
+    @classmethod
+    def unweighted(cls, gaussians: Gaussians) -> "Incomplete":
+        """For components whose weights are another's business, in float64."""
+        return cls(Scorer(gaussians, np.zeros(gaussians.n_components), np.dtype(np.float64)))
 
     def batches(self, X: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
         """`rows` of a read-only X in batches, with those that lack the same columns together."""
@@ -50,11 +57,30 @@ class Incomplete:
         shares = found.shares[: len(X), : self.gaussians.n_components]
         return found.densities, found.completed if complete else shares
 
+    def scores(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For float64 rows: the scores at the mean, and half the squared distances, each (K, n)."""
+        found = self._run_in(read_only(X), None, False, given=())
+        used = np.s_[: len(X), : self.gaussians.n_components]
+        return found.peaks[used].T, -found.shares[used].T
+
     def add(self, X: np.ndarray, weights: np.ndarray, grams: np.ndarray) -> np.ndarray:
         """Add the rows' expected products to the `grams` of `accumulate`. Return log-densities."""
-        count, d = self.gaussians.means.shape
         unit = weights.max()
         found = self._run(X, weights / unit, False)
+        self._add_grams(found, unit, grams)
+        return found.densities
+
+    def add_given(
+        self, X: np.ndarray, responsibilities: np.ndarray, scales: np.ndarray, grams: np.ndarray
+    ) -> None:
+        """The same for float64 rows, with weighted `responsibilities` and `scales`, each (n, K)."""
+        weights = np.maximum(responsibilities.max(1), np.finfo(np.float64).tiny, dtype=np.float64)
+        unit = weights.max()
+        given = responsibilities / weights[:, None], scales
+        self._add_grams(self._run_in(read_only(X), weights / unit, False, given), unit, grams)
+
+    def _add_grams(self, found: _Found, unit: float, grams: np.ndarray) -> None:
+        count, d = self.gaussians.means.shape
         sums = np.moveaxis(found.grams[:, : d + 1, : d + 1], -1, 1)
         sums = sums.reshape(-1, *sums.shape[2:])[:count]
         widths = np.ones((count, d + 1))
@@ -63,7 +89,6 @@ class Incomplete:
             grams[:, :, : d + 1] += unit * sums * np.stack([widths**2, widths], 1)
         else:
             grams[:, : d + 1, : d + 1] += sums * widths[:, None] * widths[:, :, None] * unit
-        return found.densities
 
     def _run(self, X: np.ndarray, weights: np.ndarray | None, complete: bool) -> _Found:
         scorer = self.scorer
@@ -72,11 +97,18 @@ class Incomplete:
             and (self._scales**2 * scorer.variances).max() < _FLOAT32_INFLATION
         ):
             found = self._run_in(read_only(X, np.float32), weights, complete)
-            if all(np.isfinite(part).all() for part in (found[0], *found[2:])):
+            if all(np.isfinite(part).all() for part in (found[0], *found[3:])):
                 return found
         return self._run_in(read_only(X, np.float64), weights, complete)
 
-    def _run_in(self, X: np.ndarray, weights: np.ndarray | None, complete: bool) -> _Found:
+    def _run_in(
+        self,
+        X: np.ndarray,
+        weights: np.ndarray | None,
+        complete: bool,
+        given: tuple[np.ndarray, ...] | None = None,
+    ) -> _Found:
+        """With `given`, which is nothing or shares and scales, the scores are not normalised."""
         n, d = X.shape
         dtype = X.dtype
         if dtype not in self._models:
@@ -98,14 +130,19 @@ class Incomplete:
             aligned((_WAITING, width, lanes), dtype),
             aligned(matrix, dtype),
         )
+        scores = aligned((n + GROUP, blocks * lanes), dtype)
         found = _Found(
-            np.empty(n),
-            aligned((n + GROUP, blocks * lanes), dtype),
+            np.empty(n if given is None else 0),
+            scores if given is None else aligned(scores.shape, dtype),
+            scores,
             np.where(np.isnan(X), 0, X) if complete else np.empty((0, d), dtype),
             aligned((0 if weights is None else blocks, *matrix), np.float64),
         )
         weights = read_only(np.empty(0) if weights is None else weights, dtype)
-        incomplete_rows(X, weights, model, NEGLIGIBLE[dtype.itemsize], space, tuple(found))
+        padded = aligned((len(given or ()), n, blocks * lanes), dtype)
+        for target, values in zip(padded, given or (), strict=True):
+            target[:, : self.gaussians.n_components] = values
+        incomplete_rows(X, weights, padded, model, NEGLIGIBLE[dtype.itemsize], space, tuple(found))
         return found
 
     @cached_property

@@ -110,6 +110,16 @@ def half_distances(gaussians: Gaussians, X: np.ndarray) -> np.ndarray:
     return -_scores(Scorer(gaussians, log_weights, np.dtype(np.float64)), X)
 
 
+def incomplete_scores(gaussians: Gaussians, X: np.ndarray) -> np.ndarray:
+    """See `mixtura.core.backend.Backend.incomplete_scores`."""
+    incomplete = Incomplete.unweighted(gaussians)
+    X = read_only(X, np.float64)
+    scores = np.empty((2, gaussians.n_components, len(X)))
+    for batch in incomplete.batches(X, np.arange(len(X))):
+        scores[:, :, batch] = incomplete.scores(X[batch])
+    return scores
+
+
 def _scores(scorer: Scorer, X: np.ndarray) -> np.ndarray:
     X = read_only(X, scorer.dtype)
     count = scorer.gaussians.n_components

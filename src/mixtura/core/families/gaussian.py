@@ -5,14 +5,14 @@ from typing import Self
 
 import numpy as np
 
-from mixtura.core.backend import Inference, soft_moments
+from mixtura.core.backend import Inference
 from mixtura.core.expectation import Expectation
 from mixtura.core.families import recovery
 from mixtura.core.families.base import Evaluation, Family
 from mixtura.core.families.elliptical import Elliptical
 from mixtura.core.moments import Moments
 from mixtura.core.rows.base import Rows
-from mixtura.core.rows.gaps import independent, with_gaps
+from mixtura.core.rows.gaps import Observed, independent
 
 # With no more columns, the kernels spend longer on arranging the rows than NumPy on the sums.
 _FEW_COLUMNS = 8
@@ -37,19 +37,12 @@ class Gaussian(Elliptical):
                 hidden.log_densities.T + constants,
                 lambda shares: hidden.moments(shares.T, self.diagonal),
             )
-        if np.isnan(rows.X).any():
-            densities, statistics = with_gaps(gaussians, rows)
-            return Evaluation(densities + constants, statistics)
         if gaussians.diagonal and gaussians.n_features <= _FEW_COLUMNS:
             densities, statistics = independent(gaussians, rows.X)
             return Evaluation(densities + constants, statistics)
-        distances = rows.backend.half_distances(gaussians, rows.X)
-        return Evaluation(
-            constants + gaussians.log_peaks - distances.T,
-            lambda shares: soft_moments(
-                rows.backend, rows.X, shares, gaussians.means, self.diagonal
-            ),
-        )
+        observed = Observed(gaussians, rows)
+        densities = constants[:, None] + observed.log_peaks - observed.half_distances
+        return Evaluation(densities.T, observed.moments)
 
     def e_step(self, log_weights: np.ndarray, rows: Rows) -> Expectation:
         if rows.errors is not None:

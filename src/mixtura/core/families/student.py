@@ -15,13 +15,14 @@ import numpy as np
 from scipy.special import digamma, gammaln, polygamma
 
 from mixtura._checks import finite_array
-from mixtura.core.backend import Inference, Selection, soft_moments
+from mixtura.core.backend import Inference, Selection
 from mixtura.core.expectation import Expectation
 from mixtura.core.families.base import Evaluation
 from mixtura.core.families.elliptical import Elliptical
 from mixtura.core.gaussians import Gaussians
 from mixtura.core.moments import Moments
 from mixtura.core.rows.base import Rows
+from mixtura.core.rows.gaps import Observed
 
 # Degrees of freedom: at the start, and the range that they are learned in.
 _FIRST_FREEDOM = 6.0
@@ -48,15 +49,9 @@ class Student(Elliptical):
         gaussians = self.gaussians
         half = self.freedom[:, None] / 2
         gaps = np.isnan(rows.X)
-        hidden = self.hidden_kind(rows)(gaussians, rows) if gaps.any() else None
-        if hidden is None:
-            half_seen = np.array([gaussians.n_features / 2])
-            distances = rows.backend.half_distances(gaussians, rows.X)
-            log_peaks = gaussians.log_peaks[:, None]
-        else:
-            half_seen = (~gaps).sum(1) / 2
-            distances = hidden.squared_distances / 2
-            log_peaks = hidden.log_densities + distances
+        observed = Observed(gaussians, rows)
+        distances, log_peaks = observed.half_distances, observed.log_peaks
+        half_seen = (~gaps).sum(1) / 2 if gaps.any() else np.array([gaussians.n_features / 2])
         # The posterior of u is a gamma of this shape, with the rate half * exp(logs).
         shapes = half + half_seen
         logs = np.log1p(distances / half)
@@ -66,11 +61,7 @@ class Student(Elliptical):
             shares = responsibilities.T
             shares = shares * (shares >= _NEGLIGIBLE * rows.masses)
             u = np.exp(-logs) * (shapes / half)
-            if hidden is None:
-                u *= shares
-                moments = soft_moments(rows.backend, rows.X, u.T, gaussians.means, self.diagonal)
-            else:
-                moments = hidden.moments(shares, self.diagonal, u)
+            moments = observed.moments(shares.T, u.T)
             deficits = shares.sum(1) - moments.counts
             log_u = np.vecdot(shares, digamma(shapes) - np.log(half) - logs)
             return replace(moments, extras=np.array([deficits, log_u + deficits]))
@@ -79,20 +70,11 @@ class Student(Elliptical):
 
     def e_step(self, log_weights: np.ndarray, rows: Rows) -> Expectation:
         def unfused(at: Selection) -> Expectation:
-            return self._unfused_e_step(log_weights, rows[at])
+            return Elliptical.e_step(self, log_weights, rows[at])
 
         assert self.freedom is not None
         model = self.gaussians, self.freedom, log_weights
         return rows.backend.student_e_step(*model, rows.X, rows.weights, unfused)
-
-    def _unfused_e_step(self, log_weights: np.ndarray, rows: Rows) -> Expectation:
-        gaps = np.isnan(rows.X)
-        if not gaps.any():
-            return super().e_step(log_weights, rows)
-        # An incomplete row may invert a matrix for each component, which the others are spared.
-        incomplete = gaps.any(1)
-        found = super().e_step(log_weights, rows[incomplete])
-        return found + super().e_step(log_weights, rows[~incomplete])
 
     def infer(self, log_weights: np.ndarray, rows: Rows, what: Inference) -> np.ndarray:
         def unfused(at: Selection, what: Inference) -> np.ndarray:
@@ -101,11 +83,6 @@ class Student(Elliptical):
         assert self.freedom is not None
         model = self.gaussians, self.freedom, log_weights
         return rows.backend.student_infer(*model, rows.X, what, unfused)
-
-    def block_height(self, k: int, rows: Rows) -> int:
-        if np.isnan(rows.X).any():
-            return self.hidden_height(k, rows)
-        return super().block_height(k, rows)
 
     def marginal(self, columns: np.ndarray) -> Self:
         part = self.gaussians.marginal(columns)

@@ -4,8 +4,6 @@ The backend fuses the two, which a family that is one factor of a product cannot
 """
 
 from collections.abc import Callable
-from functools import reduce
-from operator import add
 
 import numpy as np
 
@@ -13,49 +11,57 @@ from mixtura.core.backend import soft_moments
 from mixtura.core.gaussians import Gaussians
 from mixtura.core.moments import Moments
 from mixtura.core.rows.base import Rows
-from mixtura.core.rows.true_values import CorrelatedValues
 
 _Found = tuple[np.ndarray, Callable[[np.ndarray], Moments]]
 
-# The inverses of this many blocks are kept between the steps. More are made again.
-_KEPT_BLOCKS = 8
 # Components are taken together until their offsets have this many cells.
 _CACHED_CELLS = 1 << 15
 
 
-def with_gaps(gaussians: Gaussians, rows: Rows) -> _Found:
-    """The log-densities (n, K), and the function from responsibilities to expected moments."""
-    gaps = np.isnan(rows.X)
-    if gaussians.diagonal:
-        return independent(gaussians, rows.X, gaps)
-    # Only an incomplete row inverts a matrix for each component.
-    incomplete = gaps.any(1)
-    whole, others = np.flatnonzero(~incomplete), np.flatnonzero(incomplete)
-    height = CorrelatedValues.block_height(*gaussians.means.shape)
-    blocks = np.split(others, range(height, len(others), height))
-    X = rows.X[whole]
-    densities = np.empty((gaussians.n_components, len(rows)))
-    densities[:, whole] = gaussians.log_peaks[:, None] - rows.backend.half_distances(gaussians, X)
-    kept = {}
-    for number, at in enumerate(blocks):
-        hidden = CorrelatedValues(gaussians, rows[at])
-        densities[:, at] = hidden.log_densities
-        if number < _KEPT_BLOCKS:
-            kept[number] = hidden
+class Observed:
+    """What Gaussians make of the cells that some rows have.
 
-    def moments(shares: np.ndarray) -> Moments:
-        parts = (
-            (kept.get(number) or CorrelatedValues(gaussians, rows[at])).moments(shares[at].T, False)
-            for number, at in enumerate(blocks)
-        )
-        first = soft_moments(rows.backend, X, shares[whole], gaussians.means, False)
-        return reduce(add, parts, first)
+    Attributes
+    ----------
+    log_peaks, half_distances : array that broadcasts to (K, n)
+        A log-density is the first less the second.
+    """
 
-    return densities.T, moments
+    def __init__(self, gaussians: Gaussians, rows: Rows) -> None:
+        self._gaussians = gaussians
+        self._backend = backend = rows.backend
+        self._X = X = rows.X
+        gaps = np.isnan(X)
+        self._incomplete = incomplete = gaps.any(1) if gaps.any() else None
+        if incomplete is None:
+            self.log_peaks = gaussians.log_peaks[:, None]
+            self.half_distances = backend.half_distances(gaussians, X)
+            return
+        scores = np.empty((2, gaussians.n_components, len(X)))
+        self.log_peaks, self.half_distances = scores
+        self.log_peaks[:] = gaussians.log_peaks[:, None]
+        self.half_distances[:, ~incomplete] = backend.half_distances(gaussians, X[~incomplete])
+        scores[:, :, incomplete] = backend.incomplete_scores(gaussians, X[incomplete])
+
+    def moments(self, shares: np.ndarray, scales: np.ndarray | None = None) -> Moments:
+        """The expected moments. The arguments (n, K) are as for `Backend.incomplete_moments`."""
+        gaussians, backend, X = self._gaussians, self._backend, self._X
+        masses = shares if scales is None else shares * scales
+        if (incomplete := self._incomplete) is None:
+            return soft_moments(backend, X, masses, gaussians.means, gaussians.diagonal)
+        whole = ~incomplete
+        first = soft_moments(backend, X[whole], masses[whole], gaussians.means, gaussians.diagonal)
+        scales = np.ones_like(shares) if scales is None else scales
+        parts = (each[incomplete] for each in (X, shares, scales))
+        return first + backend.incomplete_moments(gaussians, *parts)
 
 
-def independent(gaussians: Gaussians, X: np.ndarray, gaps: np.ndarray | None = None) -> _Found:
-    """`with_gaps` for diagonal covariances, under which a missing cell just drops out."""
+def independent(gaussians: Gaussians, X: np.ndarray) -> _Found:
+    """The log-densities (n, K), and the function from responsibilities to expected moments.
+
+    The covariances are diagonal, so a missing cell just drops out.
+    """
+    gaps = np.isnan(X) if np.isnan(X).any() else None
     variances = gaussians.variances
     columns = np.ascontiguousarray(X.T if gaps is None else np.where(gaps, 0, X).T, np.float64)
     seen = None if gaps is None else np.ascontiguousarray(~gaps.T, np.float64)

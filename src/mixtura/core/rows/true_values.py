@@ -89,27 +89,15 @@ class CorrelatedValues(TrueValues):
         log_densities, self._inverses, self._pulls = found
         return log_densities
 
-    @property
-    def squared_distances(self) -> np.ndarray:
-        """The squared Mahalanobis distance of the observed cells, (K, n)."""
-        offsets = np.nan_to_num(self.X.T - self.gaussians.means[:, :, None])
-        return np.maximum((offsets * self._pulls).sum(1), 0)
-
-    def moments(
-        self, shares: np.ndarray, diagonal: bool, scales: np.ndarray | None = None
-    ) -> Moments:
-        """The expected moments of the true values, under weighted responsibilities (K, n).
-
-        With `scales` (K, n), each row's covariance is C / scale, and it is weighted by its scale.
-        """
+    def moments(self, shares: np.ndarray, diagonal: bool) -> Moments:
+        """The expected moments of the true values, under weighted responsibilities (K, n)."""
         spreads = self.gaussians.full_covariances
-        masses = shares if scales is None else shares * scales
-        weighted = self._pulls * masses[:, None]
+        weighted = self._pulls * shares[:, None]
         inner = weighted @ self._pulls.mT + unpacked(np.vecdot(self._inverses, shares[:, None]))
         squares = spreads @ inner @ spreads + scaled(spreads, shares.sum(1))
         squares = covariance.diagonals(squares) if diagonal else (squares + squares.mT) / 2
         shifts = np.vecdot(spreads, weighted.sum(2)[:, None])
-        return Moments.about(self.gaussians.means, masses.sum(1), shifts, squares)
+        return Moments.about(self.gaussians.means, shares.sum(1), shifts, squares)
 
     def means(self) -> np.ndarray:
         return self.gaussians.means[:, None] + (self.gaussians.full_covariances @ self._pulls).mT
@@ -140,20 +128,17 @@ class UncorrelatedValues(TrueValues):
         self._precisions = seen / totals
         offsets = columns - self.gaussians.means[:, :, None]
         self._pulls = offsets * self._precisions
-        self.squared_distances = np.einsum("kdn,kdn->kn", offsets, self._pulls)
+        squared_distances = np.einsum("kdn,kdn->kn", offsets, self._pulls)
         volumes = np.einsum("kdn,dn->kn", np.log(totals), seen)
-        return (self.squared_distances + volumes + math.log(2 * math.pi) * seen.sum(0)) / -2
+        return (squared_distances + volumes + math.log(2 * math.pi) * seen.sum(0)) / -2
 
-    def moments(
-        self, shares: np.ndarray, diagonal: bool, scales: np.ndarray | None = None
-    ) -> Moments:
+    def moments(self, shares: np.ndarray, diagonal: bool) -> Moments:
         """As for `CorrelatedValues`. They are always diagonal."""
         variances = self.gaussians.variances
-        masses = shares if scales is None else shares * scales
-        shifts = variances * (self._pulls @ masses[..., None])[..., 0]
-        inner = self._pulls**2 @ masses[..., None] - self._precisions @ shares[..., None]
+        shifts = variances * (self._pulls @ shares[..., None])[..., 0]
+        inner = self._pulls**2 @ shares[..., None] - self._precisions @ shares[..., None]
         squares = variances * (variances * inner[..., 0] + shares.sum(1, keepdims=True))
-        return Moments.about(self.gaussians.means, masses.sum(1), shifts, squares)
+        return Moments.about(self.gaussians.means, shares.sum(1), shifts, squares)
 
     def means(self) -> np.ndarray:
         return self.gaussians.means[:, None] + (self._variances * self._pulls).mT

@@ -20,6 +20,8 @@ from mixtura.models.intake.weights import Tally
 
 # Covariances are shrunk when each has fewer complete rows than this for each column it spans.
 _ENOUGH = 3
+# Or fewer than these in any case. Among so few, two or three that lie close pass for a cluster.
+_FEWEST_ROWS = 10
 # With more, one run of k-means along the leading axes finds the clusters that they are shrunk to.
 _MANY_COLUMNS = 64
 
@@ -112,7 +114,7 @@ def shrunk(gaussian: Gaussian, table: Table, k: int, evidence: float) -> Gaussia
     span = 1 if gaussian.diagonal else rows.shape[1]
     copies = 1 if gaussian.covariance_type == "tied" else k
     usable = evidence if gaussian.diagonal else evidence * table.complete_share
-    lacking = 1 - usable / (_ENOUGH * span * copies)
+    lacking = 1 - usable / (max(_ENOUGH * span, _FEWEST_ROWS) * copies)
     if lacking <= 0:
         return gaussian
     plain = Gaussian("diag", gaussian.floor, gaussian.least)
