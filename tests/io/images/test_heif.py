@@ -11,6 +11,7 @@ from photographs import photograph, psnr, to_bytes, with_noise
 from PIL import Image, ImageCms, ImageOps
 
 from mixtura.io.images.reader import read_image
+from mixtura.io.images.writer import write_image
 
 CLEAN = photograph(64, 96, colour=True)
 NOISY = to_bytes(with_noise(CLEAN))
@@ -137,3 +138,12 @@ def test_an_animation_is_not_cut_to_its_first_frame():
     first.save("in.avif", save_all=True, append_images=[second], speed=10)
     with pytest.raises(ValueError, match="animated AVIF"):
         read_image("in.avif")
+
+
+def test_a_grey_avif_with_alpha_stays_grey():
+    grey, alpha = NOISY[..., 0], NOISY[..., 1]
+    Image.fromarray(np.dstack([grey, alpha])).save("in.png")
+    write_image("out.avif", read_image("in.png"))
+    [page] = read_image("out.avif").pages
+    assert page.pixels.shape == grey.shape
+    np.testing.assert_allclose([page.pixels, page.alpha], [grey / 1, alpha / 1], atol=8)

@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -97,3 +98,15 @@ def test_what_cannot_be_read_is_refused(monkeypatch):
     monkeypatch.setattr("mixtura.io.tables.workbook._MOST_UNPACKED_BYTES", 100)
     with pytest.raises(ValueError, match="the limit"):
         open_table("far.xlsx")
+
+
+def test_a_sheet_that_cannot_be_read_is_named_and_spoils_no_other():
+    save("whole.xlsx", Good=[["x", "y"], [1.5, 2], [3, 5]], Bad=[["z"], [41]])
+    # R's openxlsx has written such padded numbers.
+    with zipfile.ZipFile("whole.xlsx") as whole, zipfile.ZipFile("a.xlsx", "w") as padded:
+        for name in whole.namelist():
+            padded.writestr(name, whole.read(name).replace(b"><v>41<", b' t="n"><v> 41<'))
+    with pytest.warns(UserWarning, match="read sheet 'Good'; set the sheet option for 'Bad'"):
+        assert open_table("a.xlsx").collect()[0].tolist() == [[1.5, 2], [3, 5]]
+    with pytest.raises(ValueError, match="sheet 'Bad' is damaged"):
+        open_table("a.xlsx", sheet="Bad").collect()

@@ -141,7 +141,7 @@ def write_avif(file: BinaryIO, page: Page) -> None:
     coding, stored = page.coding or Coding(), join_channels(page)
     if not coding.is_bare_in_avif:
         metadata = {name: getattr(page, name) for name in ("icc_profile", "exif", "xmp")}
-        subsampling = "4:0:0" if stored.ndim == 2 else ":".join(str(coding.chroma))
+        subsampling = "4:0:0" if page.pixels.ndim == 2 else ":".join(str(coding.chroma))
         options = {"quality": _AVIF_QUALITY, "speed": _AV1_SPEED, "subsampling": subsampling}
         Image.fromarray(stored).save(file, "AVIF", **options, **metadata)
         return

@@ -266,7 +266,7 @@ def decoding(source: PathLike | bytes) -> Iterator[None]:
     except (ImportError, MemoryError):
         raise
     except Exception as error:  # Decoders fail on damaged files in every possible way.
-        raise ValueError(f"cannot read {name}: {str(error) or 'it is damaged'}") from error
+        raise ValueError(f"cannot read {name}: {str(error).strip() or 'it is damaged'}") from error
     finally:
         for logger in loggers:
             logger.removeHandler(silencer)

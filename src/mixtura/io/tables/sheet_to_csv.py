@@ -27,7 +27,13 @@ _Cell = str | float | None
 
 
 def _load(book: "ExcelReader", name: str, kind: "DType", rows: int | None = None) -> "ExcelSheet":
-    return book.load_sheet(name, header_row=None, skip_rows=0, n_rows=rows, dtypes=kind)
+    from fastexcel import FastExcelError
+
+    try:
+        return book.load_sheet(name, header_row=None, skip_rows=0, n_rows=rows, dtypes=kind)
+    except FastExcelError as error:
+        remedy = "save it again from a spreadsheet program, or as CSV"
+        raise LookupError(f"sheet {name!r} is damaged or oddly written: {remedy}") from error
 
 
 def _chosen(book: "ExcelReader", wanted: str) -> tuple[str, list[str]]:
@@ -38,9 +44,16 @@ def _chosen(book: "ExcelReader", wanted: str) -> tuple[str, list[str]]:
         if found := (places | {name.casefold(): name for name in names}).get(wanted.casefold()):
             return found, []
         raise LookupError(f"it has no sheet {wanted!r}, only {', '.join(map(repr, names))}")
-    sheets = (_load(book, name, "float", _SAMPLE_ROWS) for name in names)
-    visible = (sheet for sheet in sheets if sheet.width and sheet.visible == "visible")
-    is_notes = {sheet.name: _is_notes(sheet) for sheet in visible}
+    is_notes = {}
+    for name in names:
+        try:
+            sheet = _load(book, name, "float", _SAMPLE_ROWS)
+        except LookupError:
+            # It may hold the table, so it is not passed over. It is an error only if it is chosen.
+            is_notes[name] = False
+        else:
+            if sheet.width and sheet.visible == "visible":
+                is_notes[name] = _is_notes(sheet)
     if not is_notes:
         raise LookupError("its visible sheets are empty")
     first = min(is_notes, key=is_notes.__getitem__)
