@@ -62,6 +62,7 @@ def tuned(method):
 
 
 OURS = {f"Mixtura `{p}`": partial(mx.denoise, preset=p) for p in ("fast", "balanced", "best")}
+BLIND = {"Mixtura, with no flags": lambda image, _: mx.denoise(image)}
 #: Each peer's package and its call.
 COLOUR_PEERS = {"FFDNet": ("onnxruntime", ffdnet)}
 GREY_PEERS = COLOUR_PEERS | {
@@ -78,7 +79,8 @@ def compare(folder, peers):
     """Print a set's table, and return each method's PSNR and its seconds on the first image."""
     images = clean_images(folder)
     score = partial(mean_psnr, images=images, sigma=SIGMA)
-    methods, scores = dict(OURS), {name: score(run) for name, run in OURS.items()}
+    methods = OURS | BLIND
+    scores = {name: score(run) for name, run in methods.items()}
     for name, (package, run) in peers.items():
         if version(package):
             methods[name] = run
@@ -98,7 +100,7 @@ def compare(folder, peers):
             f"{seconds[name] / seconds[DEFAULT]:.2f}",
         )
 
-    print_table([f"`{folder}`", "dB", "ms", "Time / `balanced`"], map(row, OURS | peers))
+    print_table([f"`{folder}`", "dB", "ms", "Time / `balanced`"], map(row, OURS | BLIND | peers))
     return scores, seconds
 
 
@@ -107,9 +109,11 @@ def plot(path, scores, seconds):
 
     figure = Figure((7, 4), layout="constrained")
     axes = figure.subplots()
-    ours = [name for name in scores if name.startswith("Mixtura")]
+    ours = list(OURS)
     axes.plot([seconds[name] for name in ours], [scores[name] for name in ours], color="C0")
     for name, score in scores.items():
+        if name in BLIND:  # The others are all told the noise.
+            continue
         axes.plot(seconds[name], score, "o", color="C0" if name in ours else "0.4")
         # Ours lie close together, so their names go above them.
         offset, align = ((0, 7), "center") if name in ours else ((6, -9), "left")
