@@ -1,9 +1,12 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mixtura._kernels.jit import kernel
+from mixtura._kernels.vectors import shorts
 from mixtura._kernels.vectors.elementary import exp, log, rough_exp
 from mixtura._kernels.vectors.product import TILE, multiply, pack
 from mixtura._kernels.vectors.simd import lanes, load, store
@@ -55,3 +58,44 @@ def test_product_matches_numpy(rows, depth, panels):
     c = np.empty((TILE, 64 * panels), np.float32)
     product(a, rows, pack(b), c)
     np.testing.assert_allclose(c[:rows], a[:rows] @ b, rtol=1e-5)
+
+
+def rough_product(a, b):
+    """By 16-bit integers, whether or not they are the quicker here."""
+    with mock.patch.object(shorts, "ARE_QUICKER", True):
+        packed = pack(b, rough=True)
+    tile, c = np.zeros((TILE, len(b)), np.float32), np.empty((TILE, b.shape[1]), np.float32)
+    tile[: len(a)] = a
+    product(tile, len(a), packed, c)
+    return c[: len(a)]
+
+
+@given(rows=st.integers(1, TILE), runs=st.integers(1, 4), panels=st.integers(1, 3))
+def test_a_rough_product_errs_by_a_small_part_of_each_row(rows, runs, panels):
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=(rows, 64 * runs)) * 10 ** rng.uniform(-12, 12, (rows, 1))
+    b = rng.normal(size=(64 * runs, 64 * panels))
+    found, exact = rough_product(a, b), a @ b
+    errors = (found - exact).std(1) / exact.std(1)
+    assert np.all((errors > 1e-5) & (errors < 5e-4))
+    # A row's result depends neither on the others nor on its place, and its sign does not matter.
+    np.testing.assert_array_equal(rough_product(-a[::-1][:5], b), -found[::-1][:5])
+
+
+@pytest.mark.parametrize("depth", [64, 192, 1024])
+def test_a_rough_product_cannot_overflow(depth):
+    b = np.random.default_rng(0).choice([-1.0, 1.0], (depth, 64))
+    a = np.vstack([b.T[:8], -b.T[:8]])
+    np.testing.assert_allclose(rough_product(a, b), a @ b, atol=2e-3 * depth)
+    np.testing.assert_allclose(rough_product(a, np.eye(depth, 64)), a[:, :64], rtol=1e-6)
+
+
+def test_a_rough_product_keeps_zeros_and_shows_what_is_not_finite():
+    a, b = np.zeros((4, 64)), np.ones((64, 64))
+    a[1:, 5] = np.nan, np.inf, -np.inf
+    found = rough_product(a, b)
+    assert not found[0].any()
+    assert not np.isfinite(found[1:]).any()
+    assert not rough_product(np.ones((1, 64)), 0 * b).any()
+    b[3, 3] = np.nan
+    assert np.isnan(rough_product(np.ones((1, 64)), b)[0, 3])

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from oracle_patches import blocks, epll, psnr, random_mixture
 
 import mixtura as mx
+from mixtura._kernels.vectors import shorts
 from mixtura._memory import workspace
 from mixtura.imaging.priors import context
 from mixtura.imaging.priors.passes import grid_offset
@@ -61,6 +62,20 @@ def test_bundled_presets_remove_noise(name, preset):
     prior = mx.PatchPrior.bundled(name)
     clean, noisy = noisy_blocks((prior.channels, 64, 80))
     assert psnr(prior.denoiser(preset).denoise(noisy, 0.1), clean) > psnr(noisy, clean) + 7
+
+
+@pytest.mark.parametrize("sigma", [0.002, 0.1])
+@pytest.mark.parametrize("name", ["grey", "colour"])
+def test_rough_products_change_a_result_by_a_small_part_of_its_error(name, sigma, monkeypatch):
+    parts = mx.PatchPrior.bundled(name).parts
+    clean, noisy = noisy_blocks((parts.components.channels, 96, 96), sigma)
+    results = []
+    for are_quicker in (False, True):
+        monkeypatch.setattr(shorts, "ARE_QUICKER", are_quicker)
+        results.append(mx.PatchPrior.from_parts(parts).denoiser("balanced").denoise(noisy, sigma))
+    exact, rough = results
+    assert psnr(rough, clean) == pytest.approx(psnr(exact, clean), abs=0.01)
+    assert 0 < np.std(rough - exact) < 0.01 * sigma
 
 
 def test_learned_gates_come_near_the_exact_one():

@@ -8,6 +8,7 @@ from PIL import Image
 from scipy import ndimage
 
 import mixtura as mx
+from mixtura._kernels.vectors import shorts
 from mixtura.imaging.priors import enlarger
 from mixtura.imaging.priors.parts import Parts
 from mixtura.training import enlarger as training
@@ -17,6 +18,7 @@ from mixtura.training import enlarger as training
 @pytest.mark.parametrize("shape", [(45, 30, 3), (1, 2, 3), (9, 50, 1)])
 def test_the_kernels_in_tiles_match_pytorch(factor, shape, monkeypatch):
     monkeypatch.setattr(enlarger, "_TILE_SIDE", 20)
+    monkeypatch.setattr(shorts, "ARE_QUICKER", False)
     monkeypatch.setattr(training, "short_products", lambda _: torch.autocast("cpu", enabled=False))
     gates = mx.PatchPrior.bundled("colour").parts.enlargers
     small = np.random.default_rng(0).random(shape, np.float32)
@@ -26,6 +28,16 @@ def test_the_kernels_in_tiles_match_pytorch(factor, shape, monkeypatch):
     expected = expected if shape[2] == 3 else expected.mean(axis=2, keepdims=True)
     found = enlarger.Enlarger.of(gates, 3).enlarge(small, factor)
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("factor", enlarger.BLOCKS)
+def test_rough_products_change_no_pixel_by_half_a_level(factor, monkeypatch):
+    gates = mx.PatchPrior.bundled("colour").parts.enlargers
+    small, results = photograph(48, 48, True).astype(np.float32), []
+    for are_quicker in (False, True):
+        monkeypatch.setattr(shorts, "ARE_QUICKER", are_quicker)
+        results.append(enlarger.Enlarger.of(gates, 3).enlarge(small, factor))
+    assert 0 < abs(results[1] - results[0]).max() < 0.5 / 255
 
 
 @pytest.mark.parametrize("factor", [1.5, 3, 4, 8])

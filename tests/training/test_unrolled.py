@@ -5,6 +5,7 @@ import pytest
 import torch
 from oracle_patches import blocks, random_mixture
 
+from mixtura._kernels.vectors import shorts
 from mixtura.imaging.intensity import IntensityMap
 from mixtura.imaging.priors.blind import Reading, reader_shapes
 from mixtura.imaging.priors.filters import Components
@@ -44,6 +45,7 @@ def random_schedule(channels, design, count=7):
 )
 def test_kernels_match_the_twin(channels, design, turn, monkeypatch):
     monkeypatch.setattr(unrolled, "blend_filters", blend_in_blocks)
+    monkeypatch.setattr(shorts, "ARE_QUICKER", False)
     components, weights, centres = random_schedule(channels, design)
     rng = np.random.default_rng(1)
     noisy = (blocks((channels, 37, 45)) + rng.normal(0, 0.1, (channels, 37, 45))).astype("f")
@@ -62,6 +64,7 @@ def test_kernels_match_the_twin(channels, design, turn, monkeypatch):
 @pytest.mark.parametrize("channels", [1, 3])
 def test_a_blind_gate_matches_the_twin(channels, monkeypatch):
     monkeypatch.setattr(unrolled, "blend_filters", blend_in_blocks)
+    monkeypatch.setattr(shorts, "ARE_QUICKER", False)
     design = Design(4, 2, 2, 64, 64, 1, 64, halvings=1, signed=64, components=5)
     components, weights, centres = random_schedule(channels, design)
     rng = np.random.default_rng(1)

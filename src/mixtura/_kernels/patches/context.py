@@ -61,9 +61,9 @@ def gate_band(
     for first in range(0, around, TILE):
         last = min(first + TILE, around)
         cut(top * columns + first, top * columns + last, planes, grid, tile)
-        multiply(tile, last - first, size, filters, 0, signed, work[first * signed :])
         for row in range(max(first, skipped), min(last, skipped + count)):
             copy_row(tile, row - first, centred, row - skipped, size)
+        multiply(tile, last - first, size, filters, 0, signed, work[first * signed :])
     one, other, outputs = tile_memory(head)
     for first in range(0, count, TILE):
         last, patch = min(first + TILE, count), start * columns + first

@@ -212,6 +212,6 @@ def exponential_wiener(
                 work[_GAIN + i] = min(gains[first + place] * scales[i], _LARGEST_GAIN)
             degree = _degree(matrix, radii, work)
             _subtract_noise(matrix, polynomials, degree, tolerance, work, turned, place * AREA)
-        multiply(turned, GROUP, AREA, bases, AREA * AREA, AREA, rows)
+        multiply(turned, GROUP, AREA, bases, bases.shape[1], AREA, rows)
         for i in range(0, count * AREA, LANES):
             store(values, first * AREA + i, load(rows, i))

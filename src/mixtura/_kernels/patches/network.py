@@ -1,8 +1,8 @@
 """The loops of a gating network: dense layers, and the best components.
 
 A network is (layers, weights). `layers` has a row (depth, width, activation, offset) for each
-layer. From that offset, `weights` holds its packed matrix, its bias, and the weights of the patch's
-log noise level.
+layer. From that offset, `weights` holds its bias, the weights of the patch's log noise level,
+and its packed matrix.
 """
 
 import numpy as np
@@ -71,9 +71,9 @@ def forward(
     layers, weights = network
     for layer in range(len(layers)):
         depth, width, offset = layers[layer, 0], layers[layer, 1], layers[layer, 3]
-        multiply(values, levels.size, depth, weights, offset, width, one)
+        multiply(values, levels.size, depth, weights, offset + 2 * width, width, one)
         if layers[layer, 2] != BARE:
-            _activate(one, width, layers[layer, 2], weights, offset + depth * width, levels)
+            _activate(one, width, layers[layer, 2], weights, offset, levels)
         values, one, other = one, other, one
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mixtura._kernels.jit import helper, kernel
 from mixtura._kernels.vectors.elementary import ROUGH_LIMIT, rough_exp
-from mixtura._kernels.vectors.product import TILE, multiply, scratch
+from mixtura._kernels.vectors.product import HEADER, TILE, multiply, scratch
 from mixtura._kernels.vectors.simd import LANES, fma, load, prefetch, splat, store, total
 
 #: A log signal-to-noise ratio beyond this already gives a gain of 1.
@@ -48,7 +48,7 @@ def most_probable(
             copy_row(patches, members[first + row], tile, row, size)
             best[row] = np.inf
         for k in range(len(constants)):
-            multiply(tile, rows, size, axes, k * size * size, size, projected)
+            multiply(tile, rows, size, axes, k * axes.shape[1], size, projected)
             for row in range(rows):
                 energy = splat(np.float32(0))
                 for j in range(0, size, LANES):
@@ -96,7 +96,8 @@ def apply_filters(
     A coefficient c has the gain t / (1 + t), with t = exp(spectrum + code . modes) / sigma^2 +
     boost c^2. The choices come sorted, so that each component's matrices are fetched once.
     """
-    size, blended, code_size = patches.shape[1], shares.shape[1], modes.shape[2]
+    size, blended = patches.shape[1], shares.shape[1]
+    code_size = (modes.shape[1] - HEADER) // size
     tile, projected = scratch(TILE * size), scratch(TILE * size)
     tile_codes, shifts = scratch(TILE * code_size), scratch(TILE * size)
     first, k = start, 0
@@ -116,8 +117,8 @@ def apply_filters(
             copy_row(patches, patch, tile, row, size)
             for j in range(0, code_size, LANES):
                 store(tile_codes, row * code_size + j, load(codes, patch * codes.shape[1] + j))
-        multiply(tile, rows, size, axes, k * size * size, size, projected)
-        multiply(tile_codes, rows, code_size, modes, k * code_size * size, size, shifts)
+        multiply(tile, rows, size, axes, k * axes.shape[1], size, projected)
+        multiply(tile_codes, rows, code_size, modes, k * modes.shape[1], size, shifts)
         for row in range(rows):
             slot = order[first + row]
             # Sorted rows are scattered in memory, so ask early for this tile's outputs and the
@@ -131,9 +132,13 @@ def apply_filters(
                 c = load(projected, row * size + j) - centre
                 signal = load(spectra, k * size + j) + load(shifts, row * size + j)
                 ratio = fma(c * c, load(boost, j), rough_exp(signal - log_noises[row]))
-                filtered = fma(ratio / (ratio + 1), c, centre) * slots[slot]
-                store(projected, row * size + j, filtered)
-        multiply(projected, rows, size, inverses, k * size * size, size, tile)
+                store(projected, row * size + j, c / (ratio + 1))
+        # Only what is removed goes back, so a rough product errs by a part of the noise alone.
+        multiply(projected, rows, size, inverses, k * axes.shape[1], size, tile)
         for row in range(rows):
-            copy_row(tile, row, out, order[first + row], size)
+            slot = order[first + row]
+            patch = _patch_of(slot, blended)
+            for j in range(0, size, LANES):
+                filtered = load(patches, patch * size + j) - load(tile, row * size + j)
+                store(out, slot * size + j, filtered * slots[slot])
         first += rows

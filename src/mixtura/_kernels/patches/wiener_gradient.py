@@ -5,7 +5,7 @@ import numpy as np
 from mixtura._kernels.jit import helper, kernel
 from mixtura._kernels.patches.wiener import MAX_LOG_RATIO, copy_row
 from mixtura._kernels.vectors.elementary import exp
-from mixtura._kernels.vectors.product import PANEL, TILE, multiply, scratch
+from mixtura._kernels.vectors.product import HEADER, PANEL, TILE, multiply, scratch
 from mixtura._kernels.vectors.simd import LANES, add_to, fma, load, maximum, splat, store, total
 
 
@@ -13,12 +13,13 @@ from mixtura._kernels.vectors.simd import LANES, add_to, fma, load, maximum, spl
 def _add_products(
     left: np.ndarray, right: np.ndarray, rows: int, out: np.ndarray, spare: np.ndarray
 ) -> None:
-    """out += left' right, for `rows` rows of each."""
+    """out += left' right, for `rows` rows of each. `spare` starts with a header of zeros."""
     height, width = out.shape
-    packed, turned, product = spare, spare[TILE * width :], spare[TILE * (width + TILE) :]
+    packed, turned = spare, spare[HEADER + TILE * width :]
+    product = turned[TILE * TILE :]
     for row in range(rows):
         for j in range(0, width, LANES):
-            at = (j // PANEL * rows + row) * PANEL + j % PANEL
+            at = HEADER + (j // PANEL * rows + row) * PANEL + j % PANEL
             store(packed, at, load(right, row * width + j))
     for top in range(0, height, TILE):
         count = min(TILE, height - top)
@@ -59,11 +60,11 @@ def filter_gradients(
     """
     d_patches, d_codes, d_shares = by_choice
     d_axes, d_spectra, d_modes, d_boost = by_component
-    size, blended, code_size = patches.shape[1], shares.shape[1], modes.shape[2]
+    size, blended, code_size = patches.shape[1], shares.shape[1], plain_modes.shape[1]
     tile, projected, pulled = scratch(TILE * size), scratch(TILE * size), scratch(TILE * size)
     tile_codes, shifts = scratch(TILE * code_size), scratch(TILE * size)
     above, outputs = scratch(TILE * size), scratch(TILE * size)
-    spare = scratch(TILE * (2 * size + TILE))
+    spare = scratch(HEADER + TILE * (2 * size + TILE))
     for k in range(start, stop):
         for first in range(ends[k - 1] if k else 0, ends[k], TILE):
             rows = min(TILE, ends[k] - first)
@@ -72,9 +73,9 @@ def filter_gradients(
                 copy_row(patches, patch, tile, row, size)
                 copy_row(upstream, patch, above, row, size)
                 copy_row(codes, patch, tile_codes, row, code_size)
-            multiply(tile, rows, size, axes, k * size * size, size, projected)
-            multiply(above, rows, size, axes, k * size * size, size, pulled)
-            multiply(tile_codes, rows, code_size, modes, k * code_size * size, size, shifts)
+            multiply(tile, rows, size, axes, k * axes.shape[1], size, projected)
+            multiply(above, rows, size, axes, k * axes.shape[1], size, pulled)
+            multiply(tile_codes, rows, code_size, modes, k * modes.shape[1], size, shifts)
             for row in range(rows):
                 patch, rank = divmod(order[first + row], blended)
                 scale, log_noise = np.float32(1) / sigmas[patch], 2 * np.log(sigmas[patch])
@@ -106,6 +107,6 @@ def filter_gradients(
             if len(d_axes):
                 _add_products(tile, pulled, rows, d_axes[k], spare)
                 _add_products(above, outputs, rows, d_axes[k], spare)
-            multiply(pulled, rows, size, inverses, k * size * size, size, tile)
+            multiply(pulled, rows, size, inverses, k * axes.shape[1], size, tile)
             for row in range(rows):
                 copy_row(tile, row, d_patches, order[first + row], size)

@@ -17,8 +17,8 @@ from numba.extending import intrinsic, models, overload, register_model
 
 from mixtura._kernels.jit import helper
 
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32
+FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+VECTOR_BYTES = 64 if "+avx512f" in FEATURES else 32
 #: The float32 values in one vector.
 LANES = VECTOR_BYTES // 4
 
@@ -182,7 +182,9 @@ def where_greater(_: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
     return elementwise(emit, a, b, yes, no)
 
 
-def _fold(vector: Vector, combine: Callable[..., Any]) -> Any:
+def fold(vector: Vector, combine: Callable[..., Any]) -> Any:
+    """Type an intrinsic that combines all the elements of a vector."""
+
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         value, index = args[0], ir.IntType(32)
         for bit in range(vector.count.bit_length() - 1):
@@ -196,7 +198,7 @@ def _fold(vector: Vector, combine: Callable[..., Any]) -> Any:
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
     """The sum of a vector's elements."""
-    return _fold(vector, lambda builder, a, b: builder.fadd(a, b))
+    return fold(vector, lambda builder, a, b: builder.fadd(a, b))
 
 
 @intrinsic
@@ -226,7 +228,7 @@ def add_totals(_: Any, array: Any, offset: Any, a: Any, b: Any, c: Any) -> Any:
 @intrinsic
 def largest(_: Any, vector: Any) -> Any:
     """The largest of a vector's elements."""
-    return _fold(vector, emit_maximum)
+    return fold(vector, emit_maximum)
 
 
 def _overload_operator(instruction: str, *symbols: Any) -> None:

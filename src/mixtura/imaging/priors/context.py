@@ -31,6 +31,7 @@ _BAND_PATCHES, _BAND_ROWS = 2048, 12
 _FEWEST_PATCHES, _FEWEST_PIXELS = 400, 50_000
 
 _NO_GRID = np.empty((0, 0, 0), np.float32)
+_NO_MATRIX = pack(np.empty((0, 0)))
 
 
 class ContextGate:
@@ -45,18 +46,19 @@ class ContextGate:
         embed = Layer(
             weights["embed"], bias=weights["embed_bias"], level_weights=weights["embed_level"]
         )
-        self.embed = Network(*energy_layers(weights), embed).packed
+        self.embed = Network(*energy_layers(weights), embed, rough=True).packed
         self.blocks = [
             packed_blocks(*(weights[name][depth :: halvings + 1] for name in BLOCK_WEIGHTS))
             for depth in range(halvings + 1)
         ]
         head = Layer(weights["head"], bias=weights["head_bias"])
-        self.head = Network(head, logits=n_components).packed
+        self.head = Network(head, logits=n_components, rough=True).packed
         self.blended, self.width = min(blended, n_components), len(weights["head"])
-        self.prediction = _NO_GRID, np.empty((9, 0), np.float32), _NO_GRID
+        self.prediction = _NO_MATRIX, np.empty((9, 0), np.float32), _NO_MATRIX
         if "signed" in weights:
+            filters, means = (pack(weights[name], rough=True) for name in ("signed", "means"))
             taps = _aligned(weights["signed_taps"])
-            self.prediction = pack(weights["signed"]), taps, pack(weights["means"])
+            self.prediction = filters, taps, means
 
     def features(
         self, planes: np.ndarray, grid: Grid, levels: np.ndarray, memory: np.ndarray | None
@@ -159,7 +161,7 @@ def _in_bands(function: Callable[[int, int], None], shape: tuple[int, ...]) -> N
 def packed_blocks(taps: np.ndarray, *dense: np.ndarray) -> Blocks:
     """The `BLOCK_WEIGHTS`, as the kernels take them."""
     networks = [
-        Network(Layer(expand, RELU, bias), Layer(reduce)).packed
+        Network(Layer(expand, RELU, bias), Layer(reduce), rough=True).packed
         for expand, bias, reduce in zip(*dense, strict=True)
     ]
     return _aligned(taps), networks[0][0], _aligned(np.stack([own for _, own in networks]))

@@ -106,12 +106,17 @@ class FilterBank:
 
     @classmethod
     def packed(
-        cls, axes: np.ndarray, centres: np.ndarray, spectra: np.ndarray, modes: np.ndarray
+        cls,
+        axes: np.ndarray,
+        centres: np.ndarray,
+        spectra: np.ndarray,
+        modes: np.ndarray,
+        rough: bool = False,
     ) -> "FilterBank":
         """Filters whose spectra (k, size) a code moves along `modes` (k, code, size)."""
         centres, spectra = (np.array(part, np.float32, order="C") for part in (centres, spectra))
         boost = np.zeros(axes.shape[1], np.float32)
-        return cls(pack(axes), pack(axes.mT), centres, spectra, pack(modes), boost)
+        return cls(pack(axes, rough), pack(axes.mT, rough), centres, spectra, pack(modes), boost)
 
     def __call__(self, patches: Patches, choice: Choice) -> np.ndarray:
         """Each chosen filter's estimate, times its share: (n, blended, size)."""

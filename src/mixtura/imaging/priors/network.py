@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mixtura._kernels.patches.network import BARE, LINEAR, NEVER, run_network
+from mixtura._kernels.patches.network import BARE, LINEAR, LOG1P, NEVER, run_network
 from mixtura._kernels.vectors.product import PANEL, pack
 from mixtura._memory import empty_floats
 from mixtura._parallel import split_range
@@ -34,10 +34,11 @@ def noise_levels(patches: Grid | Patches) -> np.ndarray:
 class Network:
     """Layers that run fused, a tile of patches at a time. Widths are padded to whole panels.
 
-    With `logits`, that many of the last outputs rank the components.
+    With `logits`, that many of the last outputs rank the components. `rough` products are
+    quicker, and err by about 1e-4 of a row's largest value.
     """
 
-    def __init__(self, *layers: Layer, logits: int = 0) -> None:
+    def __init__(self, *layers: Layer, logits: int = 0, rough: bool = False) -> None:
         table, parts, offset = [], [], 0
         depth = len(layers[0].matrix)
         for layer in layers:
@@ -48,10 +49,12 @@ class Network:
             padded[depth, :columns], padded[depth + 1, :columns] = layer.bias, layer.level_weights
             if logits and layer is layers[-1]:
                 padded[depth, columns:] = NEVER
-            parts += [pack(padded[:depth]).ravel(), padded[depth:].ravel()]
+            # A logarithm would show the error in small sums that lie beside large ones.
+            matrix = pack(padded[:depth], rough and layer.activation != LOG1P)
+            parts += [padded[depth:].ravel(), matrix]
             is_bare = layer.activation == LINEAR and not padded[depth:].any()
             table.append((depth, width, BARE if is_bare else layer.activation, offset))
-            depth, offset = width, offset + padded.size
+            depth, offset = width, offset + 2 * width + matrix.size
         self.packed = np.array(table, np.int64), np.concatenate(parts, out=empty_floats(offset))
         self._kept = columns - logits if logits else width
         self._logits = logits

@@ -142,7 +142,7 @@ class Tuning:
         """Lay the weights out for the kernels. `components` are the prior's."""
         design, passes, spectra = self.design, [], self.weights["spectra"]
         axes, centres = self.axes_and_centres(components)
-        bank = FilterBank.packed(axes, centres, spectra, self.weights["modes"])
+        bank = FilterBank.packed(axes, centres, spectra, self.weights["modes"], rough=True)
         names = design.shapes(*spectra.shape).keys() - SHARED_WEIGHTS
         for index in range(design.passes):
             own = {name: self.weights[name][index] for name in names}
