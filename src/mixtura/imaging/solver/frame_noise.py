@@ -61,6 +61,7 @@ def frame_noise(
     found = _unnamed_noise(frame, missing, operator, noise, apart, careful)
     if operator.point_spread() is None or (not np.any(found.sigma) and found.is_signal_independent):
         return found
+    frame, missing = as_grey(frame, missing)  # An opaque alpha is no pile of highlights.
     return with_highlights(found, frame if missing is None else frame[~missing])
 
 
