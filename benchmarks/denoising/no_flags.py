@@ -3,6 +3,7 @@
 grid [--every 4]  # against the true noise given, on CBSD68
 clean             # how little clean pictures change
 cameras           # real noise, through the command
+faults            # what the methods for impulses and stripes add to the gate
 time              # beside the same picture with a sigma given
 """
 
@@ -19,6 +20,7 @@ from benchmarks.common import data_folder, each, median_times, print_table, unre
 from benchmarks.restoration import damage
 from mixtura.cli import main
 from mixtura.imaging.cosine import cosine_basis
+from mixtura.imaging.noise.compound import IrregularNoise
 
 
 def kinds(colour):
@@ -102,6 +104,24 @@ def cameras(every):
         yield f"`{folder}`", len(scores), f"{before:.2f}", f"{after:.2f}", worse
 
 
+def faults(every):
+    white = mx.GaussianNoise(10 / 255)
+    noises = {
+        "1% impulses": mx.ImpulseNoise(white, 0.01),
+        "columns, 5": mx.StripedNoise(white, columns=5 / 255),
+        "columns, 10": mx.StripedNoise(white, columns=10 / 255),
+        "rows, 10": mx.StripedNoise(white, rows=10 / 255),
+    }
+    for name, noise in noises.items():
+        scores = []
+        for index, path in list(enumerate(damage.files("open/tune")))[::every]:
+            clean = damage.load(path, "L")
+            noisy = damaged(clean, noise, False, np.random.default_rng(index))
+            told = None, IrregularNoise(white)
+            scores.append([damage.psnr(clean, mx.denoise(noisy, own)) for own in told])
+        yield name, *(f"{score:.2f}" for score in np.mean(scores, axis=0))
+
+
 def time(_):
     shot = damage.to_bytes(damage.load(sorted((data_folder() / "cc15").glob("*_real.png"))[0]))
     pictures = {"`cc15`, 512x512": shot}
@@ -119,6 +139,7 @@ TABLES = {
     grid: ("Noise", "Grey, dB lost", "Colour"),
     clean: ("Set", "Pictures", "Median dB from the input", "Least", "Under 48"),
     cameras: ("Set", "Pictures", "Shot, dB", "Result", "Made worse"),
+    faults: ("With white noise of 10", "No flags, dB", "The blind gate alone"),
     time: ("Picture", "No flags, ms", "Sigma given", "Ratio"),
 }
 
