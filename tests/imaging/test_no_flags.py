@@ -138,6 +138,16 @@ def test_hot_pixels_and_cosmic_rays_go_and_stars_stay(width):
     assert abs(result / sky - 1)[points > 0].max() < 0.1
 
 
+@pytest.mark.parametrize(("width", "peak"), [(0.5, 1e5), (0.5, 100), (0.8, 30), (1.2, 30)])
+def test_sharp_points_of_light_are_not_hot_pixels(width, peak):
+    rng = np.random.default_rng(0)
+    points = ndimage.gaussian_filter(1.0 * (rng.random((128, 128)) < 0.01), width)
+    counts = rng.poisson(peak * (0.005 + points / points.max()))
+    assert not isinstance(mx.estimate_noise(counts), mx.ImpulseNoise)
+    hit = rng.random(counts.shape) < 0.03
+    assert isinstance(mx.estimate_noise(counts + 2 * peak * hit), mx.ImpulseNoise)
+
+
 @pytest.mark.parametrize(("rows", "columns"), [(0.04, 0), (0, 0.04), (0.03, 0.03)])
 def test_stripes_go(rows, columns):
     noisy = mx.StripedNoise(mx.GaussianNoise(0.03), rows, columns).sample(GREY, 0)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mixtura.imaging.noise.compound import ImpulseNoise, StripedNoise
-from mixtura.imaging.noise.impulses import find_impulses, median_of_nine
+from mixtura.imaging.noise.impulses import find_impulses, halos, median_of_nine
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise
 from mixtura.imaging.noise.removal import FAINTEST, Removal, as_blocks
 
@@ -23,6 +23,9 @@ _FEWEST_IMPULSES, _MOSTLY = 4, 0.4
 _SHARE_REMOVED = 0.15
 # The gate spares a spike that is taller than the picture's whole range, whatever it is.
 _TOWERING = 1.0
+# Light lifts a point's neighbours by this share of its height, even under a Gaussian PSF whose
+# sigma is 0.45 pixels. With less, chance would more often hide a few true impulses.
+_LEAST_HALO = 0.08
 # The standard deviation of a Gaussian, over its mean absolute value; and its median one.
 _SIGMA_PER_DEVIATION, _MEDIAN_DEVIATION = 1.2533, 0.6745
 # What is removed from the two halves of a striped line agrees in sign this often. Chance gives 0.5.
@@ -123,4 +126,9 @@ def _impulse_share(removals: Sequence[Removal]) -> float:
     # By energy, since mending the wrong pixels does harm in proportion to it.
     is_mostly_sure = np.sum(heights[is_sure] ** 2) > _MOSTLY * np.sum(heights**2)
     is_enough = shares[is_sure].sum() >= _FEWEST_IMPULSES
-    return min(float(found.mean()), 0.5) if is_mostly_sure and is_enough else 0.0
+    if not (is_mostly_sure and is_enough):
+        return 0.0
+    # The gate also shaves very sharp points, and the photon noise of small bright things. One such
+    # spike's halo is lost in the noise, but that of the typical one is not.
+    are_light = np.median(halos(column, found)[is_sure]) > _LEAST_HALO
+    return 0.0 if are_light else min(float(found.mean()), 0.5)

@@ -24,6 +24,7 @@ _LONGEST_TRACK = 24
 _BEYOND = 1.5
 _HUGE = 1e30
 _RING = np.pad(np.zeros((3, 3), bool), 1, constant_values=True)
+_NEAREST = np.hypot(*np.ogrid[-2:3, -2:3]) == 1
 _TOUCHING = np.pad(np.ones((1, 3, 3), bool), ((1, 1), (0, 0), (0, 0)))
 
 
@@ -80,6 +81,25 @@ def find_impulses(planes: np.ndarray, share: float) -> np.ndarray:
     return found
 
 
+def halos(planes: np.ndarray, spikes: np.ndarray) -> np.ndarray:
+    """How far the nearest neighbours of each of the `spikes` are lifted, as a share of its height.
+
+    Neighbours that are spikes too do not count, since a cosmic ray's track has them.
+    """
+    where = np.nonzero(spikes)
+    around = _around(planes, where)
+    ground = np.median(around[:, _RING], axis=1)
+    is_plain = ~_around(spikes, where)[:, _NEAREST]
+    lifts = (around[:, _NEAREST] - ground[:, None]) * is_plain
+    heights = (planes[where] - ground) * is_plain.sum(axis=1)
+    return np.divide(lifts.sum(axis=1), heights, out=np.zeros(len(heights)), where=heights != 0)
+
+
+def _around(image: np.ndarray, where: tuple[np.ndarray, ...]) -> np.ndarray:
+    """The 5 x 5 values around each of some places in (H, W, planes)."""
+    return sliding_window_view(_mirrored(image, 2), (5, 5), axis=(0, 1))[where]
+
+
 class _Spikes:
     """How far each value of (H, W, planes) stands from its 3 x 3 median. NaN does not."""
 
@@ -93,14 +113,10 @@ class _Spikes:
         """The sign of those of `height` local scatters that have no more than this `halo`."""
         places = np.flatnonzero(abs(self.excess) > height * self.typical)
         where = np.unravel_index(places, self.excess.shape)
-
-        def around(image: np.ndarray) -> np.ndarray:
-            return sliding_window_view(_mirrored(image, 2), (5, 5), axis=(0, 1))[where]
-
         size, sign = abs(self.excess[where]), np.sign(self.excess[where])
-        scatter = _SCATTER * np.sort(abs(around(self.excess)).reshape(-1, 25))[:, 15]
+        scatter = _SCATTER * np.sort(abs(_around(self.excess, where)).reshape(-1, 25))[:, 15]
         # The medians are free of other spikes and of most of the noise, so they show a halo well.
-        lift = self.median[where] - np.median(around(self.median)[:, _RING], axis=1)
+        lift = self.median[where] - np.median(_around(self.median, where)[:, _RING], axis=1)
         signs = np.zeros(self.excess.shape, np.int8)
         signs[where] = sign * (size > height * scatter) * (sign * lift < halo * size)
         return signs
