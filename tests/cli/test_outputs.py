@@ -9,7 +9,6 @@ import pytest
 from PIL import Image
 
 import mixtura as mx
-from mixtura.imaging.recipe import Recipe
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (48, 48), np.uint8)
 
@@ -67,7 +66,9 @@ def test_an_unwritable_output_is_refused_before_the_work(cli, monkeypatch, outpu
 
     Path("locked").mkdir()
     monkeypatch.setattr(os, "open", guarded)
-    monkeypatch.setattr(Recipe, "run", lambda *_: pytest.fail("the work began"))
+    monkeypatch.setattr(
+        "mixtura.cli._batch.restored_file", lambda *_: pytest.fail("the work began")
+    )
     result = cli("restore", "a.png", *outputs.split())
     assert result.status == 1
     assert result.err.endswith("locked/a.png: Read-only file system\n")

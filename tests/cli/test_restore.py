@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import mixtura as mx
 from mixtura._parallel import limited_threads
-from mixtura.imaging import recipe
+from mixtura.imaging import pages
 from mixtura.io.images import png
 from mixtura.io.images.reader import find_images, read_image
 
@@ -125,14 +125,14 @@ def test_sixteen_bit_colour_keeps_its_depth_and_alpha(cli):
 
 def test_the_estimate_does_not_depend_on_the_number_of_threads(cli, monkeypatch):
     # On some processors BLAS sums in another order when it has more threads.
-    def watched(*arguments, estimate=recipe.frame_noise):
+    def watched(*arguments, estimate=pages.frame_noise):
         threads.update(
             pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"
         )
         return estimate(*arguments)
 
     threads = set()
-    monkeypatch.setattr(recipe, "frame_noise", watched)
+    monkeypatch.setattr(pages, "frame_noise", watched)
     with threadpool_limits(2, user_api="blas"):
         assert cli("restore", "in.png", "out.png").status == 0
     assert threads == {1}

@@ -16,6 +16,7 @@ from mixtura._parallel import ordered_map
 from mixtura._progress import Progress, silent
 from mixtura.cli._console import compile_notice, describe, note, progress_bar
 from mixtura.cli._output import check_picture_output
+from mixtura.imaging.files import restored_file, restored_video
 from mixtura.imaging.recipe import Recipe
 from mixtura.io.images.page import ImageFile
 from mixtura.io.images.reader import VIDEO_SUFFIXES, suffix_of
@@ -165,13 +166,13 @@ def _restore_file(recipe: Recipe, file: _File, is_drawn: bool, progress: Progres
     if image.clip and suffix_of(target) in VIDEO_SUFFIXES:
         if recipe.floats:
             raise ValueError(f"{target} cannot hold floats: write a .tif")
-        frames = recipe.frames(source, image, tell, report)
+        frames = restored_video(recipe, source, image, tell, report)
         after = next(frames)
         write_frames(target, image, itertools.chain([after], frames))
     else:
         check_writable(target, image)
         own = replace(recipe, scratch=target.parent, holds_floats=holds_floats(target))
-        restored = own.run(source, image, tell, report)
+        restored = restored_file(own, source, image, tell, report)
         after = restored.pages[0]
         file.opened.close()  # Windows cannot replace a file that is open.
         write_image(target, restored)

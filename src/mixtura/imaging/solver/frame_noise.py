@@ -17,12 +17,14 @@ from mixtura.imaging.noise.behind_blur import (
 )
 from mixtura.imaging.noise.bright import with_photons
 from mixtura.imaging.noise.clipped import as_borne_out, with_highlights
-from mixtura.imaging.noise.compound import beneath
+from mixtura.imaging.noise.compound import ChannelNoise, beneath
 from mixtura.imaging.noise.compression import compression_sigma
 from mixtura.imaging.noise.estimation import estimate_frames
 from mixtura.imaging.noise.impulses import median_of_nine
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise
 from mixtura.imaging.operators.base import Operator
+from mixtura.imaging.priors.passes import Prior
+from mixtura.imaging.priors.step import channels_at_once
 from mixtura.imaging.swing import is_light_on_a_ground
 
 NoiseLike = Noise | ArrayLike | None
@@ -49,16 +51,17 @@ def frame_noise(
     missing: np.ndarray | None,
     operator: Operator,
     noise: NoiseLike,
-    apart: bool = False,
+    prior: Prior | None = None,
     careful: bool = False,
 ) -> Noise:
     """The Noise that a user's `noise` means for one frame.
 
-    `apart` and `careful` are as in `estimate_frames`.
+    It is estimated as the `prior` will see the channels: together or apart. `careful` is as in
+    `estimate_frames`.
     """
     if isinstance(noise, Noise):
         return noise
-    found = _unnamed_noise(frame, missing, operator, noise, apart, careful)
+    found = _unnamed_noise(frame, missing, operator, noise, prior, careful)
     if operator.point_spread() is None or (not np.any(found.sigma) and found.is_signal_independent):
         return found
     frame, missing = as_grey(frame, missing)  # An opaque alpha is no pile of highlights.
@@ -66,7 +69,11 @@ def frame_noise(
 
 
 def _estimated_noise(
-    frame: np.ndarray, missing: np.ndarray | None, operator: Operator, apart: bool, careful: bool
+    frame: np.ndarray,
+    missing: np.ndarray | None,
+    operator: Operator,
+    prior: Prior | None,
+    careful: bool,
 ) -> Noise:
     if frame.ndim == 1:
         raise ValueError("the noise of a vector of measurements cannot be estimated: give it")
@@ -76,15 +83,25 @@ def _estimated_noise(
     # It never learned from pictures as small as an icon, and smooths those too much.
     is_marked = is_picture and math.prod(frame.shape[:2]) >= _SMALLEST_BLIND**2
     parts = operator.plain_images(known)
+    apart = channels_at_once(prior, parts[0].shape) == 1
     found = estimate_frames(
         parts, marked=is_marked, faulty=_shows_faults(operator), apart=apart, careful=careful
     )
     if all(factor.point_spread() is None for factor in operator.as_factors()):
         return found
+    if (psf := operator.point_spread()) is None:
+        return _at_least(found, compression_sigma(known), known)
+    if not isinstance(found, ChannelNoise):
+        return _behind_blur(found, frame, known, psf)
+    psfs = np.broadcast_to(np.atleast_3d(psf), (*psf.shape[:2], frame.shape[2]))
+    planes = (np.moveaxis(array, 2, 0) for array in (frame, known, psfs))
+    return ChannelNoise(list(map(_behind_blur, found.noises, *planes)))
+
+
+def _behind_blur(found: Noise, frame: np.ndarray, known: np.ndarray, psf: np.ndarray) -> Noise:
+    """An estimate, held to what the blur proves. `known` is the frame with NaN in its holes."""
     # Compression hides the grain that the gate goes by.
     least = compression_sigma(known)
-    if (psf := operator.point_spread()) is None:
-        return _at_least(found, least, known)
     is_compressed = least > 0
     least = max(least, least_sigma(known, psf))
     found = _at_least(at_most_what_the_blur_stops(found, known, psf), least, known)
@@ -94,6 +111,7 @@ def _estimated_noise(
         white = GaussianNoise(math.sqrt(np.mean(variance)))
         return found if found.underlying().is_white else beneath(found, white)
     found = _at_least(as_what_fills_the_dips(found, known, psf), least, known)
+    missing = None if known is frame else np.isnan(known)
     if found.underlying().is_signal_independent and is_light_on_a_ground(frame, missing):
         return with_photons(found, _bands(known), 2)
     return found
@@ -128,13 +146,13 @@ def _unnamed_noise(
     missing: np.ndarray | None,
     operator: Operator,
     noise: ArrayLike | None,
-    apart: bool,
+    prior: Prior | None,
     careful: bool,
 ) -> Noise:
     if noise is None or np.ndim(noise) == 0:
         frame, missing = as_grey(frame, missing)
     if noise is None:
-        return _estimated_noise(frame, missing, operator, apart, careful)
+        return _estimated_noise(frame, missing, operator, prior, careful)
     gaussian = GaussianNoise(noise)
     gaussian.variance(frame)  # Raises unless its shape suits the frame's.
     largest = float(np.max(gaussian.sigma))

@@ -144,7 +144,7 @@ def restore_array(
 
         frame = frames[index]
         missing = missing_values(frame, [*outer, *(shared[index] for shared in masks)])
-        own = frame_noise(frame, missing, inner, noises[index])
+        own = frame_noise(frame, missing, inner, noises[index], prior)
         solver = Solver(
             prior, preset, report if layout.is_stack else tell, strength=strength, gpu=gpu
         )

@@ -173,7 +173,7 @@ class Deconvolution:
         most = np.clip(_NOISE_VALUES // math.prod(stack.shape), 1, _NOISE_SLICES)
         chosen = np.array_split(indices, min(most, len(indices)))
         column = np.ma.concatenate([stack.frame(int(own[len(own) // 2])) for own in chosen])
-        noise = frame_noise(*values_and_holes(column), self._flat_blur, None)
+        noise = frame_noise(*values_and_holes(column), self._flat_blur, None, solver.prior)
         if noise.underlying().is_signal_independent:
             runs = stack.sampled_runs()
             runs = runs[len(runs) // 8 :: math.ceil(len(runs) / _NOISE_RUNS)]

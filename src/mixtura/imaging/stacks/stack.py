@@ -59,7 +59,9 @@ class Stack:
     ) -> PreparedFrame:
         """A frame with its own noise, or with the stack's `shared` one at its own level."""
         pixels, missing = self.read(index)
-        noise = frame_noise(pixels, missing, operator or Identity(), self.noise(index))
+        noise = frame_noise(
+            pixels, missing, operator or Identity(), self.noise(index), solver.prior
+        )
         frame = PreparedFrame.of(pixels, missing, noise, solver, index)
         if shared is None:
             return frame
