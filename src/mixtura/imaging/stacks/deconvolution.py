@@ -1,7 +1,7 @@
 """Deblurring a volume: the one solver, with a 3-D blur and the 2-D prior in each direction.
 
 The data term is that of light, and the prior's step is the mean of its steps on the slices along
-each axis.
+some of the axes.
 
 A block of a channel is laid out (H, W, N), so the solver sees its slices as channels.
 """
@@ -106,10 +106,14 @@ class _ThreeAxesStep(PriorStep):
         super().__init__(prior, preset, shape[:2], **options)
         self.denoiser = replace(self.denoiser, views=1)
 
+    def axes(self, turn: int) -> list[int]:
+        """Those along which the block is sliced in this turn."""
+        return [0, 1, 2]
+
     def tiled(
         self, frame: np.ndarray, sigma: Sigma, turn: int, needed: np.ndarray | None = None
     ) -> np.ndarray:
-        axes = [2] if frame.shape[2] < _PATCH_SIDE else [0, 1, 2]
+        axes = [2] if frame.shape[2] < _PATCH_SIDE else self.axes(turn)
         total = np.zeros_like(frame)
         for axis in axes:
             slices, into = np.moveaxis(frame, axis, 0), np.moveaxis(total, axis, 0)
@@ -124,6 +128,17 @@ class _ThreeAxesStep(PriorStep):
     def _together(self, slices: np.ndarray, sigma: Sigma, turn: int) -> np.ndarray:
         """One above the other, slices take one call. Their seams lie in the block's margins."""
         return self.whole(slices.reshape(-1, slices.shape[2]), sigma, turn).reshape(slices.shape)
+
+
+class _AlternatingStep(_ThreeAxesStep):
+    """The stack's own slices in one turn, and the sections across them in the next.
+
+    On drawn specimens that loses nothing, and halves the prior's work. Over the many turns of
+    "best", though, the solver's momentum would build the alternation up.
+    """
+
+    def axes(self, turn: int) -> list[int]:
+        return [0, 1] if turn % 2 else [2]
 
 
 @dataclass(frozen=True)
@@ -202,12 +217,13 @@ class Deconvolution:
         least = np.min([frame.pixels.min(axis=(0, 1)) for frame in frames], axis=0)
         offsets = np.where(abs(least) > 2 * np.ptp(frames[inner.start].pixels, (0, 1)), least, 0)
         results = np.empty((*shape, inner.stop - inner.start), np.float32)
+        step = _ThreeAxesStep if solver.preset == "best" else _AlternatingStep
         for channel, tile in product(range(shape[2]), tiles(shape, margin, 1, side)):
             index = *tile.read, channel
             block = np.dstack([frame.pixels[index] for frame in frames])
             noise = _SliceNoise([frame.noise.cropped(shape, index) for frame in frames])
             blur = Spreading(np.moveaxis(self.psf, 0, 2), block.shape, 3, [_BEYOND] * 3)
             term = LightTerm(block, None, blur, noise, solver.preset)
-            scene = solver.solve(term, np.dtype(float), _ThreeAxesStep)[blur.seen]
+            scene = solver.solve(term, np.dtype(float), step)[blur.seen]
             results[(*tile.kept, channel)] = scene[(*tile.inner, inner)] - offsets[channel]
         return (results[..., z] + offsets.astype(np.float64) for z in range(results.shape[3]))
