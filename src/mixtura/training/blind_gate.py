@@ -62,26 +62,30 @@ def train_blind_gate(
         examples = [Example.draw(rng, tiles, _CROP_SIDE) for _ in range(pool_size)]
         return [(one, float(np.mean((one.damaged - one.clean) ** 2))) for one in examples]
 
-    def loss(step: int) -> Tensor:
+    def inputs(step: int) -> list[object]:
         rng = np.random.default_rng([seed, 2, step])
         kept = pool(step // _POOL_STEPS)
         examples, damages = zip(
             *(kept[(step * count + i) % pool_size] for i in range(count)), strict=True
         )
         crops = np.stack([example.crop(rng, _CROP_SIDE) for example in examples], 1)
-        damaged, clean = torch.from_numpy(crops).to(device)
-        shift = torch.from_numpy(rng.integers(design.stride, size=2)).to(device)
+        shift = torch.from_numpy(rng.integers(design.stride, size=2))
+        surveys = _batch([one.survey for one in examples], torch.device("cpu"))
+        return [torch.from_numpy(crops), shift, torch.tensor(damages), *surveys]
+
+    def loss(crops: Tensor, shift: Tensor, damages: Tensor, *surveys: Tensor) -> Tensor:
+        damaged, clean = crops
         every = combined(trained)
-        reading = Reading.of(every | fixed, _batch([one.survey for one in examples], device))
+        reading = Reading.of(every | fixed, Survey._make(surveys))
         gate = {name: every[name] for name in every.keys() - _names(every, HINTS)}
         with short_products(device):
             *_, last = unroll(design, gate, centres, damaged, reading, shift)
         errors = (reading.unbiased(last.estimate, torch.exp) - clean).square().mean((1, 2, 3))
-        floors = _FINEST_ERROR**2 + _ERROR_FLOOR * torch.tensor(damages, device=device)
+        floors = _FINEST_ERROR**2 + _ERROR_FLOOR * damages
         return (errors + floors).log().mean()
 
     matrices = [*(n for n in MATRICES if n in trained), *(f"{HINTS}_{n}" for n in _LAYERS)]
-    minimise(loss, trained, matrices, effort, "training the blind gate", ["axes"])
+    minimise(loss, trained, matrices, effort, "training the blind gate", ["axes"], inputs=inputs)
     return Tuning(design, to_arrays(combined(trained) | fixed))
 
 
@@ -117,7 +121,7 @@ def _fit_levels(
     every = _batch(surveys, device)
     targets, shares = torch.tensor(np.array(truths, np.float32), device=device).unbind(1)
 
-    def loss(step: int) -> Tensor:
+    def loss() -> Tensor:
         chosen = torch.randint(count, (_SURVEYS_PER_STEP,), device=device)
         found = log_levels(weights, Survey._make(part[chosen] for part in every))[..., 0]
         errors = torch.nn.functional.smooth_l1_loss(

@@ -40,7 +40,7 @@ def train_iterated_gate(
         "head_bias": teacher.log_weights.clone(),
     }
 
-    def loss(_: int) -> Tensor:
+    def loss() -> Tensor:
         patches = teacher.crops(batch, SIDE).flatten(1)
         hidden = (patches @ whitening @ weights["filters"] + weights["filter_bias"]).square()
         logits = hidden @ weights["head"] + weights["head_bias"]
@@ -66,7 +66,7 @@ def train_noise_aware_gate(
         "head_bias": teacher.log_weights.clone(),
     }
 
-    def loss(_: int) -> Tensor:
+    def loss() -> Tensor:
         # Later passes assume less noise than the first, and their patches hold less still.
         levels = teacher.sigmas(batch // _PATCHES_PER_LEVEL)
         levels = (levels * 4 ** -torch.rand_like(levels)).clamp(min=SIGMA_RANGE[0])

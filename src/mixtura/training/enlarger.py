@@ -98,7 +98,7 @@ def _train(weights: Tensors, tiles: np.ndarray, factor: int, effort: Effort, see
         large = tile[:, top : top + side, left : left + side].float()
         return [reduction.T @ large @ reduction, large]
 
-    def loss(step: int) -> Tensor:
+    def inputs(step: int) -> list[Tensor]:
         rng = np.random.default_rng([seed, 4, factor, step])
         pairs = [drawing(int(rng.integers(_DRAWINGS)))]
         pairs += [photograph(rng) for _ in range(count - 1)]
@@ -107,14 +107,16 @@ def _train(weights: Tensors, tiles: np.ndarray, factor: int, effort: Effort, see
             if chance(rng, _GREY):
                 for batch in (small, large):
                     batch[index] = torch.tensordot(brightness, batch[index], 1)
-        small, large = (_turned(batch, step).to(device) for batch in (small, large))
+        return [_turned(small, step), _turned(large, step), brightness]
+
+    def loss(small: Tensor, large: Tensor, brightness: Tensor) -> Tensor:
         errors = (enlarged(weights, small) - large).flatten(2)
-        in_luma = (brightness.to(device)[:, None] * errors).sum(1).square().mean(1)
+        in_luma = (brightness[:, None] * errors).sum(1).square().mean(1)
         squared = torch.lerp(errors.square().mean((1, 2)), in_luma, _LUMA_SHARE)
         return (shares * (squared + _FINEST_ERROR**2).sqrt()).mean() / GAIN_OUT
 
     stage = f"training the gate that enlarges by {factor}"
-    minimise(loss, weights, ["embed", "expand", "reduce"], effort, stage)
+    minimise(loss, weights, ["embed", "expand", "reduce"], effort, stage, inputs=inputs)
 
 
 def _turned(batch: Tensor, step: int) -> Tensor:

@@ -79,7 +79,7 @@ def learn_network(
     with seeded(int(rng.integers(2**31)), x.device):
         weights = _fresh_network(exact, codes)
 
-        def loss(_: int) -> torch.Tensor:
+        def loss() -> torch.Tensor:
             batch = torch.randint(len(x), (_NETWORK_BATCH,))
             errors = network(weights, x[batch], levels[batch]) - codes[batch]
             return ((errors @ metric) * errors).sum(dim=1).add(1).sqrt().mean()

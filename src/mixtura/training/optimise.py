@@ -1,8 +1,9 @@
 """The gradient descent that every network of a prior is trained by."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from mixtura._progress import Progress
 from mixtura.imaging.priors.filters import orthonormalised
 from mixtura.imaging.priors.twin.unrolled import Tensors
 from mixtura.training.checkpoint import Descents
+from mixtura.training.replay import Replayed
 
 _MOMENTUM = 0.95
 _WARM_UP = 0.02
@@ -48,8 +50,10 @@ def open_device(name: str) -> torch.device:
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed PyTorch, and then restore the caller's random state."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+    """Seed PyTorch and make a GPU the current one, and then restore the caller's state."""
+    gpus = [device] if device.type == "cuda" else []
+    # A checkpoint keeps the current GPU's random state, so that must be the one in use.
+    with torch.cuda.device(gpus[0] if gpus else -1), torch.random.fork_rng(gpus):
         torch.manual_seed(seed)
         yield
 
@@ -141,17 +145,34 @@ class _Descent:
         return {f"{g}/{name}": t.detach() for g in groups for name, t in getattr(self, g).items()}
 
 
+def _has_graphs(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
 def minimise(
-    loss: Callable[[int], Tensor],
+    loss: Callable[..., Tensor],
     weights: Tensors,
     matrices: Collection[str],
     effort: Effort,
     stage: str,
     rotations: Collection[str] = (),
+    *,
+    inputs: Callable[[int], Sequence[Any]] = lambda step: (),
+    needs_host: bool = False,
 ) -> None:
-    """Lower ``loss(step)`` in place, from step 0 on. The `rotations` stay orthonormal."""
+    """Lower ``loss(*inputs(step))`` in place, from step 0 on. The `rotations` stay orthonormal.
+
+    On a GPU the step is `Replayed`, which says what the loss may do, and moves the inputs there.
+    A loss that `needs_host` for part of its work is run as it is.
+    """
     descent = _Descent(weights, matrices, rotations, effort.decay)
     random = torch.cuda if descent.device.type == "cuda" else torch
+
+    def descend(*values: Any) -> None:
+        descent.step(loss(*values))
+
+    replays = _has_graphs(descent.device) and not needs_host
+    step = Replayed(descend, descent.device) if replays else descend
 
     def state(done: int) -> dict[str, np.ndarray]:
         tensors = descent.tensors() | {"done": torch.tensor(done), "random": random.get_rng_state()}
@@ -166,7 +187,7 @@ def minimise(
     for done in range(first + 1, effort.steps + 1):
         part = (done - 0.5) / effort.steps
         descent.rate.fill_(effort.rate * min(part / _WARM_UP, 1, (1 - part) / _COOL_DOWN))
-        descent.step(loss(done - 1))
+        step(*inputs(done - 1))
         if done % _TURN_EVERY == 0:
             descent.turn()
         if effort.checkpoint.is_due(finished=done == effort.steps):

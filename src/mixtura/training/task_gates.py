@@ -129,7 +129,7 @@ def train_task_gate(teacher: Teacher, parts: Parts, task: str, effort: Effort) -
     count = round(effort.batch_size * per_tile)
     sketch = PriorStep(prior, "fast", (side, side, prior.channels), plain_task(task))
 
-    def loss(_: int) -> Tensor:
+    def loss() -> Tensor:
         # A checkpoint keeps only PyTorch's random state.
         rng = np.random.default_rng(int(torch.randint(2**62, (), device=device)))
         crops = teacher.crops(count, side).movedim(1, 3).double().numpy(force=True)
@@ -137,5 +137,6 @@ def train_task_gate(teacher: Teacher, parts: Parts, task: str, effort: Effort) -
         return batch.loss(batch.solved(start.design, weights, sketch))
 
     matrices = [name for name in MATRICES if name in trained]
-    minimise(loss, trained, matrices, replace(effort, rate=pace * effort.rate), f"tuning {task}")
+    own = replace(effort, rate=pace * effort.rate)
+    minimise(loss, trained, matrices, own, f"tuning {task}", needs_host=True)
     return TaskGate(to_arrays(trained), schedule)

@@ -138,7 +138,10 @@ def tune(
     cuts = 1 if effort.batch_size >= _WHOLE_TILES_FROM else 2
     count, side = effort.batch_size * cuts**2, TILE_SIDE // cuts
 
-    def loss(step: int) -> Tensor:
+    def is_guided(step: int) -> list[bool]:
+        return [step + 1 <= guided_steps]
+
+    def loss(guided: bool) -> Tensor:
         clean, sigmas = teacher.crops(count, side), teacher.sigmas(count)
         noisy = clean + sigmas[:, None, None, None] * torch.randn_like(clean)
         shift = torch.randint(design.stride, (2,), device=teacher.device)
@@ -147,11 +150,12 @@ def tune(
             stages = list(unroll(design, every, teacher.centres, noisy, sigmas, shift))
         errors = (stages[-1].estimate - clean).square().mean((1, 2, 3))
         total = scaled_error(errors, sigmas)
-        if step + 1 <= guided_steps:
+        if guided:
             guidance = sum(_guidance(teacher, stage, clean) for stage in stages) / len(stages)
             total = total + _GUIDANCE * guidance
         return total
 
     matrices = [name for name in MATRICES if name in trained]
-    minimise(loss, trained, matrices, effort, stage, ["axes"] if design.components else [])
+    turned = ["axes"] if design.components else []
+    minimise(loss, trained, matrices, effort, stage, turned, inputs=is_guided)
     return Tuning(design, to_arrays(combined(trained)))

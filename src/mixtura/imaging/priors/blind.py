@@ -26,6 +26,9 @@ _CLIPPING_OUTPUTS = 4
 _REACH_IN_SIGMAS = 0.43
 # No bias reaches further than this many times its reach.
 _FURTHEST = 30
+# The knots nearest to the picture's usual black and white speak for the limits: the second, and the
+# third from the end. A list of them would be copied to a GPU at each step of training.
+_ENDS = slice(1, -2, len(KNOTS) - 4)
 
 
 def reader_shapes(channels: int, width: int) -> dict[str, tuple[int, ...]]:
@@ -74,10 +77,9 @@ class Reading(NamedTuple, Generic[Array]):
     def of(cls, weights: Mapping[str, Array], survey: Survey) -> "Reading":
         log_sigmas = log_levels(weights, survey).clip(*map(math.log, SIGMA_RANGE))
         hints = _read(weights, HINTS, survey)
-        # The knots nearest to the picture's usual black and white speak for the limits.
-        sigmas = math.e ** log_sigmas[..., (1, -3), 0]
-        depths = hints[..., (1, -3), (-4, -3)]
-        log_reaches = hints[..., (1, -3), (-2, -1)].clip(-3, 3)
+        sigmas = math.e ** log_sigmas[..., _ENDS, 0]
+        depths = hints[..., _ENDS, -4:-2].diagonal(0, -2, -1)
+        log_reaches = hints[..., _ENDS, -2:].diagonal(0, -2, -1).clip(-3, 3)
         reaches = _REACH_IN_SIGMAS * sigmas * math.e**log_reaches
         features = hints[..., :-_CLIPPING_OUTPUTS]
         limits: Any = survey.limits
