@@ -1,6 +1,6 @@
 """A deep mixture of BSDS300 patches: fit one, score a saved one, time its searches, draw from it.
 
-    benchmarks.deep.patches fit MODEL --plan small | large
+    benchmarks.deep.patches fit MODEL --plan plain | small | large
     benchmarks.deep.patches score MODEL | search MODEL | samples MODEL --picture FILE
 
 A fit never reads the test pictures. If interrupted, it resumes from the files beside MODEL.
@@ -25,10 +25,11 @@ HELD_OUT, HELD_OUT_PATCHES = 20, 20_000
 #: The later layers, and for each stage the first layer's width, the passes and the first step.
 GROWTH = [(32, 1, 0.5), (64, 1, 0.5), (128, 2, 0.5), (256, 3, 0.5)]
 PLANS = {
+    "plain": ((8, 8), [(40, 1, 0.5), (80, 2, 0.5), (160, 9, 0.5)]),
     "small": ((8, 4), GROWTH),
     "large": ((8, 8), [*GROWTH, (512, 5, 0.4), (1024, 9, 0.4), (2048, 12, 0.4), (4096, 13, 0.4)]),
 }
-#: The patches of a pass. The small plan sees the same ones every time, and the large one new ones.
+#: The patches of a pass. Only the large plan sees new ones every time.
 PATCHES = 500_000
 
 
@@ -47,7 +48,10 @@ def fit(args):
     (later, stages), images = PLANS[args.plan], deep_data.bsds("train")
     kept = [image for i, image in enumerate(images) if i % HELD_OUT]
     held = deep_data.patches(images[::HELD_OUT], HELD_OUT_PATCHES, np.random.default_rng(3))
-    symmetries, began = deep_data.symmetries(), time.process_time()
+    # The plain plan is the paper's model, whose nodes share nothing.
+    symmetries = None if args.plan == "plain" else deep_data.symmetries()
+    nodes_a_matrix = 1 if symmetries is None else len(symmetries)
+    began = time.process_time()
     model = mx.DeepGaussianMixture(
         symmetries=symmetries,
         search="shortlist",
@@ -60,10 +64,10 @@ def fit(args):
     )
     for stage, (width, passes, rate) in enumerate(stages):
         checkpoint = Path(f"{args.model}.{stage}.checkpoint")
-        size = max(8192, 10 * 63 * width // len(symmetries))
+        size = max(8192, 10 * 63 * width // nodes_a_matrix)
         done = mx.load(checkpoint).n_iter_ if checkpoint.exists() else 0
         X = FreshPatches(kept, size, seed=[2, stage, done])
-        if args.plan == "small":
+        if args.plan != "large":
             X = deep_data.training_patches(PATCHES, kept)
         print(f"{width} nodes", flush=True)
         model.set_params(layers=(width, *later), max_iter=passes, batch_size=size)
