@@ -23,7 +23,7 @@ TABLES = {
     "shuttle": (10, 1000),
     "cytometry": (100, 10_000),
     "covertype": (50, 10_000),
-    "plane": (150, 10_000),
+    "plane": (150, 1000),
 }
 PASSES = (1,) if "brief" in sys.argv else (1, 3, 10)
 KNOWN = {name: float(best) for name, best in (a.split("=") for a in sys.argv[1:] if "=" in a)}

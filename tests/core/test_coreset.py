@@ -12,6 +12,7 @@ import mixtura as mx
 from mixtura._kernels.em.balance import swap_rows
 from mixtura._kernels.vectors.simd import LANES
 from mixtura.core.coreset.sensitivity import Cells
+from mixtura.core.coreset.sieve import sieve
 
 
 def plain_chances(scores, size):
@@ -53,7 +54,17 @@ def test_rows_are_drawn_with_their_chances_and_weighted_by_the_inverse(cells):
     assert (np.abs(counts / runs - chances) <= 4 * np.sqrt(chances * (1 - chances) / runs)).all()
 
 
-@given(
+def awkward_table(kind, n, d, rng):
+    X, weights = rng.normal(size=(n, d)), rng.uniform(0.5, 2, n)
+    X = {"tied": X.round(), "constant": 0 * X + 7, "huge": 1e200 * X}.get(kind, X)
+    if kind == "gaps":
+        X[rng.random((n, d)) < 0.5] = np.nan
+    if kind == "heavy":
+        weights = np.exp(rng.normal(0, 30, n))
+    return X, weights
+
+
+any_table = given(
     st.integers(0, 2**32),
     st.integers(1, 400),
     st.integers(1, 5),
@@ -61,20 +72,51 @@ def test_rows_are_drawn_with_their_chances_and_weighted_by_the_inverse(cells):
     st.integers(1, 12),
     st.sampled_from(["plain", "tied", "constant", "gaps", "heavy", "huge"]),
 )
+
+
+@any_table
 def test_any_table_gives_its_own_rows_with_its_total_weight(seed, n, d, size, k, kind):
-    rng = np.random.default_rng(seed)
-    X, weights = rng.normal(size=(n, d)), rng.uniform(0.5, 2, n)
-    X = {"tied": X.round(), "constant": 0 * X + 7, "huge": 1e200 * X}.get(kind, X)
-    if kind == "gaps":
-        X[rng.random((n, d)) < 0.5] = np.nan
-    if kind == "heavy":
-        weights = np.exp(rng.normal(0, 30, n))
+    X, weights = awkward_table(kind, n, d, np.random.default_rng(seed))
     small = mx.Coreset(X, weights).compress(size, n_components=k, random_state=seed)
     assert (len(small), small.n_rows) == (min(size, n), n)
     assert (np.diff(small.indices) > 0).all()
     np.testing.assert_array_equal(small.points, X[small.indices])
     assert (small.weights >= weights[small.indices]).all()
     assert small.weights.sum() == pytest.approx(weights.sum())
+
+
+@any_table
+def test_the_sieve_keeps_weighted_rows_of_any_table_and_their_total(seed, n, d, size, k, kind):
+    rng = np.random.default_rng(seed)
+    X, weights = awkward_table(kind, n, d, rng)
+    weights[1::3] = 0
+    kept, masses = sieve(X, weights, size, k, rng)
+    assert (np.diff(kept) > 0).all()
+    assert weights[kept].all()
+    assert (masses >= weights[kept]).all()
+    assert masses.sum() == pytest.approx(weights.sum())
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_sieve_draws_about_its_size_and_prices_any_mixture(weighted):
+    rng = np.random.default_rng(0)
+    X = rng.standard_t(5, (50_000, 3))
+    X = X[np.argsort(X[:, 0])]
+    weights = np.exp(X[:, 1] / 3) if weighted else None
+    kept, masses = sieve(X, weights, 1000, 5, rng)
+    assert 800 < len(kept) < 1250
+    densities = np.array([random_mixture(rng, 3, 3).log_density(X) for _ in range(5)])
+    exact = np.average(densities, axis=1, weights=weights)
+    np.testing.assert_allclose(densities[:, kept] @ masses / masses.sum(), exact, rtol=0.04)
+
+
+def test_the_sieve_keeps_rows_that_its_sample_never_saw():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=200_000), np.full(200_000, 1.7e9)]
+    X[::2, 0] += 200
+    # One lies between the clusters, at the table's mean, and one in a column that seems constant.
+    X[5, 0], X[199_999, 1] = 100, 1.7e9 + 1
+    assert {5, 199_999} <= set(sieve(X, None, 400, 2, rng)[0])
 
 
 def test_it_prices_any_mixture_far_better_than_a_uniform_sample():

@@ -120,7 +120,7 @@ def _reduce(plan: CoresetPlan, source: Source, progress: Progress) -> list[Cores
     else:
         readers = [source.chunks] if shards is None else (read_here(s).read for s in shards)
         blocks = (b for i, read in enumerate(readers) for b in _blocks(i, read(), height))
-        leaves = ordered_map(partial(_leaf, plan, height), blocks, client=client)
+        leaves = ordered_map(partial(_leaf, plan), blocks, client=client)
         branches = (
             _branch(plan, number, height, (count(leaf) for _, leaf in group), several)
             for number, group in groupby(leaves, itemgetter(0))
@@ -137,11 +137,9 @@ def _blocks(branch: int, chunks: Iterable[Chunk], height: int) -> Iterator[_Bloc
     return ((branch, *numbered) for numbered in enumerate(rechunk(chunks, height)))
 
 
-def _leaf(plan: CoresetPlan, height: int, block: _Block) -> tuple[int, Coreset]:
-    """A short block ends its branch, and is left whole for the step that follows."""
+def _leaf(plan: CoresetPlan, block: _Block) -> tuple[int, Coreset]:
     branch, number, chunk = block
-    whole = plan.whole(*chunk)
-    return branch, plan.leaf(whole, branch, number) if whole.n_rows == height else whole
+    return branch, plan.leaf(*chunk, branch, number)
 
 
 def _branch(
@@ -161,5 +159,5 @@ def _branch(
 
 def _reduce_shard(plan: CoresetPlan, height: int, close: bool, shard: Shard) -> list[Coreset]:
     blocks = _blocks(shard.number, shard.read(), height)
-    leaves = (_leaf(plan, height, block)[1] for block in blocks)
+    leaves = (_leaf(plan, block)[1] for block in blocks)
     return _branch(plan, shard.number, height, leaves, close)

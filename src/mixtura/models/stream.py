@@ -84,7 +84,7 @@ class CoresetStream(Saveable):
             waiting = [copy_of(blocks.pop())] if len(blocks[-1][0]) < height else []
 
             def leaf(numbered: tuple[int, Chunk]) -> Coreset:
-                return plan.leaf(plan.whole(*numbered[1]), 0, numbered[0])
+                return plan.leaf(*numbered[1], 0, numbered[0])
 
             tree = tree.extended(ordered_map(leaf, enumerate(blocks, tree.count)))
         vars(self).update(_tree=tree, _waiting=waiting, _schema=schema, _sized=True)
@@ -95,7 +95,7 @@ class CoresetStream(Saveable):
         plan = self._tree.plan
         pieces = list(self._tree.nodes)
         if self._waiting:
-            pieces.append(plan.whole(*join(self._waiting)))
+            pieces.append(plan.leaf(*join(self._waiting), 0, self._tree.count))
         return finish(plan, pieces, self._schema or Schema(()))
 
     def __repr__(self) -> str:

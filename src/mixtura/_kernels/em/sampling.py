@@ -2,11 +2,26 @@
 
 import numpy as np
 
-from mixtura._kernels.jit import kernel
+from mixtura._kernels.jit import helper, kernel, lean_kernel
+from mixtura._kernels.vectors.strips import height, item, put
 
 #: The strata of one cell: rings whose squared radii double.
 RINGS = 12
 _FRACTION_BITS = 23
+
+
+@helper
+def _stratum(label: int, distance: int, innermost: np.ndarray) -> int:
+    """`distance` and `innermost` (k,) are float32 read as int32, which is a scaled logarithm."""
+    ring = (distance - item(innermost, label)) >> _FRACTION_BITS
+    return label * RINGS + min(max(ring, 0), RINGS - 1)
+
+
+@helper
+def _standard(cell: float, mean: float, factor: float) -> float:
+    """``(cell - mean) * factor``, with 0 for NaN, and clipped so that float32 can square it."""
+    value = (cell - mean) * factor
+    return min(max(value, -1e9), 1e9) if value == value else 0.0
 
 
 @kernel
@@ -47,13 +62,12 @@ def systematic(
 
     The chances are laid end to end, stratum after stratum, and a row is drawn if its stretch holds
     a whole number. So every cell and ring gets its expected count to within one.
-    `distances` and `innermost` (k,) are float32 read as int32, which is a scaled logarithm.
+    `distances` and `innermost` are as for `_stratum`.
     """
     positions, rate = np.zeros(len(innermost) * RINGS), 1 / threshold
     strata = np.empty(len(scores), np.int32)
     for i in range(len(scores)):
-        ring = (distances[i] - innermost[labels[i]]) >> _FRACTION_BITS
-        strata[i] = labels[i] * RINGS + min(max(ring, 0), RINGS - 1)
+        strata[i] = _stratum(labels[i], distances[i], innermost)
         if scores[i] < threshold:
             positions[strata[i]] += scores[i] * rate
     for stratum in range(len(positions)):
@@ -71,13 +85,62 @@ def systematic(
     return count
 
 
+@lean_kernel
+def sift(
+    labels: np.ndarray,
+    distances: np.ndarray,
+    weights: np.ndarray,
+    offsets: np.ndarray,
+    slope: float,
+    innermost: np.ndarray,
+    strata: np.ndarray,
+    kept: np.ndarray,
+    chances: np.ndarray,
+) -> int:
+    """`systematic` for rows that come a few at a time, whose `labels` are floats.
+
+    A row's chance is ``weight * (offsets[label] + slope * distance)``, up to 1. The drawn rows go
+    in `kept`, and their chances in `chances`; they are counted. `strata` (k * RINGS, 2) carries
+    each stratum's position and total weight from call to call.
+    """
+    bits = distances.view(np.int32)
+    count = 0
+    for i in range(len(weights)):
+        label = int(labels[i])
+        at = 2 * _stratum(label, bits[i], innermost)
+        chance = min(weights[i] * (item(offsets, label) + slope * distances[i]), 1.0)
+        position = item(strata, at) + chance
+        if position >= 1:
+            position -= 1
+            kept[count] = i
+            chances[count] = chance
+            count += 1
+        put(strata, at, position)
+        put(strata, at + 1, item(strata, at + 1) + weights[i])
+    return count
+
+
 @kernel
 def standardise(X: np.ndarray, means: np.ndarray, factors: np.ndarray, out: np.ndarray) -> None:
-    """``(X - means) * factors``, with 0 for NaN, and clipped so that float32 can square it."""
+    """Fill `out` with the `_standard` values of X."""
     for i in range(X.shape[0]):
         for j in range(X.shape[1]):
-            value = (X[i, j] - means[j]) * factors[j]
-            out[i, j] = min(max(value, -1e9), 1e9) if value == value else 0.0
+            out[i, j] = _standard(X[i, j], means[j], factors[j])
+
+
+@lean_kernel
+def pack_standardised(
+    X: np.ndarray, means: np.ndarray, factors: np.ndarray, packed: np.ndarray
+) -> None:
+    """`standardise` into the layout that `kmeans.assign` reads. The last row is repeated."""
+    n, d = X.shape
+    size = height(packed)
+    for strip in range(len(packed)):
+        for j in range(d):
+            mean, factor = means[j], factors[j]
+            for lane in range(size):
+                cell = item(X, min(strip * size + lane, n - 1) * d + j)
+                put(packed, (strip * d + j) * size + lane, _standard(cell, mean, factor))
 
 
 @kernel

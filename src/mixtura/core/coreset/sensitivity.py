@@ -68,23 +68,31 @@ class Cells:
         sums[0] = np.maximum(sums[0], 1e-200)
         return sums
 
-    def sensitivities(self) -> np.ndarray:
-        """Each row's priority, if the cells are those of the nearest rough centres.
+    @property
+    def innermost(self) -> np.ndarray:
+        """The squared radius of each cell's first ring, as float32 read as int32, (k,)."""
+        masses, costs = self.sums
+        return (costs / masses / 2 ** (kernels.RINGS // 2)).astype(np.float32).view(np.int32)
 
-        This is the paper's bound over its sum, mixed with an even share for each cell. The bound
+    def bound(self) -> tuple[np.ndarray, float]:
+        """Each cell's offset, and the slope in distance, of the `sensitivities`.
+
+        They are the paper's bound over its sum, mixed with an even share for each cell. The bound
         alone gives a small cluster about 1% of the draw, and a small coreset would lose it.
         """
         masses, costs = self.sums
         even = 1 / (self.k * masses)
-        if not costs.any():  # Every row is on a centre.
-            return even.take(self.labels)
+        if not costs.any():  # Every row is on a centre, so any that is not would be unique.
+            return even, 1e100
         alpha = 16 * (math.log2(self.k) + 2)
         cost = costs.sum()
         slope = (1 - _EVEN_SHARE) / (cost * (3 + 2 * self.k / alpha))
-        offsets = slope * 2 * (costs + cost / alpha) / masses + _EVEN_SHARE * even
-        priorities = offsets.take(self.labels)
-        priorities += slope * self.distances
-        return priorities
+        return slope * 2 * (costs + cost / alpha) / masses + _EVEN_SHARE * even, slope
+
+    def sensitivities(self) -> np.ndarray:
+        """Each row's priority, if the cells are those of the nearest rough centres."""
+        offsets, slope = self.bound()
+        return offsets.take(self.labels) + np.float64(slope) * self.distances
 
     def influences(self, d: int) -> np.ndarray:
         """Each row's priority, if the cells are a mixture's and the distances Mahalanobis's.
@@ -108,12 +116,10 @@ class Cells:
         """`size` distinct rows, with chances in proportion to weight times priority."""
         scores = self.weights * priorities
         np.maximum(scores, 1e-200 * scores.max(), out=scores)
-        masses, costs = self.sums
         threshold = kernels.certainty(scores, size)
         kept = np.empty(size, np.int64)
         labels, distances = self._arrays
-        innermost = (costs / masses / 2 ** (kernels.RINGS // 2)).astype(np.float32)
-        rings = distances.view(np.int32), innermost.view(np.int32)
+        rings = distances.view(np.int32), self.innermost
         count = kernels.systematic(scores, threshold, labels, *rings, rng.random(), kept)
         kept = kept[:count]
         return kept, self.weights[kept] * np.maximum(1, threshold / scores[kept])
@@ -234,13 +240,21 @@ def _cells(pilot: FiniteMixture[Gaussian], data: Rows) -> Cells:
 
 def _with_totals(weights: np.ndarray, cells: Cells, kept: np.ndarray, drawn: np.ndarray) -> Draw:
     """Weights in the input's units, with each cell's total. A certain row keeps its own."""
-    labels = cells.labels[kept]
-    shares = cells.weights[kept]
-    extra = np.maximum(drawn - shares, 0)
-    wanted = np.maximum(cells.sums[0] - np.bincount(labels, shares, cells.k), 0)
-    found = np.bincount(labels, extra, cells.k)
+    parts = parts_of_the_rest(cells.labels[kept], cells.weights[kept], drawn, cells.sums[0])
+    own = weights[kept]
+    return kept, own + max(weights.sum() - own.sum(), 0) * parts
+
+
+def parts_of_the_rest(
+    labels: np.ndarray, own: np.ndarray, drawn: np.ndarray, masses: np.ndarray
+) -> np.ndarray:
+    """Each drawn row's share of the weight left out, such that the cells keep their `masses`.
+
+    The rows have their `own` weights, and were `drawn` with those over their chances.
+    """
+    extra = np.maximum(drawn - own, 0)
+    wanted = np.maximum(masses - np.bincount(labels, own, len(masses)), 0)
+    found = np.bincount(labels, extra, len(masses))
     extra *= (wanted / np.where(found > 0, found, 1))[labels]
     # The weight of a cell from which nothing was drawn goes to the others.
-    own = weights[kept]
-    left_out = max(weights.sum() - own.sum(), 0)
-    return kept, own + left_out * (extra / extra.sum() if extra.any() else 1 / len(kept))
+    return extra / extra.sum() if extra.any() else np.full(len(labels), 1 / len(labels))

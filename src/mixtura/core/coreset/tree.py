@@ -16,6 +16,8 @@ from mixtura.core.schema import Schema
 _BLOCK_CELLS = 1 << 20
 # Inner coresets are this many times the final size, so that the levels add little error.
 _HEADROOM = 4
+# A leaf's size is not known until it is drawn. One that is this many times too large is thinned.
+_OVERSHOOT = 2
 _LEAF, _MERGE, _SHARD, _FINAL = range(4)
 
 
@@ -43,9 +45,25 @@ class CoresetPlan:
         schema = Schema.of(None, rows.shape[1])
         return Coreset.unchecked(rows, weights, indices, count, self.n_components, schema)
 
-    def leaf(self, block: Coreset, branch: int, number: int) -> Coreset:
-        """The inner coreset of a full block."""
-        return self._inner(block, _LEAF, branch, number)
+    def leaf(
+        self, rows: np.ndarray, weights: np.ndarray | None, branch: int, number: int
+    ) -> Coreset:
+        """The inner coreset of a block. A branch that has no full block is left whole."""
+        # Imported here so that opening a stream does not load the compiler.
+        from mixtura.core.coreset.sieve import sieve
+
+        count, d = rows.shape
+        size = _HEADROOM * self.size
+        weighted = count if weights is None else np.count_nonzero(weights)
+        rng = self._rng(_LEAF, branch, number)
+        if number == 0 and count < self.block_rows(d):
+            return self.whole(rows, weights)
+        if weighted <= size:
+            return self.whole(rows, weights).thinned(size, rng)
+        kept, masses = sieve(rows, weights, size, self.n_components, rng)
+        schema = Schema.of(None, d)
+        leaf = Coreset.unchecked(rows[kept], masses, kept, count, self.n_components, schema)
+        return leaf.thinned(_OVERSHOOT * size, rng)
 
     def merge(self, first: Coreset, second: Coreset, *place: int) -> Coreset:
         """The inner coreset of two others."""
