@@ -44,7 +44,7 @@ reproduce-coresets:
 
 reproduce-deep:
 	$(BIN)/python -m benchmarks.deep.tables large --seeds 1
-	$(BIN)/python -m benchmarks.deep.compare bsds 100x5x5,max_iter=5
+	$(BIN)/python -m benchmarks.deep.patches fit $(RUNS)/plain.mixtura --plan plain
 	$(BIN)/python -m benchmarks.deep.patches fit $(RUNS)/small.mixtura --plan small
 	$(BIN)/python -m benchmarks.deep.prior 68 240 60x4 --every 4
 	$(BIN)/python -m benchmarks.deep.patches fit $(RUNS)/large.mixtura --plan large
@@ -58,7 +58,7 @@ reproduce-attention:
 	$(BIN)/python -m benchmarks.attention.signs proposal red --epochs 6
 	$(BIN)/python -m benchmarks.attention.mnist scaled --epochs 6 --out $(RUNS)
 	$(BIN)/python -m benchmarks.attention.gradients $(RUNS)/estimators.png --record $(RUNS)/estimators.jsonl
-	$(BIN)/python -m benchmarks.attention.flickr wake-sleep --out $(RUNS)
+	$(BIN)/python -m benchmarks.attention.flickr wake-sleep variational no-glimpses --out $(RUNS)
 
 $(RUNS):
 	mkdir -p $@

@@ -1,30 +1,23 @@
-"""Train a small convolutional network on translated and scaled MNIST, for comparison.
+"""The convolutional network that attention is compared with.
 
-    python -m benchmarks.attention.convnet --epochs 1 --out runs
-
-It has the attention classifier's data, batch size, optimiser and schedule.
+It has the attention classifier's batch size, optimiser and schedule.
 """
 
-import argparse
-import time
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
 
-from benchmarks.attention.digits import held_out_set, scaled, training_set
-
 BATCH = 64
 
 
-def convnet(widths=(1, 16, 32, 64, 96, 96), classes=10):
-    """By default, five layers that see 65 pixels across; and then the maximum over the image."""
+def convnet(widths, classes):
+    """Layers of stride 2, and then the maximum over the image."""
     layers = []
     for depth, (inputs, outputs) in enumerate(pairwise(widths)):
-        size, stride = 5 if depth == 0 else 3, 1 if depth == 4 else 2
-        convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+        size = 5 if depth == 0 else 3
+        convolution = nn.Conv2d(inputs, outputs, size, 2, size // 2, bias=False)
         layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
     head = [nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(widths[-1], classes)]
     network = nn.Sequential(*layers, *head)
@@ -44,39 +37,17 @@ def predict(network, images):
     return torch.cat([network(batch).argmax(1) for batch in batches]).numpy()
 
 
-def fit(network, images, labels, epochs, device="cpu", transform=lambda images, rng: images):
+def fit(network, images, labels, epochs):
     rng = np.random.default_rng(0)
-    network = network.to(device)
     optimizer = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.99), weight_decay=0.05)
     orders = (rng.permutation(len(images)) for _ in range(epochs))
     batches = [order[at : at + BATCH] for order in orders for at in range(0, len(order), BATCH)]
     for step, rows in enumerate(batches):
         rate = 0.003 * min(1, (step + 1) / 50) * (1 - step / len(batches))
         optimizer.param_groups[0]["lr"] = rate
-        logits = network(as_input(transform(images[rows], rng)).to(device))
+        logits = network(as_input(images[rows]))
         optimizer.zero_grad()
-        truth = torch.from_numpy(labels[rows]).long().to(device)
+        truth = torch.from_numpy(labels[rows]).long()
         nn.functional.cross_entropy(logits, truth).backward()
         optimizer.step()
-    return network.cpu()
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, required=True)
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--out", type=Path, required=True)
-    given = parser.parse_args()
-    given.out.mkdir(parents=True, exist_ok=True)
-    start = time.process_time()
-    torch.manual_seed(0)
-    network = fit(convnet(), *training_set("scaled")[:2], given.epochs, given.device, scaled)
-    seconds = time.process_time() - start
-    torch.save(network.state_dict(), given.out / f"convnet-{given.epochs}.pt")
-    images, labels = held_out_set("scaled")
-    error = np.mean(predict(network, images) != labels)
-    print(f"test error {error:.2%}, after {seconds:.0f} processor seconds")
-
-
-if __name__ == "__main__":
-    main()
+    return network

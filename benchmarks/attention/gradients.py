@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 import mixtura as mx
 from benchmarks.attention.digits import scaled, training_set
-from benchmarks.attention.mnist import QUICK, VARIANTS, VIEW
+from benchmarks.attention.mnist import VARIANTS, VIEW
 from benchmarks.common import print_table
 from mixtura.attention.estimators import ESTIMATORS
 from mixtura.attention.glimpse_network import NOISE_PER_GLIMPSE
@@ -25,6 +25,7 @@ from mixtura.attention.sampling import random_noise
 
 COMPARED = "var", "var+c", "ws", "ws+c", "ws+q", "ws+q+c"
 CHECK_EVERY, BATCH, DRAWS, MANY = 100, 64, 8, 100
+SMALL_MODEL = {"n_glimpses": 2, "hidden_size": 64, "n_rollouts": 4}
 PANELS = {
     "validation_error": "validation error",
     "variance": "variance of the gradient",
@@ -73,7 +74,7 @@ class Probe:
 
 def run(variant, seed):
     digits, labels, validation = training_set("scaled")
-    settings = QUICK | VARIANTS[variant] | {"check_every": CHECK_EVERY, "view_size": VIEW}
+    settings = SMALL_MODEL | VARIANTS[variant] | {"check_every": CHECK_EVERY, "view_size": VIEW}
     model = mx.AttentionClassifier(max_epochs=1, random_state=seed, **settings)
     probe = Probe(model, *validation)
     model.fit(digits, labels, validation_data=validation, transform=scaled, progress=probe)

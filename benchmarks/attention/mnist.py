@@ -1,4 +1,4 @@
-"""Train one attention classifier on an MNIST task, and write its test error and history.
+"""Train one attention classifier on an MNIST task, and print its test error.
 
     python -m benchmarks.attention.mnist scaled --epochs 2 --out runs
 
@@ -6,12 +6,10 @@ A run that is stopped, or that reaches --max-time, resumes when the command is r
 """
 
 import argparse
-import json
 import time
 from pathlib import Path
 
 import numpy as np
-import torch
 
 import mixtura as mx
 from benchmarks.attention.digits import TASKS, held_out_set, mnist, training_set
@@ -41,10 +39,6 @@ VARIANTS = {
 #: The protocol allows a coarse view of 14x14 on MNIST, and so no saliency map.
 VIEW = 14
 
-#: --quick trains this smaller model, for 250 steps an epoch.
-QUICK = {"n_glimpses": 2, "hidden_size": 64, "n_rollouts": 4, "check_every": 50}
-QUICK_DIGITS = 16_000
-
 
 class RandomGlimpses(mx.AttentionClassifier):
     """The same reader, with a policy fixed at uniform locations and scales."""
@@ -57,20 +51,18 @@ class RandomGlimpses(mx.AttentionClassifier):
         return network
 
 
-def train(task, variant, count, **options):
+def train(task, variant, **options):
     if task == "translated":
         # What a user would do: one fixed array, and nothing but the defaults.
         digits, labels = mnist("train")
         canvases = TASKS[task](digits, np.random.default_rng(2))
-        return mx.AttentionClassifier(**options).fit(canvases[:count], labels[:count])
+        return mx.AttentionClassifier(**options).fit(canvases, labels)
     if variant == "random":
         model = RandomGlimpses(**VARIANTS["ws+c"], **options)
     else:
         model = mx.AttentionClassifier(**VARIANTS.get(variant, {}), **options)
     digits, labels, validation = training_set(task)
-    return model.fit(
-        digits[:count], labels[:count], validation_data=validation, transform=TASKS[task]
-    )
+    return model.fit(digits, labels, validation_data=validation, transform=TASKS[task])
 
 
 def main(arguments=None):
@@ -80,9 +72,7 @@ def main(arguments=None):
     parser.add_argument("--epochs", type=int, required=True)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--check-every", type=int)
-    parser.add_argument("--view-size", type=int, default=VIEW)
     parser.add_argument("--rollouts", type=int, default=2)
-    parser.add_argument("--quick", action="store_true")
     parser.add_argument("--max-time", type=float)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--score", action="store_true", help="only test the checkpoint")
@@ -94,33 +84,27 @@ def main(arguments=None):
         model = mx.load(f"{stem}.checkpoint")
         print(f"test error {1 - model.score(*held_out_set(given.task)):.2%}", model.history_[-1])
         return
-    full = {"check_every": given.check_every, "n_rollouts": given.rollouts}
     start = time.process_time()
     model = train(
         given.task,
         given.variant,
-        QUICK_DIGITS if given.quick else None,
         max_epochs=given.epochs,
         max_time=given.max_time,
         checkpoint=f"{stem}.checkpoint",
         device=given.device,
         random_state=given.seed,
         verbose=True,
-        view_size=given.view_size,
-        **(QUICK if given.quick else full),
+        view_size=VIEW,
+        check_every=given.check_every,
+        n_rollouts=given.rollouts,
     )
     history = model.history_
     if given.max_time and not (history and history[-1]["epoch"] == given.epochs):
         return
     model.save(f"{stem}.mixtura")
-    result = {
-        "processor_seconds": time.process_time() - start,
-        "test_error": 1 - model.score(*held_out_set(given.task)),
-        "training_seconds": history[-1]["seconds"],
-        "threads": torch.get_num_threads(),
-    }
-    print(stem.name, result, flush=True)
-    Path(f"{stem}.json").write_text(json.dumps({**result, "history": history}))
+    minutes = (time.process_time() - start) / 60
+    error = 1 - model.score(*held_out_set(given.task))
+    print(f"{stem.name}: test error {error:.2%}, after {minutes:.1f} core-minutes")
 
 
 if __name__ == "__main__":

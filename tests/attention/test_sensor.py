@@ -64,6 +64,34 @@ def test_default_scales_rise_and_fit_the_image(side):
     assert 0 < scales[0] <= small < scales[-1] <= 1
 
 
+@pytest.mark.parametrize(
+    ("side", "sizes", "noise", "view"),
+    [
+        (100, [30], 0, 14),
+        (100, [30], 1, 14),
+        (100, [30], 40, 48),  # A rough ground.
+        (100, [8], 0, 48),  # A speck.
+        (100, [20] * 5, 0, 48),  # Distractors.
+        (224, [120], 0, 112),  # A glimpse would blur its details.
+    ],
+)
+def test_only_lone_objects_on_a_plain_ground_get_no_saliency_map(side, sizes, noise, view):
+    rng = np.random.default_rng(0)
+    images = rng.normal(200, noise, (30, side, side, 3))
+    for image in images:
+        for size in sizes:
+            top, left = rng.integers(side - size, size=2)
+            image[top : top + size, left : left + size] = 90, 0, 30
+    assert Sensor.for_pictures(as_pictures(images / 255), 14, None, None).view_size == view
+
+
+def test_a_saliency_view_samples_a_large_image_evenly():
+    ramp = np.add.outer(np.arange(700), 2 * np.arange(900)).astype(np.float32) / 2500
+    expected = read_window(ramp[..., None], (350, 450, 700, 900), 64, 0)
+    found = Sensor(8, (0.8,), (0.0,), (1.0,), view=64).overview(as_pictures([ramp]))[0]
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
 def test_a_shifted_view_is_that_of_the_shifted_window():
     image = np.random.default_rng(0).random((48, 64, 3), np.float32)
     sensor = Sensor(8, (0.5,), (0.0,) * 3, (1.0,) * 3, view=16)

@@ -6,9 +6,6 @@ import numpy as np
 
 from mixtura._kernels.jit import helper, kernel
 
-#: The most source pixels, along one axis, behind one pixel of a glimpse.
-MAX_TAPS = 9
-
 
 @helper
 def _taps(
@@ -21,21 +18,21 @@ def _taps(
     counts: np.ndarray,
 ) -> None:
     """Along one axis, the source pixels of each output pixel. Those outside are left out."""
-    size = len(counts)
+    size, taps = offsets.shape
     step = extent / size
     # A box one pixel wide interpolates linearly, which is what a magnified window needs.
     box = max(step, 1.0)
-    exact = box <= MAX_TAPS - 1
+    exact = box <= taps - 1
     for i in range(size):
         low = centre + (i + 0.5 - size / 2) * step - box / 2
         count = 0
-        for tap in range(MAX_TAPS):
+        for tap in range(taps):
             if exact:
                 pixel = math.floor(low) + tap
                 weight = (min(low + box, pixel + 1) - max(low, pixel)) / box
             else:
-                pixel = math.floor(low + (tap + 0.5) * box / MAX_TAPS)
-                weight = 1 / MAX_TAPS
+                pixel = math.floor(low + (tap + 0.5) * box / taps)
+                weight = 1 / taps
             if weight > 0 and 0 <= pixel < length:
                 offsets[i, count] = pixel * stride
                 weights[i, count] = weight
@@ -49,6 +46,7 @@ def read_windows(
     starts: np.ndarray,
     shapes: np.ndarray,
     windows: np.ndarray,
+    taps: int,
     background: np.ndarray,
     out: np.ndarray,
 ) -> None:
@@ -56,10 +54,11 @@ def read_windows(
 
     Image `n` has the shape ``shapes[n]`` and begins at ``pixels[starts[n]]``. A window is its
     centre's row and column, its height and its width, in pixels. Outside the image is background.
+    Each output pixel averages at most `taps` source pixels along each axis.
     """
     size, channels = out.shape[3], out.shape[4]
-    offsets = np.empty((2, size, MAX_TAPS), np.uint64)
-    weights = np.empty((2, size, MAX_TAPS), np.float32)
+    offsets = np.empty((2, size, taps), np.uint64)
+    weights = np.empty((2, size, taps), np.float32)
     counts = np.empty((2, size), np.int64)
     longest = 0
     for n in range(out.shape[0]):

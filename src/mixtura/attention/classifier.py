@@ -64,7 +64,8 @@ class AttentionClassifier(ClassifierMixin, AttentionEstimator):
     view_size : int, optional
         The side of the coarse view, from which the glimpses are chosen. One that is larger than
         `glimpse_size` is read by a saliency map. The default follows the training images:
-        `glimpse_size` for small ones, then half their side, and less from 224 pixels on.
+        `glimpse_size` for small ones and for lone objects on a plain ground; otherwise half
+        their side, and less from 224 pixels on.
     scales : sequence of float, optional
         The windows' sides, as fractions of an image's shorter side. The default follows the size
         of the training images.

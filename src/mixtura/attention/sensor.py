@@ -12,6 +12,9 @@ from mixtura.attention.pictures import Pictures
 _NOT_FINITE = "an image has NaN or infinite pixels"
 #: Fewer resampled pixels take less time than waking a thread.
 _PIXELS_A_THREAD = 50_000
+#: The most source pixels, along one axis, behind one pixel of a glimpse, and behind one of a
+#: saliency map's view. That view is far larger, and with more it would read all of a large image.
+_TAPS, _SALIENCY_TAPS = 9, 4
 MAX_VIEW = 1024
 #: The side of a saliency map's cell, in pixels of the coarse view.
 _CELL = 4
@@ -22,6 +25,13 @@ _SMALL_IMAGE = 4.5
 _VIEW_GROWTH = 7.5
 #: The smallest window spans this many cells, so it holds an object that is a cell off centre.
 _CELLS_IN_A_WINDOW = 3
+#: An object holds all of an image's contrast but this share at each of its four sides.
+_STRAY_CONTRAST = 0.01
+#: A smaller share of the image's side is lost in the smallest window of the paper's model.
+_SMALLEST_LONE = 0.125
+#: If this share of the images are lone objects, there is nothing for a saliency map to find, and
+#: its fixed zoom only cuts off parts of the object.
+_MOSTLY_LONE = 0.9
 
 
 @dataclass(frozen=True)
@@ -62,7 +72,9 @@ class Sensor:
         deviation = values.std(axis=0)
         deviation[deviation <= 1e-6 * np.abs(values).max(axis=0)] = 1
         side = float(np.median(pictures.shapes.min(axis=1)))
-        view = view or default_view(side, size)
+        if view is None:
+            lone = np.mean([is_lone_object(image, size) for image in pictures.arrays()])
+            view = size if lone >= _MOSTLY_LONE else default_view(side, size)
         if scales is None:
             scales = default_scales(side, size, view)
         mean = values.mean(axis=0)
@@ -90,14 +102,17 @@ class Sensor:
     def read(self, pictures: Pictures, locations: np.ndarray, scales: np.ndarray) -> np.ndarray:
         """Several glimpses of each image: (n, m, size, size, channels)."""
         windows = self.windows(pictures.shapes, locations, scales)
-        return self._resample(pictures, windows, self.size)
+        return self._resample(pictures, windows, self.size, _TAPS)
 
     def overview(self, pictures: Pictures, shifts: np.ndarray | float = 0.0) -> np.ndarray:
         """The coarse view of each image, moved by `shifts` cells: (n, view, view, channels)."""
         windows = np.hstack([pictures.shapes * (0.5 + shifts / self.grid), pictures.shapes])
-        return self._resample(pictures, windows[:, None], self.view_size)[:, 0]
+        taps = _SALIENCY_TAPS if self.has_saliency else _TAPS
+        return self._resample(pictures, windows[:, None], self.view_size, taps)[:, 0]
 
-    def _resample(self, pictures: Pictures, windows: np.ndarray, size: int) -> np.ndarray:
+    def _resample(
+        self, pictures: Pictures, windows: np.ndarray, size: int, taps: int
+    ) -> np.ndarray:
         if pictures.channels != len(self.mean):
             raise ValueError(f"the images have {pictures.channels} channels, not {len(self.mean)}")
         out = np.empty((*windows.shape[:2], size, size, pictures.channels), np.float32)
@@ -108,7 +123,8 @@ class Sensor:
 
         def read(start: int, stop: int) -> None:
             at = slice(start, stop)
-            read_windows(pictures.pixels, starts[at], shapes[at], windows[at], background, out[at])
+            where = starts[at], shapes[at], windows[at]
+            read_windows(pictures.pixels, *where, taps, background, out[at])
             # Whole rows at a time, since NumPy is slow along an axis as short as the channels.
             rows = out[at].reshape(-1, len(deviations))
             rows /= deviations
@@ -117,6 +133,23 @@ class Sensor:
         if not np.isfinite(out).all():
             raise ValueError(_NOT_FINITE)
         return out
+
+
+def is_lone_object(image: np.ndarray, size: int) -> bool:
+    """Whether `image` is one object on a plain ground, which glimpses of this `size` can show.
+
+    Such an object is no larger than a small image, and no speck in this one.
+    """
+    step = min(image.shape[:2]) // 128 + 1
+    pixels = image[::step, ::step].astype(np.float64)
+    contrast = np.square(pixels - np.median(pixels, axis=(0, 1))).sum(axis=2)
+    extent = 0
+    for axis in (0, 1):
+        running = contrast.sum(axis).cumsum()
+        ends = running[-1] * np.array([_STRAY_CONTRAST, 1 - _STRAY_CONTRAST])
+        first, last = np.searchsorted(running, ends)
+        extent = max(extent, step * int(last - first + 1))
+    return bool(_SMALLEST_LONE * min(image.shape[:2]) <= extent <= _SMALL_IMAGE * size)
 
 
 def default_view(side: float, size: int) -> int:
