@@ -29,7 +29,7 @@ _LEVEL_TOLERANCE = 0.05
 # No crop gains from an error below this part of the range, which is 54 dB.
 _FINEST_ERROR = 0.002
 # Nor from one below this share of its picture's damage, or flat crops would count for too much.
-_ERROR_FLOOR = 0.04
+_ERROR_FLOOR = 0.025
 _LAYERS = "overall", "by_brightness", "across", "own"
 
 

@@ -151,7 +151,7 @@ class PatchDenoiser:
             if isinstance(sigma, Reading):
                 grid = Grid.over(estimate, stage.noise, self.stride, offset)
                 if index == 0:
-                    memory = empty_floats(grid.tops.size, grid.lefts.size, sigma.features.shape[1])
+                    memory = empty_floats(grid.tops.size, grid.lefts.size, sigma.features.shape[2])
                 _apply_reading(sigma, grid, memory if index == 0 else None)
             else:
                 grid = Grid.over(estimate, sigma * stage.noise, self.stride, offset)
@@ -163,6 +163,8 @@ def _apply_reading(reading: Reading[np.ndarray], grid: Grid, features: np.ndarra
     """Scale the grid's sigmas by the noise at each patch's brightness, and fill any `features`."""
     channels = grid.bases.shape[1]
     average = np.full(channels, 1 / channels, np.float32)
+    # A patch's features are the mean of those that its channels have at their own levels.
+    hints = reading.features.reshape(len(KNOTS) * channels, -1) / channels
 
     def fill(patches: slice) -> None:
         brightness = grid.bases[patches] @ average
@@ -170,6 +172,7 @@ def _apply_reading(reading: Reading[np.ndarray], grid: Grid, features: np.ndarra
         grid.sigmas[patches] *= np.exp(log_sigmas, dtype=np.float32)
         if features is not None:
             rows = features.reshape(len(grid.sigmas), -1)[patches]
-            np.matmul(knot_weights(brightness), reading.features, out=rows)
+            weights = knot_weights(grid.bases[patches]).mT.reshape(len(rows), -1)
+            np.matmul(weights, hints, out=rows)
 
     in_bands(fill, len(grid.sigmas), len(KNOTS))

@@ -48,6 +48,11 @@ class Survey(NamedTuple):
     #: The least and the greatest value, (2,), at which noise may have been cut off.
     limits: np.ndarray
 
+    @property
+    def channels(self) -> int:
+        """Those of the picture, which its number of features tells."""
+        return 1 if self.overall.shape[-1] == feature_counts(1)[0] else 3
+
 
 def feature_counts(channels: int) -> tuple[int, int]:
     """The lengths of a survey's `overall`, and of a row of its `by_brightness`."""

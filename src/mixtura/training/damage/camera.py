@@ -23,27 +23,28 @@ def camera_shot(rng: np.random.Generator, scene: np.ndarray) -> Pair:
     Only the noise goes through the mosaic. So the clean picture has no artefacts of demosaicing,
     which no denoiser is asked to keep.
     """
-    is_processed = chance(rng, 0.55)
-    scene = scene * log_uniform(rng, 0.5 if is_processed else 0.2, 1)
+    is_processed = chance(rng, 0.5)
+    scene = _exposed(rng, scene, 0.5 if is_processed else 0.12)
     gamma = rng.uniform(1.8, 2.6)
     toe = log_uniform(rng, 0.03, 0.2)  # Keeps the tone curve's slope finite at black.
     light = (scene + toe) ** gamma - toe**gamma
 
     # Back to what the sensor saw: weaker colours, and more green than red and blue.
-    saturation = rng.uniform(1.1, 2.1)
+    correction = _colour_correction(rng)
     balance = by_channel(rng, 1.3, 2.5, 3)
     balance[1] = 1
-    raw = (luma(light) + (light - luma(light)) / saturation) / balance
+    raw = np.tensordot(np.linalg.inv(correction), light, 1) / balance
 
     gain = log_uniform(rng, 6e-5, 6e-3) if is_processed else log_uniform(rng, 1e-4, 2e-2)
     read_variance = gain**2 * log_uniform(rng, 0.3, 12)
     noise = np.sqrt(gain * raw.clip(0) + read_variance) * white(rng, raw[:1].shape)
-    if chance(rng, 0.3):  # Some converters cut the sensor's values off at black.
+    if chance(rng, 0.25 if is_processed else 0.6):
+        # A converter may cut the sensor's values off at black, which raises the shadows.
         noise = np.maximum(noise, -raw)
-    noise = _demosaiced(rng, noise * balance)
+    noise = np.tensordot(correction, _demosaiced(rng, noise * balance), 1)
 
     grey = luma(noise)
-    colour = saturation * (noise - grey)
+    colour = noise - grey
     if is_processed:
         grey = _sharpened(rng, with_random_spectrum(rng, grey, rng.uniform(0, 0.9)))
         colour = with_random_spectrum(rng, colour, log_uniform(rng, 0.5, 4))
@@ -53,7 +54,31 @@ def camera_shot(rng: np.random.Generator, scene: np.ndarray) -> Pair:
         colour = with_random_spectrum(rng, colour, rng.uniform(0, 0.6))
         noise = grey + log_uniform(rng, 0.7, 1.4) * colour
     shot = ((light + noise).clip(0) + toe**gamma) ** (1 / gamma) - toe
-    return Pair(shot.clip(0, 1), scene)
+    contrast = rng.uniform(0, 0.7) if chance(rng, 0.4) else 0.0
+    return Pair(_toned(shot.clip(0, 1), contrast), _toned(scene, contrast))
+
+
+def _exposed(rng: np.random.Generator, scene: np.ndarray, dimmest: float) -> np.ndarray:
+    """Dimmed, and at times with vivid colours or deep shadows, whose noise reaches black."""
+    if chance(rng, 0.25):
+        scene = luma(scene) + rng.uniform(1.2, 2.5) * (scene - luma(scene))
+    if chance(rng, 0.2):
+        scene = scene - rng.uniform(0, 0.5) * float(scene.mean())
+    return scene.clip(0, 1) * log_uniform(rng, dimmest, 1)
+
+
+def _colour_correction(rng: np.random.Generator) -> np.ndarray:
+    """A matrix from a sensor's balanced colours to a picture's stronger ones. Grey stays grey."""
+    saturation = rng.uniform(1.1, 2.1)
+    leaks = rng.dirichlet((4, 9, 3), 3)
+    # Each row leaks in its own way, but not so much that the matrix is hard to invert.
+    leaks = (leaks + leaks.mean(axis=0)) / 2
+    return (saturation * np.eye(3) + (1 - saturation) * leaks).astype(np.float32)
+
+
+def _toned(picture: np.ndarray, contrast: float) -> np.ndarray:
+    """Under an S-shaped tone curve."""
+    return picture + contrast * picture * (1 - picture) * (2 * picture - 1)
 
 
 def _demosaiced(rng: np.random.Generator, values: np.ndarray) -> np.ndarray:

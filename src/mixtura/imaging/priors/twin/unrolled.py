@@ -81,15 +81,16 @@ def _bases(patches: Tensor, reach: int) -> Tensor:
     return means
 
 
-def _at_patches(values: Tensor, bases: Tensor) -> Tensor:
-    """`values` (batch, knots, any) at each patch's brightness, as (batch, m, n, any)."""
-    brightness = bases.detach().mean((3, 4)).float()[..., None]
+def _at_patches(values: Tensor, levels: Tensor) -> Tensor:
+    """The channels' mean of `values` (batch, knots, C, any) at `levels` (batch, m, n, C, 1)."""
+    levels = levels.detach().float().mT
     # `knot_weights`: a knot's weight rises over the span below it, and falls over that above.
     spans = pairwise(KNOTS.tolist())
-    risen = [((brightness - low) / (high - low)).clamp(0, 1) for low, high in spans]
-    ramps = torch.cat([torch.ones_like(brightness), *risen, torch.zeros_like(brightness)], -1)
+    risen = [((levels - low) / (high - low)).clamp(0, 1) for low, high in spans]
+    ramps = torch.cat([torch.ones_like(levels), *risen, torch.zeros_like(levels)], 3)
+    weights = -ramps.diff(dim=3).flatten(3) / levels.shape[4]
     with torch.autocast(values.device.type, enabled=False):
-        return -ramps.diff() @ values[:, None]
+        return weights @ values.flatten(1, 2)[:, None]
 
 
 def _with_neighbours(features: Tensor, taps: Tensor) -> Tensor:
@@ -153,7 +154,8 @@ def unroll(
         patches = grid.cut(estimate)
         bases = _bases(patches, base_reach(design.stride))
         if isinstance(sigmas, Reading):
-            noise = pass_noise(index) * _at_patches(sigmas.log_sigmas, bases).exp()
+            log_sigmas = _at_patches(sigmas.log_sigmas[:, :, None], bases.mean(3, keepdim=True))
+            noise = pass_noise(index) * log_sigmas.exp()
             hidden = hidden if index else _at_patches(sigmas.features, bases)
         elif sigmas.ndim == 3:
             noise = pass_noise(index) * grid.cut(sigmas[:, None]).square().mean(4).sqrt()
