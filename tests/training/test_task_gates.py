@@ -130,6 +130,8 @@ def test_a_gate_for_best_serves_it_alone_and_lasts_with_what_it_rests_on(tuned, 
     for preset, left in {"balanced": both, "best": plain, "fast": tuned}.items():
         retuned = learn(start=both, tune_steps=1, presets=preset)
         assert retuned.parts.task_gates.keys() == left.parts.task_gates.keys()
+    # Or "best" would ignore what the plain gate has just learned.
+    assert list(learn(start=both, task_steps=1, tasks="deblur").parts.task_gates) == ["deblur"]
 
 
 def test_a_stopped_run_carries_on_to_the_same_gate(tuned, tmp_path, monkeypatch):
@@ -152,8 +154,6 @@ def test_what_cannot_be_trained_is_refused(tuned):
         learn(start=tuned, task_steps=1, tasks=["demosaic"])
     with pytest.raises(ValueError, match="preset 'best'"):
         learn(start=tuned, task_steps=1, tasks=["deblur", "deblur-best"])
-    with pytest.raises(ValueError, match="carries on from the gate for deblur"):
-        learn(start=tuned, task_steps=1, tasks="deblur-best", tune_steps=1, presets="best")
     with pytest.raises(ValueError, match="task_steps"):
         learn(noise=0.1, task_steps=1)
 

@@ -16,7 +16,7 @@ from mixtura.cli._flags import Count, CountFromZero, Seed
 from mixtura.cli._output import check_output
 
 _MANY = Parameter(consume_multiple=True)
-_Task = Literal["deblur", "inpaint", "demosaic", "jpeg", "deblur-best"]
+_Task = Literal["deblur", "inpaint", "demosaic", "jpeg", "deblur-balanced", "deblur-best"]
 
 
 def learn_prior(
@@ -68,8 +68,8 @@ def learn_prior(
     task_steps
         Training steps for each task's own gate, which needs the preset fast to be tuned (0).
     tasks
-        The tasks to train gates for (all that suit the prior). deblur-best follows deblur for
-        the preset best, which it needs.
+        The tasks to train gates for (all that suit the prior). One that is named for a preset
+        needs that preset.
     blind_steps
         Training steps for the blind gate, which needs a preset to be tuned (0).
     upscale_steps

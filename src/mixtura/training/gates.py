@@ -72,7 +72,7 @@ def train_gates(
         elif tune_steps:
             # It has a mixture of its own, and would go on denoising as if nothing had been learned.
             tunings.pop(BLIND, None)
-        task_gates = lasting_gates(prior, presets if tune_steps else ())
+        task_gates = lasting_gates(prior, presets if tune_steps else (), tasks)
         parts = replace(prior.parts, networks=networks, tunings=tunings, task_gates=task_gates)
         for task in tasks if task_steps else ():
             tuning = _tuning(effort, task_steps, resumed=task in parts.task_gates)

@@ -84,9 +84,10 @@ def learn_prior(
     task_steps : int
         Training steps for a gate of each of the `tasks`; 0 leaves them out. They need the preset
         "fast" to be tuned. Tuning it drops those that `start` has.
-    tasks : sequence of {"deblur", "inpaint", "demosaic", "jpeg", "deblur-best"}, optional
-        By default, all that suit the prior. "deblur-best" follows "deblur" for the preset "best",
-        which it needs; tuning that preset drops it.
+    tasks : sequence of str, optional
+        Among "deblur", "inpaint", "jpeg" and "deblur-best", and for colour "demosaic" and
+        "deblur-balanced". By default, all that suit the prior. One that is named for a preset
+        needs that preset, and is dropped when it or "deblur" is trained alone.
     blind_steps : int
         Training steps for the blind gate, which denoises when no noise is given. It learns from
         simulated damage, and needs a tuned preset. With 0, tuning drops the one that `start` has.

@@ -11,14 +11,34 @@ from PIL import Image
 from scipy import ndimage
 
 from mixtura.imaging.noise.kinds import GaussianNoise
+from mixtura.imaging.noise.whitening import REACH
 from mixtura.imaging.operators.base import Identity, Operator
 from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.operators.sampling import Bayer
 from mixtura.imaging.priors.schedules import AnySchedule, JpegSchedule, Schedule
+from mixtura.imaging.solver.deblurring import BlurredFrame
+from mixtura.imaging.solver.frame_noise import frame_noise
 from mixtura.imaging.solver.terms.base import DataTerm
 from mixtura.imaging.solver.terms.jpeg import JpegTerm
 from mixtura.imaging.solver.terms.operator import OperatorTerm
 from mixtura.io.images.jpeg import read_jpeg
+from mixtura.training.damage import handling, noises, scenes
+from mixtura.training.damage.camera import camera_shot
+from mixtura.training.damage.draws import Pair, chance, log_uniform, luma, pick
+from mixtura.training.damage.simulation import Scene
+
+# Of the blurred crops, this share has white noise of a known level, as the benchmarks do.
+_SIGMA_IS_GIVEN = 0.45
+# The others' subjects and instruments, by weight, and the chances of what else befalls them.
+_SUBJECTS: dict[Scene, float] = {
+    lambda rng, scene: scene: 72,
+    scenes.softened: 14,
+    scenes.screenshot: 7,
+    scenes.page_of_print: 5,
+    scenes.pixel_art: 2,
+}
+_INSTRUMENTS = {camera_shot: 4.5, noises.grain: 3.5, noises.white_noise: 2.0}
+_IS_COMPRESSED, _PSF_IS_OFF = 0.3, 0.15
 
 
 @dataclass(frozen=True)
@@ -33,10 +53,6 @@ class Problem:
     to_stored: np.ndarray | None = None
     #: A finite difference's step, as a share of the noise level: well above the data step's error.
     nudge: float = 0.3
-
-
-def _between(rng: np.random.Generator, low: float, high: float) -> float:
-    return math.exp(rng.uniform(math.log(low), math.log(high)))
 
 
 def _observed(
@@ -65,26 +81,63 @@ def shake(rng: np.random.Generator, length: float) -> np.ndarray:
 
 
 def _blurred(scene: np.ndarray, rng: np.random.Generator) -> Problem:
+    """Some have white noise of a known level. The others are files that come with no sigma."""
     blur = (
         lambda: Blur(shake(rng, rng.uniform(3, 24))),
-        lambda: Blur.gaussian(_between(rng, 0.5, 3.5)),
-        lambda: Blur.disc(_between(rng, 1, 9)),
-        lambda: Blur.motion(_between(rng, 3, 24), rng.choice([0, rng.uniform(0, 180)])),
+        lambda: Blur.gaussian(log_uniform(rng, 0.5, 3.5)),
+        lambda: Blur.disc(log_uniform(rng, 1, 9)),
+        lambda: Blur.motion(log_uniform(rng, 3, 24), rng.choice([0, rng.uniform(0, 180)])),
     )[rng.choice(4, p=(0.55, 0.17, 0.14, 0.14))]()
     judged = np.zeros(scene.shape, bool)
     blur.crop(judged)[...] = True
-    return Problem(*_observed(scene, blur, 0.01 * math.exp(rng.normal()), rng), judged)
+    if chance(rng, _SIGMA_IS_GIVEN):
+        return Problem(*_observed(scene, blur, 0.01 * math.exp(rng.normal()), rng), judged)
+    planes = np.moveaxis(scene + 0.5, 2, 0).astype(np.float32)
+    planes = pick(rng, _SUBJECTS)(rng, scenes.photograph(rng, planes))
+    scene = np.moveaxis(planes, 0, 2)
+    shot = _recorded(_roughly(blur, rng).apply(scene).clip(0, 1), rng)
+    noise = frame_noise(shot, None, blur, None).underlying()
+    frame = BlurredFrame(shot, None, blur, blur, noise, span=1.0)
+    # Whitening widens the scene, and those of a batch must be of one size.
+    frame = replace(frame, values=shot[REACH:-REACH, REACH:-REACH]).whitened() or frame
+    term = frame.as_photograph("balanced", tuned=True)
+    return Problem(term, term.intensity.forward(scene), judged)
+
+
+def _roughly(blur: Blur, rng: np.random.Generator) -> Blur:
+    """The true blur. A PSF that was measured or estimated is often a little off."""
+    if not chance(rng, _PSF_IS_OFF):
+        return blur
+    psf = ndimage.gaussian_filter(blur.psf, rng.uniform(0, 0.6))
+    return Blur(psf * np.exp(rng.uniform(0, 0.3) * rng.normal(size=psf.shape)))
+
+
+def _recorded(light: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """An 8-bit file of `light` (H, W, C), from one of the simulator's instruments."""
+    planes = np.moveaxis(light, 2, 0).astype(np.float32)
+    colours = np.broadcast_to(planes, (3, *planes.shape[1:]))
+    instrument = pick(rng, _INSTRUMENTS)
+    damaged, clean = instrument(rng, colours if instrument is camera_shot else planes)
+    # The simulator is made for denoising. Behind noise as strong as that, little can be sharpened.
+    noise = luma(damaged - clean) if len(planes) == 1 else damaged - clean
+    sigma = 0.01 * math.exp(0.8 * rng.normal())
+    pair = Pair(planes + noise * (sigma / max(float(noise.std()), 1e-6)), planes)
+    if chance(rng, _IS_COMPRESSED):
+        shot = handling.compressed(rng, pair, round(100 - log_uniform(rng, 3, 35))).damaged
+        # It may have been cropped at the top and the left, which are filled in again.
+        pair.damaged[:, -shot.shape[1] :, -shot.shape[2] :] = shot
+    return np.moveaxis(handling.rounded(pair).damaged.clip(0, 1), 0, 2)
 
 
 def _holed(scene: np.ndarray, rng: np.random.Generator) -> Problem:
     """Half have scattered holes. The rest have blots, or scratches, of any width."""
     field, share = rng.normal(size=scene.shape[:2]), rng.triangular(0.02, 0.5, 0.95)
     if rng.random() < 0.5:
-        widths = _between(rng, 0.7, 12) * np.exp(0.7 * rng.normal(size=2))
+        widths = log_uniform(rng, 0.7, 12) * np.exp(0.7 * rng.normal(size=2))
         field, share = ndimage.gaussian_filter(field, widths), share / 2
         field = abs(field - field.mean()) if rng.random() < 0.5 else field
     missing = np.broadcast_to((field < np.quantile(field, share))[..., None], scene.shape)
-    sigma = _between(rng, 0.005, 0.15) if rng.random() < 0.3 else 0.0
+    sigma = log_uniform(rng, 0.005, 0.15) if rng.random() < 0.3 else 0.0
     return Problem(*_observed(scene, Identity(), sigma, rng, missing))
 
 
@@ -94,14 +147,14 @@ def _mosaicked(scene: np.ndarray, rng: np.random.Generator) -> Problem:
     cells = scene.reshape(side, 2, side, 2, 3)
     scene = (scene[:side, :side], cells.mean((1, 3)), cells[:, 0, :, 0])[kind]
     pattern = str(rng.choice(["RGGB", "BGGR", "GRBG", "GBRG"]))
-    sigma = _between(rng, 0.003, 0.12) if rng.random() < 0.5 else 0.0
+    sigma = log_uniform(rng, 0.003, 0.12) if rng.random() < 0.5 else 0.0
     return Problem(*_observed(scene, Bayer(pattern), sigma, rng))
 
 
 def _compressed(scene: np.ndarray, rng: np.random.Generator) -> Problem:
     contrast, file = rng.uniform(160, 255), io.BytesIO()
     pixels = np.rint(scene * contrast + 128).clip(0, 255)
-    quality = int(_between(rng, 5, 100))
+    quality = int(log_uniform(rng, 5, 100))
     subsampling = int(rng.choice(3, p=(0.2, 0.1, 0.7))) if scene.shape[2] > 1 else 0
     picture = Image.fromarray(pixels.squeeze().astype(np.uint8))
     picture.save(file, "JPEG", quality=quality, subsampling=subsampling)
@@ -130,6 +183,7 @@ SCHEDULES: dict[str, AnySchedule] = {
     "inpaint": Schedule(12, 0.15, 0.025, 1.0, 0.5, 0.7, 0.3),
     "demosaic": Schedule(6, 0.09, 0.011, 0.7, 0.35, 0.55, 0.5),
     "jpeg": JpegSchedule(5, 1.15, 0.5, 0.35, 0.35, 0.3, 0.45),
+    "deblur-balanced": replace(_DEBLUR, sketches=3),
     "deblur-best": replace(_DEBLUR, sketches=5, closing=3),
 }
 DAMAGES = {
@@ -137,5 +191,6 @@ DAMAGES = {
     "inpaint": Damage(_holed, 64, 4),
     "demosaic": Damage(_mosaicked, 128, 4),
     "jpeg": Damage(_compressed, 64, 4),
+    "deblur-balanced": Damage(_blurred, 112, 1, pace=0.4),
     "deblur-best": Damage(_blurred, 128, 1, pace=0.4),
 }

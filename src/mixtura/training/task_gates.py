@@ -22,7 +22,7 @@ from mixtura.imaging.priors.schedules import AnySchedule
 from mixtura.imaging.priors.step import PriorStep
 from mixtura.imaging.priors.twin.unrolled import unroll
 from mixtura.imaging.solver.driver import alternate
-from mixtura.training.optimise import Effort, Tensors, minimise, to_arrays
+from mixtura.training.optimise import Effort, Tensors, minimise, short_products, to_arrays
 from mixtura.training.problems import DAMAGES, SCHEDULES, Problem
 from mixtura.training.teacher import Teacher
 from mixtura.training.tune import MATRICES, scaled_error
@@ -97,7 +97,8 @@ class Batch:
                 return self.tensor(np.stack([sketch.whole(*frame, turn) for frame in frames]))
             planes, sigmas = noisy.movedim(3, 1), self.tensor(self.levels[turn])
             shift = torch.tensor(grid_offset(turn, design.stride), device=noisy.device)
-            *_, last = unroll(design, weights, weights["centres"], planes, sigmas, shift)
+            with short_products(noisy.device):
+                *_, last = unroll(design, weights, weights["centres"], planes, sigmas, shift)
             return last.estimate.movedim(1, 3)
 
         return alternate(self, denoise)  # type: ignore

@@ -134,8 +134,8 @@ class PatchPrior(Saveable):
             return replace(self.denoiser(preset), enlarger=enlarger)
         # In holes a gate only saves time: given many turns, the deepest denoiser does better.
         is_outdone = (task, preset) == ("inpaint", "best") and preset in tunings
-        if tunings and task in self.parts.task_gates and not is_outdone:
-            name = own if (own := f"{task}-{preset}") in self.parts.task_gates else task
+        name = own if (own := f"{task}-{preset}") in self.parts.task_gates else task
+        if tunings and name in self.parts.task_gates and not is_outdone:
             denoiser = self._laid_out("context", name)
             views = math.ceil(_THOROUGH_GRIDS / len(denoiser.passes)) if preset == "best" else 1
             schedule = self.parts.task_gates[name].schedule

@@ -23,12 +23,13 @@ SPLITTING = {
 }
 PRESETS = tuple(SPLITTING)
 #: The gates that may be trained inside the solver, and the preset whose mixture each one drives.
-#: One that is named for a preset serves it alone, and carries on from its task's plain gate.
+#: One that is named for a preset serves it alone, and carries on from the first turns of "fast".
 TASKS = {
     "deblur": "fast",
     "inpaint": "fast",
     "demosaic": "fast",
     "jpeg": "fast",
+    "deblur-balanced": "balanced",
     "deblur-best": "best",
 }
 

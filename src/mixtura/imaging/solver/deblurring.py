@@ -47,7 +47,7 @@ def deblurred(
     side = max(math.isqrt(_BLOCK_VALUES // math.prod(frame.shape[2:])), 4 * margin)
     blocks = tiles(frame.shape, margin, 1, side)
     if len(blocks) == 1 or frame.size <= 2 * _BLOCK_VALUES:
-        return _Problem(frame, missing, operator, blur, noise).solved(solver, dtype)
+        return BlurredFrame(frame, missing, operator, blur, noise).solved(solver, dtype)
     growth = np.subtract(blur.psf.shape[:2], 1)
     scene = np.empty((*np.add(frame.shape[:2], growth), *frame.shape[2:]), dtype)
     span = IntensityMap.fit(sorted_sample(frame), 0.0).scale
@@ -57,7 +57,7 @@ def deblurred(
         if holes is not None and holes.all():
             values, holes = np.full_like(values, np.median(frame[~missing])), None  # type: ignore
         own = noise.cropped(frame.shape, block.read)
-        problem = _Problem(values, holes, blur, blur, own, span=span)
+        problem = BlurredFrame(values, holes, blur, blur, own, span=span)
         part = problem.solved(replace(solver, progress=silent), dtype)
         # Each block also fills the scene's border beyond it, which the next one overwrites.
         kept, inner = (
@@ -73,7 +73,7 @@ def deblurred(
 
 
 @dataclass(frozen=True)
-class _Problem:
+class BlurredFrame:
     """A blurred frame, or a block of one whose range is `span`."""
 
     values: np.ndarray
@@ -101,14 +101,14 @@ class _Problem:
             spreading = Spreading(self.blur.psf, values.shape, 2)
             term = LightTerm(values, missing, spreading, noise, solver.preset, self.error)
             return solver.solve(term, dtype)
-        if whitened := self._whitened():
-            return whitened.as_photograph(solver, dtype)[REACH:-REACH, REACH:-REACH]
-        return self.as_photograph(solver, dtype)
+        whitened = self.whitened()
+        scene = solver.solve((whitened or self).as_photograph(solver.preset, solver.tuned), dtype)
+        return scene[REACH:-REACH, REACH:-REACH] if whitened else scene
 
-    def as_photograph(self, solver: Solver, dtype: np.dtype) -> np.ndarray:
-        options = solver.preset, self.error, self.span, solver.tuned
-        term = OperatorTerm(self.values, self.missing, self.operator, self.noise, *options)
-        return solver.solve(term, dtype)
+    def as_photograph(self, preset: str, tuned: bool) -> OperatorTerm:
+        """Its data term by least squares. The arguments are those of `OperatorTerm`."""
+        options = preset, self.error, self.span, tuned
+        return OperatorTerm(self.values, self.missing, self.operator, self.noise, *options)
 
     def _noise_grows_with_light(self) -> bool:
         noise, values = self.noise.underlying(), self.values
@@ -121,7 +121,7 @@ class _Problem:
         dark, bright = (np.mean(part.variance(end)) for end in ends)
         return bool(bright > dark)
 
-    def _whitened(self) -> "_Problem | None":
+    def whitened(self) -> "BlurredFrame | None":
         """The problem under white noise, if it is not yet. Its scene is wider by `REACH`."""
         noise, missing = self.noise.underlying(), self.missing
         correlated = None if noise.is_white else noise.as_correlated(self.values.shape)
@@ -142,4 +142,4 @@ class _Problem:
         psf = self.blur.psf
         blur = Blur(filtered(np.pad(psf, [(REACH, REACH)] * 2 + [(0, 0)] * (psf.ndim - 2))))
         white = GaussianNoise(sigma)
-        return _Problem(filtered(values), missing, blur, blur, white, self.error, self.span)
+        return BlurredFrame(filtered(values), missing, blur, blur, white, self.error, self.span)
