@@ -92,7 +92,7 @@ class Gaussians:
         half_log_determinants = np.log(covariance.diagonals(self.roots)).sum(1)
         return -half_log_determinants - 0.5 * self.n_features * math.log(2 * math.pi)
 
-    @property
+    @cached_property
     def separations(self) -> np.ndarray:
         """The squared distance between two means, in the units of the wider of the two, (K, K)."""
         gaps = self.means - self.means[:, None]

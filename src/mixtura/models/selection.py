@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mixtura._checks import check_count, generator
+from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
 from mixtura.core.backend import summarised
 from mixtura.core.em.fit import Fit
@@ -178,6 +179,7 @@ class _Outcome(NamedTuple):
 class _Trial:
     """The `models` fitted to a table, and what is known of each for a unit of the rows' weight."""
 
+    @serial_blas()
     def __init__(
         self, table: Table, models: Sequence[FlatMixture], criterion: str, progress: Progress
     ) -> None:

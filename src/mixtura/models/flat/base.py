@@ -14,6 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from mixtura._checks import Seed, check_count, check_device, generator, is_count
+from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
 from mixtura.core.categories import decoded
 from mixtura.core.em.fit import Fit
@@ -111,6 +112,8 @@ class FlatMixture(DensityMixin, StoredMixture):
             self.fit_table(table, rng, progress)
         return self
 
+    # After any product of theirs, BLAS's idle threads would spin on the cores that EM needs.
+    @serial_blas()
     def fit_table(self, table: Table, rng: np.random.Generator, progress: Progress) -> None:
         """Fit to a table that has been read, and has the model's schema."""
         table.check(self.n_components)
