@@ -35,6 +35,7 @@ USUAL = {
     "cameras": "denoising.no_flags cameras",
     "clean": "denoising.no_flags clean",
     "grid": "denoising.no_flags grid",
+    "faults": "denoising.no_flags faults",
     "no-flags-time": "denoising.no_flags time",
     "tasks": "restoration.tasks",
     "unknown-blur": "restoration.unknown_blur",
