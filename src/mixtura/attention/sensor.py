@@ -141,7 +141,7 @@ def is_lone_object(image: np.ndarray, size: int) -> bool:
     Such an object is no larger than a small image, and no speck in this one.
     """
     step = min(image.shape[:2]) // 128 + 1
-    pixels = image[::step, ::step].astype(np.float64)
+    pixels = np.atleast_3d(image[::step, ::step]).astype(np.float64)
     contrast = np.square(pixels - np.median(pixels, axis=(0, 1))).sum(axis=2)
     extent = 0
     for axis in (0, 1):

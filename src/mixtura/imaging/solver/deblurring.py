@@ -47,7 +47,7 @@ def deblurred(
     side = max(math.isqrt(_BLOCK_VALUES // math.prod(frame.shape[2:])), 4 * margin)
     blocks = tiles(frame.shape, margin, 1, side)
     if len(blocks) == 1 or frame.size <= 2 * _BLOCK_VALUES:
-        return BlurredFrame(frame, missing, operator, blur, noise).solved(solver, dtype)
+        return BlurredFrame(_floats(frame), missing, operator, blur, noise).solved(solver, dtype)
     growth = np.subtract(blur.psf.shape[:2], 1)
     scene = np.empty((*np.add(frame.shape[:2], growth), *frame.shape[2:]), dtype)
     span = IntensityMap.fit(sorted_sample(frame), 0.0).scale
@@ -57,7 +57,7 @@ def deblurred(
         if holes is not None and holes.all():
             values, holes = np.full_like(values, np.median(frame[~missing])), None  # type: ignore
         own = noise.cropped(frame.shape, block.read)
-        problem = BlurredFrame(values, holes, blur, blur, own, span=span)
+        problem = BlurredFrame(_floats(values), holes, blur, blur, own, span=span)
         part = problem.solved(replace(solver, progress=silent), dtype)
         # Each block also fills the scene's border beyond it, which the next one overwrites.
         kept, inner = (
@@ -70,6 +70,11 @@ def deblurred(
         scene[kept] = part[inner]
         solver.progress("restoring", done, len(blocks))
     return scene
+
+
+def _floats(values: np.ndarray) -> np.ndarray:
+    """Integers take the arithmetic of their floats, so that both give the very same result."""
+    return values.astype(np.result_type(values.dtype, np.float32), copy=False)
 
 
 @dataclass(frozen=True)
