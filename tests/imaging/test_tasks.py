@@ -43,6 +43,15 @@ def test_a_crop_is_deblurred_without_ringing_from_its_borders(colour, sigma):
     assert psnr(result[border], sharp[border]) > psnr(blurred[border], sharp[border]) + 3
 
 
+@pytest.mark.parametrize("width", [0.8, 1.2, 1.6, 2.0, 3.0])
+def test_grain_of_any_size_leaves_deblurring_worth_while(width):
+    blurred, sharp = blurred_crop(colour=True, sigma=0)
+    kernel = ndimage.gaussian_filter(np.pad([[1.0]], 10), width)
+    noise = mx.CorrelatedNoise(0.01, kernel)
+    shot = noise.sample(blurred, 0)
+    assert psnr(mx.deblur(shot, PSF, noise), sharp) > psnr(shot, sharp) + 4
+
+
 @pytest.mark.parametrize(
     ("widths", "value", "quality"),
     [(((3, 3), (3, 3)), 0, None), (((0, 21), (0, 0)), 255, None), (((0, 0), (13, 11)), 0, 95)],

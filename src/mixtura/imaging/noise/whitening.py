@@ -20,6 +20,9 @@ _GREY_WEIGHT = 8
 # The level is taken below this many cycles a pixel, where pictures are. The gate removes little of
 # the noise there, so an estimate is low, and too low a level rings.
 _BAND, _CAUTION = 0.2, 1.07
+# The most that the filter multiplies white noise by. With more, the prior is told of far more noise
+# than most frequencies have, and smooths them away.
+_MOST_GAIN = 3.5
 _SIDE = 32
 
 
@@ -37,6 +40,8 @@ def whitening_filter(noise: CorrelatedNoise, shape: tuple[int, ...]) -> tuple[np
     response = np.fft.ifft2((power + _LEAST_POWER * power.max()) ** -0.5).real
     lags = np.arange(-REACH, REACH + 1)
     kernel = response[np.ix_(lags, lags)]
-    kernel = kernel / kernel.sum()
+    # Coarse grain calls for a wider filter than this, whose cut-off sum may be nearly zero.
+    kernel = kernel / max(kernel.sum(), np.linalg.norm(kernel) / _MOST_GAIN)
+    kernel += (1 - kernel.sum()) / kernel.size
     left = power * abs(np.fft.fft2(kernel, sides)) ** 2
     return kernel, _CAUTION * math.sqrt(left[radii < _BAND].mean())
