@@ -22,6 +22,7 @@ def run(command, monkeypatch, tmp_path):
     page = tmp_path / "page.md"
     page.write_text(PAGE)
     (tmp_path / "benchmarks").mkdir()
+    (tmp_path / "benchmarks" / "__init__.py").touch()
     sections = {"a": "a", "b": "b"}
     for name, value in {"ROOT": tmp_path, "PAGE": page, "SECTIONS": sections}.items():
         monkeypatch.setattr(command, name, value)

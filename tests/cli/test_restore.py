@@ -277,7 +277,7 @@ def test_too_little_memory_is_not_called_damage():
     names = ["a.png", "a.jpg", "a.webp", "a.tif", "deep.png"]
     for name in names[:4]:
         blank.save(name, progressive=True, method=0, compression="tiff_adobe_deflate")
-    Path("deep.png").write_bytes(imagecodecs.png_encode(np.zeros((2000, 2000, 3), "u2"), level=1))
+    Path("deep.png").write_bytes(imagecodecs.png_encode(np.zeros((3000, 3000, 3), "u2"), level=1))
     script = """if True:
         import resource, sys, imagecodecs, PIL.Image, mixtura.io.images.tiff.reader
         from mixtura.io.images.reader import read_image

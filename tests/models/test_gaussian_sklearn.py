@@ -44,7 +44,8 @@ def test_same_start_gives_the_same_fit(load, kind):
     X = StandardScaler().fit_transform(load().data)
     settings = {"reg_covar": 1e-3, "max_iter": 10, "tol": 0, **start_of(X, 3, kind)}
     ours, theirs = GaussianMixture(**settings).fit(X), mixture.GaussianMixture(**settings).fit(X)
-    for name in [*FITTED, "lower_bound_", "lower_bounds_", "n_iter_", "converged_"]:
+    history = ["lower_bounds_"] if hasattr(theirs, "lower_bounds_") else []  # Not in 1.6.
+    for name in [*FITTED, *history, "lower_bound_", "n_iter_", "converged_"]:
         np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), 1e-8, 1e-9)
     for name in ["predict", "predict_proba", "score_samples", "score", "bic", "aic"]:
         np.testing.assert_allclose(getattr(ours, name)(X), getattr(theirs, name)(X), 1e-8, 1e-9)

@@ -284,7 +284,10 @@ def _with_categories(
 
     dtype, places = series.dtype, gaps.tolist()
     if dtype == nw.Boolean:
-        return series.scatter(places, fills == 1) if np.isin(fills, (0, 1)).all() else None
+        if not np.isin(fills, (0, 1)).all():
+            return None
+        # By way of integers, since Arrow up to release 24 spoils the Booleans that it scatters.
+        return series.cast(nw.Int8).scatter(places, fills.astype(np.int8)).cast(nw.Boolean)
     if _is_pandas_category(series):
         native = series.to_native().copy()
         known = native.cat.categories.tolist()
