@@ -15,6 +15,7 @@ import mixtura as mx
 from mixtura.imaging import tiling
 from mixtura.imaging.interpolation import fill_holes
 from mixtura.imaging.priors import step as prior_step
+from mixtura.imaging.solver import lamps
 from mixtura.imaging.solver.border import inside_border
 from mixtura.imaging.tiling import bounding_windows
 
@@ -112,6 +113,27 @@ def test_clipped_lamps_do_not_ring(psf, colour):
     assert np.quantile(errors, 0.998) < 0.05
     assert errors.max() < 0.1
     assert result[distance < 3].min() >= 1
+
+
+def test_lamps_far_apart_are_sharpened_in_their_own_surroundings(monkeypatch):
+    # The PSF has an even side, and differs between the channels.
+    blur = mx.Blur(np.random.default_rng(0).random((6, 7, 3)) ** 4)
+    scene, lit = np.full((200, 300, 3), 0.3), np.zeros((200, 300), bool)
+    lit[20:26, 30:36] = lit[170:176, 250:256] = True
+    scene[lit] = 6
+    observed = np.minimum(with_noise(blur.apply(scene), 0.005), 1)
+    sizes, steps = [], lamps._richardson_lucy
+
+    def counted(light, *others):
+        sizes.append(light.size)
+        return steps(light, *others)
+
+    monkeypatch.setattr(lamps, "_richardson_lucy", counted)
+    result = mx.deblur(observed, blur, 0.005, preset="fast")
+    assert 0 < sum(sizes) < observed.size / 5
+    assert result[blur.crop(ndimage.binary_erosion(lit))].min() >= 1
+    away = blur.crop(~ndimage.binary_dilation(lit, iterations=4))
+    assert abs(result - 0.3)[away].max() < 0.1
 
 
 @pytest.mark.parametrize("psf", [PSF, "gaussian:1.5"], ids=["streak", "gaussian"])

@@ -11,11 +11,16 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
+from mixtura._parallel import ordered_map
 from mixtura.imaging.interpolation import fill_holes
 from mixtura.imaging.noise.kinds import Noise
 from mixtura.imaging.operators.blur import Blur
+from mixtura.imaging.operators.spreading import Spreading
+from mixtura.imaging.tiling import bounding_windows
 
 _TURNS = 100
+# The steps see this many pixels around a clipped one, beyond the PSF's side.
+_SURROUNDINGS = 16
 # As a share of the range. On it, noise below black counts against noise above.
 _PEDESTAL = 0.05
 # The solver copes by itself with a scene up to this many times the range that can be observed.
@@ -52,8 +57,9 @@ class Lamps:
         return _ERROR * self.light
 
 
-def _richardson_lucy(light: np.ndarray, at_least: np.ndarray, blur: Blur) -> np.ndarray:
-    """The scene of `light`, which is only a lower bound where `at_least`."""
+def _richardson_lucy(light: np.ndarray, at_least: np.ndarray, psf: np.ndarray) -> np.ndarray:
+    """The scene of one channel's `light`, which is only a lower bound where `at_least`."""
+    blur = Spreading(psf, light.shape, 2)
     light = np.maximum(light + _PEDESTAL, 0).astype(np.float32)
     seen = blur.adjoint(np.ones_like(light))
     scene = np.maximum(blur.adjoint(light - _PEDESTAL), 0) / np.maximum(seen, 0.01)
@@ -66,6 +72,25 @@ def _richardson_lucy(light: np.ndarray, at_least: np.ndarray, blur: Blur) -> np.
     return scene
 
 
+def _sharpened_near(observed: np.ndarray, clipped: np.ndarray, blur: Blur) -> np.ndarray:
+    """The scene around the `clipped` pixels. Elsewhere there is no lamp, and it is left blurred."""
+    scene = blur.rough_inverse(observed).astype(np.float32)
+    planes, light, at_least, psfs = map(np.atleast_3d, (scene, observed, clipped, blur.psf))
+    height, width, _ = psfs.shape
+    psfs = np.broadcast_to(psfs, (height, width, light.shape[2]))
+    windows = bounding_windows(clipped, max(height, width) + _SURROUNDINGS)
+    parts = [(*window, channel) for window in windows for channel in range(light.shape[2])]
+
+    def sharpened(part: tuple[slice, slice, int]) -> np.ndarray:
+        return _richardson_lucy(light[part], at_least[part], psfs[..., part[2]])
+
+    for (down, across, channel), own in zip(parts, ordered_map(sharpened, parts), strict=True):
+        rows = slice(down.start, down.stop + height - 1)
+        columns = slice(across.start, across.stop + width - 1)
+        planes[rows, columns, channel] = own
+    return scene
+
+
 def _blown(frame: np.ndarray, known: np.ndarray, blur: Blur, high: float) -> Lamps | None:
     """What stands above its surroundings, where the scene is far brighter than was recorded."""
     clipped = known & (frame >= high)
@@ -73,7 +98,7 @@ def _blown(frame: np.ndarray, known: np.ndarray, blur: Blur, high: float) -> Lam
         return None
     dark = float(frame[known].min())
     observed = fill_holes(np.where(known, frame - dark, 0) / (high - dark), ~known)
-    whole = _richardson_lucy(observed, clipped, blur)
+    whole = _sharpened_near(observed, clipped, blur)
     if not (whole > _BLOWN).any():
         return None
     unseen = blur.adjoint(clipped.astype(np.float32))
