@@ -42,12 +42,13 @@ def save(
     with av.open(name, "w", options=options) as file:
         file.metadata["title"] = "Été"
         video = file.add_stream(codec, 25, dict(QUIET.get(codec, {})))
-        video.height, video.width = frames.shape[1:3]
-        video.pix_fmt, video.codec_context.time_base = layout, Fraction(1, 1000)
+        encoder = video.codec_context
+        encoder.height, encoder.width = frames.shape[1:3]
+        encoder.pix_fmt, encoder.time_base = layout, Fraction(1, 1000)
         if turn:
             video.set_display_rotation(turn)
         for key, value in colours.items():
-            setattr(video.codec_context, key, value)
+            setattr(encoder, key, value)
         sound = file.add_stream(audio, 8000, layout="mono")
         sound.metadata["language"] = "fra"
         if cover:
@@ -176,3 +177,21 @@ def test_a_file_that_is_cut_or_too_large_is_refused(cli, name, monkeypatch):
     monkeypatch.setattr("mixtura.io.images.page.MAX_PIXELS", 1000)
     assert "the limit is" in cli("restore", name, "out.mp4").err
     assert sorted(os.listdir()) == ["cut", name]
+
+
+def test_a_tag_that_is_not_utf8_does_not_stop_the_copy(cli):
+    save("in.mp4")
+    data = Path("in.mp4").read_bytes()
+    Path("in.mp4").write_bytes(data.replace("Été".encode(), "Étéés".encode("latin-1")))
+    assert cli("restore", "in.mp4", "out.mp4", "--sigma", 5).status == 0
+    assert len(frames_of("out.mp4")) == len(CLEAN)
+    assert "Étéés".encode("latin-1") in Path("out.mp4").read_bytes()
+
+
+def test_prores_loses_far_less_than_any_noise(cli):
+    save("in.mov", codec="prores_ks", layout="yuv422p10le")
+    assert cli("restore", "in.mov", "out.mov", "--scale", 1.5, "--sigma", 0).status == 0
+    assert cli("restore", "in.mov", "out.tif", "--scale", 1.5, "--sigma", 0).status == 0
+    luma = np.array([0.299, 0.587, 0.114]) / 65535
+    written = np.stack([frame.to_ndarray(format="rgb48le") for frame in frames_of("out.mov")])
+    assert psnr(written @ luma, tifffile.imread("out.tif") @ luma) > 50

@@ -40,7 +40,7 @@ def open_container(path: Path) -> Iterator[InputContainer]:
     allowed = {"format_whitelist": "mov,matroska"}
     with open(path, "rb") as file:
         try:
-            container = av.open(file, "r", options=allowed, metadata_errors="replace")
+            container = av.open(file, "r", options=allowed)
         except (av.FFmpegError, OSError) as error:
             raise ValueError("it is damaged or cut short") from error
         with container:
@@ -91,7 +91,7 @@ class Clip:
             stream, count, end = main_stream(container), 0, 0.0
             if stream.codec_context is None:
                 raise ValueError("FFmpeg cannot decode its codec")
-            check_size(stream.height, stream.width)
+            check_size(stream.codec_context.height, stream.codec_context.width)
             for packet in container.demux():
                 if packet.is_corrupt:
                     raise ValueError("it is damaged or cut short")

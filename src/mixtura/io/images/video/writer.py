@@ -25,7 +25,7 @@ _ENCODERS = {
 _OPTIONS = {
     "libx264": {"crf": "14", "preset": "fast"},
     "libx265": {"crf": "14", "preset": "fast", "x265-params": "log-level=none"},
-    "prores_ks": {"qscale": "2"},
+    "prores_ks": {"global_quality": str(2 * 118)},  # A quantiser of 2, in FFmpeg's units.
 }
 # What the last encoder said of its own stream.
 _STALE = ("ENCODER", "DURATION", "BPS", "NUMBER_OF_", "_STATISTICS_")
@@ -50,6 +50,8 @@ def write_video(file: BinaryIO, suffix: str, clip: Clip, pages: Iterator[Page]) 
                 raise
             raise ValueError("that format cannot hold its streams: write a .mkv") from error
         lengths, packets = dict(clip.times), source.demux()
+        layout = new.codec_context.pix_fmt
+        assert layout is not None
 
         def encode(frame: av.VideoFrame | None) -> None:
             for packet in new.encode(frame):
@@ -58,7 +60,7 @@ def write_video(file: BinaryIO, suffix: str, clip: Clip, pages: Iterator[Page]) 
                 _copy_up_to_a_frame(packets, old, copies, target)
 
         for page, (start, _) in zip(itertools.chain([first], pages), clip.times, strict=True):
-            frame = as_frame(to_stored(page.pixels, page.orientation), new.format.name, clip.first)
+            frame = as_frame(to_stored(page.pixels, page.orientation), layout, clip.first)
             frame.pts, frame.time_base = start, old.time_base  # type: ignore[assignment]
             encode(frame)
         encode(None)
@@ -74,8 +76,8 @@ def _copy_up_to_a_frame(
     for packet in packets:
         if packet.stream is old:
             return True
-        if packet.size and packet.stream.index in copies:
-            packet.stream = copies[packet.stream.index]
+        if packet.size and packet.stream_index in copies:
+            packet.stream = copies[packet.stream_index]
             target.mux(packet)
     return False
 
@@ -87,18 +89,19 @@ def _new_stream(
     encoder = encoder if kind in containers else "libx264"
     new = target.add_stream(encoder, old.guessed_rate, dict(_OPTIONS.get(encoder, {})))
     assert isinstance(new, av.VideoStream)
-    new.width, new.height = first.stored_size()
-    new.pix_fmt = _pixel_format(encoder, like.format, new.width, new.height)
-    sample = as_frame(first.pixels[:2, :2], new.pix_fmt, like)
+    codec = new.codec_context
+    codec.width, codec.height = first.stored_size()
+    codec.pix_fmt = layout = _pixel_format(encoder, like.format, codec.width, codec.height)
+    sample = as_frame(first.pixels[:2, :2], layout, like)
     for name in ("color_primaries", "color_trc", "colorspace", "color_range"):
-        setattr(new.codec_context, name, getattr(sample, name))
+        setattr(codec, name, getattr(sample, name))
     assert old.time_base is not None
-    new.time_base = new.codec_context.time_base = old.time_base
-    new.codec_context.thread_count = thread_count()
+    new.time_base = codec.time_base = old.time_base
+    codec.thread_count = thread_count()
     if old.sample_aspect_ratio:
-        new.codec_context.sample_aspect_ratio = old.sample_aspect_ratio
+        codec.sample_aspect_ratio = old.sample_aspect_ratio
     if encoder == "libx265" and kind != "matroska":
-        new.codec_context.codec_tag = "hvc1"  # Apple's players take no other.
+        codec.codec_tag = "hvc1"  # Apple's players take no other.
     new.set_display_matrix(display_matrix(like))
     new.metadata.update(_tags(old.metadata))
     new.disposition = old.disposition
@@ -151,5 +154,6 @@ def _tags(tags: Mapping[str, str]) -> dict[str, str]:
     return {
         name: text
         for name, text in tags.items()
-        if not name.upper().startswith(_STALE) and not holds_a_picture(text.encode())
+        if not name.upper().startswith(_STALE)
+        and not holds_a_picture(text.encode(errors="replace"))
     }
