@@ -254,7 +254,7 @@ def _frame(page: Page, kind: str) -> Image.Image:
         clear = page.alpha < 128
         shown = page.rgb().copy()
         shown[clear] = shown[np.unravel_index(np.argmin(clear), clear.shape)]
-        frame = Image.fromarray(shown).quantize(_CLEAR)
+        frame = Image.fromarray(shown).quantize(_CLEAR, Image.Quantize.MEDIANCUT)
         frame.putpalette(bytes(frame.getpalette() or ()).ljust(3 * 256, b"\0"))
         frame.paste(_CLEAR, mask=Image.fromarray(clear))
         frame.info["transparency"] = _CLEAR
