@@ -96,7 +96,9 @@ class BlurredFrame:
             return self.without_lamps(solver, dtype)
         missing = lamps.hidden if self.missing is None else lamps.hidden | self.missing
         rest = replace(self, values=self.values - lamps.light, missing=missing, error=lamps.error)
-        return cast(lamps.added_to(rest.without_lamps(solver, np.dtype(float))), dtype)
+        scene = lamps.added_to(rest.without_lamps(solver, np.dtype(float)))
+        # Through the frame's floats, so that an integer result is the float one, rounded.
+        return cast(cast(scene, self.values.dtype), dtype)
 
     def without_lamps(self, solver: Solver, dtype: np.dtype) -> np.ndarray:
         values, missing, noise = self.values, self.missing, self.noise
