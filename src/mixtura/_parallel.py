@@ -110,6 +110,21 @@ def serial_blas() -> Iterator[None]:
                     pass
 
 
+@contextmanager
+def own_threads(n_jobs: int | None) -> Iterator[None]:
+    """Within the block, take over from BLAS with this many threads.
+
+    After any product of theirs, BLAS's idle threads would spin on the cores that ours need.
+    """
+    with serial_blas(), limited_threads(thread_count(n_jobs)):
+        yield
+
+
+def has_own_threads() -> bool:
+    """Whether a caller has said how many threads there are, for code that takes no `n_jobs`."""
+    return getattr(_state().local, "n_jobs", None) is not None
+
+
 def run_serially(function: Callable[..., R], *args: Any) -> R:
     """Call `function` as one worker's task: whatever it maps stays on this thread."""
     local = _state().local

@@ -11,7 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from mixtura import GaussianMixture
 from mixtura.core.gaussians import Gaussians
-from mixtura.core.start import evidence, moves, subspace
+from mixtura.core.start import evidence, moves, search, subspace
 
 
 @given(st.integers(0, 2**32), st.integers(25, 400))
@@ -46,6 +46,30 @@ def test_two_clusters_do_not_look_gaussian(seed, hidden_by):
     assert not looks_gaussian(X @ stats.special_ortho_group.rvs(d, random_state=seed))
 
 
+def test_float32_rows_look_gaussian_far_from_the_origin_and_beside_a_constant_column():
+    X = np.random.default_rng(0).normal(size=(20_000, 3)) * [1, 1, 0] + [0, 3e4, 3.7]
+    one = Gaussians.checked(X.mean(0)[None], np.ones((1, 3)), "diag")
+    sets = [(np.arange(len(X)), np.ones(len(X)))]
+    assert evidence.look_gaussian(one, np.float32(X), sets, np.ones(3))
+
+
+@given(st.integers(0, 1000), st.integers(1, 6))
+def test_kinship_is_the_worst_clusters_best_jaccard_index(seed, k):
+    one, other = np.random.default_rng(seed).integers(k, size=(2, 12))
+    wanted = min(
+        max(np.sum((one == i) & (other == j)) / np.sum((one == i) | (other == j)) for j in other)
+        for i in one
+    )
+    assert search._kinship(one, other, k) == pytest.approx(wanted)
+
+
+def test_starts_that_differ_in_a_rare_cluster_alone_are_no_kin():
+    one = np.repeat([0, 1, 2], [1000, 1000, 10])
+    renumbered = np.repeat([2, 0, 1], [980, 1020, 10])
+    without_it = np.repeat([0, 2, 1], [990, 10, 1010])
+    assert search._kinship(one, renumbered, 3) > search._KIN > search._kinship(one, without_it, 3)
+
+
 def blobs(n, d, k, spread, seed=0):
     rng = np.random.default_rng(seed)
     labels = np.arange(n) % k
@@ -67,7 +91,7 @@ def test_an_easy_table_is_not_searched(shape, kind):
 def test_the_leading_axes_keep_the_distances_between_clusters():
     X, labels = blobs(2000, 150, 5, 0.8)
     offsets = X - X.mean(0)
-    few = subspace.projected(offsets, np.ones(len(X)), 9, np.random.default_rng(0))
+    few = subspace.projected(offsets.__getitem__, np.ones(len(X)), 9, np.random.default_rng(0))
     whole, kept = (
         [np.linalg.norm(Y[labels == k].mean(0)) for k in range(5)] for Y in (offsets, few)
     )

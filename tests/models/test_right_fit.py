@@ -159,6 +159,7 @@ def test_each_basis_of_the_race_wins_on_some_table(basis):
     model = GaussianMixture(6, covariance_type="tied", random_state=0)
     with (
         mock.patch.object(evidence, "look_gaussian", return_value=False),
+        mock.patch.object(search, "_KIN", np.inf),  # So that every basis has its place in the list.
         mock.patch.object(
             search.SplitMergeSearch, "_clustered", lambda *args: raced.extend(real(*args)) or raced
         ),

@@ -10,7 +10,7 @@ _TASK_WORK = 8_000_000
 _TASKS = 16
 _MAX_ROWS = 1 << 16
 #: By the bytes of a float: a responsibility under this share of the row's largest is dropped.
-NEGLIGIBLE = {4: 1e-7, 8: 1e-16}
+NEGLIGIBLE = {4: 1e-7, 8: 1e-12}
 
 
 def read_only(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:

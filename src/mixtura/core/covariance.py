@@ -3,13 +3,20 @@
 A stack is matrices, (K, d, d) or (1, d, d) when they are tied, or else diagonals, (K, d).
 """
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
+
+from mixtura._parallel import has_own_threads, split_map
 
 TYPES = ("full", "tied", "diag", "spherical")
 # Tried in turn, as shares of each variance, on a matrix that rounding has left indefinite.
 _JITTERS = (0.0, 1e-12, 1e-9, 1e-6, 1e-3, 1.0, 1e3)
+# Matrices are worth a thread when their d^3 add up to this. Eigenvectors take longer than a root.
+_THREADED_WORK = 8_000_000
+_EIGH_COST = 16
 
 
 def is_diagonal(kind: str) -> bool:
@@ -76,17 +83,23 @@ def at_least(stack: np.ndarray, least: np.ndarray) -> np.ndarray:
     with suppress(ValueError):  # Most often none is too narrow, which one factorisation shows.
         roots(stack - np.diag(least))
         return stack
-    # With the bounded columns last, the Cholesky factor ends in their spread given the others.
-    order = np.argsort(least > 0, kind="stable")
+    return _in_parts(partial(_widened, least=least), stack, _EIGH_COST)
+
+
+def _widened(stack: np.ndarray, least: np.ndarray) -> np.ndarray:
     bounded = np.flatnonzero(least)
-    units = np.sqrt(least[bounded])
+    units = np.sqrt(least[bounded])[:, None]
     count = len(bounded)
-    root = repaired_roots(stack[:, order[:, None], order])[:, -count:, -count:] / units[:, None]
-    values, vectors = np.linalg.eigh(root @ root.mT)
-    lacking = units[:, None] * vectors * np.sqrt(np.maximum(1 - values, 0))[:, None]
-    widened = stack.copy()
-    widened[:, bounded[:, None], bounded] += lacking @ lacking.mT
-    return widened
+    spreads = stack
+    if count < len(least):
+        # With the bounded columns last, the Cholesky factor ends in their spread given the others.
+        order = np.argsort(least > 0, kind="stable")
+        root = repaired_roots(stack[:, order[:, None], order])[:, -count:, -count:]
+        spreads = root @ root.mT
+    values, vectors = np.linalg.eigh(spreads / units / units.T)
+    lacking = np.zeros((*stack.shape[:2], count))
+    lacking[:, bounded] = units * vectors * np.sqrt(np.maximum(1 - values, 0))[:, None]
+    return stack + lacking @ lacking.mT
 
 
 def diagonals(stack: np.ndarray) -> np.ndarray:
@@ -98,7 +111,7 @@ def roots(stack: np.ndarray, name: str = "covariances") -> np.ndarray:
     """Lower Cholesky factors, or standard deviations."""
     try:
         if stack.ndim == 3:
-            return np.linalg.cholesky(stack)
+            return _in_parts(np.linalg.cholesky, stack)
         if stack.min() > 0:
             return np.sqrt(stack)
     except np.linalg.LinAlgError:
@@ -144,6 +157,10 @@ def inverse_roots(factors: np.ndarray) -> np.ndarray:
     """The inverse of each entry of what `roots` gave."""
     if factors.ndim == 2:
         return 1 / factors
+    return _in_parts(_inverted, factors)
+
+
+def _inverted(factors: np.ndarray) -> np.ndarray:
     # Imported here so that opening a model does not load the compiler.
     from mixtura._kernels.em.densities import invert_lower
 
@@ -154,4 +171,16 @@ def inverse_roots(factors: np.ndarray) -> np.ndarray:
 
 def inverses(whiteners: np.ndarray) -> np.ndarray:
     """The inverse of a stack, from its `inverse_roots`."""
-    return whiteners**2 if whiteners.ndim == 2 else whiteners.mT @ whiteners
+    if whiteners.ndim == 2:
+        return whiteners**2
+    return _in_parts(lambda part: part.mT @ part, whiteners)
+
+
+def _in_parts(
+    function: Callable[[np.ndarray], np.ndarray], stack: np.ndarray, cost: int = 1
+) -> np.ndarray:
+    """Share among threads a `function` that takes `cost` times d^3 for each matrix on its own."""
+    size = -(-_THREADED_WORK // (cost * stack.shape[1] ** 3))
+    if len(stack) < 2 * size or not has_own_threads():
+        return function(stack)
+    return np.concatenate(split_map(function, np.array_split(stack, len(stack) // size)))

@@ -23,6 +23,8 @@ def as_frame(data: Any, roles: Roles | None = None) -> "Frame | None":
 
     If `roles` take words, rows that hold any are a frame too.
     """
+    if data is None:
+        return None
     fields = getattr(getattr(data, "dtype", None), "names", None)
     if not fields and isinstance(data, np.ndarray | list | tuple):
         fitted = roles.features.columns if roles and roles.features else ()

@@ -13,6 +13,7 @@ from mixtura.core.columns import Probe
 
 # The values on each side of a heap that say what is typical there.
 _NEIGHBOURS = 3
+_SIDES = np.outer([-1, 1], np.arange(1, _NEIGHBOURS + 1))
 # A heap has at least this many rows and this share of them, or it cannot pay for a component.
 _FEW_ROWS = 8
 _LEAST_SHARE = 0.01
@@ -79,14 +80,12 @@ class _Ties:
         self.values, self.counts = np.unique(cells, return_counts=True)
         enough = max(_FEW_ROWS, _LEAST_SHARE * len(cells))
         self.common = np.flatnonzero((self.counts >= enough) & (len(self.values) > 2 * _NEIGHBOURS))
-        self.typical = np.zeros(len(self.common))
-        if len(self.common):
-            steps = np.arange(1, _NEIGHBOURS + 1)
-            padded = np.pad(self.counts, _NEIGHBOURS)
-            for side in (-1, 1):
-                near = padded[self.common[:, None] + _NEIGHBOURS + side * steps]
-                # The nearest count too, or the top of a steep slope would pass for a heap.
-                self.typical = np.max([self.typical, near[:, 0], np.median(near, 1)], 0)
+        beyond = np.zeros(_NEIGHBOURS)
+        padded = np.concatenate([beyond, self.counts, beyond])
+        near = padded[self.common[:, None, None] + _NEIGHBOURS + _SIDES]
+        medians = np.sort(near)[..., _NEIGHBOURS // 2]
+        # The nearest count too, or the top of a steep slope would pass for a heap.
+        self.typical = np.maximum(near[..., 0], medians).max(1)
 
     def heaping_step(self) -> float:
         """The step between heaps such as those on tens, or 0 if there are none.
@@ -125,7 +124,8 @@ class _Ties:
         """The positions of the values that are far commoner than those on either side."""
         high = self.counts[self.common] >= _SPIKE_RATIO * (self.typical + np.sqrt(self.typical))
         size = len(self.values)
-        return self.common[high & (np.isin(self.common, [0, size - 1]) | (size >= _MANY_VALUES))]
+        at_end = (self.common == 0) | (self.common == size - 1)
+        return self.common[high & (at_end | (size >= _MANY_VALUES))]
 
     def like_the_rest(self, spikes: np.ndarray) -> float:
         """The variance at which the largest spike is as dense as the other values are at most."""

@@ -113,12 +113,13 @@ def _flatness(
 
 def collinear_columns(rows: np.ndarray) -> np.ndarray:
     """The columns that take part in an exact linear relation, (d,)."""
-    rows = rows[~np.isnan(rows).any(1)].astype(np.float64)
-    found = np.zeros(rows.shape[1], bool)
-    if len(rows) < 2 * rows.shape[1]:
+    columns = np.array(rows.T, np.float64, order="C")  # NumPy is slow along short rows.
+    columns = columns.compress(~np.isnan(columns).any(0), axis=1)
+    found = np.zeros(len(columns), bool)
+    if columns.shape[1] < 2 * len(columns):
         return found
-    varying = (rows != rows[0]).any(0)
+    varying = (columns != columns[:, :1]).any(1)
     if varying.sum() > 1:
-        values, vectors = np.linalg.eigh(np.corrcoef(rows[:, varying], rowvar=False))
+        values, vectors = np.linalg.eigh(np.corrcoef(columns[varying]))
         found[varying] = (np.abs(vectors[:, values < _COLLINEAR]) > 1e-3).any(1)
     return found

@@ -15,6 +15,7 @@ from scipy.special import softmax
 
 from mixtura._checks import finite_array
 from mixtura.core.backend import Inference
+from mixtura.core.buffers import NEGLIGIBLE
 from mixtura.core.em.acceleration import leaps
 from mixtura.core.expectation import Expectation
 from mixtura.core.families.base import Evaluation, Family
@@ -27,8 +28,6 @@ from mixtura.core.rows.base import Rows
 from mixtura.core.rows.factored import FactoredValues
 from mixtura.core.rows.true_values import CorrelatedValues, TrueValues
 
-# A smaller responsibility is not worth a row's products.
-_NEGLIGIBLE = 1e-12
 # A leap may change the logarithm of a noise variance by this much.
 _MOST_NOISE_CHANGE = 2
 # On narrow tables whole matrices are small, and their kernels beat the factors' own algebra. These
@@ -72,7 +71,7 @@ class Factor(Elliptical):
             return Evaluation(full.log_densities, lambda r: self._reduced(full.statistics(r)))
         if _hides_values(rows):
             hidden = FactoredValues(self.gaussians, self.loadings, rows)
-            least = _NEGLIGIBLE * rows.masses
+            least = NEGLIGIBLE[8] * rows.masses
             return Evaluation(
                 hidden.log_densities.T,
                 lambda r: hidden.moments(np.where(least < r.T, r.T, 0), self._projection[0]),
@@ -92,7 +91,7 @@ class Factor(Elliptical):
             counts = np.zeros(count)
             sums, seconds = np.zeros((2, count, d))
             crossed = np.zeros((count, self.n_factors, d))
-            for k, members in enumerate(map(np.flatnonzero, shares > _NEGLIGIBLE * rows.masses)):
+            for k, members in enumerate(map(np.flatnonzero, shares > NEGLIGIBLE[8] * rows.masses)):
                 share = shares[k, members]
                 own = rows.X[members] - means[k]
                 counts[k] = share.sum()

@@ -16,6 +16,7 @@ from scipy.special import digamma, gammaln, polygamma
 
 from mixtura._checks import finite_array
 from mixtura.core.backend import Inference, Selection
+from mixtura.core.buffers import NEGLIGIBLE
 from mixtura.core.expectation import Expectation
 from mixtura.core.families.base import Evaluation
 from mixtura.core.families.elliptical import Elliptical
@@ -27,8 +28,6 @@ from mixtura.core.rows.gaps import Observed
 # Degrees of freedom: at the start, and the range that they are learned in.
 _FIRST_FREEDOM = 6.0
 _FREEDOM_RANGE = (0.5, 200.0)
-# A smaller responsibility is not worth a row's outer product.
-_NEGLIGIBLE = 1e-12
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -59,7 +58,7 @@ class Student(Elliptical):
 
         def statistics(responsibilities: np.ndarray) -> Moments:
             shares = responsibilities.T
-            shares = shares * (shares >= _NEGLIGIBLE * rows.masses)
+            shares = shares * (shares >= NEGLIGIBLE[8] * rows.masses)
             u = np.exp(-logs) * (shapes / half)
             moments = observed.moments(shares.T, u.T)
             deficits = shares.sum(1) - moments.counts

@@ -66,9 +66,12 @@ def _in_core(z: np.ndarray, weights: np.ndarray) -> np.ndarray:
     picks = np.unique(weights.cumsum().searchsorted((np.arange(_PROBED) + 0.5) / _PROBED))
     few = z[picks]
     lengths = np.vecdot(few, few)
-    squares = (lengths - 2 * few @ few.T).astype(np.float32)
+    # A row's squared distances, less its own length, come from one product.
+    left = np.column_stack([-2 * few, np.ones(len(few))]).astype(np.float32)
+    squares = left @ np.vstack([few.T, lengths], dtype=np.float32)
     rank = min(_NEIGHBOURS, len(few) - 1)
-    radii = np.partition(squares, rank)[:, rank] + lengths
+    squares.partition(rank)
+    radii = squares[:, rank] + lengths
     offsets = z - few[radii.argmin()]
     return np.vecdot(offsets, offsets) <= 1.001 * radii.min()
 

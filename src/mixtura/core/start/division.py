@@ -78,7 +78,9 @@ class Division:
     @cached_property
     def looks_gaussian(self) -> bool:
         """Whether every component's rows do."""
-        return evidence.look_gaussian(self.gaussians, self.X, self.sets, self._scale)
+        return evidence.look_gaussian(
+            self.gaussians, self.X, self.sets, self._scale, self._backend.n_jobs
+        )
 
     def pairs(self) -> list[Group]:
         """Each component with its nearest, and with the one that it overlaps most."""

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtri
 
+from mixtura._parallel import ordered_map
+from mixtura.core.buffers import row_blocks, working_type
 from mixtura.core.gaussians import Gaussians
 from mixtura.core.start.halves import RowSet
 
@@ -27,6 +29,8 @@ _OVERFITTED = 40.0
 _OVERFITTED_MEANS = 8.0
 # The least eigenvalue of the correlations within clusters, under which they are far from round.
 _THIN = 0.25
+# What testing a cell costs, in multiply-adds.
+_CELL_WORK = 20
 
 
 def are_slanted(weights: np.ndarray, gaussians: Gaussians) -> bool:
@@ -47,7 +51,11 @@ def overlap(gaussians: Gaussians, sets: Sequence[RowSet]) -> bool:
 
 
 def look_gaussian(
-    gaussians: Gaussians, X: np.ndarray, sets: Sequence[RowSet], scale: np.ndarray
+    gaussians: Gaussians,
+    X: np.ndarray,
+    sets: Sequence[RowSet],
+    scale: np.ndarray,
+    n_jobs: int | None = None,
 ) -> bool:
     """Whether each component's rows have a Gaussian's skewness and kurtosis.
 
@@ -60,10 +68,15 @@ def look_gaussian(
         whiteners = list(gaussians.each(gaussians.whiteners)[:, 1:] * scale)
     n_tests = 2 * len(sets) * (d + 1 + len(whiteners[0]))
     limit = -ndtri(_FALSE_ALARMS / (2 * n_tests))
-    return all(
-        _departure(X.take(rows, 0), weights, scale, whitener) < limit
-        for (rows, weights), whitener in zip(sets, whiteners, strict=True)
-    )
+
+    def pass_tests(block: slice) -> bool:
+        return all(
+            _departure(X.take(rows, 0), weights, scale, whitener) < limit
+            for (rows, weights), whitener in zip(sets[block], whiteners[block], strict=True)
+        )
+
+    work = X.size // len(sets) * (_CELL_WORK + len(whiteners[0]))
+    return all(ordered_map(pass_tests, row_blocks(len(sets), work, min_rows=1), n_jobs=n_jobs))
 
 
 def shapes(offsets: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -88,14 +101,18 @@ def _departure(
     n = 1 / float(weights @ weights) if len(rows) else 0
     if n < _FEW_ROWS:
         return math.inf
-    columns = rows - weights @ rows
-    columns /= scale
-    axis = np.cos(np.arange(len(scale)))
+    # The rows' own precision will do, once an offset is gone that could swamp their mean's digits.
+    dtype = working_type(rows)
+    weights = weights.astype(dtype)
+    columns = np.subtract(rows, rows[0], dtype=dtype)
+    columns -= weights @ columns
+    columns /= scale.astype(dtype)
+    axis = np.cos(np.arange(len(scale), dtype=dtype))
     for _ in range(_ROUNDS):
         axis = (weights * (columns @ axis)) @ columns
         axis /= math.sqrt(axis @ axis) + 1e-30
-    others = columns @ np.vstack([axis, directions]).T
-    skewness, kurtosis = shapes(np.hstack([columns, others]), weights)
+    others = columns @ np.vstack([axis, directions], dtype=dtype).T
+    skewness, kurtosis = np.hstack([shapes(columns, weights), shapes(others, weights)], dtype=float)
     return max(
         _skewness_score(np.abs(skewness).max(), n),
         _kurtosis_score(kurtosis.max(), n),

@@ -37,6 +37,8 @@ _AFTER_KMEANS = 4
 _AFTER_RIVAL = 2
 _AFTER_WINNER = 4
 _AFTER_MOVE = 3
+# EM leads from labellings that are this alike to one optimum, so only the first is tried.
+_KIN = 0.7
 # In nats a row. Optima that differ by less are not worth telling apart with longer runs.
 _TOL = 1e-2
 # In nats a row: the least that a move must gain.
@@ -102,7 +104,7 @@ class SplitMergeSearch:
         if not self._division(fit).is_slanted and self._is_final(fit):
             return self._result(fit)
         first = self._run_em(first.mixture, _AFTER_KMEANS - _FIRST_LOOK)
-        raced = self._clustered(scales, {_partition(labels): first})
+        raced = self._clustered(scales, labels, first)
         fits = [*raced, *fits]
         fit = best_of([*fits, *self._pooled(best_of(fits))])
         # Coordinates that stand for categories never look Gaussian. Agreement takes that place for
@@ -170,20 +172,23 @@ class SplitMergeSearch:
             self._divided = fit, division
         return self._divided[1]
 
-    def _clustered(self, scales: list[np.ndarray], fits: dict[bytes, Fit]) -> list[Fit]:
+    def _clustered(self, scales: list[np.ndarray], labels: np.ndarray, first: Fit) -> list[Fit]:
         """A short run from k-means in each of several bases, since any one can hide the clusters.
 
         They are the columns divided by each of the `scales`, whitened rows, and rows whitened
-        within the best clusters so far. `fits` has the first of those runs, by its partition.
+        within the best clusters so far. The `first` of those runs began from the `labels`.
         """
         sample = self.sample
         diagonal = self.proposer.diagonal
         squared_steps = _SQUARED_STEP * self.proposer.rounding
+        tried = [labels]
+        fits = [first]
 
         def run(basis: np.ndarray) -> None:
             labels = sample.clustered(basis)
-            if (partition := _partition(labels)) not in fits:
-                fits[partition] = self._try(sample.around(labels, diagonal), _AFTER_KMEANS)
+            if all(_kinship(labels, each, sample.k) < _KIN for each in tried):
+                tried.append(labels)
+                fits.append(self._try(sample.around(labels, diagonal), _AFTER_KMEANS))
 
         def whitener(moments: Moments) -> np.ndarray:
             stack = moments.scatters.sum(0, keepdims=True) / moments.weight
@@ -195,11 +200,11 @@ class SplitMergeSearch:
             run(1 / scale)
         if not diagonal:
             run(whitener(sample.around(np.zeros(len(sample.points), np.intp), False)))
-        best = self._clusters(best_of(fits.values()))[1]
+        best = self._clusters(best_of(fits))[1]
         within = whitener(Moments.of(best.weights, best.family.gaussians))
         if not (diagonal and any(_alike(1 / within, scale) for scale in scales)):
             run(within)
-        return list(fits.values())
+        return fits
 
     def _pooled(self, fit: Fit) -> list[Fit]:
         """A short run with the undersampled components as one, if k-means spent many on tails."""
@@ -282,10 +287,12 @@ def column_scales(sample: Sample, rounding: np.ndarray) -> list[np.ndarray]:
     return [standard] if _alike(standard, own) else [standard, own * standard.max()]
 
 
-def _partition(labels: np.ndarray) -> bytes:
-    """A key that is the same however the clusters are numbered."""
-    _, firsts, places = np.unique(labels, return_index=True, return_inverse=True)
-    return firsts[places].tobytes()
+def _kinship(one: np.ndarray, other: np.ndarray, k: int) -> float:
+    """How alike two labellings are, however numbered: Jaccard's index of the worst match."""
+    shared = np.bincount(one * k + other, minlength=k * k).reshape(k, k)
+    sizes = shared.sum(1)
+    either = sizes[:, None] + shared.sum(0) - shared
+    return float((shared / np.maximum(either, 1)).max(1)[sizes > 0].min())
 
 
 def _alike(one: np.ndarray, other: np.ndarray) -> bool:

@@ -14,7 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from mixtura._checks import Seed, check_count, check_device, generator, is_count
-from mixtura._parallel import serial_blas
+from mixtura._parallel import own_threads
 from mixtura._progress import Progress, silent
 from mixtura.core.categories import decoded
 from mixtura.core.em.fit import Fit
@@ -112,22 +112,21 @@ class FlatMixture(DensityMixin, StoredMixture):
             self.fit_table(table, rng, progress)
         return self
 
-    # After any product of theirs, BLAS's idle threads would spin on the cores that EM needs.
-    @serial_blas()
     def fit_table(self, table: Table, rng: np.random.Generator, progress: Progress) -> None:
         """Fit to a table that has been read, and has the model's schema."""
-        table.check(self.n_components)
         earlier = self.density_ if self.warm_start and self.__sklearn_is_fitted__() else None
-        fitting = self.fitting(table, rng, progress, earlier)
-        if earlier:
-            fit = fitting.resume(earlier, getattr(self, "lower_bound_", -math.inf))
-        else:
-            fit = fitting.fresh()
-            while len(table.strays) < MOST_STRAYS and len(strays := fitting.strays(fit)):
-                table = without(table, strays)
-                fitting = self.fitting(table, rng, progress)
+        with own_threads(self.n_jobs):
+            table.check(self.n_components)
+            fitting = self.fitting(table, rng, progress, earlier)
+            if earlier:
+                fit = fitting.resume(earlier, getattr(self, "lower_bound_", -math.inf))
+            else:
                 fit = fitting.fresh()
-        self.conclude(fitting.finish(fit), table)
+                while len(table.strays) < MOST_STRAYS and len(strays := fitting.strays(fit)):
+                    table = without(table, strays)
+                    fitting = self.fitting(table, rng, progress)
+                    fit = fitting.fresh()
+            self.conclude(fitting.finish(fit), table)
 
     def conclude(self, fit: Fit, table: Table, selection: Selection | None = None) -> None:
         """Become the model that EM found on `table`, and warn of whatever is wrong with it."""

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from mixtura._parallel import serial_blas
+from mixtura._parallel import own_threads
 from mixtura._progress import Progress
 from mixtura.core.em.fit import Fit, best_of
 from mixtura.core.em.loop import EStep, accelerated_em, run_em
@@ -101,7 +101,7 @@ class Fitting:
     def fresh(self, rivals: Sequence[Clusters] = (), enough: bool = False) -> Fit:
         """The best of `n_init` runs on the table. The arguments are for the search."""
         starts = self._starts()
-        with serial_blas():
+        with own_threads(self.options.n_jobs):
             numbers = range(1 if self.whole else self.options.n_init)
             return best_of(
                 self._run(i, starts.draw(rivals, enough), self.thorough) for i in numbers
@@ -109,7 +109,7 @@ class Fitting:
 
     def grown(self, smaller: Clusters) -> Fit:
         """One rough run with no search, from a fit of fewer components with its heaviest split."""
-        with serial_blas():
+        with own_threads(self.options.n_jobs):
             start = self._starts(jitter=False).draw([smaller], enough=True)
             return self._run(0, start, self.thorough, rough=True)
 
