@@ -91,11 +91,20 @@ def test_an_easy_table_is_not_searched(shape, kind):
 def test_the_leading_axes_keep_the_distances_between_clusters():
     X, labels = blobs(2000, 150, 5, 0.8)
     offsets = X - X.mean(0)
-    few = subspace.projected(offsets.__getitem__, np.ones(len(X)), 9, np.random.default_rng(0))
+    few = subspace.projected(offsets, np.ones(len(X)), 9, np.random.default_rng(0))
     whole, kept = (
         [np.linalg.norm(Y[labels == k].mean(0)) for k in range(5)] for Y in (offsets, few)
     )
     np.testing.assert_allclose(kept, whole, rtol=0.01)
+
+
+@pytest.mark.filterwarnings("ignore:.*too few")
+@pytest.mark.parametrize("code", [999_999, 999_999_999])
+def test_a_very_far_cluster_hides_no_other_in_a_wide_table(code):
+    X, labels = blobs(3000, 300, 5, 0.3)
+    X[:30] += code
+    found = GaussianMixture(6, random_state=0).fit_predict(X)
+    assert adjusted_rand_score(labels[30:], found[30:]) > 0.95
 
 
 @pytest.mark.parametrize("kind", ["full", "tied", "diag"])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from operator import add
 from typing import Self
 
@@ -167,7 +167,7 @@ class Sample:
     def reduced(self, scale: np.ndarray, count: int) -> Self:
         """The same rows along about `count` leading axes of the columns divided by `scale`."""
         twin = copy(self)
-        points = self._projected(1 / scale, count)
+        points = self._projected(self._mapped(1 / scale), count)
         twin.points = twin.cells = points
         twin.rows = Rows(points, self.weights, backend=self.backend)
         twin.coded = False
@@ -178,9 +178,10 @@ class Sample:
 
     def clustered(self, basis: np.ndarray) -> np.ndarray:
         """Labels from k-means, on the points times a matrix's transpose or a factor a column."""
+        points = self._mapped(basis)
         # A matrix whitens the points, which then have no leading axes.
-        count = subspace.n_axes(len(basis), self.k) if basis.ndim == 1 else None
-        points = self._projected(basis, count) if count else self._mapped(basis)
+        if basis.ndim == 1 and (count := subspace.n_axes(len(basis), self.k)):
+            points = self._projected(points, count)
         return self._packed(points).cluster(self.k, self.rng)
 
     def _partition(self) -> np.ndarray:
@@ -223,12 +224,11 @@ class Sample:
         chances = self.weights / self.weights.sum()
         return self.rng.choice(self.points, self.k, replace=len(chances) < self.k, p=chances)
 
-    def _projected(self, factors: np.ndarray, count: int) -> np.ndarray:
-        offsets_of = partial(self._mapped, factors)
-        return subspace.projected(offsets_of, self.weights, count, self.rng, self.backend.n_jobs)
+    def _projected(self, offsets: np.ndarray, count: int) -> np.ndarray:
+        return subspace.projected(offsets, self.weights, count, self.rng, self.backend.n_jobs)
 
-    def _mapped(self, basis: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
-        offsets = self.points[rows] - self.centre
+    def _mapped(self, basis: np.ndarray) -> np.ndarray:
+        offsets = self.points - self.centre
         return np.multiply(offsets, basis, out=offsets) if basis.ndim == 1 else offsets @ basis.T
 
     def _packed(self, points: np.ndarray) -> PackedRows:

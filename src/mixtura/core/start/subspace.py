@@ -4,11 +4,9 @@ The means of k clusters span k - 1 dimensions, and the leading principal axes fi
 Wang, 2004). The others add only noise to distances, and parameters for a start to overfit with.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
-from mixtura._parallel import map_reduce
+from mixtura._parallel import map_reduce, ordered_map
 from mixtura.core.buffers import row_blocks
 from mixtura.core.start.evidence import shapes
 
@@ -24,8 +22,6 @@ _TWO_HUMPED = 1.65
 _STRETCH = 3.0
 # The rows by which that is judged.
 _PROBED_ROWS = 512
-# What fetching and standardising a cell costs, in multiply-adds.
-_CELL_WORK = 20
 
 
 def n_axes(d: int, k: int, least: int = 0) -> int | None:
@@ -35,7 +31,7 @@ def n_axes(d: int, k: int, least: int = 0) -> int | None:
 
 
 def projected(
-    offsets_of: Callable[[slice], np.ndarray],
+    offsets: np.ndarray,
     weights: np.ndarray,
     count: int,
     rng: np.random.Generator,
@@ -43,40 +39,32 @@ def projected(
 ) -> np.ndarray:
     """Centred rows along about their `count` leading principal axes (Halko et al., 2011).
 
-    `offsets_of` gives some of the rows, so that each block is worked on while it is in the cache.
-
     Clusters that differ in one column alone lengthen no axis once it is standardised. So a few
     columns with two humps are kept too, and stretched.
     """
-    probed = slice(None, None, 1 + len(weights) // _PROBED_ROWS)
-    few = offsets_of(probed)
-    n, d = len(weights), few.shape[1]
-    blocks = row_blocks(n, d * (count + _CELL_WORK))
-    # Rough axes will do, so they are found in float32.
-    offsets = np.empty((n, d), np.float32)
-    shares = (weights / weights.max()).astype(np.float32)[:, None]
-    axes = rng.standard_normal((d, count), np.float32)
+    # In float64, since beside one very far cluster float32 cannot tell the others apart.
+    shares = (weights / weights.max())[:, None]
+    axes = rng.standard_normal((offsets.shape[1], count))
+    blocks = row_blocks(len(offsets), 2 * axes.size)
 
     def scattered(block: slice) -> np.ndarray:
         return offsets[block].T @ (shares[block] * (offsets[block] @ axes))
 
-    def filled(block: slice) -> np.ndarray:
-        offsets[block] = offsets_of(block)
-        return scattered(block)
-
-    for product in [filled] + [scattered] * (_ROUNDS - 1):
-        axes = np.linalg.qr(map_reduce(product, blocks, n_jobs=n_jobs))[0]
-    humped = _two_humped(few, weights[probed])[:_SPARE_AXES]
+    for _ in range(_ROUNDS):
+        axes = np.linalg.qr(map_reduce(scattered, blocks, n_jobs=n_jobs))[0]
+    humped = _two_humped(offsets, weights)[:_SPARE_AXES]
     if len(humped):
         own = np.arange(len(axes))[:, None] == humped
         axes = np.linalg.qr(np.hstack([own, axes]))[0]
         axes[:, : len(humped)] *= _STRETCH
-    return (offsets @ axes).astype(np.float64)
+    return np.vstack(list(ordered_map(lambda block: offsets[block] @ axes, blocks, n_jobs=n_jobs)))
 
 
-def _two_humped(few: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _two_humped(offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The continuous columns that are nearest to having two values, the nearest first."""
-    shares = weights / weights.sum()
+    every = slice(None, None, 1 + len(offsets) // _PROBED_ROWS)
+    few = offsets[every]
+    shares = weights[every] / weights[every].sum()
     skewness, kurtosis = shapes(few - shares @ few, shares)
     bimodality = kurtosis - skewness**2
     found = [j for j in np.argsort(bimodality) if bimodality[j] < _TWO_HUMPED]

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from mixtura.core.backend import label_moments
+from mixtura.core.columns import Probe
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.families.rounded import RoundedGaussian
 from mixtura.core.start import subspace
@@ -18,8 +19,6 @@ from mixtura.core.start.sample import Sample, mixture_of
 from mixtura.core.start.search import SplitMergeSearch, column_scales
 from mixtura.core.start.target import Clusters, Target
 
-# As a share of the axes' average variance. It only keeps the covariances from being singular.
-_FLOOR = 1e-6
 # A fit with no shrinkage asks for the plain likelihood. Up to so many columns, it is searched for.
 _AFFORDABLE_COLUMNS = 64
 
@@ -51,7 +50,8 @@ def search(
         reduced = max(
             choices, key=partial(_promise, sample, RoundedGaussian.of(proposer, rounding))
         )
-    narrow = Gaussian(proposer.covariance_type, _FLOOR * reduced.scale**2)
+    floor = Probe(reduced.points, None).floor(reduced.centre, reduced.scale**2)
+    narrow = Gaussian(proposer.covariance_type, floor)
     starts = [
         mixture_of(reduced.around(rival.infer(sample.rows, "labels"), False), narrow)
         for rival in rivals
