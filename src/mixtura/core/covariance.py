@@ -10,12 +10,12 @@ from functools import partial
 import numpy as np
 
 from mixtura._parallel import has_own_threads, split_map
+from mixtura.core.buffers import row_blocks
 
 TYPES = ("full", "tied", "diag", "spherical")
 # Tried in turn, as shares of each variance, on a matrix that rounding has left indefinite.
 _JITTERS = (0.0, 1e-12, 1e-9, 1e-6, 1e-3, 1.0, 1e3)
-# Matrices are worth a thread when their d^3 add up to this. Eigenvectors take longer than a root.
-_THREADED_WORK = 8_000_000
+# Eigenvectors take about this many times as long as a root.
 _EIGH_COST = 16
 
 
@@ -180,7 +180,7 @@ def _in_parts(
     function: Callable[[np.ndarray], np.ndarray], stack: np.ndarray, cost: int = 1
 ) -> np.ndarray:
     """Share among threads a `function` that takes `cost` times d^3 for each matrix on its own."""
-    size = -(-_THREADED_WORK // (cost * stack.shape[1] ** 3))
-    if len(stack) < 2 * size or not has_own_threads():
+    blocks = row_blocks(len(stack), cost * stack.shape[1] ** 3, min_rows=1)
+    if len(blocks) == 1 or not has_own_threads():
         return function(stack)
-    return np.concatenate(split_map(function, np.array_split(stack, len(stack) // size)))
+    return np.concatenate(split_map(function, [stack[block] for block in blocks]))

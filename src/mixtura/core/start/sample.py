@@ -101,8 +101,7 @@ class Sample:
         else:
             rows = np.arange(n) if weights is None else np.flatnonzero(weights)
             masses = np.ones(n) if weights is None else weights[rows]
-        whole = len(rows) == len(X) and isinstance(X, np.ndarray)
-        cells = X if whole else X.take(rows, 0)
+        cells = X.take(rows, 0)
         gaps = np.isnan(cells)
         points = np.where(gaps, self._own_units[0], cells) if gaps.any() else cells
         order, firsts = _distinct(points)

@@ -185,10 +185,10 @@ class SplitMergeSearch:
         fits = [first]
 
         def run(basis: np.ndarray) -> None:
-            labels = sample.clustered(basis)
-            if all(_kinship(labels, each, sample.k) < _KIN for each in tried):
-                tried.append(labels)
-                fits.append(self._try(sample.around(labels, diagonal), _AFTER_KMEANS))
+            found = sample.clustered(basis)
+            if all(_kinship(found, each, sample.k) < _KIN for each in tried):
+                tried.append(found)
+                fits.append(self._try(sample.around(found, diagonal), _AFTER_KMEANS))
 
         def whitener(moments: Moments) -> np.ndarray:
             stack = moments.scatters.sum(0, keepdims=True) / moments.weight
