@@ -15,7 +15,7 @@ import mixtura as mx
 from mixtura.imaging import tiling
 from mixtura.imaging.interpolation import fill_holes
 from mixtura.imaging.priors import step as prior_step
-from mixtura.imaging.solver import lamps
+from mixtura.imaging.solver import deblurring
 from mixtura.imaging.solver.border import inside_border
 from mixtura.imaging.tiling import bounding_windows
 
@@ -122,18 +122,31 @@ def test_lamps_far_apart_are_sharpened_in_their_own_surroundings(monkeypatch):
     lit[20:26, 30:36] = lit[170:176, 250:256] = True
     scene[lit] = 6
     observed = np.minimum(with_noise(blur.apply(scene), 0.005), 1)
-    sizes, steps = [], lamps._richardson_lucy
+    sizes, term = [], deblurring.LightTerm
 
     def counted(light, *others):
         sizes.append(light.size)
-        return steps(light, *others)
+        return term(light, *others)
 
-    monkeypatch.setattr(lamps, "_richardson_lucy", counted)
+    monkeypatch.setattr(deblurring, "LightTerm", counted)
     result = mx.deblur(observed, blur, 0.005, preset="fast")
     assert 0 < sum(sizes) < observed.size / 5
     assert result[blur.crop(ndimage.binary_erosion(lit))].min() >= 1
     away = blur.crop(~ndimage.binary_dilation(lit, iterations=4))
     assert abs(result - 0.3)[away].max() < 0.1
+
+
+@pytest.mark.parametrize("sigma", [0.01, 0.1])
+def test_a_sky_that_is_just_clipped_is_not_taken_for_a_lamp(sigma):
+    blur, scene = mx.Blur(PSF), photograph(96, 96)
+    scene = np.minimum(scene / np.quantile(scene, 0.8), 1.15)
+    unclipped = with_noise(blur.apply(scene), sigma)
+    truth = blur.crop(scene).clip(0, 1)
+    whole, cut = (
+        psnr(mx.deblur(own, blur, sigma).clip(0, 1), truth)
+        for own in (unclipped, np.minimum(unclipped, 1))
+    )
+    assert cut > whole - 1.5
 
 
 @pytest.mark.parametrize("psf", [PSF, "gaussian:1.5"], ids=["streak", "gaussian"])

@@ -86,6 +86,26 @@ def bounding_windows(marked: np.ndarray, margin: int) -> list[Window]:
     return windows
 
 
+def tiles_around(marked: np.ndarray, margin: int, side: int) -> list[Tile]:
+    """The `bounding_windows` cut into tiles, without those that are far from every mark."""
+    found = []
+    for window in bounding_windows(marked, margin):
+        for tile in tiles(marked[window].shape, margin, 1, side):
+            read, kept = (_moved(own, window) for own in (tile.read, tile.kept))
+            if marked[read].any():
+                found.append(Tile(read, kept, tile.inner))
+    return found
+
+
+def _moved(part: Window, window: Window) -> Window:
+    """A `part` of `window`, as a part of the whole image."""
+    down, across = (
+        slice(at.start + own.start, at.start + own.stop)
+        for own, at in zip(part, window, strict=True)
+    )
+    return down, across
+
+
 def _runs(marked: np.ndarray, span: slice, margin: int) -> list[slice]:
     """The stretches of `span` that are within `margin` of a marked line."""
     lines = span.start + np.flatnonzero(marked)

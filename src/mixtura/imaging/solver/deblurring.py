@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy
 
+from mixtura._parallel import ordered_map
 from mixtura._progress import silent
 from mixtura.imaging.intensity import IntensityMap, sample_grid, sorted_sample
 from mixtura.imaging.interpolation import fill_holes
@@ -17,11 +18,10 @@ from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.operators.canvas import check_channels
 from mixtura.imaging.operators.spreading import Spreading
 from mixtura.imaging.solver.driver import Solver
-from mixtura.imaging.solver.lamps import Lamps
 from mixtura.imaging.solver.terms.light import LightTerm
 from mixtura.imaging.solver.terms.operator import OperatorTerm
 from mixtura.imaging.swing import is_light_on_a_ground
-from mixtura.imaging.tiling import tiles
+from mixtura.imaging.tiling import Tile, Window, tiles, tiles_around
 
 # A block has about this many values. A larger one takes more memory, and spends less of its time
 # on margins. A frame of up to two blocks is solved whole.
@@ -30,6 +30,12 @@ _BLOCK_VALUES = 2_500_000
 _MARGIN_SIDES, _MARGIN_PIXELS = 2, 32
 # With more of its values missing, too few would be left after whitening, which spreads each hole.
 _FEW_MISSING = 0.02
+# A lamp is sharpened from this many pixels around it, beyond the PSF's side.
+_SURROUNDINGS = 16
+# A wider stretch of lamps than this many such margins is cut up, which bounds the memory.
+_LAMP_MARGINS = 10
+# The share of its glare that is taken to be wrong.
+_GLARE_ERROR = 0.2
 
 
 def deblurred(
@@ -48,8 +54,7 @@ def deblurred(
     blocks = tiles(frame.shape, margin, 1, side)
     if len(blocks) == 1 or frame.size <= 2 * _BLOCK_VALUES:
         return BlurredFrame(_floats(frame), missing, operator, blur, noise).solved(solver, dtype)
-    growth = np.subtract(blur.psf.shape[:2], 1)
-    scene = np.empty((*np.add(frame.shape[:2], growth), *frame.shape[2:]), dtype)
+    scene = np.empty(_scene_shape(frame, blur), dtype)
     span = IntensityMap.fit(sorted_sample(frame), 0.0).scale
     for done, block in enumerate(blocks, 1):
         holes = None if missing is None else missing[block.read]
@@ -59,17 +64,27 @@ def deblurred(
         own = noise.cropped(frame.shape, block.read)
         problem = BlurredFrame(_floats(values), holes, blur, blur, own, span=span)
         part = problem.solved(replace(solver, progress=silent), dtype)
-        # Each block also fills the scene's border beyond it, which the next one overwrites.
-        kept, inner = (
-            tuple(
-                slice(at.start + (more // 2 if first.start else 0), at.stop + more)
-                for at, first, more in zip(window, block.kept, growth, strict=True)
-            )
-            for window in (block.kept, block.inner)
-        )
-        scene[kept] = part[inner]
+        _paste(part, scene, block, blur)
         solver.progress("restoring", done, len(blocks))
     return scene
+
+
+def _scene_shape(frame: np.ndarray, blur: Blur) -> tuple[int, ...]:
+    return *np.add(frame.shape[:2], blur.psf.shape[:2]) - 1, *frame.shape[2:]
+
+
+def _paste(part: np.ndarray, scene: np.ndarray, block: Tile, blur: Blur) -> None:
+    """Put the scene behind a block of the frame into that behind the whole."""
+    growth = np.subtract(blur.psf.shape[:2], 1)
+    # Each block also fills the scene's border beyond it, which the next one overwrites.
+    kept, inner = (
+        tuple(
+            slice(at.start + (more // 2 if first.start else 0), at.stop + more)
+            for at, first, more in zip(window, block.kept, growth, strict=True)
+        )
+        for window in (block.kept, block.inner)
+    )
+    scene[kept] = part[inner]
 
 
 def _floats(values: np.ndarray) -> np.ndarray:
@@ -90,24 +105,71 @@ class BlurredFrame:
     error: np.ndarray | None = None
     span: float | None = None
 
-    def solved(self, solver: Solver, dtype: np.dtype) -> np.ndarray:
-        lamps = Lamps.find(self.values, self.missing, self.blur, self.noise)
-        if not lamps:
-            return self.without_lamps(solver, dtype)
-        missing = lamps.hidden if self.missing is None else lamps.hidden | self.missing
-        rest = replace(self, values=self.values - lamps.light, missing=missing, error=lamps.error)
-        scene = lamps.added_to(rest.without_lamps(solver, np.dtype(float)))
-        # Through the frame's floats, so that an integer result is the float one, rounded.
-        return cast(cast(scene, self.values.dtype), dtype)
+    @property
+    def clipped(self) -> np.ndarray:
+        """Where the light was at least as much as could be recorded."""
+        clipped = self.values >= self.noise.clipping_range()[1]
+        return clipped if self.missing is None else clipped & ~self.missing
 
-    def without_lamps(self, solver: Solver, dtype: np.dtype) -> np.ndarray:
-        values, missing, noise = self.values, self.missing, self.noise
+    def within(self, window: Window) -> "BlurredFrame":
+        missing = None if self.missing is None else self.missing[window]
+        noise = self.noise.cropped(self.values.shape, window)
+        return replace(self, values=self.values[window], missing=missing, noise=noise)
+
+    def solved(self, solver: Solver, dtype: np.dtype) -> np.ndarray:
+        if self._noise_grows_with_light() or self._is_light_on_a_ground():
+            return solver.solve(self.as_light(solver.preset), dtype)
+        if not self.clipped.any():
+            return self.solved_as_photograph(solver, dtype)
+        # A lamp is too bright for least squares: a small error on it rings as strongly as the
+        # scene. So the light above the limit is taken out first, and the values that it reached
+        # are trusted less (after Whyte, Sivic and Zisserman, 2014).
+        excess, unclipped = self._beyond_the_limit(solver)
+        glare = self.blur.apply(excess)
+        rest = replace(self, values=unclipped - glare, error=_GLARE_ERROR * abs(glare))
+        # Through the frame's floats, so that an integer result is the float one, rounded.
+        return cast(rest.solved_as_photograph(solver, excess.dtype) + excess, dtype)
+
+    def _is_light_on_a_ground(self) -> bool:
         # The term of light takes grain for white noise, so it must have more to gain there.
-        times = 1 if noise.underlying().is_white else 3
-        if self._noise_grows_with_light() or is_light_on_a_ground(values, missing, times):
-            spreading = Spreading(self.blur.psf, values.shape, 2)
-            term = LightTerm(values, missing, spreading, noise, solver.preset, self.error)
-            return solver.solve(term, dtype)
+        times = 1 if self.noise.underlying().is_white else 3
+        if not is_light_on_a_ground(self.values, self.missing, times):
+            return False
+        clipped = self.clipped
+        if not clipped.any():
+            return True
+        # A street at night looks so too, but only for its lamps.
+        lit = scipy.ndimage.maximum_filter(clipped, self.blur.psf.shape[:2], axes=(0, 1))
+        ignored = lit if self.missing is None else lit | self.missing
+        return bool(ignored.all()) or is_light_on_a_ground(self.values, ignored, times)
+
+    def as_light(self, preset: str) -> LightTerm:
+        spreading = Spreading(self.blur.psf, self.values.shape, 2)
+        return LightTerm(self.values, self.missing, spreading, self.noise, preset)
+
+    def _beyond_the_limit(self, solver: Solver) -> tuple[np.ndarray, np.ndarray]:
+        """The scene's light above the limit, and the values as they were before clipping.
+
+        Both come from the term of light, on the parts of the frame that have clipped values.
+        """
+        high, clipped = self.noise.clipping_range()[1], self.clipped
+        excess = np.zeros(_scene_shape(self.values, self.blur), self.values.dtype)
+        unclipped = self.values.copy()
+        margin = max(self.blur.psf.shape[:2]) + _SURROUNDINGS
+        parts = tiles_around(clipped, margin, _LAMP_MARGINS * margin)
+        # A lamp needs many data steps, and little of the prior.
+        quick = replace(solver, preset="fast", progress=silent)
+
+        def sharpened(part: Tile) -> np.ndarray:
+            return quick.solve(self.within(part.read).as_light("best"), excess.dtype)
+
+        for part, scene in zip(parts, ordered_map(sharpened, parts), strict=True):
+            _paste(np.maximum(scene - high, 0), excess, part, self.blur)
+            predicted = np.maximum(self.blur.apply(scene)[part.inner], high)
+            np.copyto(unclipped[part.kept], predicted, where=clipped[part.kept])
+        return excess, unclipped
+
+    def solved_as_photograph(self, solver: Solver, dtype: np.dtype) -> np.ndarray:
         whitened = self.whitened()
         scene = solver.solve((whitened or self).as_photograph(solver.preset, solver.tuned), dtype)
         return scene[REACH:-REACH, REACH:-REACH] if whitened else scene

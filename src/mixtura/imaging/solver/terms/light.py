@@ -48,18 +48,21 @@ _LEAST_SHARE = 0.002
 _LEVELS = 0.02, 0.25
 # The ground is the least mean of so many values a side, within so many of the PSF's deviations.
 _BOX, _REACH = 5, 12
-# The ground is found from values that are raised by this many times their `error`.
-_DOUBT = 5
 # The ground sinks by this many times the light that the faintest quarter has too much of, beyond a
 # sigma, which chance explains.
 _SINKING = 1.5
+# A clipped value does not resist more light, so it shortens a step by only this share of what
+# another would. A lamp then has time to reach its height, which may be fifty times the limit.
+_BOUND_LOAD = 0.01
+# It asks for more light with this share of its weight, or such long steps would overshoot.
+_BOUND_WEIGHT = 0.2
 
 
 class LightTerm(DataTerm):
     """`missing` has the shape of `observed`, and its values get no weight.
 
-    `error` is a further standard deviation of each value. The term's scenes are the light above
-    the ground, on the priors' scale. Each data step carries on from where the last one ended.
+    The term's scenes are the light above the ground, on the priors' scale. A clipped value is a
+    bound. Each data step carries on from where the last one ended.
     """
 
     to_prior = None
@@ -73,7 +76,6 @@ class LightTerm(DataTerm):
         blur: Spreading,
         noise: Noise,
         preset: str,
-        error: np.ndarray | None = None,
     ) -> None:
         self.blur, self.missing, self.noise = blur, missing, noise.underlying()
         values = observed.astype(np.float64)
@@ -84,12 +86,9 @@ class LightTerm(DataTerm):
         # The offset goes first and in full precision: it may dwarf the detail.
         self.offset = values.min(blur.axes, keepdims=True)
         self.unit = float(np.max(values - self.offset)) or 1.0
-        self.error = 0.0 if error is None else error / self.unit
         self.observed = ((values - self.offset) / self.unit).astype(np.float32)
-        # A value that is in doubt must not pull the ground down.
-        self.upper = self.observed + np.float32(_DOUBT * self.error)
-        means = scipy.ndimage.uniform_filter(self.upper, _BOX, axes=blur.axes)
-        self._find_ground(means, Swing.of(self.upper, len(blur.axes)).slack)
+        means = scipy.ndimage.uniform_filter(self.observed, _BOX, axes=blur.axes)
+        self._find_ground(means, Swing.of(self.observed, len(blur.axes)).slack)
         self.light = blur.extended(np.maximum(means - self.ground, 0))
         self.shape = self.light.shape
         self.predicted = blur.apply(self.light)
@@ -159,7 +158,7 @@ class LightTerm(DataTerm):
         grid = sample_grid(self.observed.shape)
         predicted = self.predicted[grid]
         is_bright = predicted > np.quantile(predicted, 0.25, self.blur.axes)
-        excess = np.where(is_bright, np.nan, predicted + self.ground[grid] - self.upper[grid])
+        excess = np.where(is_bright, np.nan, predicted + self.ground[grid] - self.observed[grid])
         drop = _SINKING * (np.nanmedian(excess, self.blur.axes) - self.dark_sigma).clip(0)
         self.ground = np.maximum(self.ground - drop, self.black)
 
@@ -169,7 +168,7 @@ class LightTerm(DataTerm):
         target = self.observed - self.ground
         variance = np.maximum(self._variance(self.predicted + self.ground), self.least_variance)
         variance = np.maximum(variance, self.dark_sigma / _EXACT_SIGMAS * self.predicted)
-        weights = (1 / (variance + self.error**2)).astype(np.float32)
+        weights = (1 / variance).astype(np.float32)
         # Negative values in a PSF do not shorten a step, though they lessen the prediction.
         reach = blur.absolute.apply(self.light + seed) if blur.absolute else self.predicted
         load = weights * (np.maximum(reach, target).clip(0) + seed)
@@ -177,12 +176,13 @@ class LightTerm(DataTerm):
         least = 0.003 * blur.extended(load)
         if self.missing is not None:
             weights, load = weights * ~self.missing, load * ~self.missing
+        load[self.at_least] *= _BOUND_LOAD
         curvature = np.maximum((blur.absolute or blur).adjoint(load), least)
         light = ahead = self.light
         for _ in range(self.steps):
             self.predicted = blur.apply(ahead)
             residual = target - self.predicted
-            residual[self.at_least] = np.maximum(residual[self.at_least], 0)
+            residual[self.at_least] = _BOUND_WEIGHT * np.maximum(residual[self.at_least], 0)
             residual[self.at_most] = np.minimum(residual[self.at_most], 0)
             slope = blur.adjoint(weights * residual) + pull * (wanted - ahead)
             previous, light = light, ahead + slope / (curvature / (ahead + seed) + pull)
