@@ -183,7 +183,15 @@ def map_reduce(
     n_jobs: int | None = None,
     client: Any = None,
 ) -> R:
-    """Combine ``function(item)`` from left to right. There must be at least one item."""
+    """Combine ``function(item)`` from left to right. There must be at least one item.
+
+    Within an item of `ordered_map`, a sequence is shared with the threads that have none.
+    """
+    lender = getattr(_state().local, "lender", 0)
+    if lender and client is None and n_jobs != 1 and isinstance(items, Sequence):
+        size = 2 * lender  # This bounds the results in hand.
+        batches = (split_map(function, items[at : at + size]) for at in range(0, len(items), size))
+        return functools.reduce(combine, chain.from_iterable(batches))
     return functools.reduce(combine, ordered_map(function, items, n_jobs=n_jobs, client=client))
 
 

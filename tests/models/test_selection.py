@@ -1,3 +1,4 @@
+import threading
 import warnings
 from unittest import mock
 
@@ -9,10 +10,10 @@ from scipy.stats import norm
 from sklearn.datasets import load_iris, load_wine
 from sklearn.metrics import adjusted_rand_score
 
-from mixtura import Mixture, build_coreset, load, select_mixture
+from mixtura import GaussianMixture, Mixture, build_coreset, load, select_mixture
 from mixtura.core.families.rounded import RoundedGaussian
 from mixtura.core.rows.base import Rows
-from mixtura.models import selection
+from mixtura.models import sizes
 from mixtura.models.flat import fitting
 
 X, LABELS = blobs()
@@ -173,15 +174,15 @@ def test_the_bootstrap_test_seldom_rejects_a_true_model():
     rng = np.random.default_rng(0)
     options = {"criterion": "blrt", "n_draws": 19, "random_state": 0}
     tables = [rng.random((150, 5)) < 0.4 for _ in range(20)]
-    sizes = [select_mixture(each, [1, 2], **options).best_index_ for each in tables]
-    assert sum(sizes) <= 3
+    chosen = [select_mixture(each, [1, 2], **options).best_index_ for each in tables]
+    assert sum(chosen) <= 3
 
 
 def test_a_winner_after_sizes_that_gain_nothing_is_still_searched():
     rng = np.random.default_rng(0)
     corners = 6.0 * np.indices((3, 3)).reshape(2, -1).T
     X = rng.normal(size=(270, 2)) + corners[np.arange(270) % 9]
-    with mock.patch.object(selection, "_SIZES_PAST_BEST", 99):
+    with mock.patch.object(sizes, "_SIZES_PAST_BEST", 99):
         every = select_mixture(X, range(1, 13), "EII", random_state=0)
     found = select_mixture(X, range(1, 13), "EII", random_state=0)
     assert found.best_estimator_.n_components == every.best_estimator_.n_components == 9
@@ -215,3 +216,34 @@ def test_a_few_close_rows_of_a_small_table_are_no_cluster(seed):
     X = np.random.default_rng(seed).lognormal(0, 0.5, (25, 3))
     found = select_mixture(X, range(1, 11), ["diag"], random_state=0)
     assert found.best_estimator_.n_components <= 3
+
+
+def blobs_for_threads():
+    rng = np.random.default_rng(3)
+    return (
+        rng.normal(size=(12_000, 8)) + 1.5 * rng.normal(size=(4, 8))[rng.integers(4, size=12_000)]
+    )
+
+
+@pytest.mark.parametrize("seed", [lambda: 0, lambda: np.random.default_rng(0)], ids=["int", "rng"])
+def test_sizes_searched_side_by_side_give_one_result_on_any_threads(seed):
+    X, callers = blobs_for_threads(), set()
+
+    def select(n_jobs):
+        options = {"progress": lambda *_: callers.add(threading.get_ident()), "n_jobs": n_jobs}
+        return select_mixture(X, range(1, 9), ["diag", "full"], random_state=seed(), **options)
+
+    one, *others = map(select, (1, 2, 5))
+    assert one.best_estimator_.n_components == 4
+    assert [each.scores_ for each in others] == [one.scores_] * 2
+    assert callers == {threading.get_ident()}
+    assert (np.diff(np.reshape(one.scores_["log_likelihood"], (2, 8)))[:, :5] > 0).all()
+
+
+def test_restarts_side_by_side_give_one_result_on_any_threads_and_never_lose():
+    X = blobs_for_threads()
+    options = {"init_params": "random_from_data", "random_state": 0}
+    once = GaussianMixture(6, **options).fit(X)
+    one, three = (GaussianMixture(6, n_init=4, n_jobs=n, **options).fit(X) for n in (1, 3))
+    np.testing.assert_array_equal(one.means_, three.means_)
+    assert one.lower_bound_ > once.lower_bound_

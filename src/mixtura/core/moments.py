@@ -68,6 +68,11 @@ class Moments:
         offsets = outer_products(self.means - means, self.counts, self.scatters.ndim)
         return replace(self, means=means, scatters=self.scatters + offsets)
 
+    def sums(self, anchors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The inverse of `about`. Unlike moments, these can be subtracted."""
+        sums = self.counts[:, None] * (self.means - anchors)
+        return self.counts, sums, self.centred(anchors).scatters
+
     def __getitem__(self, components: ArrayLike) -> "Moments":
         """Those of some components, with no extras."""
         at = np.asarray(components)

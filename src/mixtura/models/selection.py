@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from mixtura._checks import check_count, generator
 from mixtura._parallel import serial_blas
 from mixtura._progress import Progress, silent
 from mixtura.core.backend import summarised
-from mixtura.core.em.fit import Fit
 from mixtura.core.families import decomposition
 from mixtura.core.finite_mixture import FiniteMixture
 from mixtura.io.tables.chunks import Data, Weights
@@ -25,10 +24,9 @@ from mixtura.models.gaussian.estimator import GaussianMixture
 from mixtura.models.intake.sides import Side
 from mixtura.models.intake.table import Table
 from mixtura.models.likelihood_ratio import p_value
+from mixtura.models.sizes import Outcome, fits_by_size
 
 _FOLDS = 5
-# So many sizes above the best so far are searched. More would find a late winner more surely.
-_SIZES_PAST_BEST = 2
 _SMALL_CELLS = 50_000
 _SMALL_COLUMNS = 32
 _MOST_SHARES = 1 << 22
@@ -170,12 +168,6 @@ def select(
     return MixtureSelection(with_own_columns(models[best], parameters), best, scores, criterion)
 
 
-class _Outcome(NamedTuple):
-    fit: Fit
-    #: The rows that have each won a component.
-    strays: np.ndarray
-
-
 class _Trial:
     """The `models` fitted to a table, and what is known of each for a unit of the rows' weight."""
 
@@ -190,8 +182,8 @@ class _Trial:
         done = itertools.count(1)
         progress("Candidates", 0, total)
 
-        def fits(part: Table) -> Iterator[tuple[int, _Outcome]]:
-            for found in _fits(models, part, criterion):
+        def fits(part: Table) -> Iterator[tuple[int, Outcome]]:
+            for found in fits_by_size(models, part, criterion):
                 yield found
                 progress("Candidates", next(done), total)
 
@@ -269,47 +261,6 @@ class _Trial:
                 if found[j] > LEVEL:
                     break
         return found
-
-
-def _fits(
-    models: Sequence[FlatMixture], table: Table, criterion: str
-) -> Iterator[tuple[int, _Outcome]]:
-    """Each model's index and fit, the smallest first. Earlier fits are starts for later ones.
-
-    A size that is well past the best so far starts only from the smaller fit of its type, unless
-    that shows that it might win.
-    """
-    smaller: dict[str, FiniteMixture[Any]] = {}
-    best_score = math.inf
-    sizes_since_best = 0
-
-    def is_constrained(model: FlatMixture) -> bool:
-        return decomposition.parse(model.covariance_type)[1] is not None
-
-    def score(model: FlatMixture, fit: Fit) -> float:
-        n = table.tally.evidence(model.weight_type)
-        found = criteria(fit.lower_bound, model.count_parameters(fit.mixture), n)
-        # AIC allows the most components, and so stands in for what is not known yet.
-        return found.get("bic" if criterion == "icl" else criterion, found["aic"])
-
-    ordered = sorted(enumerate(models), key=lambda e: (e[1].n_components, is_constrained(e[1])))
-    for _, same_size in itertools.groupby(ordered, key=lambda each: each[1].n_components):
-        searched: list[FiniteMixture[Any]] = []
-        sizes_since_best += 1
-        for index, model in same_size:
-            fitting = model.fitting(table, generator(model.random_state), silent)
-            own = [smaller[model.covariance_type]] if model.covariance_type in smaller else []
-            found = fitting.grown(*own) if own and sizes_since_best > _SIZES_PAST_BEST else None
-            if found is None or score(model, found) < best_score:
-                # A constrained family lies between the plain types, whose optima are starts enough.
-                enough = is_constrained(model) and len(searched) > 2
-                found = fitting.fresh([*searched, *([found.mixture] if found else own)], enough)
-                searched += [] if enough else [found.mixture]
-            if (own_score := score(model, found)) < best_score:
-                best_score = own_score
-                sizes_since_best = 0
-            smaller[model.covariance_type] = found.mixture
-            yield index, _Outcome(fitting.finish(found), fitting.strays(found))
 
 
 def _doubts(mixture: FiniteMixture[Any], table: Table, n_jobs: int | None) -> tuple[float, float]:

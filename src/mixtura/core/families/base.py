@@ -57,6 +57,8 @@ class Family(ABC):
         Whether the components absorb outliers, so that starts without those are worth trying.
     prunes : bool, default=False
         Whether the objective empties spare components, and `simpler` offers short cuts there.
+    corrects : bool, default=False
+        Whether it has `corrected`, with which EM takes most steps on a part of a large table.
     """
 
     takes_missing: ClassVar[bool] = False
@@ -64,6 +66,7 @@ class Family(ABC):
     real_valued: ClassVar[bool] = False
     heavy_tailed: ClassVar[bool] = False
     prunes: ClassVar[bool] = False
+    corrects: ClassVar[bool] = False
 
     @abstractmethod
     def log_density(self, X: np.ndarray) -> np.ndarray:
@@ -250,6 +253,17 @@ class Family(ABC):
         """Where three successive steps, which end here, lead: counts, components and a length.
 
         The length is in steps, and at most `reach`. With None, EM goes on step by step.
+        """
+        return None
+
+    def corrected(
+        self, log_weights: np.ndarray, now: Expectation, before: Expectation, whole: Expectation
+    ) -> Expectation | None:
+        """``now - before + whole``: what all the rows would give, judged from a part of them.
+
+        `now` is this family's E-step on the part. `before` and `whole` are an earlier family's, on
+        the part and on all the rows. The log-likelihood is that of `now`, plus the expected
+        complete one of ``whole - before``. None if no rows could have such sums.
         """
         return None
 

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from mixtura.core import covariance
 from mixtura.core.backend import Inference
 from mixtura.core.expectation import Expectation
 from mixtura.core.families import recovery
@@ -23,6 +24,7 @@ class Gaussian(Elliptical):
     """``p(x | k) = N(x; means[k], covariances[k])``."""
 
     takes_errors = True
+    corrects = True
 
     def tilted(self, log_weights: np.ndarray) -> np.ndarray:
         """The log-weights plus whatever constant a subclass adds to each log-density."""
@@ -60,6 +62,29 @@ class Gaussian(Elliptical):
         if rows.errors is not None or rows.labels is not None:
             return super().infer(log_weights, rows, what)
         return rows.backend.infer(self.gaussians, self.tilted(log_weights), rows.X, what)
+
+    def corrected(
+        self, log_weights: np.ndarray, now: Expectation, before: Expectation, whole: Expectation
+    ) -> Expectation | None:
+        gaussians = self.gaussians
+        own, less, more = (each.statistics.sums(gaussians.means) for each in (now, before, whole))
+        extra = [b - a for a, b in zip(less, more, strict=True)]
+        counts, sums, squares = (a + b for a, b in zip(own, extra, strict=True))
+        if counts.min() <= 0:
+            return None
+        moments = Moments.about(gaussians.means, counts, sums, squares)
+        if self.moments_at(counts, moments.means, moments.spreads) is None:
+            return None
+        complete = self.complete_log_likelihood(log_weights, extra[0], extra[2])
+        return Expectation(counts, moments, now.log_likelihood + complete)
+
+    def complete_log_likelihood(
+        self, log_weights: np.ndarray, counts: np.ndarray, scatters: np.ndarray
+    ) -> float:
+        """That of rows and their components, from their `scatters` about this family's means."""
+        gaussians = self.gaussians
+        distances = (covariance.inverses(gaussians.whiteners) * scatters).sum()
+        return float(counts @ (self.tilted(log_weights) + gaussians.log_peaks) - distances / 2)
 
     def marginal(self, columns: np.ndarray) -> Family:
         part = self.gaussians.marginal(columns)

@@ -88,11 +88,10 @@ class VariationalGaussian(Gaussian):
 
     def objective(self, expectation: Expectation, after: Self) -> float:
         """The bound on the evidence of all the rows: the shares' entropy, and a normaliser."""
-        gaussians = self.gaussians
-        scatters = expectation.statistics.centred(gaussians.means).scatters
-        distances = (covariance.inverses(gaussians.whiteners) * scatters).sum()
-        constants = self.tilted(self._expected_log_weights) + gaussians.log_peaks
-        entropy = expectation.log_likelihood - expectation.counts @ constants + distances / 2
+        scatters = expectation.statistics.centred(self.gaussians.means).scatters
+        log_weights = self._expected_log_weights
+        complete = self.complete_log_likelihood(log_weights, expectation.counts, scatters)
+        entropy = expectation.log_likelihood - complete
         return float(entropy * self.n_rows / expectation.weight + after.log_normaliser())
 
     def log_normaliser(self) -> float:

@@ -1,19 +1,22 @@
 """How a flat mixture drives EM: its runs, and the passes over all the data."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
-from mixtura._parallel import own_threads
-from mixtura._progress import Progress
+from mixtura._checks import children
+from mixtura._parallel import ordered_map, own_threads
+from mixtura._progress import Progress, silent
 from mixtura.core.em.fit import Fit, best_of
 from mixtura.core.em.loop import EStep, accelerated_em, run_em
 from mixtura.core.em.steps import expect
 from mixtura.core.em.truncated import TruncatedStep
+from mixtura.core.em.two_level import part_of, two_level_em
 from mixtura.core.expectation import Expectation
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.finite_mixture import FiniteMixture
@@ -100,12 +103,29 @@ class Fitting:
 
     def fresh(self, rivals: Sequence[Clusters] = (), enough: bool = False) -> Fit:
         """The best of `n_init` runs on the table. The arguments are for the search."""
-        starts = self._starts()
+        count = 1 if self.whole else self.options.n_init
         with own_threads(self.options.n_jobs):
-            numbers = range(1 if self.whole else self.options.n_init)
-            return best_of(
-                self._run(i, starts.draw(rivals, enough), self.thorough) for i in numbers
-            )
+            if count == 1:
+                return self._run(0, self._starts().draw(rivals, enough), self.thorough)
+            return best_of(self._restarts(count, rivals, enough))
+
+    def _restarts(self, count: int, rivals: Sequence[Clusters], enough: bool) -> Iterator[Fit]:
+        """Runs side by side. The first is that of ``n_init=1``, so more of them never do worse."""
+        options = self.options
+        rngs = [self.rng, *children(deepcopy(self.rng), count - 1)]
+
+        def run(number: int) -> Fit:
+            own = copy(self)
+            own.rng = rngs[number]
+            own.progress = silent
+            return own._run(number, own._starts().draw(rivals, enough), self.thorough)  # noqa: SLF001
+
+        # Printed lines must come in order.
+        n_jobs = 1 if options.verbose else jobs_for_fits(self.rows, options.n_components)
+        self.progress("Starts", 0, count)
+        for done, fit in enumerate(ordered_map(run, range(count), n_jobs=n_jobs), 1):
+            self.progress("Starts", done, count)
+            yield fit
 
     def grown(self, smaller: Clusters) -> Fit:
         """One rough run with no search, from a fit of fewer components with its heaviest split."""
@@ -232,6 +252,8 @@ class Fitting:
         if thorough:
             tol, aim = self._tolerance(start.n_parameters, rough)
             loop = partial(accelerated_em, tol=tol, aim=aim)
+            if options.algorithm != "truncated" and (part := part_of(self.rows, start, self.rng)):
+                loop = partial(two_level_em, part=part, tol=tol, aim=aim)
         fit = loop(
             self._reporting(e_step),
             start,
@@ -278,13 +300,17 @@ class Fitting:
         return reporting if verbose else e_step
 
 
-def jobs_for_fits(rows: Rows, k: int) -> int | None:
-    """The threads among which independent fits of k components to these rows are shared.
+def suits_threads(rows: Rows, k: int) -> bool:
+    """Whether independent fits of k components to these rows gain by running side by side.
 
     A small fit is mostly Python, which only one thread can run at a time. Held rows have one GPU.
     """
-    small = rows.X.size * k < _THREADED_FIT
-    return 1 if small or held(rows.X) is not None else rows.backend.n_jobs
+    return rows.X.size * k >= _THREADED_FIT and held(rows.X) is None
+
+
+def jobs_for_fits(rows: Rows, k: int) -> int | None:
+    """The threads among which such fits are shared."""
+    return rows.backend.n_jobs if suits_threads(rows, k) else 1
 
 
 def stand_ins(
