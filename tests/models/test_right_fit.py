@@ -18,6 +18,7 @@ from mixtura.core.families.rounded import RoundedGaussian
 from mixtura.core.rows.base import Rows
 from mixtura.core.start import evidence, moves, search
 from mixtura.core.start.sample import mixture_of
+from mixtura.models.diagnosis import collinear_columns
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 seeds = pytest.mark.parametrize("seed", range(5))
@@ -278,3 +279,12 @@ def test_rows_that_were_drawn_with_the_fits_own_seed():
 def test_many_components_on_one_value_do_not_break_the_search():
     X = np.zeros((300, 2))
     assert np.isfinite(GaussianMixture(80, random_state=0).fit(X).score(X))
+
+
+@pytest.mark.parametrize("far_rows", [5, 1000])
+def test_a_very_far_cluster_neither_makes_nor_hides_a_linear_relation(far_rows):
+    X = np.random.default_rng(0).normal(size=(2000, 4))
+    X[:far_rows] += 999_999
+    assert not collinear_columns(X, by_near_rows=True).any()
+    X[:, 3] = X[:, 0] - 2 * X[:, 1] + 7
+    assert collinear_columns(X, by_near_rows=True).tolist() == [True, True, False, True]

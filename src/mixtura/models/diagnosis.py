@@ -22,6 +22,8 @@ from mixtura.models.intake.table import Table
 # The variance left in a standardised column that others explain. float32 rounding leaves 1e-14.
 _COLLINEAR = 1e-10
 _IDENTICAL_SHARE = 0.2
+# A column's unit is the offset of the nearest row in so many, and a far row is over so many units.
+_NEAR = 20
 # Unlike a warning filter, this belongs to one thread.
 _SMOOTHED = ContextVar("smoothed", default=False)
 
@@ -95,7 +97,7 @@ def _flatness(
             f"n_components={count}: use covariance_type='diag', or a larger reg_covar"
         )
         return
-    if matrices and (tied := collinear_columns(rows)).any():
+    if matrices and (tied := collinear_columns(rows, by_near_rows=True)).any():
         yield f"{table.name(tied)} are collinear: only reg_covar gives them a width across that"
     if repeats.max() >= max(10, _IDENTICAL_SHARE * repeats.sum()):
         share = repeats.max() / repeats.sum()
@@ -111,8 +113,11 @@ def _flatness(
         )
 
 
-def collinear_columns(rows: np.ndarray) -> np.ndarray:
-    """The columns that take part in an exact linear relation, (d,)."""
+def collinear_columns(rows: np.ndarray, by_near_rows: bool = False) -> np.ndarray:
+    """The columns that take part in an exact linear relation, (d,).
+
+    Beside a very far cluster, all else seems to lie on one line, unless judged `by_near_rows`.
+    """
     columns = np.array(rows.T, np.float64, order="C")  # NumPy is slow along short rows.
     columns = columns.compress(~np.isnan(columns).any(0), axis=1)
     found = np.zeros(len(columns), bool)
@@ -120,6 +125,18 @@ def collinear_columns(rows: np.ndarray) -> np.ndarray:
         return found
     varying = (columns != columns[:, :1]).any(1)
     if varying.sum() > 1:
-        values, vectors = np.linalg.eigh(np.corrcoef(columns[varying]))
+        columns = _drawn_in(columns[varying]) if by_near_rows else columns[varying]
+        values, vectors = np.linalg.eigh(np.corrcoef(columns))
         found[varying] = (np.abs(vectors[:, values < _COLLINEAR]) > 1e-3).any(1)
     return found
+
+
+def _drawn_in(columns: np.ndarray) -> np.ndarray:
+    """The rows' offsets from a typical one, the long ones shortened. That keeps any relation."""
+    n = columns.shape[1]
+    typical = np.argpartition(columns[0], n // 2)[n // 2]
+    offsets = columns - columns[:, typical, None]
+    sizes = np.abs(offsets)
+    near = np.partition(sizes, n // _NEAR)[:, n // _NEAR]
+    offsets /= np.where(near > 0, near, sizes.mean(1))[:, None]
+    return offsets / np.maximum(np.abs(offsets).max(0) / _NEAR, 1)
