@@ -144,12 +144,12 @@ def test_neighbours_help_at_any_level_and_in_any_units(kind, seed):
     assert psnr(rescaled, clean) == pytest.approx(psnr(result, clean), abs=0.1)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_a_volumes_sharp_walls_gain_from_its_small_patches(seed):
-    # The large patches alone do no better here than frame by frame. With the small ones it is 4.7.
+@pytest.mark.parametrize(("seed", "large_alone"), [(0, 28.6), (1, 29.15)])
+def test_a_volumes_sharp_walls_gain_from_its_small_patches(seed, large_alone):
+    # The large patches alone do no better here than `large_alone` dB.
     field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(16, 40, 40)), 2)
     clean = 0.2 + 0.6 * (field > 0)
-    assert gain(clean, with_noise(clean, 0.05), "volume", 0.05) > 4
+    assert psnr(denoise(with_noise(clean, 0.05), 0.05, "volume"), clean) > large_alone + 4
 
 
 NOISES = {

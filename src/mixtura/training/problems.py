@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from mixtura.imaging.noise.kinds import GaussianNoise
+from mixtura.imaging.noise.kinds import GaussianNoise, Noise
+from mixtura.imaging.noise.photons import PoissonGaussianNoise
 from mixtura.imaging.noise.whitening import REACH
 from mixtura.imaging.operators.base import Identity, Operator
 from mixtura.imaging.operators.blur import Blur
@@ -27,8 +28,8 @@ from mixtura.training.damage.camera import camera_shot
 from mixtura.training.damage.draws import Pair, chance, log_uniform, luma, pick
 from mixtura.training.damage.simulation import Scene
 
-# Of the blurred crops, this share has white noise of a known level, as the benchmarks do.
-_SIGMA_IS_GIVEN = 0.45
+# This share of the crops are clean photographs, with any noise white and of a known level.
+_IS_IDEAL = 0.45
 # The others' subjects and instruments, by weight, and the chances of what else befalls them.
 _SUBJECTS: dict[Scene, float] = {
     lambda rng, scene: scene: 72,
@@ -38,7 +39,7 @@ _SUBJECTS: dict[Scene, float] = {
     scenes.pixel_art: 2,
 }
 _INSTRUMENTS = {camera_shot: 4.5, noises.grain: 3.5, noises.white_noise: 2.0}
-_IS_COMPRESSED, _PSF_IS_OFF = 0.3, 0.15
+_IS_RECORDED, _IS_COMPRESSED, _PSF_IS_OFF = 0.5, 0.3, 0.15
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,10 @@ class Problem:
 def _observed(
     scene: np.ndarray,
     operator: Operator,
-    sigma: float,
+    noise: Noise,
     rng: np.random.Generator,
     missing: np.ndarray | None = None,
 ) -> tuple[DataTerm, np.ndarray]:
-    noise = GaussianNoise(sigma)
     observed = noise.sample(operator.apply(scene), rng)
     # A crop keeps the scale of the picture that it came from.
     term = OperatorTerm(observed, missing, operator, noise, "balanced", span=1.0)
@@ -90,11 +90,10 @@ def _blurred(scene: np.ndarray, rng: np.random.Generator) -> Problem:
     )[rng.choice(4, p=(0.55, 0.17, 0.14, 0.14))]()
     judged = np.zeros(scene.shape, bool)
     blur.crop(judged)[...] = True
-    if chance(rng, _SIGMA_IS_GIVEN):
-        return Problem(*_observed(scene, blur, 0.01 * math.exp(rng.normal()), rng), judged)
-    planes = np.moveaxis(scene + 0.5, 2, 0).astype(np.float32)
-    planes = pick(rng, _SUBJECTS)(rng, scenes.photograph(rng, planes))
-    scene = np.moveaxis(planes, 0, 2)
+    if chance(rng, _IS_IDEAL):
+        white = GaussianNoise(0.01 * math.exp(rng.normal()))
+        return Problem(*_observed(scene, blur, white, rng), judged)
+    scene = _subject(scene, rng)
     shot = _recorded(_roughly(blur, rng).apply(scene).clip(0, 1), rng)
     noise = frame_noise(shot, None, blur, None).underlying()
     frame = BlurredFrame(shot, None, blur, blur, noise, span=1.0)
@@ -102,6 +101,20 @@ def _blurred(scene: np.ndarray, rng: np.random.Generator) -> Problem:
     frame = replace(frame, values=shot[REACH:-REACH, REACH:-REACH]).whitened() or frame
     term = frame.as_photograph("balanced", tuned=True)
     return Problem(term, term.intensity.forward(scene), judged)
+
+
+def _subject(crop: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One of the simulator's scenes (H, W, C), on [0, 1], from a crop that is centred on zero."""
+    planes = np.moveaxis(crop + 0.5, 2, 0).astype(np.float32)
+    return np.moveaxis(pick(rng, _SUBJECTS)(rng, scenes.photograph(rng, planes)), 0, 2)
+
+
+def _as_found(crop: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The crop, or a picture such as people have, whose grain and blocks belong to it."""
+    if chance(rng, _IS_IDEAL):
+        return crop
+    scene = _subject(crop, rng)
+    return (_recorded(scene, rng) if chance(rng, _IS_RECORDED) else scene).astype(float) - 0.5
 
 
 def _roughly(blur: Blur, rng: np.random.Generator) -> Blur:
@@ -131,14 +144,15 @@ def _recorded(light: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def _holed(scene: np.ndarray, rng: np.random.Generator) -> Problem:
     """Half have scattered holes. The rest have blots, or scratches, of any width."""
+    scene = _as_found(scene, rng)
     field, share = rng.normal(size=scene.shape[:2]), rng.triangular(0.02, 0.5, 0.95)
     if rng.random() < 0.5:
         widths = log_uniform(rng, 0.7, 12) * np.exp(0.7 * rng.normal(size=2))
         field, share = ndimage.gaussian_filter(field, widths), share / 2
         field = abs(field - field.mean()) if rng.random() < 0.5 else field
     missing = np.broadcast_to((field < np.quantile(field, share))[..., None], scene.shape)
-    sigma = log_uniform(rng, 0.005, 0.15) if rng.random() < 0.3 else 0.0
-    return Problem(*_observed(scene, Identity(), sigma, rng, missing))
+    # Where noise is to be removed too, the solver does not use this gate.
+    return Problem(*_observed(scene, Identity(), GaussianNoise(0.0), rng, missing))
 
 
 def _mosaicked(scene: np.ndarray, rng: np.random.Generator) -> Problem:
@@ -146,12 +160,18 @@ def _mosaicked(scene: np.ndarray, rng: np.random.Generator) -> Problem:
     side, kind = len(scene) // 2, rng.integers(3)
     cells = scene.reshape(side, 2, side, 2, 3)
     scene = (scene[:side, :side], cells.mean((1, 3)), cells[:, 0, :, 0])[kind]
-    pattern = str(rng.choice(["RGGB", "BGGR", "GRBG", "GBRG"]))
+    bayer = Bayer(str(rng.choice(["RGGB", "BGGR", "GRBG", "GBRG"])))
     sigma = log_uniform(rng, 0.003, 0.12) if rng.random() < 0.5 else 0.0
-    return Problem(*_observed(scene, Bayer(pattern), sigma, rng))
+    if chance(rng, _IS_IDEAL):
+        return Problem(*_observed(scene, bayer, GaussianNoise(sigma), rng))
+    # A sensor counts photons, and its values are in proportion to the light.
+    light = _subject(scene, rng).astype(float) ** (2.2 if chance(rng, 0.5) else 1)
+    noise = PoissonGaussianNoise(2 * sigma**2, sigma / 3) if sigma else GaussianNoise(0.0)
+    return Problem(*_observed(light, bayer, noise, rng))
 
 
 def _compressed(scene: np.ndarray, rng: np.random.Generator) -> Problem:
+    scene = _as_found(scene, rng)
     contrast, file = rng.uniform(160, 255), io.BytesIO()
     pixels = np.rint(scene * contrast + 128).clip(0, 255)
     quality = int(log_uniform(rng, 5, 100))

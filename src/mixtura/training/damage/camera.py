@@ -25,6 +25,11 @@ def camera_shot(rng: np.random.Generator, scene: np.ndarray) -> Pair:
     """
     is_processed = chance(rng, 0.5)
     scene = _exposed(rng, scene, 0.5 if is_processed else 0.12)
+    # A camera records colour less finely than brightness. A gate that was asked for finer colour
+    # would learn to invent it.
+    scene = _with_soft_colour(
+        scene, log_uniform(rng, 0.7, 3) if is_processed else rng.uniform(0, 1.5)
+    )
     gamma = rng.uniform(1.8, 2.6)
     toe = log_uniform(rng, 0.03, 0.2)  # Keeps the tone curve's slope finite at black.
     light = (scene + toe) ** gamma - toe**gamma
@@ -65,6 +70,11 @@ def _exposed(rng: np.random.Generator, scene: np.ndarray, dimmest: float) -> np.
     if chance(rng, 0.2):
         scene = scene - rng.uniform(0, 0.5) * float(scene.mean())
     return scene.clip(0, 1) * log_uniform(rng, dimmest, 1)
+
+
+def _with_soft_colour(scene: np.ndarray, width: float) -> np.ndarray:
+    grey = luma(scene)
+    return (grey + blurred(scene - grey, width)).clip(0, 1)
 
 
 def _colour_correction(rng: np.random.Generator) -> np.ndarray:
