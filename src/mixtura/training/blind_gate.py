@@ -18,7 +18,7 @@ from mixtura.training.tiles import TILE_SIDE
 from mixtura.training.tune import MATRICES, combined, with_common_parts
 
 # Small crops show more kinds of damage in a step; large ones show the gate more context.
-_CROP_SIDE = 80
+_CROP_SIDE = 112
 # Simulating a picture costs as much as learning from a crop, so a pool of them serves many steps.
 _POOL_STEPS, _CROPS_PER_PICTURE = 64, 5
 # The levels are a small regression, which needs many pictures but little time.
@@ -29,7 +29,7 @@ _LEVEL_TOLERANCE = 0.05
 # No crop gains from an error below this part of the range, which is 54 dB.
 _FINEST_ERROR = 0.002
 # Nor from one below this share of its picture's damage, or flat crops would count for too much.
-_ERROR_FLOOR = 0.025
+_ERROR_FLOOR = 0.012
 _LAYERS = "overall", "by_brightness", "across", "own"
 
 

@@ -31,7 +31,7 @@ NoiseLike = Noise | ArrayLike | None
 
 # Rounding alone gives an integer image a sigma of 0.29.
 _LEAST_INTEGER_SIGMA = 0.5
-# The side of the crops that the blind gate is trained on.
+# The side of the smallest crops that the bundled blind gates were trained on.
 _SMALLEST_BLIND = 80
 # The gain of photons is found from about so many values, in bands of so many rows.
 _MOST_BANDED, _BAND_ROWS = 1 << 20, 16
