@@ -20,7 +20,7 @@ _PLAIN, _LEAST_HEIGHT = 5.0, 0.15
 # The evidence must amount to so many whole impulses, and this share of the spikes' energy.
 _FEWEST_IMPULSES, _MOSTLY = 4, 0.4
 # The gate takes at least this share of a lone impulse, and a few hundredths of a scene's own point.
-_SHARE_REMOVED = 0.15
+_SHARE_REMOVED = 0.07
 # The gate spares a spike that is taller than the picture's whole range, whatever it is.
 _TOWERING = 1.0
 # Light lifts a point's neighbours by this share of its height, even under a Gaussian PSF whose
