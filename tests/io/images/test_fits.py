@@ -63,7 +63,9 @@ def test_scaled_values_are_restored_in_their_units_and_blanks_stay(restore, scal
     unit = fits.PrimaryHDU(np.where(holes, np.int16(-32768), stored), HEADER)
     unit.header.update(scaling, BLANK=-32768)
     unit.writeto("in.fits")
-    expected = mx.denoise(np.where(holes, np.nan, stored * float(scale) + zero), 4, preset="fast")
+    values = np.where(holes, np.nan, stored * float(scale) + zero)
+    # In the type that the command reads them as, since the gates magnify a last digit.
+    expected = mx.denoise(values.astype("f4" if scale == 1 else "f8"), 4, preset="fast")
     restore("--sigma", 4)
     found = fits.getdata("out.fits", do_not_scale_image_data=True)
     same(found == -32768, holes)
