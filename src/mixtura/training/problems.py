@@ -32,14 +32,17 @@ from mixtura.training.damage.simulation import Scene
 _IS_IDEAL = 0.45
 # The others' subjects and instruments, by weight, and the chances of what else befalls them.
 _SUBJECTS: dict[Scene, float] = {
-    lambda rng, scene: scene: 72,
-    scenes.softened: 14,
+    lambda rng, scene: scene: 50,
+    # Without much texture, a gate learns to take it for noise that was underestimated.
+    scenes.harsh: 18,
+    scenes.patterned: 10,
+    scenes.softened: 8,
     scenes.screenshot: 7,
     scenes.page_of_print: 5,
     scenes.pixel_art: 2,
 }
-_INSTRUMENTS = {camera_shot: 4.5, noises.grain: 3.5, noises.white_noise: 2.0}
-_IS_RECORDED, _IS_COMPRESSED, _PSF_IS_OFF = 0.5, 0.3, 0.15
+_INSTRUMENTS = {camera_shot: 4.0, noises.grain: 2.5, noises.white_noise: 3.5}
+_IS_RECORDED, _IS_COMPRESSED, _PSF_IS_OFF = 0.5, 0.4, 0.15
 
 
 @dataclass(frozen=True)
