@@ -4,7 +4,6 @@ A covariance is ``volume * axes @ diag(shape) @ axes.T``, where the shape's prod
 mclust, three letters say whether these are Equal, Variable or the Identity.
 """
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,27 +64,36 @@ class Decomposition:
             axes, deviations, _ = np.linalg.svd(roots)
             variances = self._variances(deviations**2, masses)
         else:
-            guide = stack if last is None else last
-            axes = np.linalg.eigh(np.tensordot(masses, guide, 1))[1]
-            variances = self._variances(_along(axes, roots), masses)
-            for _ in range(_FIRST_SWEEPS if last is None else _SWEEPS):
-                axes = _swept(axes, stack, masses[:, None] / variances)
-                variances = self._variances(_along(axes, roots), masses)
+            guide, sweeps = (stack, _FIRST_SWEEPS) if last is None else (last, _SWEEPS)
+            first = np.linalg.eigh(np.einsum("k,kij->ij", masses, guide))[1]
+            axes, variances = self._swept(first, roots, masses, sweeps)
         halves = axes * np.sqrt(variances)[:, None]
         return halves @ halves.mT
 
+    def _swept(
+        self, first: np.ndarray, roots: np.ndarray, masses: np.ndarray, sweeps: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Shared axes (d, d) and the variances along them, fitted in turn from the `first` axes."""
+        # Imported here so that opening a model does not load the compiler.
+        from mixtura._kernels.em.axes import sweep
+
+        axes = first.T.copy()
+        along = (axes @ roots).swapaxes(0, 1).copy()
+        variances = self._variances(np.vecdot(along, along).T, masses)
+        for _ in range(sweeps):
+            sweep(axes, along, (masses / variances.T).copy())
+            variances = self._variances(np.vecdot(along, along).T, masses)
+        return axes.T, variances
+
     def _variances(self, spreads: np.ndarray, masses: np.ndarray) -> np.ndarray:
         """The most likely variances along fixed axes, given the rows' own, (K, d)."""
-        if self.shape == "I":
-            shapes = np.ones_like(spreads)
-        elif self.shape == "V":
-            shapes = spreads / np.exp(np.log(spreads).mean(1, keepdims=True))
-        elif self.volume == "V":
-            return _proportional(spreads, masses)
-        else:
-            shapes = np.broadcast_to(masses @ spreads, spreads.shape)
-        volumes = (spreads / shapes).mean(1, keepdims=True)
-        return shapes * (masses @ volumes if self.volume == "E" else volumes)
+        if self.volume == "V":
+            return spreads if self.shape == "V" else _proportional(spreads, masses)
+        if self.shape == "V":
+            volumes = np.exp(np.log(spreads).sum(1) / spreads.shape[1])
+            return spreads * (masses @ volumes / volumes)[:, None]
+        pooled = masses @ spreads
+        return np.full(spreads.shape, pooled.mean() if self.shape == "I" else pooled)
 
 
 def _proportional(stack: np.ndarray, masses: np.ndarray) -> np.ndarray:
@@ -100,30 +108,3 @@ def _proportional(stack: np.ndarray, masses: np.ndarray) -> np.ndarray:
         if np.abs(volumes / before - 1).max() ** 2 < _SETTLED:
             break
     return scaled(shared, volumes)
-
-
-def _along(axes: np.ndarray, roots: np.ndarray) -> np.ndarray:
-    return np.square(axes.T @ roots).sum(2)
-
-
-def _swept(axes: np.ndarray, stack: np.ndarray, pulls: np.ndarray) -> np.ndarray:
-    """Turn every pair of axes in its plane, to lessen the spreads along them times `pulls`."""
-    for i, j in _rounds(len(axes)):
-        inner = axes.T @ stack @ axes
-        contrast = pulls[:, j] - pulls[:, i]
-        across = 2 * inner[:, i, j]
-        gap = inner[:, i, i] - inner[:, j, j]
-        angles = np.arctan2((contrast * across).sum(0), (contrast * gap).sum(0)) / 2
-        turn = np.eye(len(axes))
-        turn[i, i] = turn[j, j] = np.cos(angles)
-        turn[j, i] = np.sin(angles)
-        turn[i, j] = -turn[j, i]
-        axes = axes @ turn
-    return axes
-
-
-@functools.lru_cache(maxsize=8)
-def _rounds(d: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """All the pairs of d axes, in rounds in which no axis occurs twice."""
-    i, j = np.triu_indices(d, 1)
-    return [(i[at], j[at]) for total in range(d) if (at := (i + j) % d == total).any()]
