@@ -15,7 +15,7 @@ import mixtura as mx
 from mixtura.imaging import tiling
 from mixtura.imaging.interpolation import fill_holes
 from mixtura.imaging.priors import step as prior_step
-from mixtura.imaging.solver import deblurring
+from mixtura.imaging.solver import blurred_frame
 from mixtura.imaging.solver.border import inside_border
 from mixtura.imaging.tiling import bounding_windows
 
@@ -122,13 +122,13 @@ def test_lamps_far_apart_are_sharpened_in_their_own_surroundings(monkeypatch):
     lit[20:26, 30:36] = lit[170:176, 250:256] = True
     scene[lit] = 6
     observed = np.minimum(with_noise(blur.apply(scene), 0.005), 1)
-    sizes, term = [], deblurring.LightTerm
+    sizes, term = [], blurred_frame.LightTerm
 
     def counted(light, *others):
         sizes.append(light.size)
         return term(light, *others)
 
-    monkeypatch.setattr(deblurring, "LightTerm", counted)
+    monkeypatch.setattr(blurred_frame, "LightTerm", counted)
     result = mx.deblur(observed, blur, 0.005, preset="fast")
     assert 0 < sum(sizes) < observed.size / 5
     assert result[blur.crop(ndimage.binary_erosion(lit))].min() >= 1

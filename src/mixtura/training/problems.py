@@ -17,7 +17,7 @@ from mixtura.imaging.operators.base import Identity, Operator
 from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.operators.sampling import Bayer
 from mixtura.imaging.priors.schedules import AnySchedule, JpegSchedule, Schedule
-from mixtura.imaging.solver.deblurring import BlurredFrame
+from mixtura.imaging.solver.blurred_frame import BlurredFrame
 from mixtura.imaging.solver.frame_noise import frame_noise
 from mixtura.imaging.solver.terms.base import DataTerm
 from mixtura.imaging.solver.terms.jpeg import JpegTerm
