@@ -95,6 +95,19 @@ def test_teacher_gives_the_mixtures_posterior():
     np.testing.assert_allclose(posterior, noisy.responsibilities(coefficients), atol=1e-3)
 
 
+def test_stored_crops_keep_their_brightness_and_some_lose_fine_colour():
+    components = random_schedule(3, Design(4, 1, 2, 64, 64, 1, 64))[0]
+    teacher = Teacher(np.zeros((1, 3, 8, 8), np.float16), components, torch.device("cpu"))
+    torch.manual_seed(0)
+    crops = torch.randn(200, 3, 16, 16)
+    before, after = crops.numpy(), teacher.as_stored(crops).numpy()
+    luma = np.einsum("nchw,c->nhw", after - before, [0.299, 0.587, 0.114])
+    np.testing.assert_allclose(luma, 0, atol=1e-5)
+    changed = (after != before).any((1, 2, 3))
+    assert 0.35 < changed.mean() < 0.65
+    assert np.diff(after[changed], axis=1).std() < 0.5 * np.diff(before, axis=1).std()
+
+
 @pytest.mark.parametrize("channels", [1, 3])
 def test_compiled_gradients_match_autograd(channels):
     components, weights, centres = random_schedule(channels, Design(4, 1, 2, 64, 64, 1, 64))

@@ -3,14 +3,18 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate
 
 from mixtura.imaging.priors.filters import Components
 from mixtura.imaging.priors.network import SIGMA_RANGE
+from mixtura.training.tiles import LUMA
 
 # Quantiles of the training noise: the whole range, but mostly where denoising is asked for.
 _QUANTILES = (0, 0.08, 0.22, 0.85, 1), (SIGMA_RANGE[0], 0.01, 0.04, 0.25, SIGMA_RANGE[1])
 _CONTRAST_JITTER = 0.25
 _CACHED_VALUES = 1 << 18
+# By how much colour is reduced, and the share of the crops that have at least that.
+_COARSE_COLOUR = (2, 0.5), (3, 0.15)
 
 
 class Teacher:
@@ -28,6 +32,7 @@ class Teacher:
         self.axes, self.centres = tensor(components.axes), tensor(components.centres)
         self.variances = tensor(components.variances)
         self.log_weights = tensor(np.log(np.maximum(components.weights, 1e-12)))
+        self._luma = tensor(LUMA)[:, None, None]
         grid = np.linspace(0, 1, 1025)
         self._sigmas = tensor(np.exp(np.interp(grid, _QUANTILES[0], np.log(_QUANTILES[1]))))
 
@@ -51,6 +56,21 @@ class Teacher:
             torch.randint(windows.shape[axis], (count,), device=self.device) for axis in (0, 2, 3)
         )
         return self._augment(windows[tile, :, top, left])
+
+    def as_stored(self, crops: Tensor) -> Tensor:
+        """Some of the colour `crops` with their colour made coarser than their brightness.
+
+        Cameras and JPEG files hold it so, while pictures for training have usually been reduced.
+        """
+        if self.channels == 1:
+            return crops
+        grey = (crops * self._luma).sum(1, keepdim=True)
+        colour = crops - grey
+        draws = torch.rand(len(crops), 1, 1, 1, device=self.device)
+        for factor, share in _COARSE_COLOUR:
+            coarse = interpolate(avg_pool2d(colour, factor), crops.shape[2:], mode="bilinear")
+            crops = torch.where(draws < share, grey + coarse, crops)
+        return crops
 
     def posterior(self, patches: Tensor, sigmas: Tensor, *, clean: bool = False) -> Tensor:
         """p(component | patch) for equal groups of patches, one for each of the noise `sigmas`.

@@ -27,7 +27,7 @@ MAX_VALUES = 1 << 28
 _BLANK_SHARE = 0.9
 # The noise that is expected on a nearly blank image, as a share of its contrast.
 _SPARSE_SIGMA = 0.1
-_LUMA = np.array([0.299, 0.587, 0.114])
+LUMA = np.array([0.299, 0.587, 0.114])
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def _planes(name: str, pixels: np.ndarray, channels: int) -> np.ndarray:
         raise ValueError(f"{name} has NaN or infinite pixels")
     pixels = pixels[..., :3]
     if pixels.shape[2] == 3 and channels == 1:
-        pixels = (pixels @ _LUMA)[..., None]
+        pixels = (pixels @ LUMA)[..., None]
     scaled = _on_the_priors_scale(pixels)
     return np.broadcast_to(np.moveaxis(scaled, 2, 0), (channels, *pixels.shape[:2]))
 

@@ -142,7 +142,8 @@ def tune(
         return [step + 1 <= guided_steps]
 
     def loss(guided: bool) -> Tensor:
-        clean, sigmas = teacher.crops(count, side), teacher.sigmas(count)
+        clean = teacher.as_stored(teacher.crops(count, side))
+        sigmas = teacher.sigmas(count)
         noisy = clean + sigmas[:, None, None, None] * torch.randn_like(clean)
         shift = torch.randint(design.stride, (2,), device=teacher.device)
         every = {"axes": teacher.axes} | combined(trained)
