@@ -21,6 +21,9 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 R = TypeVar("R")
 
+# A sum holds no more than this many results for each thread.
+_IN_HAND = 4
+
 
 class _State:
     """What the threads of one process share. A forked child starts afresh."""
@@ -185,14 +188,16 @@ def map_reduce(
 ) -> R:
     """Combine ``function(item)`` from left to right. There must be at least one item.
 
-    Within an item of `ordered_map`, a sequence is shared with the threads that have none.
+    The calling thread takes its share of a sequence, which is quicker than waking it for each item.
+    Within an item of `ordered_map`, the rest goes to the threads that have none.
     """
-    lender = getattr(_state().local, "lender", 0)
-    if lender and client is None and n_jobs != 1 and isinstance(items, Sequence):
-        size = 2 * lender  # This bounds the results in hand.
-        batches = (split_map(function, items[at : at + size]) for at in range(0, len(items), size))
+    if client is not None or n_jobs == 1 or not isinstance(items, Sequence) or len(items) == 1:
+        results = ordered_map(function, items, n_jobs=n_jobs, client=client)
+        return functools.reduce(combine, results)
+    size = _IN_HAND * (getattr(_state().local, "lender", 0) or thread_count(n_jobs))
+    batches = (split_map(function, items[at : at + size]) for at in range(0, len(items), size))
+    with own_threads(n_jobs):
         return functools.reduce(combine, chain.from_iterable(batches))
-    return functools.reduce(combine, ordered_map(function, items, n_jobs=n_jobs, client=client))
 
 
 def side_by_side(one: Callable[[], T], other: Callable[[], R], n_jobs: int | None) -> tuple[T, R]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mixtura._kernels.em.columns import add_columns
+from mixtura._parallel import ordered_map
 from mixtura.core.backend import Inference, Points, Selection
 from mixtura.core.buffers import read_only, row_blocks, working_type
 from mixtura.core.cpu import convolution, e_step, kmeans, posterior
@@ -46,8 +47,10 @@ class CpuBackend:
     def distances_from(
         self, X: np.ndarray, centre: np.ndarray, scale: np.ndarray
     ) -> Iterator[tuple[slice, np.ndarray]]:
-        for block in row_blocks(len(X), 0):
-            yield block, kmeans.nearest(X[block], centre[None], scale=scale, n_jobs=1)[1]
+        def measured(block: slice) -> tuple[slice, np.ndarray]:
+            return block, kmeans.nearest(X[block], centre[None], scale=scale, n_jobs=1)[1]
+
+        return ordered_map(measured, row_blocks(len(X), 0), n_jobs=self.n_jobs)
 
     def nearest(
         self, X: np.ndarray, centres: np.ndarray, scale: np.ndarray | None = None

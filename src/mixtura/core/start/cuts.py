@@ -8,6 +8,8 @@ A tight cluster inside a broad one shows in no direction, but as the place where
 
 import numpy as np
 
+from mixtura._kernels.em.neighbours import smallest_ball
+
 # With more columns, a few neighbours say little of the density, and a tight cluster shows anyway.
 _FEW_COLUMNS = 16
 # The closest rows are looked for among this many, each with so many neighbours.
@@ -64,16 +66,11 @@ def projections(
 def _in_core(z: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Which rows are in the smallest ball that holds about a fiftieth of the weight, (n,)."""
     picks = np.unique(weights.cumsum().searchsorted((np.arange(_PROBED) + 0.5) / _PROBED))
-    few = z[picks]
-    lengths = np.vecdot(few, few)
-    # A row's squared distances, less its own length, come from one product.
-    left = np.column_stack([-2 * few, np.ones(len(few))]).astype(np.float32)
-    squares = left @ np.vstack([few.T, lengths], dtype=np.float32)
-    rank = min(_NEIGHBOURS, len(few) - 1)
-    squares.partition(rank)
-    radii = squares[:, rank] + lengths
-    offsets = z - few[radii.argmin()]
-    return np.vecdot(offsets, offsets) <= 1.001 * radii.min()
+    count = min(_NEIGHBOURS + 1, len(picks))
+    columns = np.array(z[picks].T, np.float64, order="C")
+    centre, squared_radius = smallest_ball(columns, count, np.empty(len(picks)))
+    offsets = z - z[picks[centre]]
+    return np.vecdot(offsets, offsets) <= 1.001 * squared_radius
 
 
 def upper_sides(values: np.ndarray, weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:

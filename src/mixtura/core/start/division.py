@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 
+from mixtura._parallel import split_map
 from mixtura.core.backend import label_moments
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.families.rounded import RoundedGaussian
@@ -21,6 +23,8 @@ Group = tuple[int, ...]
 _NEIGHBOURS = 2
 # A row with less of a share in a component is left out of it.
 _LEAST_SHARE = 0.02
+# So many components' overlaps are worth a thread.
+_FEWEST_COMPONENTS = 16
 
 
 class Division:
@@ -84,7 +88,12 @@ class Division:
 
     def pairs(self) -> list[Group]:
         """Each component with its nearest, and with the one that it overlaps most."""
-        overlaps = np.array([weights @ self._shares[rows] for rows, weights in self.sets])
+
+        def overlaps_of(own: RowSet) -> np.ndarray:
+            rows, weights = own
+            return weights @ self._shares.take(rows, 0)
+
+        overlaps = np.array(split_map(overlaps_of, self.sets, _FEWEST_COMPONENTS))
         np.fill_diagonal(overlaps, -1)
         nearest = np.argsort(self.gaussians.separations, 1)[:, : _NEIGHBOURS + 1]
         others = np.column_stack([nearest, overlaps.argmax(1)]).tolist()
@@ -92,17 +101,26 @@ class Division:
             {(min(i, j), max(i, j)) for i, row in enumerate(others) for j in row if i != j}
         )
 
-    def of(self, group: Group) -> tuple[RowSet, float]:
-        """A group's rows, and their log-likelihood under its components."""
-        rows, weights = self.sets[group[0]]
-        if len(group) == 2:
-            both = map(np.concatenate, zip(*(self.sets[k] for k in group), strict=True))
-            summed = np.bincount(*both)
-            rows = np.flatnonzero(summed > 0)
-            weights = summed[rows]
-        shares = weights / self.weights[rows]
-        within = np.log(shares / sum(self.mixing[k] for k in group))
-        return (rows, weights), weights @ (self._densities[rows] + within)
+    def of(self, groups: Sequence[Group]) -> tuple[list[RowSet], np.ndarray]:
+        """Each group's rows, and their log-likelihood under its components."""
+        n = len(self.weights)
+        members = [k for group in groups for k in group]
+        owners = np.arange(len(groups)).repeat([len(group) for group in groups])
+        rows, weights = map(np.concatenate, zip(*(self.sets[k] for k in members), strict=True))
+        # Sorting by group and row brings together the two shares of a row that a pair has twice.
+        keys = rows + n * owners.repeat([len(self.sets[k][0]) for k in members])
+        order = keys.argsort(stable=True)
+        keys = keys[order]
+        firsts = np.flatnonzero(np.diff(keys, prepend=-1))
+        places, rows = np.divmod(keys[firsts], n)
+        weights = np.add.reduceat(weights[order], firsts)
+
+        mixing = np.bincount(owners, self.mixing[members])
+        within = np.log(weights / (self.weights[rows] * mixing[places]))
+        terms = weights * (self._infer("log_density")[rows] + within)
+        ends = places.searchsorted(np.arange(len(groups) + 1))
+        sets = [(rows[start:stop], weights[start:stop]) for start, stop in pairwise(ends)]
+        return sets, np.bincount(places, terms, len(groups))
 
     def moments(self, groups: Sequence[Group]) -> Moments:
         """Those of each group's rows. The single components come before the pairs."""
@@ -115,7 +133,3 @@ class Division:
         singles = [group[0] for group in groups if len(group) == 1]
         first, second = np.array(groups[len(singles) :], np.intp).reshape(-1, 2).T
         return Moments.joined([own[singles], own[first] + own[second]])
-
-    @cached_property
-    def _densities(self) -> np.ndarray:
-        return self._infer("log_density")

@@ -46,17 +46,11 @@ class Moves:
     def changes(self, division: Division) -> tuple[list[Change], list[Change]]:
         """The merges of neighbours, and the splits of components and of pairs, the best first."""
         count = len(division.sets)
-        groups = []
-        sets = []
-        present = []
-        for group in [*((k,) for k in range(count)), *division.pairs()]:
-            own, likelihood = division.of(group)
-            if len(own[0]):
-                groups.append(group)
-                sets.append(own)
-                present.append(likelihood)
+        groups = [*((k,) for k in range(count)), *division.pairs()]
+        groups = [group for group in groups if any(len(division.sets[k][0]) for k in group)]
         if not groups:  # So many components coincide that none has a share worth counting.
             return [], []
+        sets, present = division.of(groups)
         moments = division.moments(groups)
         fitted = RowSets(division.X, sets, moments, self.rounded, self.sample.backend)
         gains = fitted.likelihoods - present
@@ -87,7 +81,8 @@ class Moves:
         if group not in self._known:
             return True
         members, weights = self._known[group][0]
-        moved = np.zeros(len(self.sample.weights))
-        moved[members] = weights
-        moved[now[0]] -= now[1]
-        return bool(np.abs(moved).sum() > _STALE * weights.sum())
+        before = np.zeros(len(self.sample.weights))
+        before[members] = weights
+        stayed = np.minimum(before[now[0]], now[1]).sum()
+        moved = weights.sum() + now[1].sum() - 2 * stayed
+        return bool(moved > _STALE * weights.sum())
