@@ -42,6 +42,7 @@ USUAL = {
     "light": "restoration.light",
     "large-denoise": "restoration.large denoise",
     "large-deblur": "restoration.large deblur",
+    "large-highlights": "restoration.large highlights",
     "stacks": "stacks.quality",
     "colour-video": "stacks.quality --colour",
     "adapt": "denoising.noisy_priors --adapt",

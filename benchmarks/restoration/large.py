@@ -15,13 +15,15 @@ import mixtura as mx
 from benchmarks.common import each, print_table, unrestricted_blas
 from benchmarks.restoration import damage
 
-MEGAPIXELS = {"denoise": [1.5, 24], "deblur": [12]}
+MEGAPIXELS = {"denoise": [1.5, 24], "deblur": [12], "highlights": [12]}
 
 
 def rows(task, sizes):
     clean = damage.load(damage.files("bsds500/test")[0])
     restore, sigma = mx.denoise, 0.1
-    if task == "deblur":
+    if task == "highlights":  # Deblurring, with the brightest 3% of the scene beyond white.
+        clean = clean / np.quantile(clean, 0.97)
+    if task != "denoise":
         blur = mx.Blur(damage.levin_kernel(0))
         clean, restore, sigma = blur.apply(clean), partial(mx.deblur, psf=blur), 0.01
     noisy = damage.to_bytes(mx.GaussianNoise(sigma).sample(clean, 0))

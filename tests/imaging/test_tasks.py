@@ -1,6 +1,7 @@
 """Deblurring, inpainting, upscaling, demosaicing, and operators composed or of one's own."""
 
 import io
+from collections import defaultdict
 from functools import partial
 
 import numpy as np
@@ -115,22 +116,39 @@ def test_clipped_lamps_do_not_ring(psf, colour):
     assert result[distance < 3].min() >= 1
 
 
-def test_lamps_far_apart_are_sharpened_in_their_own_surroundings(monkeypatch):
+@pytest.fixture
+def sizes_as_light(monkeypatch):
+    """The sizes of the parts that are solved as light, by the effort spent on them."""
+    sizes, term = defaultdict(list), blurred_frame.LightTerm
+
+    def counted(light, *others):
+        sizes[others[-1]].append(light.size)
+        return term(light, *others)
+
+    monkeypatch.setattr(blurred_frame, "LightTerm", counted)
+    return sizes
+
+
+def test_a_white_wall_takes_fewer_steps_than_a_lamp(sizes_as_light):
+    blur = mx.Blur.disc(3)
+    scene = np.tile(np.linspace(0.1, 0.8, 120), (120, 1))
+    scene[30:70, 30:70] = 1.1
+    observed = np.minimum(with_noise(blur.apply(scene), 0.005), 1)
+    result = mx.deblur(observed, blur, 0.005)
+    assert list(sizes_as_light) == ["glance"]
+    assert abs(result.clip(0, 1) - blur.crop(scene).clip(0, 1)).mean() < 0.005
+
+
+def test_lamps_far_apart_are_sharpened_in_their_own_surroundings(sizes_as_light):
     # The PSF has an even side, and differs between the channels.
     blur = mx.Blur(np.random.default_rng(0).random((6, 7, 3)) ** 4)
     scene, lit = np.full((200, 300, 3), 0.3), np.zeros((200, 300), bool)
     lit[20:26, 30:36] = lit[170:176, 250:256] = True
     scene[lit] = 6
     observed = np.minimum(with_noise(blur.apply(scene), 0.005), 1)
-    sizes, term = [], blurred_frame.LightTerm
-
-    def counted(light, *others):
-        sizes.append(light.size)
-        return term(light, *others)
-
-    monkeypatch.setattr(blurred_frame, "LightTerm", counted)
     result = mx.deblur(observed, blur, 0.005, preset="fast")
-    assert 0 < sum(sizes) < observed.size / 5
+    assert sizes_as_light["best"]
+    assert all(sum(sizes) < observed.size / 5 for sizes in sizes_as_light.values())
     assert result[blur.crop(ndimage.binary_erosion(lit))].min() >= 1
     away = blur.crop(~ndimage.binary_dilation(lit, iterations=4))
     assert abs(result - 0.3)[away].max() < 0.1

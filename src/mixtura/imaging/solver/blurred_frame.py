@@ -17,7 +17,7 @@ from mixtura.imaging.operators.base import Operator
 from mixtura.imaging.operators.blur import Blur
 from mixtura.imaging.operators.spreading import Spreading
 from mixtura.imaging.solver.driver import Solver
-from mixtura.imaging.solver.terms.light import LightTerm
+from mixtura.imaging.solver.terms.light import GLANCE, LightTerm
 from mixtura.imaging.solver.terms.operator import OperatorTerm
 from mixtura.imaging.swing import is_light_on_a_ground
 from mixtura.imaging.tiling import Tile, Window, tiles_around
@@ -30,6 +30,8 @@ _SURROUNDINGS = 16
 _LAMP_MARGINS = 10
 # The share of its glare that is taken to be wrong.
 _GLARE_ERROR = 0.2
+# A highlight that stays under this many times the limit after a few steps needs no more of them.
+_TALL = 2
 
 
 def scene_shape(frame: np.ndarray, blur: Blur) -> tuple[int, ...]:
@@ -120,7 +122,12 @@ class BlurredFrame:
         quick = replace(solver, preset="fast", progress=silent)
 
         def sharpened(part: Tile) -> np.ndarray:
-            return quick.solve(self.within(part.read).as_light("best"), excess.dtype)
+            own = self.within(part.read)
+            scene = quick.solve(own.as_light(GLANCE), excess.dtype)
+            low = scene.min()
+            if scene.max() - low < _TALL * (high - low):
+                return scene
+            return quick.solve(own.as_light("best"), excess.dtype)
 
         for part, scene in zip(parts, ordered_map(sharpened, parts), strict=True):
             paste(np.maximum(scene - high, 0), excess, part, self.blur)

@@ -19,8 +19,10 @@ from mixtura.imaging.operators.spreading import Spreading
 from mixtura.imaging.solver.terms.base import DataTerm
 from mixtura.imaging.swing import Swing
 
+#: Less effort than any preset's: enough to tell a lamp from a white wall.
+GLANCE = "glance"
 # Turns, and the steps in each. More steps sharpen bright points further, and little else.
-_EFFORT = {"fast": (5, 8), "balanced": (6, 8), "best": (10, 12)}
+_EFFORT = {GLANCE: (2, 8), "fast": (5, 8), "balanced": (6, 8), "best": (10, 12)}
 # These were tuned together, on drawn stars, filaments and tissue in two dimensions and three.
 # The prior's level is made of a share of the noise and a share of the picture's range.
 _NOISE_SHARE, _RANGE_SHARE = 0.9, 0.02
