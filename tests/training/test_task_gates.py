@@ -7,6 +7,7 @@ import torch
 from oracle_patches import blocks, psnr
 from photographs import photograph
 from PIL import Image
+from scipy import ndimage
 
 import mixtura as mx
 from mixtura._progress import silent
@@ -14,6 +15,7 @@ from mixtura.imaging.priors.parts import TaskGate
 from mixtura.imaging.priors.presets import TASKS, plain_task
 from mixtura.imaging.priors.step import PriorStep
 from mixtura.imaging.solver.driver import Solver
+from mixtura.imaging.solver.frame_noise import frame_noise
 from mixtura.training import checkpoint
 from mixtura.training.problems import DAMAGES, SCHEDULES
 from mixtura.training.task_gates import Batch, DataSteps, tensors_of
@@ -75,6 +77,13 @@ def test_training_sees_what_the_solver_does(task):
     solved = Solver(prior, TASKS[task], silent).solve(made.term, np.dtype(float))
     error = solved - made.term.to_own_units(made.scene, np.s_[:, :])
     assert np.abs(twin - solved).mean() < 0.05 * np.abs(error).mean()
+
+
+def test_a_grey_crop_with_its_axis_of_channels_is_found_to_have_grain():
+    blur = mx.Blur.gaussian(1.0)
+    grain = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(112, 112)), 1.0)
+    crop = (np.linspace(0.2, 0.8, 112) + 0.05 * grain)[..., None]
+    assert isinstance(frame_noise(crop, None, blur, None).underlying(), mx.CorrelatedNoise)
 
 
 def test_a_gate_betters_its_task_and_changes_no_other(tuned, gated):

@@ -79,7 +79,7 @@ def estimate_frames(
     values = _pooled_sample(frames)
     if values.size == 0:
         raise ValueError("every pixel is missing")
-    if (apart and frames[0].ndim > 2) or _is_by_channel(frames[0]):
+    if (apart and math.prod(frames[0].shape[2:]) > 1) or _is_by_channel(frames[0]):
         return _by_channel(frames, marked, faulty)
     if values.size > 64 and all(map(_is_bilevel, frames)):
         return GaussianNoise(0.0)  # Blank, or in two colours: dithering is not noise.

@@ -78,6 +78,26 @@ def patterned(rng: np.random.Generator, scene: np.ndarray) -> np.ndarray:
     return (scene + log_uniform(rng, 0.05, 0.35) * texture * (scene + 0.15)).clip(0, 1)
 
 
+def with_lawn(rng: np.random.Generator, scene: np.ndarray) -> np.ndarray:
+    """With grass, sand or gravel over most of it. Only the rest shows that this is not noise."""
+    shape = scene.shape[1:]
+    widths = 0, *rng.uniform(0, 1.3, 2)
+    blades = scipy.ndimage.gaussian_filter(white(rng, (1, *shape)), widths)
+    clumps = blurred(white(rng, (1, *shape)), rng.uniform(1.5, 4))
+    tints = blurred(white(rng, scene.shape), rng.uniform(0.8, 2))
+    texture = blades / blades.std()
+    texture = texture + rng.uniform(0, 0.7) * clumps / clumps.std()
+    texture = texture + rng.uniform(0, 0.35) * tints / tints.std()
+    texture *= np.exp(rng.uniform(0, 0.3) * smooth_field(rng, shape, int(rng.integers(4, 30))))
+    ground = blurred(scene, rng.uniform(2, 10))
+    lawn = ground + log_uniform(rng, 0.02, 0.2) * texture * (ground + 0.15)
+
+    field = smooth_field(rng, shape, int(rng.integers(2, 7)))
+    edge = np.quantile(field[:, ::4, ::4], log_uniform(rng, 0.04, 0.4))
+    cover = (0.5 + (field - edge) / field.std() * log_uniform(rng, 1.5, 30)).clip(0, 1)
+    return (scene + cover * (lawn - scene)).clip(0, 1).astype(np.float32)
+
+
 def _foliage(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     leaves = blurred(white(rng, (1, *shape)), rng.uniform(0, 0.8))
     return leaves / leaves.std() * np.exp(0.5 * smooth_field(rng, shape, int(rng.integers(20, 60))))

@@ -20,7 +20,8 @@ def _crisp(rng: np.random.Generator, scene: np.ndarray) -> np.ndarray:
 _EVERYDAY: dict[Scene, float] = {
     _crisp: 43,
     scenes.harsh: 20,
-    scenes.patterned: 12,
+    scenes.patterned: 10,
+    scenes.with_lawn: 7,
     scenes.pixel_art: 2,
     scenes.softened: 12,
     scenes.shaken: 6,
@@ -40,6 +41,7 @@ _THROUGH_A_LENS: dict[Scene, float] = {
     scenes.blank: 3,
     scenes.stars: 1,
 }
+_TEXTURES: dict[Scene, float] = {scenes.patterned: 4, scenes.with_lawn: 4, scenes.harsh: 1}
 _IN_A_LABORATORY: dict[Scene, float] = {
     _crisp: 25,
     scenes.harsh: 8,
@@ -67,7 +69,7 @@ class Source(NamedTuple):
 SOURCES = {
     "clean": Source(noises.untouched, _EVERYDAY, 8, 14, 0),
     # Clean texture is the easiest thing to mistake for noise, so it is shown more than its share.
-    "textured": Source(noises.untouched, {scenes.patterned: 5, scenes.harsh: 1}, 6, 6, 0),
+    "textured": Source(noises.untouched, _TEXTURES, 8, 8, 0),
     "compressed": Source(noises.untouched, _EVERYDAY, 9, 8, 1),
     "white": Source(noises.white_noise, _EVERYDAY, 27, 11, 0.1),
     "grain": Source(noises.grain, _EVERYDAY, 17, 14, 0.25),
