@@ -31,7 +31,9 @@ SCHEDULES = {
     "upscale": Schedule(6, 0.08, 0.03, 1.5, 0.2, 0.5, 0.55),
     "demosaic": Schedule(6, 0.07, 0.011, 0.51, 0.35, 0.55, 0.5),
     "general": Schedule(10, 0.04, 0.017, 2.8, 0.37, 0.5, 0.5, least_sigma=0.002),
-    "tuned holed deblur": Schedule(10, 0.04, 0.025, 4.2, 0.37, 0.5, 0.5, least_sigma=0.002),
+    "tuned holed deblur": Schedule(
+        12, 0.07, 0.025, 4.2, 0.34, 0.5, 0.5, least_sigma=0.002, sketches=7
+    ),
 }
 #: The same, for the preset "best".
 THOROUGH = {
