@@ -235,7 +235,7 @@ def test_an_ordinary_file_needs_only_pillow(tmp_path):
         ("a.mp4", b"\0\0\0\x18ftypmp42" + bytes(99), "only mixtura restore reads a video"),
         ("a.avi", b"RIFF\0\0\0\0AVI LIST", "AVI files are not read"),
         ("a.nii", struct.pack("<i340x4s", 348, b"n+1"), "NIfTI files are not read"),
-        ("a.nii.gz", gzip.compress(struct.pack("<i340x4s", 348, b"n+1")), "NIfTI files"),
+        ("a.nii.gz", gzip.compress(struct.pack("<i340x4s", 348, b"n+1"), mtime=0), "NIfTI files"),
         ("a.wav", b"RIFF\0\0\0\0WAVEfmt ", "it is not a PNG"),
         ("a.png", b"", "it is empty"),
     ],
