@@ -8,9 +8,11 @@ import numpy as np
 import scipy
 from PIL import Image
 
+from mixtura.training.tiles import LUMA
+
 Option = TypeVar("Option")
 
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_LUMA = LUMA.astype(np.float32)
 
 
 class Pair(NamedTuple):
