@@ -80,8 +80,8 @@ def beside_scikit_learn(names, repeats):
     yield "**Geometric mean**", *[""] * 4, f"**{statistics.geometric_mean(ratios):.1f}**", "", ""
 
 
-def second_core(repeats):
-    """What two threads gain over one."""
+def more_cores(repeats, threads):
+    """What so many threads gain over one."""
 
     def fit(name):
         X, _, k, kind = TABLES[name]()
@@ -96,10 +96,11 @@ def second_core(repeats):
     jobs["`standard_errors`"] = lambda n_jobs: fitted.set_params(n_jobs=n_jobs).standard_errors(X)
 
     def row(name, job):
-        one, two = median_times({n: partial(job, n) for n in (1, 2)}, repeats).values()
-        return name, f"{1e3 * one:.0f}", f"{1e3 * two:.0f}", f"{one / two:.2f}"
+        one, several = median_times({n: partial(job, n) for n in (1, threads)}, repeats).values()
+        return name, f"{1e3 * one:.0f}", f"{1e3 * several:.0f}", f"{one / several:.2f}"
 
-    print_table(["Work", "One thread, ms", "Two", "Gain"], starmap(row, each(jobs.items())))
+    header = "Work", "One thread, ms", f"{threads} threads", "Gain"
+    print_table(header, starmap(row, each(jobs.items())))
 
 
 def main():
@@ -112,7 +113,7 @@ def main():
     unrestricted_blas()
     warnings.simplefilter("ignore")
     if options.part == "cores":
-        return second_core(options.repeats)
+        return more_cores(options.repeats, options.threads or 2)
     names = each(options.tables or (HARD if options.part == "hard" else TABLES))
     header = "Table", "k", "Type", "Mixtura, ms", "scikit-learn", "Ratio", "Nats", "scikit-learn"
     with threadpool_limits(options.threads), limited_threads(options.threads):

@@ -104,7 +104,7 @@ def test_cameras_differ_widely_in_strength_and_grain():
 def test_every_way_of_demosaicing_keeps_a_flat_colour(seed):
     colour = np.broadcast_to(np.float32([0.2, 0.5, 0.7])[:, None, None], (3, 16, 16))
     np.testing.assert_allclose(
-        camera._demosaiced(np.random.default_rng(seed), colour), colour, 1e-5
+        camera._demosaiced(np.random.default_rng(seed), colour, 0 * colour), colour, 1e-5
     )
 
 

@@ -41,6 +41,8 @@ def random_schedule(channels, design, count=7):
         (1, Design(4, 3, 2, 128, 64, 2, 64, halvings=2, signed=64, components=5), 3),
         (3, Design(5, 2, 2, 64, 64, 1, 64, halvings=3, signed=128, components=9), 1),
         (1, Design(4, 1, 2, 64, 64, 1, 64, halvings=1, signed=64), 0),
+        (1, Design(4, 2, 2, 64, 64, 1, 64, halvings=1, signed=64, coarse=1), 0),
+        (3, Design(4, 3, 2, 64, 64, 1, 64, halvings=2, signed=64, components=5, coarse=1), 3),
     ],
 )
 def test_kernels_match_the_twin(channels, design, turn, monkeypatch):
@@ -61,11 +63,32 @@ def test_kernels_match_the_twin(channels, design, turn, monkeypatch):
     np.testing.assert_allclose(result, last.estimate[0], atol=1e-4)
 
 
+@pytest.mark.parametrize("shape", [(28, 50), (29, 30), (32, 64), (43, 29)])
+def test_the_coarse_pass_matches_the_twin_at_any_size_and_with_a_map(shape, monkeypatch):
+    monkeypatch.setattr(unrolled, "blend_filters", blend_in_blocks)
+    monkeypatch.setattr(shorts, "ARE_QUICKER", False)
+    design = Design(4, 2, 2, 64, 64, 1, 64, signed=64, components=5, coarse=1)
+    components, weights, centres = random_schedule(1, design)
+    rng = np.random.default_rng(1)
+    sigmas = rng.uniform(0.05, 0.2, shape).astype("f")
+    noisy = (blocks((1, *shape)) + rng.normal(0, sigmas)).astype("f")
+    tuning = Tuning(design, weights)
+    result = tuning.denoiser(components).denoise(noisy, sigmas)
+
+    tensors = {name: torch.tensor(array) for name, array in weights.items()}
+    inputs = torch.tensor(noisy)[None], torch.tensor(sigmas)[None], torch.zeros(2).int()
+    *_, last = unroll(design, tensors, centres, *inputs)
+    np.testing.assert_allclose(result, last.estimate[0], atol=1e-4)
+    fine = tuning.with_gate(tuning.fine_gate()).denoiser(components).denoise(noisy, sigmas)
+    # A quarter of the first shape holds no patch.
+    assert np.array_equal(result, fine) == (shape == (28, 50))
+
+
 @pytest.mark.parametrize("channels", [1, 3])
 def test_a_blind_gate_matches_the_twin(channels, monkeypatch):
     monkeypatch.setattr(unrolled, "blend_filters", blend_in_blocks)
     monkeypatch.setattr(shorts, "ARE_QUICKER", False)
-    design = Design(4, 2, 2, 64, 64, 1, 64, halvings=1, signed=64, components=5)
+    design = Design(4, 3, 2, 64, 64, 1, 64, halvings=1, signed=64, components=5, coarse=1)
     components, weights, centres = random_schedule(channels, design)
     rng = np.random.default_rng(1)
     shapes = reader_shapes(channels, design.width)

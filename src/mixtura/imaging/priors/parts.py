@@ -52,7 +52,8 @@ class Parts:
     def task_tuning(self, task: str) -> Tuning:
         """The mixture that a task's gate drives, behind that gate if there is one yet."""
         gate = self.task_gates.get(task)
-        return self.tunings[TASKS[task]].with_gate(gate.weights if gate else {})
+        tuning = self.tunings[TASKS[task]]
+        return tuning.with_gate(gate.weights if gate else tuning.fine_gate())
 
     def recording(self, **run: str) -> "Parts":
         """The same, with a note of one more run of learning."""
@@ -94,7 +95,9 @@ class Parts:
             tunings[preset] = Tuning(design, _group(arrays, preset, shapes))
         task_gates = {}
         for task in (task for task in TASKS if f"{task}/head" in arrays):
-            shapes = tunings[TASKS[task]].design.shapes(count, size)
+            passes = len(arrays[f"{task}/head"])
+            design = replace(tunings[TASKS[task]].design, passes=passes, coarse=0)
+            shapes = design.shapes(count, size)
             shapes = {name: shape for name, shape in shapes.items() if name not in SHARED_WEIGHTS}
             schedule = schedule_of(task, archive.meta["schedules"][task])
             task_gates[task] = TaskGate(_group(arrays, task, shapes), schedule)

@@ -10,6 +10,7 @@ from mixtura._kernels.patches.grid import SIDE
 from mixtura._memory import empty_floats
 from mixtura.core.mixture import Mixture
 from mixtura.imaging.priors.blind import Reading
+from mixtura.imaging.priors.coarse import add_change, can_reduce, fine_patches, reduced
 from mixtura.imaging.priors.context import ContextPass
 from mixtura.imaging.priors.enlarger import Enlarger
 from mixtura.imaging.priors.filters import Choice
@@ -92,6 +93,7 @@ class PatchDenoiser:
     tuned: bool = False
     views: int = 1
     halvings: int = 0  # How often the gates halve the grid.
+    coarse: bool = False  # Whether the last pass works on the reduced picture.
     turn_views: int = 1  # The views in each turn of an inverse problem.
     schedule: AnySchedule | None = None  # That of a task's gate, which must be run on it.
     reader: Weights | None = None  # The networks with which a blind gate reads a survey.
@@ -144,19 +146,43 @@ class PatchDenoiser:
 
     def _run(self, planes: np.ndarray, sigma: Sigma, turn: int) -> np.ndarray:
         observed = estimate = np.require(planes, np.float32, ["C", "W", "E"])
-        shift, memory = grid_offset(turn, self.stride), None
-        for index, stage in enumerate(self.passes):
-            dy, dx = grid_offset(index, self.stride)
-            offset = dy + shift[0], dx + shift[1]
+        memory = None
+        fine = len(self.passes) - self.coarse
+        for index, stage in enumerate(self.passes[:fine]):
+            grid = self._grid(estimate, sigma, index, turn)
             if isinstance(sigma, Reading):
-                grid = Grid.over(estimate, stage.noise, self.stride, offset)
                 if index == 0:
                     memory = empty_floats(grid.tops.size, grid.lefts.size, sigma.features.shape[2])
                 _apply_reading(sigma, grid, memory if index == 0 else None)
-            else:
-                grid = Grid.over(estimate, sigma * stage.noise, self.stride, offset)
             estimate, memory = stage(estimate, grid, observed, memory)
+        if self.coarse and can_reduce(estimate.shape):
+            assert memory is not None
+            add_change(self._coarse_change(reduced(estimate), sigma, memory, turn), estimate)
         return estimate
+
+    def _coarse_change(
+        self, small: np.ndarray, sigma: Sigma, memory: np.ndarray, turn: int
+    ) -> np.ndarray:
+        """What the last pass does to the reduced estimate, given the fine passes' `memory`."""
+        if isinstance(sigma, np.ndarray):
+            sigma = np.sqrt(reduced(np.square(sigma, dtype=np.float32, order="C")[None])[0])
+        grid = self._grid(small, sigma, len(self.passes) - 1, turn)
+        if isinstance(sigma, Reading):
+            _apply_reading(sigma, grid, None)
+        rows = fine_patches(np.arange(grid.tops.size), memory.shape[0])
+        columns = fine_patches(np.arange(grid.lefts.size), memory.shape[1])
+        features = empty_floats(len(rows), len(columns), memory.shape[2])
+        features[:] = memory[rows[:, None], columns]
+        change, _ = self.passes[-1](small, grid, small, features)
+        change -= small
+        return change
+
+    def _grid(self, planes: np.ndarray, sigma: Sigma, index: int, turn: int) -> Grid:
+        """The grid of pass `index`. A reading is still to be applied to it."""
+        dy, dx = grid_offset(index, self.stride)
+        down, across = grid_offset(turn, self.stride)
+        noise = self.passes[index].noise * (1.0 if isinstance(sigma, Reading) else sigma)
+        return Grid.over(planes, noise, self.stride, (dy + down, dx + across))
 
 
 def _apply_reading(reading: Reading[np.ndarray], grid: Grid, features: np.ndarray | None) -> None:

@@ -79,13 +79,15 @@ class Design:
     halvings: int = 0  # Ever coarser grids, each with as many blocks of its own.
     signed: int = 0  # Linear filters from which the neighbours predict a patch's mean.
     components: int = 0  # Of a mixture of its own, with zero means. With none, it has the prior's.
+    coarse: int = 0  # 1 if the last of the passes works on the reduced picture.
 
     def __post_init__(self) -> None:
-        optional = "halvings", "signed", "components"
+        optional = "halvings", "signed", "components", "coarse"
         if not all(is_count(value, name not in optional) for name, value in vars(self).items()):
             raise ValueError(f"{self} must be made of positive integers")
         too_large = max(self.stride, self.blended, self.views) > SIDE
-        if too_large or self.halvings > _MOST_HALVINGS or self.width % PANEL or self.signed % PANEL:
+        too_large |= self.halvings > _MOST_HALVINGS or self.coarse > min(1, self.passes - 1)
+        if too_large or self.width % PANEL or self.signed % PANEL:
             raise ValueError(f"{self} is not a schedule that can be run")
 
     def shapes(self, n_components: int, size: int) -> dict[str, tuple[int, ...]]:
@@ -136,8 +138,15 @@ class Tuning:
         return orthonormalised(self.weights["axes"].astype("f")), 0 * self.weights["spectra"]
 
     def with_gate(self, weights: Weights) -> "Tuning":
-        """The same mixture behind another gate."""
-        return replace(self, weights={**self.weights, **weights})
+        """The same mixture behind a task's gate, which has its own number of passes, all fine."""
+        design = replace(self.design, passes=len(weights["blend"]), coarse=0)
+        return Tuning(design, {**self.weights, **weights})
+
+    def fine_gate(self) -> Weights:
+        """The weights of its own that each pass has, without the coarse pass's."""
+        fine = self.design.passes - self.design.coarse
+        names = self.design.shapes(*self.weights["spectra"].shape).keys() - SHARED_WEIGHTS
+        return {name: array[:fine] for name, array in self.weights.items() if name in names}
 
     def denoiser(self, components: Components) -> PatchDenoiser:
         """Lay the weights out for the kernels. `components` are the prior's."""
@@ -162,6 +171,7 @@ class Tuning:
             True,
             design.views,
             design.halvings,
+            bool(design.coarse),
             reader=reader or None,
             origin=Origin(self, components),
         )

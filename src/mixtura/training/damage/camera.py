@@ -31,7 +31,9 @@ def camera_shot(rng: np.random.Generator, scene: np.ndarray) -> Pair:
         scene, log_uniform(rng, 0.7, 3) if is_processed else rng.uniform(0, 1.5)
     )
     gamma = rng.uniform(1.8, 2.6)
-    toe = log_uniform(rng, 0.03, 0.2)  # Keeps the tone curve's slope finite at black.
+    contrast = min(rng.uniform(0, 0.7 if is_processed else 1.3), 1) if chance(rng, 0.5) else 0.0
+    # This keeps the tone curve's slope finite at black. So does a strong S-curve after it.
+    toe = log_uniform(rng, 0.03 * 0.05**contrast, 0.2)
     light = (scene + toe) ** gamma - toe**gamma
 
     # Back to what the sensor saw: weaker colours, and more green than red and blue.
@@ -46,7 +48,7 @@ def camera_shot(rng: np.random.Generator, scene: np.ndarray) -> Pair:
     if chance(rng, 0.25 if is_processed else 0.6):
         # A converter may cut the sensor's values off at black, which raises the shadows.
         noise = np.maximum(noise, -raw)
-    noise = np.tensordot(correction, _demosaiced(rng, noise * balance), 1)
+    noise = np.tensordot(correction, _demosaiced(rng, noise * balance, raw * balance), 1)
 
     grey = luma(noise)
     colour = noise - grey
@@ -54,12 +56,11 @@ def camera_shot(rng: np.random.Generator, scene: np.ndarray) -> Pair:
         grey = _sharpened(rng, with_random_spectrum(rng, grey, rng.uniform(0, 0.9)))
         colour = with_random_spectrum(rng, colour, log_uniform(rng, 0.5, 4))
         noise = (grey + rng.uniform(0.5, 1.4) * colour) * _left_by_smoothing(rng, scene)
-    else:
+    elif chance(rng, 0.7):
         grey = with_random_spectrum(rng, grey, rng.uniform(0, 0.3))
         colour = with_random_spectrum(rng, colour, rng.uniform(0, 0.6))
         noise = grey + log_uniform(rng, 0.7, 1.4) * colour
     shot = ((light + noise).clip(0) + toe**gamma) ** (1 / gamma) - toe
-    contrast = rng.uniform(0, 0.7) if chance(rng, 0.4) else 0.0
     return Pair(_toned(shot.clip(0, 1), contrast), _toned(scene, contrast))
 
 
@@ -91,33 +92,39 @@ def _toned(picture: np.ndarray, contrast: float) -> np.ndarray:
     return picture + contrast * picture * (1 - picture) * (2 * picture - 1)
 
 
-def _demosaiced(rng: np.random.Generator, values: np.ndarray) -> np.ndarray:
-    """`values` sampled on a Bayer mosaic, and interpolated again by a random method.
+def _demosaiced(rng: np.random.Generator, noise: np.ndarray, signal: np.ndarray) -> np.ndarray:
+    """The `noise` on a `signal`, sampled on a Bayer mosaic and interpolated by a random method.
 
     The methods span bilinear interpolation and Hamilton and Adams's: green is interpolated along
     the calmer direction and corrected by the other colours' curvature, and they follow green.
     """
     row, column = rng.integers(2, size=2)
-    is_red, is_blue = np.zeros((2, *values.shape[1:]), bool)
+    is_red, is_blue = np.zeros((2, *noise.shape[1:]), bool)
     is_red[row::2, column::2] = True
     is_blue[1 - row :: 2, 1 - column :: 2] = True
-    mosaic = np.where(is_red, values[0], np.where(is_blue, values[2], values[1]))
 
-    correction = 0 if chance(rng, 0.2) else rng.uniform(0.1, 0.3)
+    def sampled(values: np.ndarray) -> np.ndarray:
+        return np.where(is_red, values[0], np.where(is_blue, values[2], values[1]))
+
+    def curvature(values: np.ndarray, axis: int) -> np.ndarray:
+        return 2 * values - np.roll(values, 2, axis) - np.roll(values, -2, axis)
+
+    mosaic, seen = sampled(noise), sampled(signal + noise)
+    correction = 0 if chance(rng, 0.25) else rng.uniform(0.1, 0.3)
     guesses, roughness = [], []
     for axis in (0, 1):
-        before, after = np.roll(mosaic, 1, axis), np.roll(mosaic, -1, axis)
-        curvature = 2 * mosaic - np.roll(mosaic, 2, axis) - np.roll(mosaic, -2, axis)
-        guesses.append((before + after) / 2 + correction * curvature)
-        roughness.append(abs(before - after) + abs(curvature))
-    if chance(rng, 0.5):
+        mean = (np.roll(mosaic, 1, axis) + np.roll(mosaic, -1, axis)) / 2
+        guesses.append(mean + correction * curvature(mosaic, axis))
+        slope = np.roll(seen, 1, axis) - np.roll(seen, -1, axis)
+        roughness.append(abs(slope) + 4 * correction * abs(curvature(seen, axis)))
+    if chance(rng, 0.4):
         guess = (guesses[0] + guesses[1]) / 2
     else:
         contrast = blurred((roughness[0] - roughness[1])[None], rng.uniform(0, 1.5))[0]
         guess = np.where(contrast < 0, guesses[0], guesses[1])
     green = np.where(is_red | is_blue, guess, mosaic)
 
-    guide = green * (1 if chance(rng, 0.75) else rng.random())
+    guide = green * (1 if chance(rng, 0.7) else max(0, rng.uniform(-0.7, 1)))
     others = np.stack([is_red, is_blue]) * (mosaic - guide)
     for axis in (1, 2):
         others = scipy.ndimage.convolve1d(others, _BILINEAR, axis, mode="mirror")

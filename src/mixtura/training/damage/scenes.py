@@ -43,7 +43,7 @@ def softened(rng: np.random.Generator, scene: np.ndarray) -> np.ndarray:
     """As a lens shows it to a fine sensor. Published photographs are reduced, and crisp."""
     if chance(rng, 0.4):
         return blurred(scene, rng.uniform(0.4, 1.6))
-    zoom = log_uniform(rng, 1.15, 6)
+    zoom = log_uniform(rng, 1.15, 8)
     height, width = (max(2, round(side / zoom)) for side in scene.shape[1:])
     top = rng.integers(scene.shape[1] - height + 1)
     left = rng.integers(scene.shape[2] - width + 1)

@@ -10,7 +10,9 @@ from torch.nn.functional import avg_pool2d, conv2d, interpolate, linear
 
 from mixtura._kernels.patches.context import CODE_SIZE, MIN_WEIGHT
 from mixtura._kernels.patches.grid import AREA, SIDE
+from mixtura._kernels.patches.reduction import REDUCTION
 from mixtura.imaging.priors.blind import Reading
+from mixtura.imaging.priors.coarse import can_reduce, fine_patches
 from mixtura.imaging.priors.context import BLOCK_WEIGHTS
 from mixtura.imaging.priors.network import SIGMA_RANGE, TYPICAL_SIGMA
 from mixtura.imaging.priors.passes import grid_offset
@@ -132,6 +134,52 @@ def _best(logits: Tensor, count: int) -> Tensor:
     return torch.cat(places, -1)
 
 
+def one_pass(
+    design: Design, own: Tensors, patches: Tensor, noise: Tensor, memory: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The weighted changes to `patches`, their weights, the gate's features and its logits.
+
+    The patches (batch, m, n, channels, AREA) are less their bases. `noise` is (batch, m, n, 1).
+    """
+    values = (patches / noise[..., None]).flatten(3)
+    hidden, outputs = _gate(design, own, values, noise_level(noise), memory)
+    sizes = [CODE_SIZE, design.signed, AREA, len(own["centres"])]
+    codes, valves, window, logits = outputs.split(sizes, 3)
+    if design.signed:
+        signed = _with_neighbours(values @ own["signed"], own["signed_taps"])
+        values = values - (signed * valves.sigmoid()) @ own["means"]
+    chosen = _best(logits.detach(), design.blended)
+    shares = logits.gather(3, chosen).float().softmax(3)
+
+    rows = chosen, noise[..., 0], values.float(), shares, codes.float()
+    chosen, levels, *inputs = (tensor.flatten(0, 2) for tensor in rows)
+    bank = own["axes"], own["spectra"], own["modes"], own["log_boost"].exp()
+    with torch.autocast(values.device.type, enabled=False):
+        change = blend_filters(chosen, levels, own["centres"], *inputs, *bank) - inputs[0]
+    window = window.float().sigmoid()[:, :, :, None] + MIN_WEIGHT
+    return change.view(patches.shape) * (window * noise[..., None]), window, hidden, logits
+
+
+def _noise_at(grid: Grid, bases: Tensor, sigmas: Tensor | Reading[Tensor]) -> Tensor:
+    """Each patch's noise level, (batch, m, n, 1)."""
+    if isinstance(sigmas, Reading):
+        return _at_patches(sigmas.log_sigmas[:, :, None], bases.mean(3, keepdim=True)).exp()
+    if sigmas.ndim == 3:
+        return grid.cut(sigmas[:, None]).square().mean(4).sqrt()
+    return sigmas[:, None, None, None].expand(*bases.shape[:3], 1)
+
+
+def _reduced(images: Tensor) -> Tensor:
+    return avg_pool2d(images, REDUCTION, ceil_mode=True)
+
+
+def _at_coarse_patches(features: Tensor, grid: Grid) -> Tensor:
+    for axis, lines in ((1, grid.rows), (2, grid.columns)):
+        places = torch.arange(len(lines), device=features.device)
+        features = features.index_select(axis, fine_patches(places, features.shape[axis]))
+    return features
+
+
 def unroll(
     design: Design,
     weights: Tensors,
@@ -149,38 +197,29 @@ def unroll(
     estimate, hidden = noisy, noisy.new_zeros(())
     for index in range(design.passes):
         own = {**weights, **{name: tensors[index] for name, tensors in each.items()}}
+        own["centres"] = centres
+        is_coarse = index == design.passes - design.coarse
+        if is_coarse and not can_reduce(noisy.shape):
+            return
+        planes = _reduced(estimate) if is_coarse else estimate
         dy, dx = grid_offset(index, design.stride)
-        grid = Grid.over(noisy, design.stride, shift[0] + dy, shift[1] + dx)
-        patches = grid.cut(estimate)
+        grid = Grid.over(planes, design.stride, shift[0] + dy, shift[1] + dx)
+        patches = grid.cut(planes)
         bases = _bases(patches, base_reach(design.stride))
-        if isinstance(sigmas, Reading):
-            log_sigmas = _at_patches(sigmas.log_sigmas[:, :, None], bases.mean(3, keepdim=True))
-            noise = pass_noise(index) * log_sigmas.exp()
-            hidden = hidden if index else _at_patches(sigmas.features, bases)
-        elif sigmas.ndim == 3:
-            noise = pass_noise(index) * grid.cut(sigmas[:, None]).square().mean(4).sqrt()
+        if is_coarse:
+            hidden = _at_coarse_patches(hidden, grid)
+            if isinstance(sigmas, Tensor) and sigmas.ndim == 3:
+                sigmas = _reduced(sigmas.square()).sqrt()
+        elif index == 0 and isinstance(sigmas, Reading):
+            hidden = _at_patches(sigmas.features, bases)
+        noise = pass_noise(index) * _noise_at(grid, bases, sigmas)
+
+        changes, window, hidden, logits = one_pass(design, own, patches - bases, noise, hidden)
+        change = grid.add_up(changes, *planes.shape[2:]) / grid.add_up(window, *planes.shape[2:])
+        if is_coarse:
+            enlarged = interpolate(change, scale_factor=REDUCTION, mode="bilinear")
+            change = enlarged[:, :, : noisy.shape[2], : noisy.shape[3]]
+            estimate = estimate + (1 - own["blend"]) * change
         else:
-            noise = pass_noise(index) * sigmas[:, None, None, None]
-        values = ((patches - bases) / noise[..., None]).flatten(3)
-
-        hidden, outputs = _gate(design, own, values, noise_level(noise), hidden)
-        codes, valves, window, logits = outputs.split(
-            [CODE_SIZE, design.signed, AREA, len(centres)], 3
-        )
-        if design.signed:
-            signed = _with_neighbours(values @ own["signed"], own["signed_taps"])
-            values = values - (signed * valves.sigmoid()) @ own["means"]
-        chosen = _best(logits.detach(), design.blended)
-        shares = logits.gather(3, chosen).float().softmax(3)
-
-        rows = chosen, noise[..., 0].expand(values.shape[:3]), values, shares, codes.float()
-        chosen, levels, *inputs = (tensor.flatten(0, 2) for tensor in rows)
-        bank = own["axes"], own["spectra"], own["modes"], own["log_boost"].exp()
-        change = blend_filters(chosen, levels, centres, *inputs, *bank) - inputs[0]
-
-        window = window.float().sigmoid()[:, :, :, None] + MIN_WEIGHT
-        change = change.view(patches.shape) * (window * noise[..., None])
-        change = grid.add_up(change, *noisy.shape[2:])
-        average = estimate + change / grid.add_up(window, *noisy.shape[2:])
-        estimate = average + own["blend"] * (noisy - average)
-        yield Stage(estimate, grid, logits, noise.flatten())
+            estimate = (estimate + change).lerp(noisy, own["blend"])
+        yield Stage(estimate, grid, logits, noise[:, 0, 0, 0])
