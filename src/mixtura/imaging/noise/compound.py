@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from mixtura._checks import Seed, generator
 from mixtura.imaging.noise.impulses import without_impulses
 from mixtura.imaging.noise.kinds import Index, Mended, Noise
 from mixtura.imaging.noise.stripes import without_stripes
+from mixtura.imaging.priors.survey import Surveyor
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -143,6 +144,9 @@ class StripedNoise(_Faulty):
 @dataclass(frozen=True, eq=False)
 class IrregularNoise(_Faulty):
     """An estimate that is only the nearest kind. A blind gate denoises better without it."""
+
+    #: It may already have surveyed the frame for that gate.
+    surveyor: Surveyor = field(default_factory=Surveyor, repr=False)
 
     def sample(self, clean: ArrayLike, random_state: Seed = None) -> np.ndarray:
         return self.noise.sample(clean, random_state)

@@ -1,6 +1,5 @@
 """Telling the kind and the amount of noise in an image, from what the blind gate removes."""
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -16,6 +15,7 @@ from mixtura.imaging.noise.faults import Faults
 from mixtura.imaging.noise.fitting import Fit, Range, fitted_noise
 from mixtura.imaging.noise.kinds import GaussianNoise, Noise
 from mixtura.imaging.noise.removal import FAINTEST, Removal
+from mixtura.imaging.priors.survey import Surveyor
 from mixtura.imaging.tiling import frames_at_once
 
 _MOST_FRAMES, _MOST_DIFFERENCES = 16, 50_000
@@ -85,7 +85,8 @@ def estimate_frames(
         return GaussianNoise(0.0)  # Blank, or in two colours: dithering is not noise.
     frames = [frame for frame in frames if frame.dtype.kind != "f" or np.isfinite(frame).any()]
     intensity = IntensityMap.fit(values, 0.0)
-    removals = _removals(frames, intensity, rough)
+    surveyor = Surveyor()
+    removals = _removals(frames, intensity, surveyor, rough)
     # Faults are rare, so the fit does not wait to hear of them.
     faults, fit = side_by_side(
         lambda: Faults.of(removals, intensity.scale) if faulty else Faults(0, 0, 0),
@@ -96,7 +97,8 @@ def estimate_frames(
         frames = [faults.taken_from(frame) for frame in frames]
         values = _pooled_sample(frames)
         intensity = IntensityMap.fit(values, 0.0)
-        fit = fitted_noise(_removals(frames, intensity, rough), intensity, Range.of(values, frames))
+        removals = _removals(frames, intensity, surveyor, rough)
+        fit = fitted_noise(removals, intensity, Range.of(values, frames))
 
     if fit is None:
         return faults.around(GaussianNoise(sigma_from_differences(frames)))
@@ -108,11 +110,16 @@ def estimate_frames(
         # The gate takes such a picture for clean, so what it removed is no measure of the noise.
         sigma = min(sigma_from_differences(frames), FAINTEST * intensity.scale)
         fit = Fit(GaussianNoise(sigma), sigma, is_regular=False)
-    return faults.around(IrregularNoise(fit.noise) if marked and not fit.is_regular else fit.noise)
+    is_blind = marked and not fit.is_regular
+    return faults.around(IrregularNoise(fit.noise, surveyor) if is_blind else fit.noise)
 
 
-def _removals(frames: Sequence[np.ndarray], intensity: IntensityMap, rough: bool) -> list[Removal]:
-    removal = functools.partial(Removal.of, intensity=intensity, n_frames=len(frames), rough=rough)
+def _removals(
+    frames: Sequence[np.ndarray], intensity: IntensityMap, surveyor: Surveyor, rough: bool
+) -> list[Removal]:
+    def removal(frame: np.ndarray) -> Removal:
+        return Removal.of(frame, intensity, surveyor, len(frames), rough)
+
     return list(ordered_map(removal, frames, at_once=frames_at_once(frames[0].shape)))
 
 

@@ -11,7 +11,7 @@ from mixtura.imaging.interpolation import fill_holes
 from mixtura.imaging.priors.blind import Reading
 from mixtura.imaging.priors.presets import BLIND
 from mixtura.imaging.priors.step import PriorStep
-from mixtura.imaging.priors.survey import survey
+from mixtura.imaging.priors.survey import Surveyor
 
 #: The faintest noise that the blind gate was trained to find, as a share of the picture's range.
 FAINTEST = 0.003
@@ -39,7 +39,12 @@ class Removal(NamedTuple):
 
     @classmethod
     def of(
-        cls, frame: np.ndarray, intensity: IntensityMap, n_frames: int = 1, rough: bool = False
+        cls,
+        frame: np.ndarray,
+        intensity: IntensityMap,
+        surveyor: Surveyor,
+        n_frames: int,
+        rough: bool,
     ) -> "Removal":
         """From a frame of one channel or three, in which NaN marks what is missing.
 
@@ -53,7 +58,7 @@ class Removal(NamedTuple):
             frame = fill_holes(np.where(missing, 0, frame).astype(np.float64), missing)
         step = PriorStep(None, "balanced", frame.shape, BLIND)
         assert step.denoiser.reader, "the bundled priors have blind gates"
-        reading = Reading.of(step.denoiser.reader, survey(frame, intensity, missing))
+        reading = Reading.of(step.denoiser.reader, surveyor.survey(frame, intensity, missing))
         # The bias of clipping is no part of the noise's variance.
         reading = reading._replace(depths=0 * reading.depths)
 

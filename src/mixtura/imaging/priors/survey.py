@@ -109,6 +109,30 @@ def survey(frame: np.ndarray, intensity: IntensityMap, missing: np.ndarray | Non
     )
 
 
+class Surveyor:
+    """It keeps its last survey, since estimating a frame's noise and removing it both need one."""
+
+    def __init__(self) -> None:
+        self._last: tuple[np.ndarray, IntensityMap, Survey] | None = None
+
+    def survey(
+        self, frame: np.ndarray, intensity: IntensityMap, missing: np.ndarray | None
+    ) -> Survey:
+        """See `survey`. The frame must not change between calls."""
+        if missing is not None:
+            return survey(frame, intensity, missing)
+        frame, last = np.atleast_3d(frame), self._last
+        if last and last[1] == intensity and _is_same_view(last[0], frame):
+            return last[2]
+        found = survey(frame, intensity)
+        self._last = frame, intensity, found
+        return found
+
+
+def _is_same_view(one: np.ndarray, other: np.ndarray) -> bool:
+    return one.__array_interface__ == other.__array_interface__
+
+
 def _windows(frame: np.ndarray, missing: np.ndarray | None) -> np.ndarray:
     """Windows (n, C, 16, 16) from all over the frame, on the grid that a JPEG's blocks have."""
 
@@ -189,7 +213,7 @@ def _share_of(marked: np.ndarray) -> np.ndarray:
 
 def _seams(windows: np.ndarray) -> np.ndarray:
     """How rough the picture is at each place in a block, smoothest first. JPEG's seams show."""
-    grey = windows.mean(1)
+    grey = functools.reduce(np.add, windows.swapaxes(0, 1)) / windows.shape[1]
     roughness = []
     for lines in (grey, grey.mT):
         steps = np.sqrt(abs(np.diff(lines[:, ::2, : SIDE + 1]))).mean((0, 1)) + 1e-3

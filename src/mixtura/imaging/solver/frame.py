@@ -8,11 +8,13 @@ import numpy as np
 from mixtura.imaging.channels import Redundancy, differ_in_scale
 from mixtura.imaging.interpolation import fill_holes
 from mixtura.imaging.layout import cast
+from mixtura.imaging.noise.compound import IrregularNoise
 from mixtura.imaging.noise.kinds import GaussianNoise, Index, Noise
 from mixtura.imaging.operators.base import Identity, Operator
 from mixtura.imaging.operators.blur import Blur, blur_of
 from mixtura.imaging.priors.presets import BLIND
 from mixtura.imaging.priors.step import PriorStep, channels_at_once
+from mixtura.imaging.priors.survey import Surveyor
 from mixtura.imaging.solver.border import inside_border
 from mixtura.imaging.solver.deblurring import deblurred
 from mixtura.imaging.solver.driver import Solver
@@ -123,6 +125,7 @@ def _restore_together(
     reader = None
     if noise.is_irregular():
         reader = PriorStep(solver.prior, solver.preset, frame.shape, BLIND).denoiser.reader
+    surveyor = noise.surveyor if isinstance(noise, IrregularNoise) else Surveyor()
     frame, impulses, noise = noise.remove_faults(frame, missing)
     noiseless = noise.is_signal_independent and not np.any(noise.sigma)
     lost = 0.0 if missing is None or noiseless else _lost_neighbours(missing)
@@ -137,7 +140,8 @@ def _restore_together(
 
     def noise_term(part: np.ndarray, own: Noise, index: Index) -> DataTerm | None:
         if reader:
-            return BlindTerm(part, reader, own, None if missing is None else missing[index])
+            filled = None if missing is None else missing[index]
+            return BlindTerm(part, reader, own, surveyor, filled)
         term = NoiseTerm(part, own) if impulses is None else ImpulseTerm(part, own, impulses[index])
         term.levels = [math.sqrt(1 - _FILLING_SMOOTHS * lost) * level for level in term.levels]
         return None if term.is_negligible else term

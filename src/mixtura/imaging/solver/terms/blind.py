@@ -10,7 +10,7 @@ from mixtura.imaging.noise import Noise
 from mixtura.imaging.priors.blind import Reading
 from mixtura.imaging.priors.gates import Weights
 from mixtura.imaging.priors.presets import BLIND
-from mixtura.imaging.priors.survey import survey
+from mixtura.imaging.priors.survey import Surveyor
 from mixtura.imaging.solver.terms.base import ScaledTerm
 from mixtura.imaging.tiling import Window
 
@@ -26,16 +26,23 @@ class BlindTerm(ScaledTerm):
     denoises = True
 
     def __init__(
-        self, frame: np.ndarray, reader: Weights, nearest: Noise, filled: np.ndarray | None
+        self,
+        frame: np.ndarray,
+        reader: Weights,
+        nearest: Noise,
+        surveyor: Surveyor,
+        filled: np.ndarray | None,
     ) -> None:
         self.frame = frame
         self.shape = frame.shape
         self.levels = [1.0]  # The reading stands in for it.
         self.intensity = IntensityMap.fit(sorted_sample(frame), 0.0)
-        reading = Reading.of(reader, survey(frame, self.intensity, filled))
+        reading = Reading.of(reader, surveyor.survey(frame, self.intensity, filled))
         # A picture keeps its brightness unless it was cut off. A photon count of zero was not.
         is_clipped = np.isfinite(nearest.clipping_range()).any()
         is_biased = is_clipped and nearest.underlying().is_signal_independent
+        # A camera cuts its sensor's values off too, but demosaicing leaves no pile to show for it.
+        is_biased |= frame.shape[2:] == (3,) and not nearest.underlying().is_white
         self.reading = reading if is_biased else reading._replace(depths=0 * reading.depths)
 
     def tiling(self, margin: int, period: int) -> tuple[int, int]:
