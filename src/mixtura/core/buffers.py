@@ -16,8 +16,10 @@ NEGLIGIBLE = {4: 1e-7, 8: 1e-12}
 def read_only(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     """A C-contiguous, read-only view or copy. Numba compiles anew for each other kind of array."""
     result = np.ascontiguousarray(array, dtype)
-    result = result.view() if result.flags.aligned else result.copy()
-    result.setflags(write=False)
+    flags = result.flags
+    if flags.writeable or not flags.aligned:
+        result = result.view() if flags.aligned else result.copy()
+        result.setflags(False)
     return result
 
 
@@ -28,6 +30,8 @@ def working_type(X: np.ndarray) -> np.dtype:
 
 def row_blocks(n: int, work_per_row: int, min_rows: int = 256) -> list[slice]:
     """Divide n rows evenly. The thread count has no say, so sums over blocks are reproducible."""
+    if n * work_per_row < 2 * _TASK_WORK and n <= _MAX_ROWS:  # Small fits ask thousands of times.
+        return [slice(0, n)]
     worthwhile = max(1, min(n * work_per_row // _TASK_WORK, n // min_rows, _TASKS))
     count = max(1 << worthwhile.bit_length() - 1, -(-n // _MAX_ROWS))
     return [slice(*span) for span in pairwise(n * part // count for part in range(count + 1))]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mixtura.core import covariance
+from mixtura.core.buffers import read_only
 from mixtura.core.moments import scaled
 
 #: From the fewest parameters to the most. The plain types are VII, VVI, EEE and VVV.
@@ -18,10 +19,6 @@ NAMES = (
 )
 ALIASES = {"VII": "spherical", "VVI": "diag", "EEE": "tied", "VVV": "full"}
 
-# A shared shape and the volumes are fitted in turn, at most this often.
-_MOST_TURNS = 50
-# They have settled when no volume's squared relative change is larger.
-_SETTLED = 1e-9
 # Sweeps of Jacobi rotations for a start.
 _FIRST_SWEEPS = 5
 # A later step goes on from the last axes, and needs fewer.
@@ -98,13 +95,10 @@ class Decomposition:
 
 def _proportional(stack: np.ndarray, masses: np.ndarray) -> np.ndarray:
     """The most likely multiples of one entry, found by fitting it and its multipliers in turn."""
-    flat = stack.reshape(len(stack), -1)
+    from mixtura._kernels.em.volumes import fit_proportional  # Late, as `sweep` is.
+
+    entries = read_only(stack.reshape(*stack.shape[:2], -1))
     volumes = np.ones(len(stack))
-    for _ in range(_MOST_TURNS):
-        shared = ((masses / volumes) @ flat).reshape(1, *stack.shape[1:])
-        inverse = 1 / shared if stack.ndim == 2 else np.linalg.inv(shared)
-        before = volumes
-        volumes = flat @ inverse.ravel() / stack.shape[1]
-        if np.abs(volumes / before - 1).max() ** 2 < _SETTLED:
-            break
-    return scaled(shared, volumes)
+    shared, inverse = np.empty((2, *entries.shape[1:]))
+    fit_proportional(entries, read_only(masses), volumes, shared, inverse)
+    return scaled(shared.reshape(1, *stack.shape[1:]), volumes)
