@@ -11,6 +11,8 @@ from mixtura._checks import finite_array
 from mixtura.core import covariance
 from mixtura.core.buffers import read_only
 
+_CACHED_CELLS = 1 << 15
+
 
 class Gaussians:
     """K Gaussian components without weights, read-only.
@@ -95,10 +97,17 @@ class Gaussians:
     @cached_property
     def separations(self) -> np.ndarray:
         """The squared distance between two means, in the units of the wider of the two, (K, K)."""
-        gaps = self.means - self.means[:, None]
         whiteners = self.each(self.whiteners)
-        z = gaps * whiteners[:, None] if self.diagonal else gaps @ whiteners.mT
-        squares = np.vecdot(z, z)
+
+        def from_some(some: slice) -> np.ndarray:
+            gaps = self.means - self.means[some, None]
+            z = gaps * whiteners[some, None] if self.diagonal else gaps @ whiteners[some].mT
+            return np.vecdot(z, z)
+
+        # A few components at a time stay in the cache.
+        step = max(1, _CACHED_CELLS // self.means.size)
+        starts = range(0, self.n_components, step)
+        squares = np.concatenate([from_some(slice(start, start + step)) for start in starts])
         return np.minimum(squares, squares.T)
 
     def each(self, stack: np.ndarray) -> np.ndarray:

@@ -6,8 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from mixtura._parallel import split_map
+from mixtura._kernels.em.row_sets import add_overlaps, unite
+from mixtura._parallel import split_range
 from mixtura.core.backend import label_moments
+from mixtura.core.buffers import read_only
 from mixtura.core.families.gaussian import Gaussian
 from mixtura.core.families.rounded import RoundedGaussian
 from mixtura.core.finite_mixture import FiniteMixture
@@ -63,11 +65,11 @@ class Division:
         self._infer = partial(sample.backend.infer, gaussians, rounded.tilted(log_weights), self.X)
         self._shares = self._infer("responsibilities")
         rows, components = np.divmod(np.flatnonzero(self._shares > _LEAST_SHARE), len(self.mixing))
-        ends = np.bincount(components, minlength=len(self.mixing)).cumsum()
-        members = np.split(rows[components.astype(np.uint16).argsort(stable=True)], ends[:-1])
-        self.sets: list[RowSet] = [
-            (own, self.weights[own] * self._shares[own, k]) for k, own in enumerate(members)
-        ]
+        order = components.astype(np.uint16).argsort(stable=True)
+        rows, self._owners = rows[order], components[order]
+        bounds = self._owners.searchsorted(np.arange(len(self.mixing) + 1))
+        self._sets = rows, self.weights[rows] * self._shares[rows, self._owners], bounds
+        self.sets = _apart(*self._sets)
 
     @cached_property
     def overlaps(self) -> bool:
@@ -88,12 +90,10 @@ class Division:
 
     def pairs(self) -> list[Group]:
         """Each component with its nearest, and with the one that it overlaps most."""
-
-        def overlaps_of(own: RowSet) -> np.ndarray:
-            rows, weights = own
-            return weights @ self._shares.take(rows, 0)
-
-        overlaps = np.array(split_map(overlaps_of, self.sets, _FEWEST_COMPONENTS))
+        count = len(self.sets)
+        overlaps = np.zeros((count, count))
+        shares = read_only(self._shares)
+        split_range(add_overlaps, count, self._sets, shares, overlaps, grain=_FEWEST_COMPONENTS)
         np.fill_diagonal(overlaps, -1)
         nearest = np.argsort(self.gaussians.separations, 1)[:, : _NEIGHBOURS + 1]
         others = np.column_stack([nearest, overlaps.argmax(1)]).tolist()
@@ -103,33 +103,30 @@ class Division:
 
     def of(self, groups: Sequence[Group]) -> tuple[list[RowSet], np.ndarray]:
         """Each group's rows, and their log-likelihood under its components."""
-        n = len(self.weights)
-        members = [k for group in groups for k in group]
-        owners = np.arange(len(groups)).repeat([len(group) for group in groups])
-        rows, weights = map(np.concatenate, zip(*(self.sets[k] for k in members), strict=True))
-        # Sorting by group and row brings together the two shares of a row that a pair has twice.
-        keys = rows + n * owners.repeat([len(self.sets[k][0]) for k in members])
-        order = keys.argsort(stable=True)
-        keys = keys[order]
-        firsts = np.flatnonzero(np.diff(keys, prepend=-1))
-        places, rows = np.divmod(keys[firsts], n)
-        weights = np.add.reduceat(weights[order], firsts)
-
-        mixing = np.bincount(owners, self.mixing[members])
-        within = np.log(weights / (self.weights[rows] * mixing[places]))
-        terms = weights * (self._infer("log_density")[rows] + within)
-        ends = places.searchsorted(np.arange(len(groups) + 1))
-        sets = [(rows[start:stop], weights[start:stop]) for start, stop in pairwise(ends)]
-        return sets, np.bincount(places, terms, len(groups))
+        members = np.array([(*group, -1)[:2] for group in groups])
+        is_member = members >= 0
+        room = np.diff(self._sets[2])[members[is_member]].sum()
+        united = np.empty(room, np.intp), np.empty(room), np.empty(len(groups) + 1, np.intp)
+        # A row's density in a group is that in the mixture, times the group's share of the row,
+        # over the group's weight.
+        offsets = self._infer("log_density") - np.log(self.weights)
+        totals = np.empty(len(groups))
+        unite(self._sets, members, offsets, united, totals)
+        masses = np.bincount(self._owners, self._sets[1], len(self.sets))
+        mixing, masses = ((each[members] * is_member).sum(1) for each in (self.mixing, masses))
+        return _apart(*united), totals - masses * np.log(mixing)
 
     def moments(self, groups: Sequence[Group]) -> Moments:
         """Those of each group's rows. The single components come before the pairs."""
-        rows, weights = map(np.concatenate, zip(*self.sets, strict=True))
+        rows, weights, _ = self._sets
         count = len(self.sets)
-        labels = np.arange(count).repeat([len(own) for own, _ in self.sets])
         X = self.X.take(rows, 0)
         diagonal = self.gaussians.diagonal
-        own = label_moments(self._backend, X, labels, count, weights, diagonal=diagonal)
+        own = label_moments(self._backend, X, self._owners, count, weights, diagonal=diagonal)
         singles = [group[0] for group in groups if len(group) == 1]
         first, second = np.array(groups[len(singles) :], np.intp).reshape(-1, 2).T
         return Moments.joined([own[singles], own[first] + own[second]])
+
+
+def _apart(rows: np.ndarray, weights: np.ndarray, bounds: np.ndarray) -> list[RowSet]:
+    return [(rows[start:stop], weights[start:stop]) for start, stop in pairwise(bounds.tolist())]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mixtura._kernels.em.row_sets import weight_moved
 from mixtura.core.families.rounded import RoundedGaussian
 from mixtura.core.moments import Moments
 from mixtura.core.start.division import Division, Group
@@ -80,9 +81,5 @@ class Moves:
     def _is_stale(self, group: Group, now: RowSet) -> bool:
         if group not in self._known:
             return True
-        members, weights = self._known[group][0]
-        before = np.zeros(len(self.sample.weights))
-        before[members] = weights
-        stayed = np.minimum(before[now[0]], now[1]).sum()
-        moved = weights.sum() + now[1].sum() - 2 * stayed
-        return bool(moved > _STALE * weights.sum())
+        rows, weights = self._known[group][0]
+        return bool(weight_moved(rows, weights, *now) > _STALE * weights.sum())
