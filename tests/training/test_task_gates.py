@@ -63,7 +63,10 @@ def test_a_data_steps_gradient_matches_its_differences(task, seed):
 @pytest.mark.parametrize("task", TASKS)
 def test_training_sees_what_the_solver_does(task):
     prior, made = mx.PatchPrior.bundled("colour"), problem(task, 5)
-    gates = {name: TaskGate({}, SCHEDULES[name]) for name in (plain_task(task), task)}
+    gates = {
+        name: TaskGate(prior.parts.tunings[TASKS[name]].fine_gate(), SCHEDULES[name])
+        for name in (plain_task(task), task)
+    }
     prior = prior.from_parts(
         dataclasses.replace(prior.parts, task_gates=gates | prior.parts.task_gates)
     )
