@@ -72,6 +72,17 @@ def test_a_saved_blind_gate_and_schedule_give_their_results(saved):
     assert np.abs(mx.inpaint(noisy, np.eye(48), prior=prior) - kept["inpaint"]).mean() < 1e-4
 
 
+def test_a_saved_coarse_pass_gives_its_result_and_a_task_gate_does_without_it(saved):
+    prior, kept = (
+        mx.load(saved / "PatchPrior-v3-coarse.mixtura"),
+        np.load(saved / "PatchPrior-v3.npz"),
+    )
+    denoised = prior.denoiser("fast").denoise(kept["noisy"][None], 0.1)[0]
+    assert np.abs(denoised - np.load(saved / "PatchPrior-v3-coarse.npz")["denoised"]).mean() < 1e-4
+    filled = mx.inpaint(kept["noisy"], np.eye(48), prior=prior)
+    assert np.abs(filled - kept["inpaint"]).mean() < 1e-4
+
+
 def test_an_untuned_preset_falls_back_to_the_next_gate(saved):
     prior = mx.load(saved / "PatchPrior-v1.mixtura")
     assert prior.denoiser("balanced") is prior.with_gate("noise-aware").denoiser("balanced")

@@ -19,7 +19,7 @@ def read_only(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     flags = result.flags
     if flags.writeable or not flags.aligned:
         result = result.view() if flags.aligned else result.copy()
-        result.setflags(False)
+        result.setflags(write=False)
     return result
 
 
