@@ -1,5 +1,6 @@
 """The blind gate, on damage that no kind of `Noise` describes; its survey; and `strength`."""
 
+import dataclasses
 import io
 
 import numpy as np
@@ -39,6 +40,38 @@ def test_a_phones_noise_goes_better_than_with_any_sigma():
     clean = 0.5 ** (1 / 2.2) * SOFT
     picked = max(psnr(mx.denoise(shot, sigma), clean) for sigma in (0.04, 0.06, 0.09, 0.13))
     assert psnr(mx.denoise(shot), clean) > picked + 0.5
+
+
+def test_the_coarse_pass_takes_blotches_from_a_phones_wall():
+    wall = np.linspace(0.25, 0.6, 320)[:, None, None] * np.ones((320, 1)) * [1, 0.9, 0.7]
+    wall[:24, :160], wall[:24, 160:] = 0.05, 0.9
+    bayer = mx.Bayer("RGGB")
+    raw = mx.PoissonGaussianNoise(0.015, 0.01).sample(bayer.apply(wall**2.2), 0)
+    shot = to_bytes(bayer.rough_inverse(raw).clip(0) ** (1 / 2.2)) / 255
+    parts = mx.PatchPrior.bundled("colour").parts
+    blind = parts.tunings["blind"]
+    tunings = {**parts.tunings, "blind": blind.with_gate(blind.fine_gate())}
+    fine = mx.PatchPrior.from_parts(dataclasses.replace(parts, tunings=tunings))
+
+    def blotches(prior):
+        errors = (mx.denoise(shot, prior=prior) - wall)[64:]
+        block_means = errors.reshape(32, 8, 40, 8, 3).mean((1, 3))
+        return block_means.std(axis=1).mean()
+
+    assert blotches(None) < 0.95 * blotches(fine)
+
+
+def test_a_frame_is_surveyed_once_and_again_if_it_has_changed(monkeypatch):
+    seen = []
+    monkeypatch.setattr(
+        "mixtura.imaging.priors.survey.survey", lambda *args: seen.append(1) or survey(*args)
+    )
+    frame = GRAINY.copy()
+    first = mx.denoise(frame)
+    assert len(seen) == 1
+    frame[:] = frame[::-1].copy()
+    assert not np.array_equal(mx.denoise(frame), first)
+    assert len(seen) == 2
 
 
 @pytest.mark.parametrize("clean", [SOFT[..., 1], SOFT], ids=["grey", "colour"])
