@@ -59,10 +59,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 def short_products(device: torch.device) -> torch.autocast:
-    """A context that multiplies in bfloat16, on a device that does so several times faster."""
-    if device.type == "cuda":
-        # A graph of a step would keep the cached casts of the step that it was made from.
-        return torch.autocast("cuda", torch.bfloat16, cache_enabled=False)
+    """A context that multiplies in bfloat16, on a CPU that does so several times faster."""
     # Older releases of PyTorch have no public way to ask.
     can_ask = hasattr(torch.cpu, "get_capabilities")
     has_them = can_ask and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
