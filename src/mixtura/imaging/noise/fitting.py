@@ -105,7 +105,10 @@ def fitted_noise(removals: Sequence[Removal], intensity: IntensityMap, values: R
         counts = PoissonGaussianNoise(values.quantum, 0.0, black)
         expected = counts.variance(brightness) * blocks.left_by_clipping[1] / intensity.scale**2
         as_counts = blocks.misfit(expected)
-        if as_counts < misfit + _WORTHWHILE / 4:
+        # On patchy grain, the fitted level is that of the quiet parts. It explains the rest so
+        # badly that far too much noise would beat it, so counts must beat the mean level too.
+        as_even = blocks.misfit(blocks.unclipped_variances() * blocks.unclipped)
+        if as_counts < min(misfit, as_even) + _WORTHWHILE / 4:
             noise, misfit, low = counts, as_counts, -math.inf
     is_regular = bool(misfit < _WORTHWHILE and is_bare)
     is_regular &= _explains_the_highlights(noise, removals, intensity)
