@@ -44,7 +44,7 @@ def fit() -> None:
     gappy = np.where(rng.random(rows.shape) < 0.1, np.nan, rows)
     for X in (rows, rows[:200], np.float32(rows), gappy):
         mx.GaussianMixture(3, random_state=0).fit(X).predict(X)
-    # Only components that overlap are searched.
+    # Those clusters are too clear to be searched. The selection below searches in float64.
     mx.GaussianMixture(8, random_state=0).fit(np.float32(rows[:2000]))
     # The command tries every family when it is given no k, and some have kernels of their own.
     mx.select_mixture(rows[:200], range(1, 6), "all", random_state=0)
